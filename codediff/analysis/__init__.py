@@ -1,0 +1,1 @@
+"""Pure functions of documents and logs: diffs, statistics, occupancy, findings."""

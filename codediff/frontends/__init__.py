@@ -1,0 +1,1 @@
+"""One module per compiler: turns a call into stages."""

@@ -1,0 +1,83 @@
+"""The contract between a compiler and the rest of codediff."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from codediff.model.binary import Build, PtxModule
+from codediff.model.code import Code, Source
+from codediff.model.errors import Error
+from codediff.model.job import Job, Launch
+from codediff.model.launch import Interface, KernelCall, Variant, cuda_launch
+from codediff.toolchain.text import source_line
+
+
+class Frontend(ABC):
+    """One job, opened by one compiler. Opening is cheap; each stage is made when it is asked for."""
+
+    id: ClassVar[str]  # "numba_cuda"; saved results refer to it
+    options: ClassVar[frozenset[str]] = frozenset()  # the keys of `job.overrides` that it takes
+
+    name: str  # the kernel as its author knows it
+    arch: str | None
+    stages: tuple[str, ...]  # in order; the last is the default
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    @classmethod
+    @abstractmethod
+    def accepts(cls, job: Job) -> bool:
+        """Whether the target is this front end's. It must not import the compiler."""
+
+    @abstractmethod
+    def emit(self, stage: str) -> Code:
+        """One of `stages`."""
+
+    def locate(self, file: str, line: int) -> Source | None:
+        """The user's line for a compiler's location, or None for one inside a library."""
+        return source_line(file, line)
+
+    def launch(self) -> Launch | None:
+        """The call's launch shape, if it has one."""
+        return cuda_launch(self.job.call.config)
+
+    def module(self, lines: bool = False) -> PtxModule | None:
+        """The PTX that becomes the kernel; None if this job does not lead to NVIDIA code.
+
+        With it, the shared tail supplies `sass`, ACFs, routes, statistics and tuning.
+        `lines` asks for the same code with line information.
+        """
+        return None
+
+    @property
+    def own_route(self) -> str | None:
+        """The name of the way this compiler makes its own binary, if that is not plain ptxas."""
+        return None
+
+    def own_build(self, lines: bool = False) -> Build:
+        """The binary that `own_route` makes: the one that the compiler itself would launch."""
+        raise NotImplementedError
+
+    def data_types(self) -> frozenset[str]:
+        """The NumPy names of the element types of the array arguments, where they are known."""
+        return frozenset()
+
+    def kernel_call(self) -> KernelCall:
+        """The call as raw parameters, for timing and checking."""
+        raise Error(
+            f"{self.name} cannot be launched: codediff does not know its arguments.",
+            "Give a call with a launch shape and values, such as kernel[grid, block](x, y).",
+        )
+
+    def interface(self) -> Interface:
+        """What `launcher` will need."""
+        return Interface(self.id, ())
+
+    @classmethod
+    def launcher(cls, interface: Interface, variants: Sequence[Variant]) -> Any:
+        """An object launched as this compiler's kernels are, which runs the first variant that fits."""
+        raise Error(
+            "This result has no Python kernel to launch.",
+            "Tune a call of a kernel, or rebuild the file with the ptxas command that the result prints.",
+        )

@@ -1,0 +1,53 @@
+"""Finds the front end for a job: this package's modules, and other packages' entry points."""
+
+import functools
+import importlib
+import importlib.metadata
+import pkgutil
+import warnings
+
+import codediff.frontends
+from codediff.frontends.base import Frontend
+from codediff.model.errors import Error, unknown
+from codediff.model.job import Job, SourceFile
+
+ENTRY_POINT_GROUP = "codediff.frontends"
+
+
+@functools.cache
+def frontends() -> tuple[type[Frontend], ...]:
+    """Every front end, other packages' first. A module here offers one as `FRONTEND`."""
+    found: list[type[Frontend]] = []
+    for point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            found.append(point.load())
+        except Exception as error:  # one broken package must not take the others down
+            warnings.warn(f"The codediff front end {point.value} did not load: {error}", stacklevel=2)
+    for info in pkgutil.iter_modules(codediff.frontends.__path__):
+        module = importlib.import_module(f"codediff.frontends.{info.name}")
+        if hasattr(module, "FRONTEND"):
+            found.append(module.FRONTEND)
+    return tuple(found)
+
+
+def frontend_named(name: str) -> type[Frontend]:
+    for frontend in frontends():
+        if frontend.id == name:
+            return frontend
+    raise unknown("front end", name, (frontend.id for frontend in frontends()))
+
+
+def frontend_for(job: Job) -> type[Frontend]:
+    for frontend in frontends():
+        if frontend.accepts(job):
+            return frontend
+    target = job.call.function
+    if isinstance(target, SourceFile):
+        raise Error(
+            f"codediff does not read {target.language!r} files such as {target.path}.",
+            "Give a .ptx, .cubin, .sass, .cu, .cl or .slang file, or name its language with language=.",
+        )
+    raise Error(
+        f"codediff cannot compile a {type(target).__name__}.",
+        "Give a call of a kernel or function, such as kernel[grid, block](x, y), or the path of a file.",
+    )

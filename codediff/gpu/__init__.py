@@ -1,0 +1,1 @@
+"""The worker process, which is the only code that measures, and its supervisor."""

@@ -1,0 +1,1 @@
+"""Immutable values and errors, shared by every other layer."""

@@ -1,0 +1,60 @@
+"""The two ends of the shared tail: a PTX module, and what a route made of it."""
+
+from dataclasses import dataclass, field
+
+from codediff.model.code import Origin
+
+
+@dataclass(frozen=True)
+class PtxModule:
+    """All that ptxas needs to rebuild a kernel. It pickles, so that any executor can compile it."""
+
+    text: str = field(repr=False)
+    entry: str  # the kernel's symbol, or a device function's
+    arch: str  # as ptxas spells it: "sm_90a"
+    flags: tuple[str, ...] = ()  # what the front end itself gives ptxas: "-maxrregcount=64", "-g"
+    # Files that resolve the module's external symbols, as (name, content): "libcudadevrt.a", "x.ptx".
+    links: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
+    ptxas: str | None = None  # the path of the front end's own ptxas, if it has one
+
+
+@dataclass(frozen=True)
+class FunctionResources:
+    """One function's block of a ptxas log, in bytes."""
+
+    name: str
+    stack: int | None = None
+    spill_stores: int | None = None
+    spill_loads: int | None = None
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a kernel needs, with all it calls. What the input cannot tell is None."""
+
+    registers: int | None = None
+    spill_stores: int | None = None  # negative when ptxas moves spills to shared memory and miscounts
+    spill_loads: int | None = None
+    stack: int | None = None
+    shared: int | None = None  # static
+    constant: int | None = None
+    functions: tuple[FunctionResources, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def spills(self) -> int | None:
+        """Bytes of spill stores and loads together."""
+        if self.spill_stores is None or self.spill_loads is None:
+            return None
+        return max(self.spill_stores, 0) + max(self.spill_loads, 0)
+
+
+@dataclass(frozen=True)
+class Build:
+    """A kernel's machine code."""
+
+    cubin: bytes | None = field(repr=False)  # None where the route yields no binary
+    entry: str
+    origin: Origin
+    resources: Resources
+    log: str = field(default="", repr=False)

@@ -1,0 +1,94 @@
+"""A compiler's text: as it came (`Code`), and as a dialect read it (`Document`)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+
+class Source(NamedTuple):
+    """A line of the user's program."""
+
+    file: str
+    line: int
+    text: str  # without its line end; empty where the file cannot be read
+
+
+# Turns a compiler's (file, line) into the user's line, or None for a line inside a library.
+Locator = Callable[[str, int], Source | None]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Which compiler made some code: what a view's header says."""
+
+    arch: str | None = None
+    route: str | None = None
+    tool: str | None = None  # with its version: "ptxas 13.3.73"
+    notes: tuple[str, ...] = ()  # the controls in force, and anything done on the user's behalf
+
+    def __str__(self) -> str:
+        route = self.route and f"route {self.route}"
+        return " · ".join(part for part in (self.arch, route, self.tool, *self.notes) if part)
+
+
+@dataclass(frozen=True)
+class Code:
+    """One stage, exactly as its compiler printed it."""
+
+    text: str = field(repr=False)
+    language: str  # the name of a dialect
+    name: str = ""  # the kernel as its author knows it
+    origin: Origin = Origin()
+    entry: str | None = None  # its symbol; clean-up keeps it and what it calls
+    # The same stage built with line information. It lends its source lines to `text`, and is never shown.
+    twin: str | None = field(default=None, repr=False)
+    locate: Locator | None = field(default=None, repr=False, compare=False)
+
+
+class Instruction(NamedTuple):
+    """What statistics and diffs need to know about one instruction, in any language."""
+
+    opcode: str  # the base mnemonic: "LDG", "ld"
+    modifiers: tuple[str, ...] = ()  # without dots: ("E", "64"), ("global", "f32")
+    operands: tuple[str, ...] = ()
+    predicate: str | None = None  # "@!P0"
+    kind: str = "other"  # one of INSTRUCTION_KINDS
+    address: int | None = None
+    schedule: int | None = None  # scheduling bits, where the text has encodings
+
+
+# The memory kinds name the space that is accessed, whether read or written.
+INSTRUCTION_KINDS = (
+    *("fp16", "fp32", "fp64", "integer", "tensor", "special", "convert", "move", "predicate", "uniform"),
+    *("global", "shared", "local", "constant", "generic", "atomic", "texture"),
+    *("control", "barrier", "warp", "nop", "other"),
+)
+
+
+class Line(NamedTuple):
+    """One line of a document."""
+
+    text: str
+    source: Source | None = None  # the innermost line of the user's program, through inlining
+    role: Literal["instruction", "label", "directive", "text"] = "text"
+    instruction: Instruction | None = None
+    function: str | None = None  # the readable name of the function that holds it
+    callers: tuple[Source, ...] = ()  # the user's lines that `source` was inlined into, innermost first
+
+
+@dataclass(frozen=True)
+class Document:
+    """A stage, split into lines that know their meaning and their source."""
+
+    code: Code
+    lines: tuple[Line, ...] = field(repr=False)
+    cleaned: bool = True
+
+
+class Delta(NamedTuple):
+    """One figure on the two sides of a comparison."""
+
+    label: str
+    left: float | None
+    right: float | None
+    unit: str = ""

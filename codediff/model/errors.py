@@ -1,0 +1,29 @@
+"""The one exception that users see, and the wording that its raisers share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """Something the user can put right. The message names the cause, then the fix."""
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(cause, fix)
+        self.cause = cause
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self.fix}" if self.fix else self.cause
+
+
+def unknown(what: str, name: object, choices: Iterable[str]) -> Error:
+    """An error for a name that is none of the choices, suggesting the nearest."""
+    known = sorted(set(choices))
+    nearest = difflib.get_close_matches(str(name), known, n=1)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return Error(f"Unknown {what} {name!r}.", f"{hint}Choose from: {', '.join(known)}.")
+
+
+def install_extra(extra: str) -> str:
+    """The fix for a missing optional dependency."""
+    return f'In the codediff checkout, run: pip install ".[{extra}]"'

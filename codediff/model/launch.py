@@ -1,0 +1,77 @@
+"""A launch, described so that a process without the kernel's compiler can make it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from codediff.model.errors import Error
+from codediff.model.job import Dim3, Launch
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A parameter passed by value."""
+
+    data: bytes  # as the kernel reads it, little-endian
+    layout: bool = False  # a shape or stride, which `specialize=True` may fold into the code
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer:
+    """A parameter that points at the first element of an array, on the host or on the GPU."""
+
+    name: str  # the argument's name, for messages
+    array: Any = field(repr=False)  # NumPy, a PyTorch tensor, or anything with __cuda_array_interface__
+
+
+@dataclass(frozen=True, eq=False)
+class KernelCall:
+    """One launch: an element of `parameters` for each `.param` of the kernel, in order."""
+
+    launch: Launch
+    parameters: tuple[Scalar | Pointer, ...]
+    cooperative: bool = False
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What a front end needs to launch a saved binary again, as plain JSON."""
+
+    frontend: str
+    signature: tuple[str, ...]  # the argument types, as that front end prints them
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A binary, and the launches that it is right for."""
+
+    cubin: bytes = field(repr=False)
+    entry: str
+    arch: str
+    max_threads: int = 1024
+    constants: tuple[tuple[int, int], ...] = ()  # parameters that must have these values
+
+
+def cuda_launch(config: Any) -> Launch | None:
+    """Read `kernel[grid, block, stream, shared]`, as Numba spells it."""
+    if config is None:
+        return None
+    if not isinstance(config, tuple) or not 2 <= len(config) <= 4:
+        raise Error(
+            f"The launch configuration [{config!r}] is not a grid and a block.",
+            "Write kernel[grid, block](...) or kernel[grid, block, stream, shared_bytes](...).",
+        )
+    shared = config[3] if len(config) == 4 else 0
+    if not hasattr(shared, "__index__") or shared < 0:
+        raise Error(f"The dynamic shared memory size is {shared!r}.", "Give a number of bytes, 0 or more.")
+    return Launch(dim3(config[0], "grid"), dim3(config[1], "block"), int(shared))
+
+
+def dim3(value: Any, what: str) -> Dim3:
+    """Pad a grid or a block to three dimensions."""
+    sizes = tuple(value) if isinstance(value, tuple | list) else (value,)
+    if not 1 <= len(sizes) <= 3 or not all(hasattr(size, "__index__") and size > 0 for size in sizes):
+        raise Error(f"The {what} is {value!r}.", "Give a positive integer, or a tuple of up to three.")
+    x, y, z = (*map(int, sizes), 1, 1)[:3]
+    return x, y, z

@@ -1,0 +1,1 @@
+"""Joins a front end to the shared tail that turns PTX into SASS."""

@@ -1,0 +1,1 @@
+"""HTML, terminal text and charts."""

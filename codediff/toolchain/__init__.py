@@ -1,0 +1,1 @@
+"""Finds and runs NVIDIA's tools, with versions, deadlines and a cache."""

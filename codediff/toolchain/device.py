@@ -1,0 +1,72 @@
+"""Which architecture to compile for."""
+
+import functools
+import re
+
+from codediff.model.errors import Error
+from codediff.model.job import Platform
+
+DEFAULT_ARCH = "sm_90"
+
+
+@functools.cache
+def gpu_arch() -> str | None:
+    """The first GPU's architecture, or None without one. It makes no CUDA context."""
+    try:
+        from cuda.bindings import driver
+
+        if driver.cuInit(0)[0]:
+            return None
+        failed, device = driver.cuDeviceGet(0)
+        if failed:
+            return None
+        attributes = driver.CUdevice_attribute
+        _, major = driver.cuDeviceGetAttribute(
+            attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device
+        )
+        _, minor = driver.cuDeviceGetAttribute(
+            attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
+        )
+    except Exception:  # each release of the bindings reports a missing driver with another type
+        return None
+    return f"sm_{major}{minor}"
+
+
+def cuda_arch(requested: str | None) -> str:
+    """The NVIDIA architecture asked for, else the GPU's, else the default."""
+    if requested is not None and platform_of(requested) != "cuda":
+        raise Error(
+            f"arch={requested!r} is not an NVIDIA architecture, and this target compiles for no other.",
+            'Write it as "sm_90", 90 or (9, 0).',
+        )
+    return requested or gpu_arch() or DEFAULT_ARCH
+
+
+def capability(arch: str) -> tuple[int, int]:
+    """(9, 0) for "sm_90" and "sm_90a"."""
+    return divmod(int(arch.removeprefix("sm_").rstrip("af")), 10)
+
+
+def normalise_arch(value: object) -> str:
+    """One spelling for `sm_90`, `90`, `"9.0"` and `(9, 0)`; other names pass unchanged."""
+    if isinstance(value, tuple | list) and len(value) in (2, 3):
+        value = "".join(map(str, value))
+    name = str(value).strip().lower()
+    if match := re.fullmatch(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d[af]?)", name):
+        return f"sm_{match[1]}{match[2]}"
+    if not isinstance(value, str) or name.startswith("sm_") or not re.fullmatch(r"[a-z][\w.+:-]*", name):
+        raise Error(
+            f"arch={value!r} is not an architecture.",
+            'Write "sm_90", 90, (9, 0), "gfx942", "spirv", "metal" or the name of a CPU.',
+        )
+    return name
+
+
+def platform_of(arch: str) -> Platform:
+    if arch.startswith("sm_"):
+        return "cuda"
+    if arch.startswith("gfx"):
+        return "amd"
+    if arch.startswith("spirv"):
+        return "spirv"
+    return "metal" if arch == "metal" else "cpu"

@@ -1,0 +1,1 @@
+"""The search for controls, its proof, and saved results."""

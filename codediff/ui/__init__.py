@@ -1,0 +1,1 @@
+"""Magics, the tuning panel and the command line."""
