@@ -15,6 +15,7 @@ class PtxModule:
     flags: tuple[str, ...] = ()  # what the front end itself gives ptxas: "-maxrregcount=64", "-g"
     # Files that resolve the module's external symbols, as (name, content): "libcudadevrt.a", "x.ptx".
     links: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
+    relocatable: bool = False  # the front end itself compiles it separately and links
     ptxas: str | None = None  # the path of the front end's own ptxas, if it has one
 
 

@@ -42,7 +42,10 @@ class Code:
     entry: str | None = None  # its symbol; clean-up keeps it and what it calls
     # The same stage built with line information. It lends its source lines to `text`, and is never shown.
     twin: str | None = field(default=None, repr=False)
+    # For a stage that the front end prints itself: the (file, line) of each line of `text`.
+    locations: tuple[tuple[str, int] | None, ...] = field(default=(), repr=False)
     locate: Locator | None = field(default=None, repr=False, compare=False)
+    data: str | None = None  # a digest of constants that the text only points at
 
 
 class Instruction(NamedTuple):
@@ -55,6 +58,7 @@ class Instruction(NamedTuple):
     kind: str = "other"  # one of INSTRUCTION_KINDS
     address: int | None = None
     schedule: int | None = None  # scheduling bits, where the text has encodings
+    reuse: int = 0  # a bit for each operand that is kept in the reuse cache
 
 
 # The memory kinds name the space that is accessed, whether read or written.
@@ -74,6 +78,7 @@ class Line(NamedTuple):
     instruction: Instruction | None = None
     function: str | None = None  # the readable name of the function that holds it
     callers: tuple[Source, ...] = ()  # the user's lines that `source` was inlined into, innermost first
+    raw_index: int | None = None  # where it stands in the compiler's text
 
 
 @dataclass(frozen=True)

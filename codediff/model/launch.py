@@ -31,6 +31,7 @@ class KernelCall:
     launch: Launch
     parameters: tuple[Scalar | Pointer, ...]
     cooperative: bool = False
+    carveout: int | None = None  # the percentage of L1 that is asked for as shared memory
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Interface:
     frontend: str
     signature: tuple[str, ...]  # the argument types, as that front end prints them
     details: Mapping[str, Any] = field(default_factory=dict)
+    live: Any = field(default=None, repr=False, compare=False)  # the compiler's own object; never saved
 
 
 @dataclass(frozen=True)

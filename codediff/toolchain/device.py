@@ -32,6 +32,24 @@ def gpu_arch() -> str | None:
     return f"sm_{major}{minor}"
 
 
+def require_gpu_for(arch: str) -> None:
+    """Refuse unless the GPU here can run code for `arch`."""
+    present = gpu_arch()
+    if present is None:
+        raise Error(
+            "This needs an NVIDIA GPU and its driver, and none was found.", "Run it on a machine with one."
+        )
+    check_runs_on(arch, present)
+
+
+def check_runs_on(arch: str, gpu: str) -> None:
+    built, present = capability(arch), capability(gpu)
+    if built != present and (arch.endswith("a") or built[0] != present[0] or built > present):
+        raise Error(
+            f"The code is for {arch}, and the GPU is {gpu}.", f'Compile or tune it with arch="{gpu}".'
+        )
+
+
 def cuda_arch(requested: str | None) -> str:
     """The NVIDIA architecture asked for, else the GPU's, else the default."""
     if requested is not None and platform_of(requested) != "cuda":

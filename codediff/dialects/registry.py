@@ -1,0 +1,55 @@
+"""Finds a language's dialect, and reads code with it."""
+
+import functools
+import importlib
+import importlib.metadata
+from dataclasses import replace
+
+from codediff.dialects.base import Dialect
+from codediff.model.code import Code, Document, Line
+from codediff.toolchain.alignment import common_subsequence
+
+ENTRY_POINT_GROUP = "codediff.dialects"
+_MODULES = {
+    "ttir": "mlir",
+    "ttgir": "mlir",
+    "ast": "python",
+    "bytecode": "python",
+    "triton": "python",
+    "typed": "python",
+}
+_OWN = {"ptx", "sass", "llvm", "mlir", "native", "gcn", "spirv", "msl", "python", *_MODULES}
+
+
+@functools.cache
+def dialect(language: str) -> Dialect:
+    """Ours, another package's, or plain text."""
+    if language in _OWN:
+        module = importlib.import_module(f"codediff.dialects.{_MODULES.get(language, language)}")
+        found: Dialect = module.DIALECTS[language]
+        return found
+    for point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP, name=language):
+        found = point.load()()
+        return found
+    return Dialect()
+
+
+def read(code: Code, cleanup: bool = True) -> Document:
+    lines = list(dialect(code.language).read(code))
+    if code.twin:
+        _borrow_sources(lines, list(dialect(code.language).read(replace(code, text=code.twin, twin=None))))
+    if cleanup:
+        return Document(code, tuple(lines))
+    known = {line.raw_index: line for line in lines}
+    raw = enumerate(code.text.removesuffix("\n").split("\n"))
+    return Document(code, tuple(known.get(index, Line(""))._replace(text=text) for index, text in raw), False)
+
+
+def _borrow_sources(lines: list[Line], twin: list[Line]) -> None:
+    """Give each instruction the source of the one that it aligns with in the twin."""
+    ours = [index for index, line in enumerate(lines) if line.instruction]
+    theirs = [line for line in twin if line.instruction]
+    left = [lines[index].instruction[:2] for index in ours]  # type: ignore[index]
+    right = [line.instruction[:2] for line in theirs]  # type: ignore[index]
+    for i, j in common_subsequence(left, right):
+        lines[ours[i]] = lines[ours[i]]._replace(source=theirs[j].source, callers=theirs[j].callers)

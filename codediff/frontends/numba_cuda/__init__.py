@@ -1,0 +1,216 @@
+"""Numba CUDA kernels and device functions. Numba's private names are used in this package alone."""
+
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from codediff.frontends import python_stages
+from codediff.frontends.base import Frontend
+from codediff.frontends.numba_cuda import debug_info
+from codediff.frontends.numba_errors import explained
+from codediff.frontends.recompile import RecentCompiles
+from codediff.model.binary import Build, PtxModule
+from codediff.model.code import Code, Origin, Source
+from codediff.model.errors import Error
+from codediff.model.job import Job
+from codediff.model.launch import Interface, KernelCall, Variant
+from codediff.toolchain.cubin import Cubin
+from codediff.toolchain.device import cuda_arch
+
+if TYPE_CHECKING:
+    from codediff.frontends.numba_cuda.compiled import Compiled
+
+_recent: "RecentCompiles[Compiled]" = RecentCompiles()
+_NUMBA_FILE = re.compile(r"[/\\](numba|numba_cuda)[/\\](numba|cuda|core|cpython|np|misc)[/\\]")
+_STALE = "launches still run an older compile: run the kernel's cell again"
+
+
+class NumbaCuda(Frontend):
+    id = "numba_cuda"
+    options = frozenset(
+        {"max_registers", "launch_bounds", "fastmath", "debug", "opt", "lto", "lineinfo", "link", "device"}
+        | {"forceinline", "shared_memory_carveout"}
+    )
+    stages = (*python_stages.STAGES, "typed", "llvm", "ptx", "sass")
+
+    @classmethod
+    def accepts(cls, job: Job) -> bool:
+        target = job.call.function
+        if _kind(target) in ("CUDADispatcher", "FakeCUDAKernel"):
+            return True
+        return job.platform == "cuda" and (inspect.isfunction(target) or _kind(target) == "CPUDispatcher")
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        target = job.call.function
+        self._dispatcher = target if _kind(target) == "CUDADispatcher" else None
+        self._function = (
+            getattr(target, "py_func", target) if _kind(target) != "FakeCUDAKernel" else target.fn
+        )
+        self.name = self._function.__name__
+        self.arch = cuda_arch(job.arch)
+
+    def emit(self, stage: str) -> Code:
+        if stage in python_stages.STAGES:
+            return python_stages.emit(stage, self._function)
+        compiled = self._compiled
+        origin = Origin(compiled.arch, "numba", f"numba-cuda {sys.modules['numba_cuda'].__version__}")
+        if stage == "typed":
+            return python_stages.typed(compiled.kernel.type_annotation, self.name, origin)
+        twin = None if compiled.has_own_lines else compiled.llvm(lines=True)
+        return Code(compiled.llvm(lines=False), "llvm", self.name, origin, compiled.entry, twin)
+
+    def locate(self, file: str, line: int) -> Source | None:
+        file = debug_info.file_name(file)
+        # Numba's own line information makes a cell's name into an absolute path.
+        file = re.sub(r".*/(<[^/]+>)$", r"\1", file)
+        return None if _NUMBA_FILE.search(file) else super().locate(file, line)
+
+    def module(self, lines: bool = False) -> PtxModule:
+        with explained(self.name):
+            return self._compiled.module(lines)
+
+    @property
+    def own_route(self) -> str | None:
+        return "numba" if self._compiled.is_kernel else None
+
+    def own_build(self, lines: bool = False) -> Build:
+        with explained(self.name):
+            build = self._compiled.build(lines)
+        if not lines and self._launches_other_code(build):
+            return replace(build, origin=replace(build.origin, notes=(_STALE,)))
+        return build
+
+    def data_types(self) -> frozenset[str]:
+        from codediff.frontends.numba_cuda import arguments
+
+        return frozenset(arguments.element_types(self._argtypes))
+
+    def kernel_call(self) -> KernelCall:
+        launch, compiled = self.launch(), self._compiled
+        if launch is None or self.job.call.args is None or not compiled.is_kernel:
+            return super().kernel_call()
+        from codediff.frontends.numba_cuda import arguments
+
+        library = compiled.library
+        if library._setup_functions or any(
+            hasattr(value, "__cuda_array_interface__") for value in library.referenced_objects.values()
+        ):
+            raise Error(
+                f"{self.name} uses a global device array or a set-up callback, which exist in this process only.",
+                "Pass the array as an argument, so that it can be copied to the measuring process.",
+            )
+        parameters = arguments.parameters(self._argtypes, self._arguments)
+        return KernelCall(
+            launch, parameters, compiled.kernel.cooperative, compiled.kernel.shared_memory_carveout
+        )
+
+    def interface(self) -> Interface:
+        if not self._compiled.is_kernel:
+            return Interface("files", ())
+        kernel = self._compiled.kernel
+        details = {
+            "name": self.name,
+            "cooperative": kernel.cooperative,
+            "carveout": kernel.shared_memory_carveout,
+            "declared": self._is_declared,
+            "needs_source": bool(kernel.debug or kernel.extensions),
+        }
+        return Interface(self.id, tuple(map(str, self._argtypes)), details, kernel)
+
+    @classmethod
+    def launcher(cls, interface: Interface, variants: Sequence[Variant]) -> Any:
+        from codediff.frontends.numba_cuda.launcher import TunedKernel
+
+        return TunedKernel(interface, variants)
+
+    @functools.cached_property
+    def _compiled(self) -> "Compiled":
+        from numba.cuda.core import config
+
+        if config.ENABLE_CUDASIM:
+            raise Error(
+                "NUMBA_ENABLE_CUDASIM is set. The simulator runs kernels as plain Python, replaces Numba's CUDA "
+                "compiler and drops the decorator's options, so only the ast and bytecode stages exist.",
+                "Unset it and restart Python: codediff compiles without a GPU.",
+            )
+        from codediff.frontends.numba_cuda.compiled import Compiled
+
+        def compile_it() -> tuple[Compiled, list[Any]]:
+            with explained(self.name):
+                compiled = Compiled(self._function, self._argtypes, options, cuda_arch(self.arch))
+            return compiled, compiled.sources
+
+        options = self._options()
+        settings = repr([item for item in vars(config).items() if item[0].isupper()])
+        return _recent.get((self._function, self._argtypes, repr(options), self.arch, settings), compile_it)
+
+    def _options(self) -> dict[str, Any]:
+        from numba import cuda
+
+        options = dict((self._dispatcher or cuda.jit(self._function)).targetoptions)
+        overrides = dict(self.job.overrides)
+        if "debug" in overrides:  # as `cuda.jit` wants a debug build
+            overrides = {"opt": not overrides["debug"], "lto": not overrides["debug"], **overrides}
+        if self.job.call.config is None and python_stages.returns_value(self._function):
+            options["device"] = True
+        options.update(overrides)
+        links = options["link"] or ()
+        links = links if isinstance(links, list | tuple) else [links]
+        return {**options, "link": [str(link) if hasattr(link, "__fspath__") else link for link in links]}
+
+    @property
+    def _is_declared(self) -> bool:
+        return self._dispatcher is not None and not self._dispatcher._can_compile
+
+    @functools.cached_property
+    def _arguments(self) -> dict[str, Any]:
+        return python_stages.positional(self._function, self.job.call.args or (), self.job.call.kwargs)
+
+    @functools.cached_property
+    def _argtypes(self) -> tuple[Any, ...]:
+        from codediff.frontends.numba_cuda.arguments import type_of
+
+        known = list(getattr(self.job.call.function, "nopython_signatures", ()))
+        if self.job.call.args is None and self._function.__code__.co_argcount:
+            return python_stages.only_signature(self.name, known)
+        given = tuple(type_of(name, value) for name, value in self._arguments.items())
+        if not self._is_declared:
+            return given
+        assert self._dispatcher is not None
+        with explained(self.name):
+            match = self._dispatcher.typingctx.resolve_overload(self._function, known, given, {})
+        if match is None:
+            raise Error(
+                f"{self.name} is declared for {' or '.join(str(s.args) for s in known)}, and is given {given}.",
+                "Pass arguments of the declared types.",
+            )
+        return tuple(match.args)
+
+    def _launches_other_code(self, build: Build) -> bool:
+        """Whether the dispatcher compiled this kernel before a global or a device function changed."""
+        live = (
+            None
+            if self.job.overrides or not self._dispatcher
+            else self._dispatcher.overloads.get(self._argtypes)
+        )
+        for cc, loaded in (live.library._cubin_cache if live else {}).items():
+            if build.cubin and "sm_{}{}{}".format(*cc) == build.origin.arch:
+                ours, theirs = Cubin(build.cubin), Cubin(bytes(loaded.code))
+                return (ours.code_digest(), ours.data_digest()) != (
+                    theirs.code_digest(),
+                    theirs.data_digest(),
+                )
+        return False
+
+
+def _kind(target: Any) -> str | None:
+    """The class's name, for an object of Numba's."""
+    return type(target).__name__ if type(target).__module__.startswith(("numba.", "numba_cuda.")) else None
+
+
+FRONTEND = NumbaCuda

@@ -1,0 +1,95 @@
+"""A call's arguments as Numba types, and as the raw parameters of its kernel."""
+
+import struct
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numba.core import types as cpu_types
+from numba.cuda import types
+from numba.cuda.args import ArgHint
+from numba.cuda.np.numpy_support import as_dtype
+from numba.cuda.typing.typeof import Purpose, typeof
+
+from codediff.model.errors import Error
+from codediff.model.launch import Pointer, Scalar
+from codediff.toolchain.arrays import describe_array
+
+
+def is_type(value: Any) -> bool:
+    return isinstance(value, cpu_types.Type | types.Type)
+
+
+def type_of(name: str, value: Any) -> Any:
+    if is_type(value):
+        return value
+    if type(value) is tuple and any(map(is_type, value)):
+        return types.BaseTuple.from_types([type_of(name, item) for item in value])
+    if type(value).__module__.startswith("torch") and hasattr(value, "detach"):
+        value = value.detach() if value.is_cuda else value.detach().numpy()
+    try:
+        return typeof(value, Purpose.argument)
+    except Exception as error:
+        raise Error(
+            f"Numba has no type for the argument {name}, a {type(value).__name__}: {error}",
+            "Pass arrays, numbers, records or tuples of them, or a Numba type such as float32[::1].",
+        ) from None
+
+
+def element_types(argtypes: Any) -> Iterator[str]:
+    for argtype in argtypes:
+        if isinstance(argtype, types.BaseTuple):
+            yield from element_types(argtype)
+        elif isinstance(argtype, types.Array | types.CPointer | types.Record):
+            element = getattr(argtype, "dtype", argtype) if not isinstance(argtype, types.Record) else argtype
+            members = (
+                [member for _, member in element.members] if isinstance(element, types.Record) else [element]
+            )
+            yield from (str(getattr(member, "dtype", member)) for member in members)
+
+
+def parameters(argtypes: tuple[Any, ...], values: Mapping[str, Any]) -> tuple[Scalar | Pointer, ...]:
+    pairs = zip(argtypes, values.items(), strict=True)
+    return tuple(item for argtype, (name, value) in pairs for item in _flatten(argtype, name, value))
+
+
+def _flatten(argtype: Any, name: str, value: Any) -> Iterator[Scalar | Pointer]:
+    if is_type(value):
+        raise Error(
+            f"The argument {name} is a type, and a launch needs values.", "Pass the arrays themselves."
+        )
+    value = value.value if isinstance(value, ArgHint) else value
+    if isinstance(argtype, types.Array):
+        array = describe_array(value)
+        # meminfo, parent, item count, item size, pointer, shape, strides
+        yield from (
+            _word(0),
+            _word(0),
+            _word(array.size, layout=True),
+            _word(array.dtype.itemsize, layout=True),
+        )
+        yield Pointer(name, value)
+        yield from (_word(number, layout=True) for number in (*array.shape, *array.strides))
+    elif isinstance(argtype, types.Record):
+        yield Pointer(name, value)
+    elif isinstance(argtype, types.BaseTuple):
+        for index, (item_type, item) in enumerate(zip(argtype, value, strict=True)):
+            yield from _flatten(item_type, f"{name}[{index}]", item)
+    elif isinstance(argtype, types.EnumMember):
+        yield from _flatten(argtype.dtype, name, value.value)
+    elif isinstance(argtype, types.Complex):
+        for part in (value.real, value.imag):
+            yield from _flatten(argtype.underlying_float, name, part)
+    elif isinstance(
+        argtype, types.Integer | types.Float | types.Boolean | types.NPDatetime | types.NPTimedelta
+    ):
+        yield Scalar(np.asarray(value).astype(as_dtype(argtype)).tobytes())
+    else:
+        raise Error(
+            f"The argument {name} is a {argtype}, which cannot be copied to the measuring process.",
+            "Pass arrays, numbers, records or tuples of them.",
+        )
+
+
+def _word(value: int, layout: bool = False) -> Scalar:
+    return Scalar(struct.pack("<q", value), layout)

@@ -1,0 +1,95 @@
+"""Writes line information into a copy of Numba's LLVM IR.
+
+Numba's own `lineinfo` would need a second compile of every function, renames the symbols, gives inlined
+lines the wrong file and breaks some links. So each instruction is tagged as it is lowered, and the tags
+become metadata here, in text that is never launched.
+"""
+
+import itertools
+import re
+from typing import Any
+
+LOCATION = "_codediff_location"  # the attribute that holds an llvmlite object's (file, line)
+_ATTACHMENT = re.compile(r",? !dbg !\d+")
+_NAMED_METADATA = re.compile(r"^!llvm\.(dbg\.cu|module\.flags) = .*$", re.MULTILINE)
+
+
+def with_lines(module: Any) -> str:
+    """The text of an llvmlite module, with line information for the user's functions."""
+    text = str(module)
+    metadata = _Metadata(len(module.metadata))
+    pieces, position = [], 0
+    for function in module.functions:
+        definition = getattr(function, LOCATION, None)
+        if definition is None or function.is_declaration:
+            continue
+        subprogram = metadata.subprogram(function.name, *definition)
+        header = re.compile(rf'^define [^\n]*@"{re.escape(function.name)}"\(.*$', re.MULTILINE).search(
+            text, position
+        )
+        assert header is not None
+        pieces += [_ATTACHMENT.sub("", text[position : header.end()]), f" !dbg {subprogram}"]
+        position = header.end()
+        for block in function.blocks:
+            place = definition
+            for instruction in block.instructions:
+                place = getattr(instruction, LOCATION, None) or place
+                printed = str(instruction).rstrip()
+                start = text.index(printed, position)
+                pieces.append(text[position:start])
+                if '@"llvm.dbg.' not in printed:
+                    pieces.append(
+                        f"{_ATTACHMENT.sub('', printed)}, !dbg {metadata.location(subprogram, *place)}"
+                    )
+                position = start + len(printed)
+    rest = re.sub(
+        r'^\s*call void @"llvm\.dbg\..*$', "", _ATTACHMENT.sub("", text[position:]), flags=re.MULTILINE
+    )
+    return "".join(pieces) + _NAMED_METADATA.sub("", rest) + metadata.text()
+
+
+class _Metadata:
+    def __init__(self, first: int) -> None:
+        self._numbers = itertools.count(first)
+        self._nodes: dict[str, str] = {}
+        self._unit: str | None = None
+
+    def _node(self, text: str) -> str:
+        if text not in self._nodes:
+            self._nodes[text] = f"!{next(self._numbers)}"
+        return self._nodes[text]
+
+    def _file(self, name: str) -> str:
+        # The name goes in hex, so that no tool on the way can escape, join or refuse it.
+        return self._node(f'!DIFile(filename: "/{name.encode(errors="replace").hex()}.line", directory: "")')
+
+    def subprogram(self, name: str, file: str, line: int) -> str:
+        self._unit = self._unit or self._node(
+            f"distinct !DICompileUnit(language: DW_LANG_C_plus_plus, file: {self._file(file)}, "
+            "isOptimized: true, runtimeVersion: 0, emissionKind: DebugDirectivesOnly)"
+        )
+        signature = self._node(f"!DISubroutineType(types: {self._node('!{}')})")
+        return self._node(
+            f'distinct !DISubprogram(name: "{name}", linkageName: "{name}", scope: {self._file(file)}, '
+            f"file: {self._file(file)}, line: {line}, type: {signature}, isDefinition: true, "
+            f"isOptimized: true, scopeLine: {line}, unit: {self._unit})"
+        )
+
+    def location(self, subprogram: str, file: str, line: int) -> str:
+        scope = self._node(
+            f"!DILexicalBlockFile(scope: {subprogram}, file: {self._file(file)}, discriminator: 0)"
+        )
+        return self._node(f"!DILocation(line: {line}, column: 1, scope: {scope})")
+
+    def text(self) -> str:
+        if self._unit is None:
+            return ""
+        flag = self._node('!{i32 1, !"Debug Info Version", i32 3}')  # behaviour 1, as NVRTC's modules have it
+        nodes = "".join(f"{number} = {text}\n" for text, number in self._nodes.items())
+        return f"\n!llvm.dbg.cu = !{{{self._unit}}}\n!llvm.module.flags = !{{{flag}}}\n{nodes}"
+
+
+def file_name(written: str) -> str:
+    """The file that a name in the line information stands for."""
+    match = re.search(r"/((?:[0-9a-f]{2})+)\.line$", written)
+    return bytes.fromhex(match[1]).decode(errors="replace") if match else written

@@ -1,0 +1,151 @@
+"""Runs Numba's compiler for a chosen architecture, with no driver and no effect on the user's functions.
+
+Numba has no public way to do this, so its private names are replaced for the length of one compile,
+and only for the compiling thread.
+"""
+
+import contextlib
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from llvmlite import ir
+from numba.core import dispatcher as cpu_dispatcher
+from numba.core.typing import templates as cpu_templates
+from numba.cuda import codegen, dispatcher, lowering, target
+from numba.cuda.core import typeinfer
+from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.cudadrv import nvrtc as numba_nvrtc
+from numba.cuda.typing import templates
+
+from codediff.frontends.numba_cuda.debug_info import LOCATION
+from codediff.frontends.recompile import is_library
+from codediff.toolchain import nvrtc
+from codediff.toolchain.device import capability
+
+
+def linker_capability(arch: str) -> tuple[int, int, str]:
+    """The dispatcher builds for `sm_90a`, not `sm_90`, and likewise for every later GPU."""
+    major, minor = capability(arch)
+    return major, minor, arch[-1] if arch[-1].isalpha() else "a" * (major >= 9)
+
+
+class Isolation:
+    """One compile's private copies of everything that Numba would otherwise remember."""
+
+    def __init__(self, arch: str) -> None:
+        self.arch = arch
+        self.functions: list[Any] = []  # the user's Python functions that were compiled
+        self._copies: dict[Any, Any] = {}
+        self._overloads: dict[type, dict[Any, Any]] = {}
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        device = types.SimpleNamespace(compute_capability=capability(self.arch))
+        replacements: list[tuple[Any, str, Callable[..., Any]]] = [
+            (dispatcher, "get_current_device", lambda _: device),
+            (codegen.CUDACodeLibrary, "_ensure_cc", lambda _, __, cc: cc or linker_capability(self.arch)),
+            (dispatcher.CUDADispatcher, "_numba_type_", lambda real, value: real(self._copy(value))),
+            (target.CUDATypingContext, "resolve_value_type", self._resolve_value_type),
+            (templates._OverloadFunctionTemplate, "_get_impl", self._get_impl),
+            (cpu_templates._OverloadFunctionTemplate, "_get_impl", self._get_impl),
+            (lowering.Lower, "lower_inst", self._lower_statement),
+            (ir.IRBuilder, "_insert", _insert_with_location),
+            (numba_nvrtc, "Program", _DriverlessProgram),
+        ]
+        with global_compiler_lock, contextlib.ExitStack() as stack:
+            stack.callback(self._forget)
+            for owner, name, replacement in replacements:
+                stack.enter_context(_replaced(owner, name, replacement))
+            yield
+
+    def _copy(self, original: Any) -> Any:
+        """A dispatcher that has compiled nothing: the original's overloads may be stale, and must not grow."""
+        if original not in self._copies:
+            options = dict(original.targetoptions)
+            is_cuda = isinstance(original, dispatcher.CUDADispatcher)
+            if not is_cuda:  # as Numba itself adapts an @njit function
+                options = {"debug": False, "opt": True, **options, "device": True}
+            copy = dispatcher.CUDADispatcher(original.py_func, options)
+            self._copies[original] = self._copies[copy] = copy
+            if is_cuda and not original._can_compile:
+                with typeinfer.register_dispatcher(copy):
+                    for signature in original.nopython_signatures:
+                        copy.compile_device(signature.args, signature.return_type)
+                copy.disable_compile()
+        return self._copies[original]
+
+    def _resolve_value_type(self, real: Any, context: Any, value: Any) -> Any:
+        adaptable = isinstance(value, cpu_dispatcher.Dispatcher) and value._can_compile
+        return real(context, self._copy(value) if adaptable else value)
+
+    def _get_impl(self, real: Any, template: Any, *args: Any) -> Any:
+        """The user's @overload and @register_jitable bodies are cached too, so they get a cache of ours."""
+        if is_library(template._overload_func) and is_library(template.key) or not callable(template.key):  # noqa: RUF021
+            return real(template, *args)
+        template._impl_cache = self._overloads.setdefault(type(template), {})
+        try:
+            return real(template, *args)
+        finally:
+            vars(template).pop("_impl_cache", None)
+
+    def _lower_statement(self, real: Any, lower: Any, statement: Any) -> Any:
+        function = lower.func_ir.func_id.func
+        if not is_library(function):
+            definition = lower.defn_loc.filename, lower.defn_loc.line
+            if not hasattr(lower.function, LOCATION):
+                setattr(lower.function, LOCATION, definition)
+                self.functions.append(function)
+            place = statement.loc.filename, statement.loc.line
+            on_decorator = place == (function.__code__.co_filename, function.__code__.co_firstlineno)
+            setattr(lower.builder, LOCATION, definition if on_decorator else place)
+        return real(lower, statement)
+
+    def _forget(self) -> None:
+        """Numba's target context would keep every device function of every compile for ever."""
+        private = [entry[0] for cache in self._overloads.values() for entry in cache.values() if entry[0]]
+        for copy in {*self._copies.values(), *private}:
+            for result in copy.overloads.values():
+                with contextlib.suppress(KeyError):
+                    result.target_context.remove_user_function(result.entry_point)
+
+
+def _insert_with_location(real: Any, builder: Any, instruction: Any) -> Any:
+    setattr(instruction, LOCATION, getattr(builder, LOCATION, None))
+    return real(builder, instruction)
+
+
+class _DriverlessProgram:
+    """cuda.core's Program asks for the driver's version before it makes PTX; NVRTC itself does not."""
+
+    def __init__(self, real: Any, source: str, language: str, options: Any) -> None:
+        self._program = real(source, language, options=options)
+        self._source, self._options = source, options
+
+    def compile(self, kind: str, logs: Any) -> Any:
+        from cuda.core import ObjectCode
+
+        if kind != "ptx":
+            return self._program.compile(kind, logs=logs)
+        flags = [flag.decode() for flag in self._options.as_bytes("nvrtc")]
+        text, _ = nvrtc.compile_ptx(self._source, self._options.name, flags)
+        return ObjectCode.from_ptx(text.encode(), name=self._options.name)
+
+
+@contextlib.contextmanager
+def _replaced(owner: Any, name: str, replacement: Callable[..., Any]) -> Iterator[None]:
+    """On this thread, calls go to `replacement(original, ...)`."""
+    original, thread = vars(owner)[name], threading.get_ident()
+    real = original.fget if isinstance(original, property) else original
+
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        return (
+            replacement(real, *args, **kwargs) if threading.get_ident() == thread else real(*args, **kwargs)
+        )
+
+    setattr(owner, name, property(choose) if isinstance(original, property) else choose)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)

@@ -1,0 +1,127 @@
+"""Launches a finished binary through Numba's own dispatcher, so that it behaves as any kernel does."""
+
+import math
+import re
+import types as python_types
+from collections.abc import Sequence
+from typing import Any
+
+from cuda.core import LaunchConfig, ObjectCode, launch
+from numba.cuda import dispatcher, types, typing
+from numba.cuda.codegen import CUDACodeLibrary
+
+from codediff.model.errors import Error
+from codediff.model.launch import Interface, Variant
+from codediff.toolchain.device import require_gpu_for
+
+
+class TunedKernel(dispatcher.CUDADispatcher):  # type: ignore[misc]
+    def __init__(self, interface: Interface, variants: Sequence[Variant]) -> None:
+        if interface.details["needs_source"] and interface.live is None:
+            raise Error(
+                "This kernel reports exceptions or has extensions, which a saved result does not hold.",
+                "Load it together with its kernel: load(path, call(kernel)[grid, block](...)).",
+            )
+        super().__init__(_placeholder(interface.details["name"], len(interface.signature)), {})
+        self._interface, self._variants = interface, variants
+
+    def compile(self, argtypes: tuple[Any, ...]) -> Any:
+        """Numba calls this the first time that it sees these argument types."""
+        require_gpu_for(self._variants[0].arch)
+        if argtypes not in self.overloads:
+            self.add_overload(_Selector(self._interface, self._variants, self._fit(argtypes)), argtypes)
+        return self.overloads[argtypes]
+
+    def _fit(self, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        fitted = []
+        for argtype, name in zip(given, self._interface.signature, strict=True):
+            wanted = argtype if str(argtype) == name else _parse_type(name)
+            conversion = wanted and self.typingctx.can_convert(argtype, wanted)
+            # A declared signature converts as Numba would. Otherwise Numba would compile other code.
+            if wanted != argtype and not (
+                conversion and (self._interface.details["declared"] or _widens(wanted))
+            ):
+                raise Error(
+                    f"{self.__name__} was tuned for ({', '.join(self._interface.signature)}), "
+                    f"and is called with ({', '.join(map(str, given))}).",
+                    "Pass arguments of those types, or tune it again for these.",
+                )
+            fitted.append(wanted)
+        return tuple(fitted)
+
+
+class _Selector:
+    """Stands where Numba's compiled kernel does, and runs the first variant that fits each launch."""
+
+    objectmode, entry_point = False, None
+
+    def __init__(self, interface: Interface, variants: Sequence[Variant], argtypes: tuple[Any, ...]) -> None:
+        self._choices = [(variant, _load(interface, variant, argtypes)) for variant in variants]
+        self._general = self._choices[-1][1]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._choices[0][1], name)
+
+    def launch(self, args: Any, grid: Any, block: Any, stream: Any, shared: int) -> None:
+        general, threads = self._general, math.prod(block)
+        if general.debug:  # its launch also fetches exceptions
+            fitting = (k for v, k in self._choices if threads <= v.max_threads and not v.constants)
+            next(fitting, general).launch(args, grid, block, stream, shared)
+            return
+        copies_back: list[Any] = []
+        values: list[Any] = []
+        for argtype, value in zip(general.argument_types, args, strict=True):
+            general._prepare_args(argtype, value, stream, copies_back, values)
+        chosen = general
+        for variant, kernel in self._choices:
+            if threads <= variant.max_threads and all(values[i] == value for i, value in variant.constants):
+                chosen = kernel
+                break
+        config = LaunchConfig(grid=grid, block=block, shmem_size=shared, **chosen.launch_options)
+        launch(stream, config, chosen.library.get_cufunc().kernel, *values)
+        for copy_back in copies_back:
+            copy_back()
+
+
+def _load(interface: Interface, variant: Variant, argtypes: tuple[Any, ...]) -> Any:
+    live, details = interface.live, interface.details
+    library = CUDACodeLibrary(None, variant.entry, entry_name=variant.entry)
+    library._cubin_cache[library._ensure_cc(None)] = ObjectCode.from_cubin(variant.cubin)
+    kernel = dispatcher._Kernel._rebuild(
+        cooperative=details["cooperative"],
+        name=variant.entry,
+        signature=typing.signature(types.void, *argtypes),
+        codelibrary=library,
+        debug=bool(live and live.debug),
+        lineinfo=False,
+        call_helper=live and live.call_helper,
+        extensions=live.extensions if live else [],
+        shared_memory_carveout=details["carveout"],
+    )
+    keyword = "is_cooperative" if dispatcher.CUDA_CORE_GE_1_0 else "cooperative_launch"
+    kernel.launch_options = {keyword: details["cooperative"]}
+    kernel.bind()
+    return kernel
+
+
+def _widens(wanted: Any) -> bool:
+    """Code for an array of any layout is right for a contiguous one."""
+    return isinstance(wanted, types.Array) and wanted.layout == "A"
+
+
+def _parse_type(name: str) -> Any:
+    """A number's or a plain array's type from its printed name, else None."""
+    if match := re.fullmatch(r"(readonly )?array\((\w+), (\d+)d, ([CFA])\)", name):
+        element = _parse_type(match[2])
+        return element and types.Array(element, int(match[3]), match[4], readonly=bool(match[1]))
+    found = getattr(types, "boolean" if name == "bool" else name, None)
+    return found if isinstance(found, types.Number | types.Boolean) else None
+
+
+def _placeholder(name: str, count: int) -> Any:
+    """The dispatcher learns the number of arguments from a Python function."""
+    names = tuple(f"argument_{index}" for index in range(count))
+    code = (lambda: None).__code__.replace(
+        co_name=name, co_argcount=count, co_nlocals=count, co_varnames=names
+    )
+    return python_types.FunctionType(code, {"__name__": __name__})

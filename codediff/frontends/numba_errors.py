@@ -1,0 +1,31 @@
+"""Numba's errors, cut down to what a kernel's author needs."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from codediff.model.errors import Error
+from codediff.toolchain.process import Stopped
+
+_NOISE = re.compile(
+    r"Failed in \w+ mode pipeline|During: (Pass|typing of|lowering)|Of which \d+ did not match"
+)
+_MAX_LINES = 16
+
+
+@contextlib.contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Turn whatever compiling the user's code raises into an Error."""
+    try:
+        yield
+    except (Error, Stopped):
+        raise
+    except Exception as error:
+        text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+        lines = [line[:240] for line in text.splitlines() if line.strip() and not _NOISE.search(line)]
+        if len(lines) > _MAX_LINES:  # the reason comes first and the user's line last
+            lines = [*lines[: _MAX_LINES - 6], "...", *lines[-5:]]
+        raise Error(
+            f"Numba cannot compile {name} ({type(error).__name__}):\n" + "\n".join(lines),
+            "Correct that line, or pass arguments of other types.",
+        ) from None

@@ -1,0 +1,67 @@
+"""Where an array's elements are, for NumPy, CuPy, PyTorch and Numba's device arrays alike."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from codediff.model.errors import Error
+
+
+@dataclass(frozen=True)
+class ArrayLayout:
+    address: int  # of the first element
+    on_device: bool
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    dtype: "np.dtype[Any]"
+    bfloat16: bool = False  # NumPy lacks it, so `dtype` is uint16
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The lowest address, and the one past the highest."""
+        if self.size == 0:
+            return self.address, self.address
+        reach = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(step for step in reach if step < 0), sum(step for step in reach if step > 0)
+        return self.address + low, self.address + high + self.dtype.itemsize
+
+
+def is_array(value: Any) -> bool:
+    return (
+        isinstance(value, np.ndarray)
+        or hasattr(value, "data_ptr")
+        or hasattr(value, "__cuda_array_interface__")
+    )
+
+
+def describe_array(value: Any) -> ArrayLayout:
+    if isinstance(value, np.void) and value.base is not None:  # a record: it points into its array
+        value = np.frombuffer(value.data, value.dtype).reshape(())
+    if isinstance(value, np.ndarray):
+        return ArrayLayout(value.ctypes.data, False, value.shape, value.strides, value.dtype)
+    if hasattr(value, "data_ptr"):
+        name, size = str(value.dtype).removeprefix("torch."), value.element_size()
+        dtype = np.dtype(name if name in np.sctypeDict and name != "bfloat16" else f"u{size}")
+        strides = tuple(stride * size for stride in value.stride())
+        return ArrayLayout(
+            value.data_ptr(), value.is_cuda, tuple(value.shape), strides, dtype, name == "bfloat16"
+        )
+    if hasattr(value, "__cuda_array_interface__"):
+        interface = value.__cuda_array_interface__
+        dtype = getattr(value, "dtype", None)
+        dtype = dtype if isinstance(dtype, np.dtype) else np.dtype(interface["typestr"])
+        shape = tuple(interface["shape"])
+        packed = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return ArrayLayout(
+            interface["data"][0] or 0, True, shape, tuple(interface.get("strides") or packed), dtype
+        )
+    raise Error(
+        f"A {type(value).__name__} is not an array that codediff can read.",
+        "Pass a NumPy, CuPy, PyTorch or Numba device array.",
+    )

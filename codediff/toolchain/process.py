@@ -1,0 +1,144 @@
+"""Runs outside tools: no shell, always a deadline, and nothing left behind."""
+
+import contextlib
+import contextvars
+import functools
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from codediff.model.errors import Error
+from codediff.toolchain.text import decode
+
+DEFAULT_DEADLINE = 300.0
+_POLL_SECONDS = 0.05
+_stop: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("stop", default=None)
+
+
+class Timeout(Error):
+    """A tool ran past its deadline and was killed."""
+
+
+class Stopped(Exception):
+    """The user pressed Stop while this was running."""
+
+
+@contextlib.contextmanager
+def stoppable(event: threading.Event) -> Iterator[None]:
+    """Within this block, on this thread, setting `event` kills the running tool and raises Stopped."""
+    token = _stop.set(event)
+    try:
+        yield
+    finally:
+        _stop.reset(token)
+
+
+def check_stop() -> None:
+    event = _stop.get()
+    if event is not None and event.is_set():
+        raise Stopped
+
+
+def run(
+    command: Sequence[str],
+    *,
+    folder: Path | None = None,
+    deadline: float | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> subprocess.CompletedProcess[str]:
+    """Run a tool to its end, whatever its exit status."""
+    check_stop()
+    seconds = deadline or default_deadline()
+    end = time.monotonic() + seconds
+    try:
+        process = subprocess.Popen(
+            [*_die_with_parent(), *command],
+            cwd=folder,
+            env={**os.environ, **environment} if environment else None,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,  # so that its own children can be killed with it
+        )
+    except (OSError, ValueError) as error:
+        raise Error(f"Could not start {command[0]}: {error}.", "Run `codediff doctor`.") from None
+    with process:
+        try:
+            while time.monotonic() < end:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    output, errors = process.communicate(timeout=_POLL_SECONDS)
+                    return subprocess.CompletedProcess(
+                        command, process.returncode, decode(output), decode(errors)
+                    )
+                check_stop()
+        finally:
+            kill(process)
+    raise Timeout(
+        f"{Path(command[0]).name} did not finish in {seconds:g} seconds.",
+        "For a very large kernel, raise the deadline with the environment variable CODEDIFF_DEADLINE.",
+    )
+
+
+def kill(process: subprocess.Popen[Any]) -> None:
+    """End a process that was started in its own session, and its children."""
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def default_deadline() -> float:
+    return setting("CODEDIFF_DEADLINE", DEFAULT_DEADLINE)
+
+
+def setting(variable: str, default: float) -> float:
+    """A number from the environment."""
+    try:
+        return float(os.environ.get(variable) or default)
+    except ValueError:
+        raise Error(f"{variable} is {os.environ[variable]!r}.", "Set it to a number, or unset it.") from None
+
+
+@contextlib.contextmanager
+def scratch(files: Mapping[str, bytes]) -> Iterator[Path]:
+    """A temporary folder that holds a tool's inputs.
+
+    Inputs go by names of our choosing, so a user's path can never be taken for a flag.
+    """
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="codediff-")))
+            for name, content in files.items():
+                (folder / name).write_bytes(content)
+        except OSError as error:
+            raise Error(
+                f"Could not write a temporary file: {error.strerror or error}.",
+                "Free some space, or point the environment variable TMPDIR at another folder.",
+            ) from None
+        yield folder
+
+
+def excerpt(log: str, lines: int = 12) -> str:
+    """The start of a tool's complaint, short enough for a message."""
+    kept = [line[:300] for line in log.strip().splitlines() if line.strip()]
+    more = [f"... and {len(kept) - lines} more lines"] if len(kept) > lines else []
+    return "\n".join(kept[:lines] + more)
+
+
+@functools.cache
+def _die_with_parent() -> tuple[str, ...]:
+    """A prefix that has Linux kill the tool if this process is killed first."""
+    setpriv = shutil.which("setpriv")
+    if setpriv:
+        prefix = (setpriv, "--pdeathsig", "KILL", "--")
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            subprocess.run([*prefix, "true"], capture_output=True, timeout=10, check=True)
+            return prefix
+    return ()

@@ -1,0 +1,78 @@
+"""Readable names for mangled symbols."""
+
+import ctypes
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from codediff.model.errors import Error, unknown
+
+_PART = re.compile(r"L?(\d{1,4})")
+
+
+@functools.lru_cache(maxsize=4096)
+def short_name(symbol: str) -> str:
+    """`saxpy` for a C++ or Numba symbol, whatever its scope, tags and types."""
+    if not symbol.startswith("_Z"):
+        return symbol
+    nested = symbol.startswith("_ZN")
+    position, parts = 2 + nested, []
+    while (match := _PART.match(symbol, position)) and (nested or not parts):
+        position = match.end() + int(match[1])
+        parts.append(symbol[match.end() : position])
+    if not parts:
+        return symbol
+    if symbol[position : position + 1] != "B":
+        return parts[-1]
+    # Numba writes each byte outside [A-Za-z0-9_] as _xx, and marks its symbols with a tag.
+    escaped = re.sub(rb"_([89a-f][0-9a-f]|3[ce])", lambda m: bytes([int(m[1], 16)]), parts[-1].encode())
+    try:
+        return escaped.decode()
+    except UnicodeDecodeError:
+        return parts[-1]
+
+
+def demangle(symbol: str) -> str:
+    """`scale<float>(float*, int)` for a C++ symbol. Numba's are no clearer in full, so they stay short."""
+    runtime = _cxx_runtime()
+    if not symbol.startswith("_Z") or re.search(r"B\dv\d+B\d+", symbol) or runtime is None:
+        return short_name(symbol)
+    pointer = runtime.__cxa_demangle(symbol.encode(), None, None, None)
+    if not pointer:
+        return short_name(symbol)
+    text = ctypes.string_at(pointer).decode(errors="replace")
+    runtime.free(ctypes.c_void_p(pointer))
+    return text.removeprefix("void ")
+
+
+def choose_entry(symbols: Sequence[str], wanted: str | None, where: str) -> str:
+    """The one kernel that `wanted` names, by symbol or by readable name."""
+    if not symbols:
+        raise Error(f"{where} holds no kernel.", "Check that it is the right file, and that it is whole.")
+    matches = list(symbols)
+    if wanted is not None:
+        spellings = (str, demangle, lambda symbol: demangle(symbol).partition("(")[0], short_name)
+        bare = wanted.replace(" ", "")
+        tries = ([s for s in symbols if spell(s).replace(" ", "") == bare] for spell in spellings)
+        matches = next((found for found in tries if found), [])
+        if not matches:
+            raise unknown("kernel", wanted, map(demangle, symbols[:50]))
+    if len(matches) > 1:
+        names = [demangle(symbol) for symbol in matches[:50]]
+        names = names if len(set(names)) == len(names) else matches[:50]
+        raise Error(
+            f"{where} holds {len(matches)} kernels: {'; '.join(names)}.",
+            f"Pick one with entry={names[0]!r} (--entry on the command line).",
+        )
+    return matches[0]
+
+
+@functools.cache
+def _cxx_runtime() -> Any:
+    try:
+        runtime = ctypes.CDLL("libstdc++.so.6")
+    except OSError:
+        return None
+    runtime.__cxa_demangle.restype = ctypes.c_void_p
+    return runtime

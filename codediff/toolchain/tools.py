@@ -1,0 +1,105 @@
+"""Finds every installed copy of a tool, and chooses among them."""
+
+import contextlib
+import functools
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from codediff.model.errors import Error
+from codediff.toolchain import process
+
+INSTALL = {
+    "ptxas": "pip install 'nvidia-cuda-nvcc==13.3.*'",
+    "nvcc": "pip install 'nvidia-cuda-nvcc==13.3.*'",
+    "nvdisasm": "pip install nvidia-cuda-nvdisasm",
+    "ncu": "conda install -c conda-forge nsight-compute",
+    "clang": "conda install -c conda-forge clang rocm-device-libs",
+    "spirv-dis": "conda install -c conda-forge spirv-tools",
+}
+_VERSION = re.compile(r"(?:, V|[Vv]ersion |SPIRV-Tools v)(\d+(?:\.\d+)+)")
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    path: str
+    version: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name} {'.'.join(map(str, self.version))}"
+
+
+def installed(name: str) -> list[Tool]:
+    """Every working copy, the preferred first.
+
+    NVIDIA's wheels lead, because they match the wheels that Numba compiles with. Triton's own copies
+    come last. Within each group the newest leads.
+    """
+    found: dict[str, Tool] = {}
+    for folders in (_wheel_folders(), _system_folders(), _triton_folders()):
+        tools = [tool for folder in folders if (tool := _probe(name, folder / name))]
+        for tool in sorted(tools, key=lambda tool: tool.version, reverse=True):
+            found.setdefault(os.path.realpath(tool.path), tool)
+    return list(found.values())
+
+
+def find(name: str, choice: str | None = None) -> Tool:
+    """The preferred copy, or the one that `choice` names by path or by version."""
+    if choice is not None and not re.fullmatch(r"\d+(\.\d+)*", choice):
+        path = Path(choice).expanduser().absolute()
+        tool = _probe(name, path / name if os.path.isdir(path) else path)  # noqa: PTH112 - never raises
+        if tool is None:
+            raise Error(f"{choice} is not a working {name}.", _alternatives(name))
+        return tool
+    wanted = tuple(map(int, choice.split("."))) if choice else ()
+    for tool in installed(name):
+        if tool.version[: len(wanted)] == wanted:
+            return tool
+    raise Error(f"{name} {choice + ' ' if choice else ''}was not found.", _alternatives(name))
+
+
+def _alternatives(name: str) -> str:
+    if tools := installed(name):
+        return f"Give a path, or one of the versions found: {', '.join(map(str, tools))}."
+    return f"Install it: {INSTALL[name]}"
+
+
+def _wheel_folders() -> Iterator[Path]:
+    for entry in sys.path:
+        yield Path(entry, "nvidia/cu13/bin").absolute()
+        yield Path(entry, "nvidia/cuda_nvcc/bin").absolute()
+
+
+def _triton_folders() -> Iterator[Path]:
+    return (Path(entry, "triton/backends/nvidia/bin").absolute() for entry in sys.path)
+
+
+def _system_folders() -> Iterator[Path]:
+    yield from (Path(entry) for entry in os.get_exec_path() if Path(entry).is_absolute())
+    for variable in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"):
+        if os.environ.get(variable):
+            yield Path(os.environ[variable], "bin")
+    yield Path(sys.prefix, "bin")
+    yield from Path("/usr/local").glob("cuda*/bin")
+    yield from Path("/opt/nvidia/nsight-compute").glob("*")
+
+
+def _probe(name: str, path: Path) -> Tool | None:
+    with contextlib.suppress(OSError, ValueError):
+        if os.access(path, os.X_OK) and path.is_file():
+            return _ask_version(name, str(path), path.stat().st_mtime_ns)
+    return None
+
+
+@functools.lru_cache(maxsize=64)
+def _ask_version(name: str, path: str, modified: int) -> Tool | None:
+    try:
+        answer = process.run([path, "--version"], deadline=30)
+    except Error:
+        return None
+    match = _VERSION.search(answer.stdout + answer.stderr)
+    return Tool(name, path, tuple(map(int, match[1].split(".")))) if match else None
