@@ -1,3 +1,4 @@
-"""See, compare and tune the machine code of GPU kernels written in Python."""
-
 __version__ = "0.1.0"
+from codediff.api.inspection import *
+from codediff.api.targets import call
+from codediff.model.errors import Error

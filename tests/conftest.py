@@ -44,4 +44,4 @@ def acf(search_spaces):
     from codediff.tuning.compileiq import AcfSource
 
     with AcfSource(seed=0) as source:
-        return source.ask()[0]
+        return source.ask()[0].acf

@@ -20,6 +20,7 @@ Status = Literal["same", "renamed", "moved", "changed", "added", "removed"]
 COUNTED: tuple[Status, ...] = ("added", "removed", "changed", "moved", "renamed")
 _MAX_CROSSINGS = 512  # an access that passes more than this is called changed, unexamined
 _OTHER_VALUE = "It reads another value."
+_OTHER_TARGET = "It jumps elsewhere."
 _OTHER_ORDER = "It changed places with a barrier, a branch or an access that may overlap."
 
 
@@ -29,7 +30,7 @@ class Row(NamedTuple):
     right: int | None
     other: int | None = None  # for half of a pair that is out of order: the line at its other end
     reason: str = ""  # why it is changed, where the text may not show it
-    operands: tuple[int, ...] = ()  # which of its reads are other values
+    registers: tuple[tuple[str, str], ...] = ()  # on each side, the names that hold other values
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def compare(left: Document, right: Document) -> Comparison:
         ours, theirs = _nameless(left), _nameless(right)
         if [line.text for line in ours] == [line.text for line in theirs]:
             rows = [Row("same", index, index) for index in range(len(ours))]
-        elif left.cleaned and dialect(left.code.language) is dialect(right.code.language):
+        elif left.cleaned and right.cleaned and dialect(left.code.language) is dialect(right.code.language):
             language = dialect(left.code.language)
             rows = _by_values(*(Side(lines, dataflow.build(lines, language)) for lines in (ours, theirs)))
         else:
@@ -155,8 +156,11 @@ class _Judge:
         pairs = zip(left.graph.inputs[i], right.graph.inputs[j], strict=False)
         differing = tuple([n for n, (ours, theirs) in enumerate(pairs) if not self._same_value(ours, theirs)])
         if differing:
-            jumps = left.graph.flows[i].reads[differing[0]] in left.graph.flows[i].targets
-            return Row("changed", i, j, None, "It jumps elsewhere." if jumps else _OTHER_VALUE, differing)
+            ours, theirs = left.graph.flows[i], right.graph.flows[j]
+            names = tuple((ours.reads[n], theirs.reads[n]) for n in differing)
+            return Row(
+                "changed", i, j, None, _OTHER_TARGET if names[0][0] in ours.targets else _OTHER_VALUE, names
+            )
         if i in self._reordered:
             return Row("changed", i, j, None, _OTHER_ORDER)
         if i in self._displaced:

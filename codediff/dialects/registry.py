@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.metadata
 from dataclasses import replace
+from typing import cast
 
 from codediff.dialects.base import Dialect
 from codediff.model.code import Code, Document, Line
@@ -26,11 +27,9 @@ def dialect(language: str) -> Dialect:
     """Ours, another package's, or plain text."""
     if language in _OWN:
         module = importlib.import_module(f"codediff.dialects.{_MODULES.get(language, language)}")
-        found: Dialect = module.DIALECTS[language]
-        return found
+        return cast(Dialect, module.DIALECTS[language])
     for point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP, name=language):
-        found = point.load()()
-        return found
+        return cast(Dialect, point.load()())
     return Dialect()
 
 

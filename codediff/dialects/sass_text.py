@@ -22,7 +22,7 @@ Frames = tuple[tuple[str, int], ...]
 
 
 class Statement(NamedTuple):
-    index: int  # of its line in the text
+    row: int  # its line in the text
     text: str  # an instruction without its semicolon, or a label without its colon
     address: int | None  # None for a label
     frames: Frames = ()

@@ -21,6 +21,8 @@ class Frontend(ABC):
     name: str  # the kernel as its author knows it
     arch: str | None
     stages: tuple[str, ...]  # in order; the last is the default
+    ptx_tool: str | None = None  # what writes its PTX, with the version
+    has_twin = False  # whether `lines=True` gives another build, where the real one has no line information
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -58,6 +60,10 @@ class Frontend(ABC):
     def own_build(self, lines: bool = False) -> Build:
         """The binary that `own_route` makes: the one that the compiler itself would launch."""
         raise NotImplementedError
+
+    def figures(self) -> dict[str, int | None]:
+        """Statistics that the compiler knows better than its assembly says."""
+        return {}
 
     def data_types(self) -> frozenset[str]:
         """The NumPy names of the element types of the array arguments, where they are known."""

@@ -97,7 +97,7 @@ def _syntax(code: types.CodeType) -> ast.AST:
     )
 
 
-def _block_alone(code: types.CodeType) -> ast.AST:
+def _block_alone(code: types.CodeType) -> ast.Module:
     try:
         lines, first = inspect.getsourcelines(code)
         indented = lines[0][0].isspace()

@@ -2,11 +2,11 @@
 
 import hashlib
 import linecache
-import os
 import threading
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -14,6 +14,10 @@ _LIBRARIES = frozenset(
     {"numba", "numba_cuda", "numba_cuda_mlir", "numpy", "math", "cmath", "operator", "builtins"}
 )
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
+
+
+class LinkedFile(str):
+    """The path of a file whose content went into a compile."""
 
 
 def is_library(thing: Any) -> bool:
@@ -40,10 +44,8 @@ class Fingerprint:
         """`names` are the attributes that the code holding `value` could read from it."""
         if type(value) in _PLAIN:
             self._parts.append(repr(value))
-        elif isinstance(value, os.PathLike):
-            self._parts.append(
-                (os.fspath(value), os.stat(value).st_mtime_ns if os.path.exists(value) else None)
-            )  # noqa: PTH110, PTH116
+        elif isinstance(value, LinkedFile):
+            self._parts.append(Path(value).read_bytes() if Path(value).is_file() else None)
         elif hasattr(type(value), "__array_interface__"):
             self._parts.append((str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).digest()))
         elif isinstance(value, tuple | list | dict):

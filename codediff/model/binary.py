@@ -6,6 +6,15 @@ from codediff.model.code import Origin
 
 
 @dataclass(frozen=True)
+class CudaSource:
+    """The C++ behind a module, so that nvcc can compile it afresh."""
+
+    text: str = field(repr=False)
+    file: str
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class PtxModule:
     """All that ptxas needs to rebuild a kernel. It pickles, so that any executor can compile it."""
 
@@ -17,6 +26,7 @@ class PtxModule:
     links: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
     relocatable: bool = False  # the front end itself compiles it separately and links
     ptxas: str | None = None  # the path of the front end's own ptxas, if it has one
+    source: CudaSource | None = None
 
 
 @dataclass(frozen=True)
@@ -59,3 +69,4 @@ class Build:
     origin: Origin
     resources: Resources
     log: str = field(default="", repr=False)
+    loaded_ptx: bytes = field(default=b"", repr=False)  # what the driver compiled, where there is no cubin

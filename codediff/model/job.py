@@ -48,6 +48,7 @@ class Controls:
     """What steers ptxas, beyond the kernel's own options."""
 
     acf: bytes | None = field(default=None, repr=False)
+    nvcc_acf: bytes | None = field(default=None, repr=False)
     ptxas_options: tuple[str, ...] = ()
     max_registers: int | None = None  # .maxnreg
     max_threads: int | None = None  # .maxntid
@@ -61,6 +62,7 @@ class Controls:
     def __str__(self) -> str:
         parts = [
             f"ACF {hashlib.sha256(self.acf).hexdigest()[:8]}" if self.acf else "",
+            f"NVCC ACF {hashlib.sha256(self.nvcc_acf).hexdigest()[:8]}" if self.nvcc_acf else "",
             *self.ptxas_options,
             f".maxnreg {self.max_registers}" if self.max_registers else "",
             f".maxntid {self.max_threads}" if self.max_threads else "",
@@ -83,3 +85,7 @@ class Job:
     ptxas: str | None = None  # a path or a version
     controls: Controls = Controls()
     overrides: Mapping[str, Any] = field(default_factory=dict)  # the front end's own options
+    threads: int | None = None  # a block's size, for a target that has no launch
+    opened: Any = field(
+        default=None, repr=False
+    )  # the front end, where this job must reuse an earlier compile

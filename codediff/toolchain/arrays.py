@@ -54,8 +54,8 @@ def describe_array(value: Any) -> ArrayLayout:
         )
     if hasattr(value, "__cuda_array_interface__"):
         interface = value.__cuda_array_interface__
-        dtype = getattr(value, "dtype", None)
-        dtype = dtype if isinstance(dtype, np.dtype) else np.dtype(interface["typestr"])
+        own = getattr(value, "dtype", None)  # it knows a record's fields, and the interface does not
+        dtype = own if isinstance(own, np.dtype) else np.dtype(interface["typestr"])
         shape = tuple(interface["shape"])
         packed = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return ArrayLayout(

@@ -32,14 +32,18 @@ def gpu_arch() -> str | None:
     return f"sm_{major}{minor}"
 
 
-def require_gpu_for(arch: str) -> None:
-    """Refuse unless the GPU here can run code for `arch`."""
+def require_gpu() -> str:
     present = gpu_arch()
     if present is None:
         raise Error(
-            "This needs an NVIDIA GPU and its driver, and none was found.", "Run it on a machine with one."
+            "This needs an NVIDIA GPU and its driver, and none was found.",
+            "Run it on a machine with one. Listings, diffs, statistics and the search for fewer spills need none.",
         )
-    check_runs_on(arch, present)
+    return present
+
+
+def require_gpu_for(arch: str) -> None:
+    check_runs_on(arch, require_gpu())
 
 
 def check_runs_on(arch: str, gpu: str) -> None:

@@ -4,13 +4,15 @@ import contextlib
 import contextvars
 import functools
 import os
+import shlex
 import shutil
 import signal
 import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from codediff.toolchain.text import decode
 
 DEFAULT_DEADLINE = 300.0
 _POLL_SECONDS = 0.05
-_stop: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("stop", default=None)
+_stops: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("stops", default=())
 
 
 class Timeout(Error):
@@ -33,16 +35,15 @@ class Stopped(Exception):
 @contextlib.contextmanager
 def stoppable(event: threading.Event) -> Iterator[None]:
     """Within this block, on this thread, setting `event` kills the running tool and raises Stopped."""
-    token = _stop.set(event)
+    token = _stops.set((*_stops.get(), event))
     try:
         yield
     finally:
-        _stop.reset(token)
+        _stops.reset(token)
 
 
 def check_stop() -> None:
-    event = _stop.get()
-    if event is not None and event.is_set():
+    if any(event.is_set() for event in _stops.get()):
         raise Stopped
 
 
@@ -125,6 +126,17 @@ def scratch(files: Mapping[str, bytes]) -> Iterator[Path]:
         yield folder
 
 
+def flags(option: str, value: object) -> tuple[str, ...]:
+    """A user's flags for a tool: a list as it is, or a string split as a shell would split it."""
+    try:
+        words = shlex.split(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise Error(f"{option} cannot be split into flags: {error}.", "Give a list of strings.") from None
+    if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
+        raise Error(f"{option} is {value!r}.", "Give a string of flags, or a list of strings.")
+    return tuple(words)
+
+
 def excerpt(log: str, lines: int = 12) -> str:
     """The start of a tool's complaint, short enough for a message."""
     kept = [line[:300] for line in log.strip().splitlines() if line.strip()]
@@ -142,3 +154,34 @@ def _die_with_parent() -> tuple[str, ...]:
             subprocess.run([*prefix, "true"], capture_output=True, timeout=10, check=True)
             return prefix
     return ()
+
+
+def result_of(future: "Future[Any]", deadline: float) -> Any:
+    """Wait for a future, as `run` waits for a tool."""
+    end = time.monotonic() + deadline
+    try:
+        while not wait([future], _POLL_SECONDS).done:
+            check_stop()
+            if time.monotonic() > end:
+                raise Timeout(
+                    f"A task did not finish in {deadline:g} seconds.", "Check that its executor has workers."
+                )
+    finally:
+        future.cancel()
+    return future.result()
+
+
+def in_parallel(*tasks: Callable[[], Any]) -> list[Any]:
+    """Each task's result. The first runs on this thread; if it fails or is interrupted, the others stop."""
+    stop = threading.Event()
+
+    def run_task(task: Callable[[], Any]) -> Any:
+        with stoppable(stop):
+            return task()
+
+    with ThreadPoolExecutor(max(1, len(tasks) - 1)) as pool:
+        try:
+            futures = [pool.submit(contextvars.copy_context().run, run_task, task) for task in tasks[1:]]
+            return [tasks[0](), *(future.result() for future in futures)]
+        finally:
+            stop.set()

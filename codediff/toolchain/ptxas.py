@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Origin
@@ -14,6 +15,7 @@ from codediff.model.job import Controls
 from codediff.toolchain import cache, logs, nvjitlink, process, ptx, tools
 from codediff.toolchain.tools import Tool
 
+T = TypeVar("T")
 FIRST_WITH_ACFS = (13, 3)
 _PROBE = PtxModule(
     ".version 8.0\n.target sm_80\n.address_size 64\n.entry probe() { ret; }\n", "probe", "sm_80"
@@ -106,9 +108,7 @@ def describe(controls: Controls) -> tuple[str, ...]:
     return (str(controls),) if controls else ()
 
 
-def at_own_version(
-    text: str, tool: object, compile_text: Callable[[str], tuple[bytes, str]]
-) -> tuple[tuple[bytes, str], tuple[str, ...]]:
+def at_own_version(text: str, tool: object, compile_text: Callable[[str], T]) -> tuple[T, tuple[str, ...]]:
     """Compile PTX; if it is newer than the tool, try it at the tool's version and return a note."""
     try:
         return compile_text(text), ()

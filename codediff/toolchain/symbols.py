@@ -17,7 +17,7 @@ def short_name(symbol: str) -> str:
     if not symbol.startswith("_Z"):
         return symbol
     nested = symbol.startswith("_ZN")
-    position, parts = 2 + nested, []
+    position, parts = 2 + nested, list[str]()
     while (match := _PART.match(symbol, position)) and (nested or not parts):
         position = match.end() + int(match[1])
         parts.append(symbol[match.end() : position])

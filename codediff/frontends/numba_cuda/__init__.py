@@ -3,7 +3,6 @@
 import functools
 import inspect
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -36,13 +35,17 @@ class NumbaCuda(Frontend):
         | {"forceinline", "shared_memory_carveout"}
     )
     stages = (*python_stages.STAGES, "typed", "llvm", "ptx", "sass")
+    has_twin = True
 
     @classmethod
     def accepts(cls, job: Job) -> bool:
         target = job.call.function
-        if _kind(target) in ("CUDADispatcher", "FakeCUDAKernel"):
-            return True
-        return job.platform == "cuda" and (inspect.isfunction(target) or _kind(target) == "CPUDispatcher")
+        if _kind(target) == "CPUDispatcher":
+            return job.arch is not None and job.platform == "cuda"
+        if inspect.isfunction(target):
+            uses_cuda = job.call.config is not None or "cuda" in target.__code__.co_names
+            return job.platform == "cuda" or (job.platform is None and uses_cuda)
+        return _kind(target) in ("CUDADispatcher", "FakeCUDAKernel")
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -53,12 +56,13 @@ class NumbaCuda(Frontend):
         )
         self.name = self._function.__name__
         self.arch = cuda_arch(job.arch)
+        self.ptx_tool = f"numba-cuda {numba_cuda_version()}"
 
     def emit(self, stage: str) -> Code:
         if stage in python_stages.STAGES:
             return python_stages.emit(stage, self._function)
         compiled = self._compiled
-        origin = Origin(compiled.arch, "numba", f"numba-cuda {sys.modules['numba_cuda'].__version__}")
+        origin = Origin(compiled.arch, "numba", self.ptx_tool)
         if stage == "typed":
             return python_stages.typed(compiled.kernel.type_annotation, self.name, origin)
         twin = None if compiled.has_own_lines else compiled.llvm(lines=True)
@@ -206,6 +210,12 @@ class NumbaCuda(Frontend):
                     theirs.data_digest(),
                 )
         return False
+
+
+def numba_cuda_version() -> str:
+    import numba_cuda
+
+    return str(numba_cuda.__version__)
 
 
 def _kind(target: Any) -> str | None:

@@ -1,6 +1,5 @@
 """One Numba compile, and the binaries that its linker makes of it."""
 
-import copy
 import functools
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ from numba.cuda.cudadrv import driver, nvrtc
 
 from codediff.frontends.numba_cuda import debug_info
 from codediff.frontends.numba_cuda.isolation import Isolation, linker_capability
+from codediff.frontends.recompile import LinkedFile
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Origin
 from codediff.model.errors import Error
@@ -68,10 +68,9 @@ class Compiled:
             text, links = decode(self._link(lines, to_ptx=True)[0]), [i for i in inputs if not _is_lto(i)]
         else:
             text, links = decode(inputs[0][1]), inputs[1:]
-        flags = (*self._cap_flag, *["-g"] * self.has_own_lines)
         relocatable = bool(links) or not self.library._lto
         links = [(name, decode(data).encode() if name.endswith(".ptx") else data) for name, data in links]
-        return PtxModule(text, self.entry, self.arch, flags, tuple(links), relocatable)
+        return PtxModule(text, self.entry, self.arch, tuple(self._cap_flag), tuple(links), relocatable)
 
     def build(self, lines: bool) -> Build:
         """What the dispatcher would load."""
@@ -89,6 +88,7 @@ class Compiled:
         return [f"-maxrregcount={self._cap}"] if self._cap else []
 
     def _link(self, lines: bool, to_ptx: bool) -> tuple[bytes, str]:
+        lines = lines and not self.has_own_lines
         if (lines, to_ptx) not in self._links:
             inputs = [item for item in self._link_inputs(lines) if _is_lto(item) or not to_ptx]
             flags = [
@@ -109,7 +109,8 @@ class Compiled:
 
     @functools.cached_property
     def _twin_input(self) -> _Input:
-        twin = copy.copy(self.library)
+        twin = object.__new__(type(self.library))  # copy() would go through its pickling, which refuses links
+        vars(twin).update(vars(self.library))
         twin._llvm_strs, twin._ptx_cache, twin._ltoir_cache = self._annotated, {}, {}
         return self._inputs[0][0], twin.get_ltoir(self._cc) if twin._lto else twin.get_asm_str(
             self._cc
@@ -125,11 +126,11 @@ class _Gatherer(driver._Linker):  # type: ignore[misc]
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.paths: list[Path] = []
+        self.paths: list[LinkedFile] = []
 
     def add_cu_file(self, path: str) -> None:
         self.add_file(path, "cu")
 
     def add_file(self, path: str, kind: Any) -> None:
-        self.paths.append(Path(path))
+        self.paths.append(LinkedFile(path))
         self.add_data(Path(path).read_bytes(), kind, Path(path).name)

@@ -5,6 +5,7 @@ and only for the compiling thread.
 """
 
 import contextlib
+import linecache
 import threading
 import types
 from collections.abc import Callable, Iterator
@@ -77,7 +78,7 @@ class Isolation:
         return self._copies[original]
 
     def _resolve_value_type(self, real: Any, context: Any, value: Any) -> Any:
-        adaptable = isinstance(value, cpu_dispatcher.Dispatcher) and value._can_compile
+        adaptable = isinstance(value, cpu_dispatcher.Dispatcher) and getattr(value, "_can_compile", False)
         return real(context, self._copy(value) if adaptable else value)
 
     def _get_impl(self, real: Any, template: Any, *args: Any) -> Any:
@@ -93,13 +94,14 @@ class Isolation:
     def _lower_statement(self, real: Any, lower: Any, statement: Any) -> Any:
         function = lower.func_ir.func_id.func
         if not is_library(function):
-            definition = lower.defn_loc.filename, lower.defn_loc.line
             if not hasattr(lower.function, LOCATION):
-                setattr(lower.function, LOCATION, definition)
+                setattr(lower.function, LOCATION, _def_line(function.__code__))
                 self.functions.append(function)
-            place = statement.loc.filename, statement.loc.line
-            on_decorator = place == (function.__code__.co_filename, function.__code__.co_firstlineno)
-            setattr(lower.builder, LOCATION, definition if on_decorator else place)
+            file, line = statement.loc.filename, statement.loc.line
+            is_argument = type(getattr(statement, "value", None)).__name__ == "Arg"
+            on_decorator = (file, line) == (function.__code__.co_filename, function.__code__.co_firstlineno)
+            place = getattr(lower.function, LOCATION) if is_argument or on_decorator else (file, line)
+            setattr(lower.builder, LOCATION, place)
         return real(lower, statement)
 
     def _forget(self) -> None:
@@ -109,6 +111,16 @@ class Isolation:
             for result in copy.overloads.values():
                 with contextlib.suppress(KeyError):
                     result.target_context.remove_user_function(result.entry_point)
+
+
+def _def_line(code: types.CodeType) -> tuple[str, int]:
+    """Python counts a function from its first decorator."""
+    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]
+    decorated = lines and lines[0].lstrip().startswith("@")
+    skipped = (
+        next((n for n, line in enumerate(lines) if line.lstrip().startswith("def ")), 0) if decorated else 0
+    )
+    return code.co_filename, code.co_firstlineno + skipped
 
 
 def _insert_with_location(real: Any, builder: Any, instruction: Any) -> Any:
@@ -137,7 +149,7 @@ class _DriverlessProgram:
 def _replaced(owner: Any, name: str, replacement: Callable[..., Any]) -> Iterator[None]:
     """On this thread, calls go to `replacement(original, ...)`."""
     original, thread = vars(owner)[name], threading.get_ident()
-    real = original.fget if isinstance(original, property) else original
+    real: Any = original.fget if isinstance(original, property) else original
 
     def choose(*args: Any, **kwargs: Any) -> Any:
         return (

@@ -1,0 +1,90 @@
+"""Theoretical occupancy: how many warps of a kernel one multiprocessor can hold at once."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from codediff.toolchain.device import capability
+
+WARP = 32
+MAX_THREADS = 1024
+MAX_REGISTERS = 255
+MIN_REGISTERS = 24  # ptxas raises a lower cap
+_PARTITIONS = 4  # each warp lives in one quarter of the multiprocessor
+_REGISTERS_PER_PARTITION = 65536 // _PARTITIONS
+_REGISTER_STEP = 8
+
+
+class Limits(NamedTuple):
+    """What one multiprocessor has."""
+
+    warps: int
+    blocks: int
+    shared: int
+    reserved_shared: int = 1024  # for each block
+    shared_step: int = 128
+
+
+_LIMITS = {
+    (7, 0): Limits(64, 32, 96 * 1024, 0, 256),
+    (7, 5): Limits(32, 16, 64 * 1024, 0, 256),
+    (8, 0): Limits(64, 32, 164 * 1024),
+    **dict.fromkeys([(8, 6), (8, 8)], Limits(48, 16, 100 * 1024)),
+    (8, 7): Limits(48, 16, 164 * 1024),
+    **dict.fromkeys([(8, 9), (12, 0), (12, 1)], Limits(48, 24, 100 * 1024)),
+    **dict.fromkeys([(9, 0), (10, 0), (10, 3)], Limits(64, 32, 228 * 1024)),
+    **dict.fromkeys([(10, 1), (11, 0)], Limits(48, 24, 228 * 1024)),
+}
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    block: int | None  # threads
+    warps: int  # resident on one multiprocessor
+    ratio: float  # of the most that it can hold
+    limit: str | None  # registers, shared memory, warps or blocks
+    blocks: int | None = None
+    next_registers: int | None = None  # the most registers with which one more block would fit
+
+
+def limits(arch: str) -> Limits | None:
+    return _LIMITS.get(capability(arch))
+
+
+def occupancy(arch: str, registers: int, shared: int, threads: int) -> Occupancy | None:
+    """`shared` is static and dynamic together. None for an architecture whose limits are not known."""
+    hardware = limits(arch)
+    if hardware is None:
+        return None
+    warps = -(-threads // WARP)
+    taken = _round_up(shared + hardware.reserved_shared, hardware.shared_step)
+    others = {  # a tie goes to the first, which the user can do least about
+        "warps": hardware.warps // warps if threads <= MAX_THREADS else 0,
+        "blocks": hardware.blocks,
+        "shared memory": hardware.shared // taken if taken else hardware.blocks,
+    }
+    fits = {**others, "registers": _warps_by_registers(registers) // warps}
+    limit = min(fits, key=fits.__getitem__)
+    blocks = fits[limit]
+    step = registers_for(blocks + 1, threads) if limit == "registers" else None
+    return Occupancy(threads, blocks * warps, blocks * warps / hardware.warps, limit, blocks, step)
+
+
+def registers_for(blocks: int, threads: int) -> int | None:
+    """The most registers for each thread with which this many blocks fit."""
+    per_partition = -(-blocks * -(-threads // WARP) // _PARTITIONS)
+    most = _REGISTERS_PER_PARTITION // (per_partition * WARP) // _REGISTER_STEP * _REGISTER_STEP
+    return min(most, MAX_REGISTERS) if most >= MIN_REGISTERS else None
+
+
+def shared_for(arch: str, blocks: int) -> int:
+    """The most shared memory for each block with which this many blocks fit."""
+    hardware = _LIMITS[capability(arch)]
+    return hardware.shared // blocks // hardware.shared_step * hardware.shared_step - hardware.reserved_shared
+
+
+def _warps_by_registers(registers: int) -> int:
+    return _REGISTERS_PER_PARTITION // (_round_up(max(registers, 1), _REGISTER_STEP) * WARP) * _PARTITIONS
+
+
+def _round_up(value: int, step: int) -> int:
+    return -(-value // step) * step

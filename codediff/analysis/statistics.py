@@ -1,0 +1,246 @@
+"""A kernel's figures, and how they differ from another's."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from codediff.analysis.evidence import Evidence
+from codediff.analysis.findings import Finding, find, is_fp64
+from codediff.analysis.occupancy import Occupancy, occupancy
+from codediff.analysis.ptx_usage import ptx_usage
+from codediff.dialects.base import locator
+from codediff.dialects.sass_flow import access_bytes
+from codediff.model.code import Delta, Document, Instruction, Line, Source
+from codediff.toolchain.symbols import short_name
+
+_MEMORY = ("global", "shared", "local", "generic")
+_RESOURCES = ("registers", "spill_stores", "spill_loads", "stack", "shared", "constant")
+_CALLS = ("CALL", "call", "callq", "bl", "blr", "s_swappc_b64")
+_MAX_GAP = 12  # source lines with no code of their own are shown, unless there are more in a row than this
+
+
+@dataclass(frozen=True)
+class FunctionFigures:
+    name: str
+    instructions: int | None
+    stack: int | None = None
+    spill_stores: int | None = None
+    spill_loads: int | None = None
+
+
+@dataclass(frozen=True)
+class LineFigures:
+    """What one source line compiled to. `source` is None for the instructions that belong to no line."""
+
+    source: Source | None
+    instructions: int = 0
+    fp64: int = 0
+    local_accesses: int = 0
+    global_accesses: int = 0
+    shared_accesses: int = 0
+    live_registers: int | None = None  # at its peak
+
+
+@dataclass(frozen=True, repr=False)
+class Figures:
+    """Sizes are in bytes. What the input cannot tell is None."""
+
+    kernel: str
+    arch: str | None = None
+    route: str | None = None
+    tool: str | None = None
+    notes: tuple[str, ...] = ()
+    registers: int | None = None
+    spill_stores: int | None = None
+    spill_loads: int | None = None
+    stack: int | None = None
+    shared: int | None = None
+    constant: int | None = None
+    instructions: int | None = None
+    opcodes: dict[str, int] | None = None
+    mix: dict[str, int] | None = None  # instructions by kind
+    widths: dict[str, dict[str, int]] | None = None  # widths[space][bits] accesses
+    barriers: int | None = None
+    calls: int | None = None
+    functions: tuple[FunctionFigures, ...] = ()
+    occupancy: Occupancy | None = None
+    ptx: dict[str, Any] | None = None
+    findings: list[Finding] = field(default_factory=list)
+    lines: tuple[LineFigures, ...] = ()
+    pressure: tuple[int, ...] = ()  # live registers at each instruction of the kernel
+    # AMD GPUs
+    vgprs: int | None = None
+    agprs: int | None = None
+    sgprs: int | None = None
+    vgpr_spills: int | None = None
+    sgpr_spills: int | None = None
+    scratch: int | None = None
+    lds: int | None = None
+    # CPUs
+    vector_width: int | None = None  # bits
+
+
+# (attribute, label, unit)
+HEADLINES = (
+    ("registers", "Registers", ""),
+    ("vgprs", "VGPRs", ""),
+    ("agprs", "AGPRs", ""),
+    ("sgprs", "SGPRs", ""),
+    ("vgpr_spills", "VGPR spills", ""),
+    ("sgpr_spills", "SGPR spills", ""),
+    ("scratch", "Scratch", "B"),
+    ("lds", "LDS", "B"),
+    ("vector_width", "Vector width", "bits"),
+    ("spill_stores", "Spill stores", "B"),
+    ("spill_loads", "Spill loads", "B"),
+    ("stack", "Stack", "B"),
+    ("shared", "Shared memory", "B"),
+    ("constant", "Constant memory", "B"),
+    ("instructions", "Instructions", ""),
+    ("barriers", "Barriers", ""),
+    ("calls", "Calls", ""),
+)
+
+
+def headline_figures(evidence: Evidence) -> Figures:
+    """The figures that take one pass over the code."""
+    origin, resources, stated = evidence.origin, evidence.resources, dict(evidence.stated)
+    waves, most = stated.pop("waves", None), stated.pop("max_waves", None)
+    figures = Figures(evidence.name, origin.arch, origin.route, origin.tool, origin.notes)
+    known: dict[str, Any] = {name: getattr(resources, name) for name in _RESOURCES}
+    known |= {name: value for name, value in stated.items() if value is not None}
+    if waves and most:
+        known["occupancy"] = Occupancy(evidence.threads, waves, waves / most, None)
+    elif origin.arch and _is_cuda(evidence) and known["registers"] and evidence.threads:
+        shared = (resources.shared or 0) + evidence.dynamic_shared
+        known["occupancy"] = occupancy(origin.arch, known["registers"], shared, evidence.threads)
+    if evidence.machine:
+        counted = [instruction for _, instruction in instructions(evidence.machine)]
+        mix, opcodes = Counter([i.kind for i in counted]), Counter([i.opcode for i in counted])
+        known |= {
+            "instructions": len(counted),
+            "opcodes": dict(opcodes.most_common()),
+            "mix": dict(mix.most_common()),
+        }
+        known |= {"barriers": mix["barrier"], "calls": sum(opcodes[name] for name in _CALLS)}
+    return replace(figures, **known)
+
+
+def measure(evidence: Evidence) -> Figures:
+    figures, machine, live = headline_figures(evidence), evidence.machine, evidence.live
+    figures = replace(
+        figures,
+        ptx=ptx_usage(evidence.ptx) if evidence.ptx else None,
+        findings=list(find(evidence, figures.occupancy)) if _is_cuda(evidence) else [],
+        functions=tuple(_functions(evidence)),
+    )
+    if machine is None:
+        return figures
+    own = _own_section(instructions(machine))
+    return replace(
+        figures,
+        widths=_widths(machine) if _is_cuda(evidence) else None,
+        lines=tuple(_with_gaps(by_line(machine, live), machine)),
+        pressure=tuple(live[i.address] for _, i in own if i.address is not None and i.address in live),
+    )
+
+
+def _is_cuda(evidence: Evidence) -> bool:
+    return evidence.machine is None or evidence.machine.code.language == "sass"
+
+
+def instructions(document: Document) -> list[tuple[Line, Instruction]]:
+    return [
+        (line, line.instruction)
+        for line in document.lines
+        if line.instruction and line.instruction.kind != "nop"
+    ]
+
+
+def _widths(document: Document) -> dict[str, dict[str, int]]:
+    widths: dict[str, Counter[int]] = defaultdict(Counter)
+    for _, instruction in instructions(document):
+        if instruction.kind in _MEMORY:
+            widths[instruction.kind][8 * access_bytes(instruction)] += 1
+    return {space: {str(bits): found[bits] for bits in sorted(found)} for space, found in widths.items()}
+
+
+def _own_section(counted: list[tuple[Line, Instruction]]) -> list[tuple[Line, Instruction]]:
+    """The kernel's instructions; a relocatable callee's addresses start again from zero."""
+    restarts = (n for n, (_, instruction) in enumerate(counted) if n and instruction.address == 0)
+    return counted[: next(restarts, len(counted))]
+
+
+def by_line(document: Document, live: Mapping[int, int]) -> list[LineFigures]:
+    counted = instructions(document)
+    groups: dict[Source | None, list[tuple[Line, Instruction]]] = defaultdict(list)
+    for pair in counted:
+        groups[pair[0].source].append(pair)
+    peaks: dict[Source | None, int] = {}
+    for line, instruction in _own_section(counted) if live else ():
+        if instruction.address is not None and instruction.address in live:
+            peaks[line.source] = max(peaks.get(line.source, 0), live[instruction.address])
+    figures = []
+    for source, pairs in groups.items():
+        kinds = Counter(instruction.kind for _, instruction in pairs)
+        fp64 = sum(is_fp64(line) for line, _ in pairs)
+        figures.append(
+            LineFigures(
+                source, len(pairs), fp64, kinds["local"], kinds["global"], kinds["shared"], peaks.get(source)
+            )
+        )
+    return figures
+
+
+def _with_gaps(figures: list[LineFigures], document: Document) -> Iterator[LineFigures]:
+    """In the order of the source, with the lines in between."""
+    found = {item.source: item for item in figures}
+    for source in source_listing([item.source for item in figures if item.source], document):
+        yield found.get(source) or LineFigures(source)
+    if None in found and len(found) > 1:
+        yield found[None]
+
+
+def source_listing(sources: Iterable[Source], document: Document) -> Iterator[Source]:
+    """These lines file by file, with short gaps between them filled."""
+    locate = locator(document.code)
+    files: dict[str, set[Source]] = defaultdict(set)
+    for source in sources:
+        files[source.file].add(source)
+    for file, used in files.items():
+        last = None
+        for source in sorted(used):
+            if last is not None and source.line - last <= _MAX_GAP:
+                between = (locate(file, number) for number in range(last + 1, source.line))
+                yield from (line for line in between if line and line.text)
+            yield source
+            last = source.line
+
+
+def _functions(evidence: Evidence) -> Iterator[FunctionFigures]:
+    sizes = (
+        Counter(line.function for line, _ in instructions(evidence.machine))
+        if evidence.machine
+        else Counter()
+    )
+    logged = {short_name(function.name): function for function in evidence.resources.functions}
+    for name in dict.fromkeys([*filter(None, sizes), *logged]):
+        block = logged.get(name)
+        details = (block.stack, block.spill_stores, block.spill_loads) if block else ()
+        yield FunctionFigures(name, sizes.get(name), *details)
+
+
+def headlines(sides: Sequence[Figures]) -> list[tuple[str, str, list[float | None]]]:
+    """(label, unit, a value for each side) for every figure that some side has."""
+    rows = [(label, unit, [getattr(side, name) for side in sides]) for name, label, unit in HEADLINES]
+    rows.append(
+        ("Occupancy", "%", [side.occupancy and round(100 * side.occupancy.ratio, 1) for side in sides])
+    )
+    return [row for row in rows if any(value is not None for value in row[2])]
+
+
+def changes(left: Figures, right: Figures) -> list[Delta]:
+    """The headline figures that both sides have, and that differ."""
+    rows = headlines([left, right])
+    return [Delta(label, a, b, unit) for label, unit, (a, b) in rows if a != b and None not in (a, b)]

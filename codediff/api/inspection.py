@@ -1,0 +1,110 @@
+"""Show, compare and count a kernel's code. Nothing here launches a kernel, except to time routes."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from codediff.analysis import statistics
+from codediff.analysis.diff import compare
+from codediff.api.options import Side, has_sides, one_side, two_sides
+from codediff.dialects import registry
+from codediff.model.code import Code, Delta, Document, Origin
+from codediff.model.errors import Error
+from codediff.model.job import Platform
+from codediff.pipeline import all_routes, evidence
+from codediff.pipeline.compilation import Compilation
+from codediff.results.diff import Diff
+from codediff.results.listing import Listing
+from codediff.results.stats import Stats, StatsTable
+from codediff.toolchain.process import in_parallel
+
+
+def code_for(
+    target: Any, /, type: str | Sequence[str] | None = None, *, linked: bool = False, **options: Any
+) -> Any:
+    """One stage of one kernel, as a Listing; `type="stats"` gives its Stats.
+
+    Several stages, as in `type=("ptx", "sass")`, stand in columns that are coloured by source line.
+    `linked=True` does that for the last two.
+    """
+    stages = list(type) if isinstance(type, list | tuple) and type else [type]
+    side = one_side(target, {**options, "type": stages[-1]}, also=("linked",))
+    if side.stage == "stats":
+        return stats_of(side.compilation)
+    earlier = [one_side(target, {**options, "type": stage}).stage for stage in stages[:-1]]
+    if linked and not earlier:
+        own = side.compilation.frontend.stages
+        earlier = list(own[: own.index(side.stage)][-1:]) or [side.stage]
+    document = side.compilation.document(side.stage, side.cleanup)
+    beside = [side.compilation.document(stage, side.cleanup) for stage in earlier if stage != side.stage]
+    return Listing(side.compilation, document, side.with_source, beside)
+
+
+def code_diff(left: Any, right: Any = None, /, type: str | None = None, **options: Any) -> Diff:
+    """Two kernels side by side; or one, with options that end in `_1` and `_2` for the two sides."""
+    if right is None and not has_sides(options):
+        raise Error(
+            "A diff needs two sides.",
+            "Give two targets, or one with an option for one side, such as max_registers_2=64 or acf_2='best.acf'.",
+        )
+    sides = two_sides([left] if right is None else [left, right], {**options, "type": type})
+    documents = in_parallel(*(functools.partial(_document, side) for side in sides))
+    listings = [
+        Listing(side.compilation, doc, side.with_source) for side, doc in zip(sides, documents, strict=True)
+    ]
+    context, with_source = max(side.context for side in sides), any(side.with_source for side in sides)
+    return Diff(
+        listings[0], listings[1], compare(*documents), _deltas(sides, documents), context, with_source
+    )
+
+
+def cuda_stats(target: Any, other: Any = None, /, **options: Any) -> Any:
+    """A kernel's Stats. Two targets, `_1` and `_2` options or `route="all"` give a StatsTable."""
+    # A plain function is taken for a CUDA kernel; a front end that knows better ignores the hint.
+    platform: Platform = "cuda"
+    if other is not None or has_sides(options):
+        sides = two_sides([target] if other is None else [target, other], options, platform)
+        return StatsTable(in_parallel(*(functools.partial(stats_of, side.compilation) for side in sides)))
+    if options.get("route") != "all":
+        return stats_of(one_side(target, options, platform).compilation)
+    built, skipped = all_routes.build(one_side(target, {**options, "route": None}, platform).compilation)
+    table = in_parallel(
+        *(functools.partial(stats_of, compilation, with_pressure=False) for compilation in built)
+    )
+    times, untimed = all_routes.time(built)
+    return StatsTable(table, times, {**skipped, **untimed})
+
+
+def stats_of(compilation: Compilation, with_pressure: bool = True) -> Stats:
+    figures = statistics.measure(evidence.full(compilation, with_pressure))
+    log = compilation.build().log if compilation.has_binary else ""
+    return Stats(**vars(figures), log=log, _compilation=compilation)
+
+
+def _document(side: Side) -> Document:
+    if side.stage != "stats":
+        return side.compilation.document(side.stage, side.cleanup)
+    stats = stats_of(side.compilation, with_pressure=False)
+    rows = [f"{label}: {value} {unit}".rstrip() for label, unit, (value,) in statistics.headlines([stats])]
+    rows += [f"{opcode}: {count}" for opcode, count in sorted((stats.opcodes or {}).items())]
+    return registry.read(
+        Code("\n".join(rows), "stats", stats.kernel, Origin(stats.arch, stats.route, stats.tool, stats.notes))
+    )
+
+
+def _deltas(sides: Sequence[Side], documents: Sequence[Document]) -> list[Delta]:
+    """The statistics that changed. Those of a PTX diff come from the binaries, where they can be built."""
+    figures = []
+    for side, document in zip(sides, documents, strict=True):
+        is_machine_code = side.stage == evidence.machine_stage(side.compilation)
+        if not is_machine_code and side.stage != "ptx":
+            return []
+        try:
+            figures.append(
+                statistics.headline_figures(
+                    evidence.brief(side.compilation, document if is_machine_code else None)
+                )
+            )
+        except Error:  # PTX can be compared without a working ptxas
+            return []
+    return statistics.changes(*figures)

@@ -1,0 +1,170 @@
+"""Turns targets and keyword options into the sides of an inspection."""
+
+import math
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from codediff.api.targets import job_for
+from codediff.frontends.base import Frontend
+from codediff.frontends.registry import frontend_for, frontends
+from codediff.model.errors import Error, unknown
+from codediff.model.job import Controls, Job, Platform
+from codediff.model.launch import dim3
+from codediff.pipeline.compilation import Compilation, on_equal_terms
+from codediff.toolchain import ptxas
+from codediff.toolchain.acf import read_acf
+from codediff.toolchain.process import flags
+from codediff.toolchain.device import normalise_arch, platform_of
+
+_PLATFORMS: dict[str, Platform] = {"cuda": "cuda", "rocm": "amd", "one": "spirv", "mtl": "metal"}
+_NATIVE = {"cuda": "ptx", "rocm": "gcn", "one": "spirv", "mtl": "msl"}
+# Each name, with the stage and the platform that it stands for.
+STAGES: dict[str, tuple[str, Platform | None]] = {
+    **{
+        name: (name, None)
+        for name in ("ast", "bytecode", "typed", "llvm", "mlir", "triton", "ttir", "ttgir", "stats")
+    },
+    **{"ptx": ("ptx", "cuda"), "sass": ("sass", "cuda"), "native": ("native", "cpu"), "gcn": ("gcn", "amd")},
+    **{"spirv": ("spirv", "spirv"), "msl": ("msl", "metal")},
+    **{"ptx_stats": ("stats", "cuda"), "sass_stats": ("stats", "cuda"), "gcn_stats": ("stats", "amd")},
+    **{f"{p}_{s}": (s, platform) for p, platform in _PLATFORMS.items() for s in ("typed", "llvm", "stats")},
+    **{f"{prefix}_native": (stage, _PLATFORMS[prefix]) for prefix, stage in _NATIVE.items()},
+}
+JOB_OPTIONS = (
+    *("arch", "acf", "ptxas_acf", "ptxas", "ptxas_options", "route", "entry", "language", "block"),
+    *("max_registers", "launch_bounds"),
+)
+VIEW_OPTIONS = ("type", "cleanup", "source", "dbinfo", "context")
+
+
+@dataclass(frozen=True)
+class Side:
+    compilation: Compilation
+    stage: str
+    cleanup: bool
+    with_source: bool
+    context: int
+
+
+def all_option_names() -> set[str]:
+    return {*JOB_OPTIONS, *VIEW_OPTIONS}.union(*(frontend.options for frontend in frontends()))
+
+
+def has_sides(options: Mapping[str, Any]) -> bool:
+    return any(name.endswith(("_1", "_2")) for name in options)
+
+
+def one_side(
+    target: Any, options: Mapping[str, Any], platform: Platform | None = None, also: Collection[str] = ()
+) -> Side:
+    """`also` names the caller's own options, so that a misspelt one is suggested."""
+    if has_sides(options):
+        name = next(name for name in options if name.endswith(("_1", "_2")))
+        raise Error(
+            f"{name} is for one side of two, and here there is one.", f"Write {name[:-2]}, or use code_diff."
+        )
+    options = {
+        name: value for name, value in options.items() if value is not None or name not in VIEW_OPTIONS
+    }
+    stage, implied = STAGES.get(str(options.get("type")).lower(), (options.get("type"), None))
+    compilation = Compilation(_job(target, options, implied or platform, also))
+    if stage is not None and stage != "stats" and stage not in compilation.frontend.stages:
+        if not isinstance(stage, str) or stage not in STAGES:
+            raise unknown("stage", stage, (*compilation.frontend.stages, "stats"))
+        compilation.check_stage(stage)
+    context = whole_number("context", options.get("context", 3), 0)
+    with_source = bool(options.get("source", options.get("dbinfo", False)))
+    return Side(
+        compilation,
+        stage or compilation.frontend.stages[-1],
+        bool(options.get("cleanup", True)),
+        with_source,
+        context,
+    )
+
+
+def two_sides(
+    targets: Sequence[Any],
+    options: Mapping[str, Any],
+    platform: Platform | None = None,
+    also: Collection[str] = (),
+) -> list[Side]:
+    shared = {name: value for name, value in options.items() if not name.endswith(("_1", "_2"))}
+    sides = []
+    for suffix, target in (("_1", targets[0]), ("_2", targets[-1])):
+        own = {name[:-2]: value for name, value in options.items() if name.endswith(suffix)}
+        sides.append(one_side(target, {**shared, **own}, platform, also))
+    equal = on_equal_terms([side.compilation for side in sides])
+    return [replace(side, compilation=compilation) for side, compilation in zip(sides, equal, strict=True)]
+
+
+def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
+        span = f"from {least} to {most}" if most < math.inf else f"of {least} or more"
+        raise Error(f"{name} is {value!r}.", f"Give a whole number {span}.")
+    return int(value)
+
+
+def _job(target: Any, options: Mapping[str, Any], platform: Platform | None, also: Collection[str]) -> Job:
+    given = {name: value for name, value in options.items() if value is not None}
+    job = job_for(target, given.get("language"))
+    arch = normalise_arch(given["arch"]) if "arch" in given else job.arch
+    job = replace(
+        job,
+        arch=arch,
+        platform=platform_of(arch) if arch else job.platform or platform,
+        entry=str(given["entry"]) if "entry" in given else job.entry,
+        route=str(given["route"]) if "route" in given else job.route,
+        ptxas=_ptxas_choice(given["ptxas"]) if "ptxas" in given else job.ptxas,
+        threads=math.prod(dim3(given["block"], "block")) if "block" in given else job.threads,
+    )
+    frontend = type(job.opened) if job.opened else frontend_for(job)
+    for name in options:
+        if name not in (*JOB_OPTIONS, *VIEW_OPTIONS, *frontend.options):
+            raise unknown("option", name, (*JOB_OPTIONS, *VIEW_OPTIONS, *frontend.options, *also))
+    controls = _controls(job, given, frontend)
+    overrides = {name: value for name, value in options.items() if name in frontend.options}
+    if overrides or given.keys() & {"arch", "entry"}:
+        job = replace(job, opened=None)
+    return replace(job, controls=controls, overrides={**job.overrides, **overrides})
+
+
+def _ptxas_choice(value: Any) -> str:
+    return (
+        ".".join(map(str, value))
+        if isinstance(value, tuple)
+        else os.fspath(value)
+        if hasattr(value, "__fspath__")
+        else str(value)
+    )
+
+
+def _controls(job: Job, given: Mapping[str, Any], frontend: type[Frontend]) -> Controls:
+    controls = job.controls
+    if "acf" in given:
+        is_nvccs = job.route == "nvcc" and frontend.id == "cuda_cpp"
+        controls = replace(controls, **{"nvcc_acf" if is_nvccs else "acf": read_acf(given["acf"])})  # type: ignore[arg-type]
+    if "ptxas_acf" in given:
+        controls = replace(controls, acf=read_acf(given["ptxas_acf"]))
+    if "ptxas_options" in given:
+        controls = replace(controls, ptxas_options=flags("ptxas_options", given["ptxas_options"]))
+        ptxas.check_options(controls.ptxas_options)
+    # A front end that has these options applies them itself; for the others they become PTX directives.
+    if "max_registers" in given:
+        cap = whole_number("max_registers", given["max_registers"], 1, 255)
+        controls = controls if "max_registers" in frontend.options else replace(controls, max_registers=cap)
+    if "launch_bounds" in given:
+        written = (
+            given["launch_bounds"]
+            if isinstance(given["launch_bounds"], tuple | list)
+            else [given["launch_bounds"]]
+        )
+        threads, blocks, *_ = (
+            *(whole_number("launch_bounds", bound, 1, 1024) for bound in written or [None]),
+            None,
+        )
+        if "launch_bounds" not in frontend.options:
+            controls = replace(controls, max_threads=threads, min_blocks=blocks)
+    return controls

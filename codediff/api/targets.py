@@ -1,0 +1,53 @@
+"""Whatever a user gives as a target, as a job."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+from codediff.frontends.sources import open_source
+from codediff.model.errors import Error
+from codediff.model.job import Call, Job
+from codediff.pipeline.compilation import Compilation
+from codediff.results.base import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Recording(Call):
+    """A call that is written down and never made."""
+
+    def __getitem__(self, config: Any) -> "Recording":
+        return replace(self, config=config)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> "Recording":
+        return replace(self, args=args, kwargs=kwargs)
+
+    def __repr__(self) -> str:
+        name = getattr(self.function, "__name__", type(self.function).__name__)
+        return f"call({name}){'' if self.config is None else f'[{self.config!r}]'}{'' if self.args is None else '(...)'}"
+
+    __iter__ = None  # else Python would iterate it through __getitem__, for ever
+
+
+def call(kernel: Any) -> Recording:
+    """Record a call without making it: `call(kernel)[grid, block](x, y)`. The `[...]` is optional."""
+    if isinstance(kernel, Recording):
+        return kernel
+    if type(kernel).__name__ == "_LaunchConfiguration":  # Numba's kernel[grid, block]
+        return Recording(kernel.dispatcher, (kernel.griddim, kernel.blockdim, 0, kernel.sharedmem))
+    return Recording(kernel)
+
+
+def job_for(target: Any, language: str | None) -> Job:
+    compilation = getattr(target, "_compilation", None)
+    if isinstance(compilation, Compilation):  # an earlier result
+        return replace(compilation.job, opened=compilation.frontend)
+    if isinstance(target, Result) or target is None:
+        raise Error(
+            f"{'None' if target is None else f'A {type(target).__name__}'} is not one kernel, so it cannot be a target.",
+            "Give a call, a path, or one side of a result, such as diff.left. A kernel that was really launched "
+            "returns None: record it with call(kernel)[grid, block](...).",
+        )
+    recorded = call(target)
+    if isinstance(recorded.function, str | os.PathLike):
+        recorded = replace(recorded, function=open_source(recorded.function, language))
+    return Job(recorded)

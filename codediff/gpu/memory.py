@@ -1,0 +1,88 @@
+"""A workload's buffers on the GPU, each between two guard zones."""
+
+import numpy as np
+
+from codediff.gpu.context import Context, Kernel
+from codediff.gpu.driver import cu
+from codediff.gpu.workload import ALIGNMENT, Binary, Bytes, View, Workload
+from codediff.model.errors import Error
+
+GUARD_BYTES = 64 * 1024
+_SPARE_BYTES = 256 * 2**20  # for code and for threads' stacks
+
+
+class Memory:
+    """Three copies of each buffer: as the user gave it, as launches leave it, and as the baseline left it."""
+
+    def __init__(self, context: Context, workload: Workload) -> None:
+        self._context, self._workload = context, workload
+        self._starts = [GUARD_BYTES + offset for offset in workload.misalignments]
+        self._sizes = [
+            (len(buffer) // ALIGNMENT + 2) * ALIGNMENT + 2 * GUARD_BYTES for buffer in workload.buffers
+        ]
+        needed, (free, _) = 3 * sum(self._sizes) + _SPARE_BYTES, cu.MemGetInfo()
+        if needed > free:
+            raise Error(
+                f"Checking needs three copies of the arguments, {needed / 2**30:.1f} GiB of GPU memory, "
+                f"and {free / 2**30:.1f} GiB is free.",
+                "Use smaller arrays, or free GPU memory; arrays passed from the host take none in this process.",
+            )
+        self._given, self._working, self._kept = (
+            [int(cu.MemAlloc(size)) for size in self._sizes] for _ in range(3)
+        )
+        self._pattern = np.random.default_rng(0).integers(1, 255, GUARD_BYTES + 3 * ALIGNMENT, np.uint8)
+        for index, buffer in enumerate(workload.buffers):
+            for offset, size in self._guards(index):
+                cu.MemcpyHtoD(self._given[index] + offset, self._pattern.ctypes.data, size)
+            if buffer.size:
+                cu.MemcpyHtoD(self._given[index] + self._starts[index], buffer.ctypes.data, buffer.size)
+        cu.CtxSynchronize()
+        self.all = list(range(len(self._sizes)))
+
+    def load(self, binary: Binary) -> Kernel:
+        plan = self._workload.plans[binary.plan]
+        values = [self._address(value) if isinstance(value, View) else value for value in plan.parameters]
+        return self._context.load(binary, plan, values)
+
+    def restore(self, indices: list[int]) -> None:
+        for index in indices:
+            cu.MemcpyDtoDAsync(
+                self._working[index], self._given[index], self._sizes[index], self._context.stream
+            )
+
+    def keep(self) -> None:
+        for index in self.all:
+            cu.MemcpyDtoDAsync(
+                self._kept[index], self._working[index], self._sizes[index], self._context.stream
+            )
+
+    def written(self) -> list[int]:
+        return [i for i in self.all if self._context.differ(self._working[i], self._given[i], self._sizes[i])]
+
+    def unlike_kept(self) -> list[int]:
+        return [i for i in self.all if self._context.differ(self._working[i], self._kept[i], self._sizes[i])]
+
+    def read(self, index: int) -> Bytes:
+        return self._download(index, self._starts[index], len(self._workload.buffers[index]))
+
+    def overrun(self, index: int) -> str | None:
+        """Which guard zone was written, if one was."""
+        for where, (offset, size) in zip(("before", "after"), self._guards(index), strict=True):
+            if not np.array_equal(self._download(index, offset, size), self._pattern[:size]):
+                return where
+        return None
+
+    def _address(self, view: View) -> bytes:
+        return (self._working[view.buffer] + self._starts[view.buffer] + view.layout.address).to_bytes(
+            8, "little"
+        )
+
+    def _guards(self, index: int) -> list[tuple[int, int]]:
+        end = self._starts[index] + len(self._workload.buffers[index])
+        return [(0, self._starts[index]), (end, self._sizes[index] - end)]
+
+    def _download(self, index: int, offset: int, size: int) -> Bytes:
+        copy = np.empty(size, np.uint8)
+        if size:
+            cu.MemcpyDtoH(copy.ctypes.data, self._working[index] + offset, size)
+        return copy

@@ -1,0 +1,145 @@
+"""Checks and times binaries. It lives in the worker, where a bad one can do no harm."""
+
+import contextlib
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+
+from codediff.gpu import timing
+from codediff.gpu.checker import Checker
+from codediff.gpu.context import Context, Hung, Kernel
+from codediff.gpu.driver import DriverError, cu
+from codediff.gpu.memory import Memory
+from codediff.gpu.messages import Outcome, Samples, Setup
+from codediff.gpu.workload import Binary, Workload
+from codediff.model.errors import Error
+from codediff.toolchain.process import default_deadline
+
+_CLEAR_LOSS = 1.03
+_SETTLED = 0.002  # relative noise
+_WARM_UP_SECONDS = 0.2  # an idle GPU runs at a fraction of its clock
+_LAUNCHES_PER_BATCH = 32  # the driver's queue must hold a whole batch
+_RELOADS = 6  # where a module lands in memory shifts its time a little, so comparisons use several places
+
+
+class Rig:
+    def __init__(self, workload: Workload, baseline: Binary, arch: str) -> None:
+        self._context, self._workload, self._baseline_binary = Context(workload.device), workload, baseline
+        self._context.check_arch(arch)
+        self._memory = Memory(self._context, workload)
+        self._patience = default_deadline()
+        with _blamed_on_the_kernel():
+            self._baseline = self._memory.load(baseline)
+            self._checker = Checker(self._memory, workload, lambda: self._run(self._baseline))
+            self._written = self._checker.written
+            end, self._time = time.monotonic() + _WARM_UP_SECONDS, 0.0
+            while time.monotonic() < end:
+                self._time = self._sample([self._baseline], 1)[0][0]
+            self._time = statistics.median(self._sample([self._baseline], self._rounds_in(0.02, 1))[0])
+        self._patience = 2 + 100 * self._time
+
+    def setup(self) -> Setup:
+        checker = self._checker
+        return Setup(
+            self._context.name,
+            self._context.driver,
+            self._time,
+            checker.method,
+            tuple(checker.warnings),
+            checker.doubt,
+        )
+
+    def race(self, binary: Binary, bar: float) -> Outcome:
+        """Check a candidate, then time it: briefly, if it is clearly behind the best ratio so far."""
+        try:
+            kernel = self._memory.load(binary)
+        except Error as error:
+            return Outcome(fault=error.cause)
+        fault, ratios = self._check(kernel, binary), list[float]()
+        for rounds in () if fault else (2, 4, 8, 16):
+            base, own = self._sample([self._baseline, kernel], rounds)
+            ratios += [mine / theirs for mine, theirs in zip(own, base, strict=True)]
+            settled = len(ratios) > 2 and (
+                timing.noise(ratios) < 2 * _SETTLED or len(ratios) * self._time > 0.1
+            )
+            if min(ratios) > bar * (_CLEAR_LOSS if len(ratios) == 2 else 1) or settled:
+                break
+        kernel.unload()
+        return Outcome(statistics.median(ratios) if ratios else None, fault)
+
+    def compare(self, binaries: Sequence[Binary], seconds: float, like_baseline: bool = True) -> Samples:
+        """Time the baseline and these in turns, until their ratios settle or the time is up."""
+        binaries = [self._baseline_binary, *binaries]
+        self._patience = self._patience if like_baseline else default_deadline()
+        times: list[list[float]] = [[] for _ in binaries]
+        faults: list[str | None] = [None] * len(binaries)
+        compared = [self._checker.comparable(self._workload.plans[binary.plan]) for binary in binaries]
+        end, passes = time.monotonic() + seconds, 0
+        while passes < _RELOADS or (time.monotonic() < end and not _settled(times)):
+            turn = passes % len(binaries)
+            loaded = {i: self._memory.load(binaries[i]) for i in (*range(turn, len(binaries)), *range(turn))}
+            kernels = [loaded[index] for index in range(len(binaries))]
+            for index, kernel in enumerate(kernels):  # it is also each one's warm-up
+                if index and compared[index] and passes < 3:  # thrice, since a race may lose only sometimes
+                    faults[index] = faults[index] or self._check(kernel, binaries[index])
+                else:
+                    self._run(kernel)
+                if not passes:
+                    self._written = sorted({*self._written, *self._memory.written()})
+            for gathered, more in zip(
+                times, self._sample(kernels, self._rounds_in(0.05, len(kernels))), strict=True
+            ):
+                gathered += more
+            for kernel in kernels:
+                kernel.unload()
+            passes += 1
+        self._written = self._checker.written
+        return Samples(times, faults, compared, self.setup())
+
+    def _rounds_in(self, seconds: float, kernels: int) -> int:
+        return max(3, min(_LAUNCHES_PER_BATCH, int(seconds / kernels / self._time)))
+
+    def _run(self, kernel: Kernel) -> None:
+        self._memory.restore(self._memory.all)
+        kernel.launch(self._context.stream)
+        self._context.wait(self._patience)
+
+    def _check(self, kernel: Kernel, binary: Binary) -> str | None:
+        try:
+            self._run(kernel)
+        except DriverError as error:
+            cu.CtxSynchronize()  # raises if the kernel ran and broke the context
+            return f"it cannot launch ({error.status})"
+        return self._checker.fault(self._workload.plans[binary.plan])
+
+    def _sample(self, kernels: Sequence[Kernel], rounds: int) -> list[list[float]]:
+        """Each launch starts from the user's arguments, since a kernel's time can depend on its data."""
+        times: list[list[float]] = [[] for _ in kernels]
+        batch = max(1, _LAUNCHES_PER_BATCH // len(kernels) // max(1, len(self._written) // 4))
+        for done in range(0, rounds, batch):
+            count = min(batch, rounds - done)
+            more = self._context.sample(
+                kernels,
+                count,
+                lambda: self._memory.restore(self._written),
+                self._workload.flush_l2,
+                self._patience * count,
+            )
+            times = [old + new for old, new in zip(times, more, strict=True)]
+        return times
+
+
+def _settled(times: list[list[float]]) -> bool:
+    series = [[a / b for a, b in zip(times[0], other, strict=True)] for other in times[1:]] or times
+    return all(timing.noise(values) < _SETTLED for values in series)
+
+
+@contextlib.contextmanager
+def _blamed_on_the_kernel() -> Iterator[None]:
+    try:
+        yield
+    except (DriverError, Hung) as error:
+        raise Error(
+            f"The kernel itself fails on these arguments: {getattr(error, 'status', error)}.",
+            "Check its launch shape, its indices and its loops; %cuda_stats tells whether the block can launch.",
+        ) from None

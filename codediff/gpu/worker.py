@@ -1,0 +1,113 @@
+"""The worker process: `python -m codediff.gpu.worker`, with a socket as its standard input."""
+
+import ctypes
+import os
+import pickle
+import select
+import socket
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from codediff.gpu import messages
+from codediff.gpu.context import Context, Hung, JitOptions, Kernel
+from codediff.gpu.driver import DriverError, cu
+from codediff.gpu.memory import Memory
+from codediff.gpu.rig import Rig
+from codediff.gpu.workload import Binary, Plan, Workload
+from codediff.model.binary import Resources
+from codediff.model.errors import Error
+from codediff.model.job import Launch
+
+_LINK_INPUTS = {"ptx": "PTX", "cubin": "CUBIN", "a": "LIBRARY", "o": "OBJECT", "fatbin": "FATBINARY"}
+
+
+class Requests:
+    """What a supervisor can ask for, by name."""
+
+    def prepare(self, workload: Workload, baseline: Binary, arch: str) -> messages.Setup:
+        rig = Rig(workload, baseline, arch)
+        self.setup, self.race, self.compare = rig.setup, rig.race, rig.compare
+        return rig.setup()
+
+    def load_module(self, binary: Binary, arch: str) -> tuple[str, str, Resources]:
+        """The driver's name, its log, and the kernel's attributes."""
+        context = Context()
+        context.check_arch(arch)
+        module, log = context.compile(binary)
+        kernel = Kernel(
+            cu.ModuleGetFunction(module, binary.entry.encode()), Plan(Launch((1, 1, 1), (1, 1, 1)), ()), []
+        )
+        names = {
+            "registers": "NUM_REGS",
+            "stack": "LOCAL_SIZE_BYTES",
+            "shared": "SHARED_SIZE_BYTES",
+            "constant": "CONST_SIZE_BYTES",
+        }
+        figures: dict[str, Any] = {field: kernel.attribute(name) for field, name in names.items()}
+        return context.driver, log, Resources(**figures)
+
+    def link(
+        self, inputs: list[tuple[str, bytes]], max_registers: int | None, arch: str
+    ) -> tuple[str, str, bytes]:
+        """The driver's name, its log, and the cubin."""
+        context, options = Context(), JitOptions(max_registers)
+        context.check_arch(arch)
+        state = cu.LinkCreate(*options.arguments)
+        try:
+            for name, content in inputs:
+                kind = getattr(
+                    cu.types.CUjitInputType, f"CU_JIT_INPUT_{_LINK_INPUTS[name.rpartition('.')[2]]}"
+                )
+                data = content + b"\0" * name.endswith(".ptx")
+                cu.LinkAddData(state, kind, data, len(data), name.encode(), 0, [], [])
+            address, size = cu.LinkComplete(state)
+        except DriverError as error:
+            raise options.explain(error) from None
+        return context.driver, options.log, ctypes.string_at(int(address), size)
+
+
+def serve(connection: socket.socket, requests: Any) -> None:
+    threading.Thread(target=_exit_with_supervisor, args=(connection,), daemon=True).start()
+    while True:
+        name, arguments = messages.receive(connection)
+        try:
+            answer = getattr(requests, name)(*arguments)
+        except Hung as error:
+            answer = messages.Fault(str(error))
+        except DriverError as error:
+            answer = error if name == "prepare" else messages.Fault(f"it failed on the GPU ({error.status})")
+        except Error as error:
+            answer = error
+        messages.send(connection, answer)
+
+
+def _exit_with_supervisor(connection: socket.socket) -> None:
+    """The socket closes however the supervisor ends, even while a kernel here never returns."""
+    poller = select.poll()
+    poller.register(connection, select.POLLHUP)
+    poller.poll()
+    os._exit(0)
+
+
+def launch_once(file: Path) -> None:
+    """For a profiler that wraps this process: each binary, once, on the user's arguments."""
+    workload, binaries, arch = pickle.loads(file.read_bytes())  # our parent wrote it, in a private folder
+    context = Context(workload.device)
+    context.check_arch(arch)
+    memory = Memory(context, workload)
+    for binary in binaries:
+        memory.restore(memory.all)
+        memory.load(binary).launch(context.stream)
+        cu.CtxSynchronize()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        try:
+            launch_once(Path(sys.argv[1]))
+        except Error as failure:
+            sys.exit(str(failure))
+    else:
+        serve(socket.socket(fileno=0), Requests())

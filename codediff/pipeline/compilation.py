@@ -1,0 +1,183 @@
+"""One job, from its front end through the shared tail to any stage."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from codediff.dialects import registry
+from codediff.frontends.base import Frontend
+from codediff.frontends.registry import frontend_for
+from codediff.gpu import jit
+from codediff.model.binary import Build, PtxModule
+from codediff.model.code import Code, Document, Origin
+from codediff.model.errors import Error, unknown
+from codediff.model.job import Job
+from codediff.toolchain import nvcc, nvdisasm, process, ptx, ptxas, routes, tools
+from codediff.toolchain.cubin import Cubin
+from codediff.toolchain.tools import Tool
+
+ROUTES = ("numba", "ptxas", "rdc", "nvjitlink", "nvcc", "driver", "driver_link")
+
+
+class Compilation:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.frontend: Frontend = job.opened or frontend_for(job)(job)
+        self._builds: dict[bool, Build] = {}
+
+    def varied(self, **changes: object) -> "Compilation":
+        """The same compile of the source, with another route, ptxas or controls."""
+        return Compilation(replace(self.job, opened=self.frontend, **changes))  # type: ignore[arg-type]
+
+    @property
+    def is_cuda(self) -> bool:
+        return "sass" in self.frontend.stages
+
+    @property
+    def has_binary(self) -> bool:
+        return self.is_cuda and (self.frontend.own_route is not None or "ptx" in self.frontend.stages)
+
+    @functools.cached_property
+    def module(self) -> PtxModule:
+        module = self.frontend.module()
+        if module is None:
+            raise Error(
+                f"{self.frontend.name} has no PTX here, so it cannot be built again, tuned or steered by options.",
+                "Give the kernel or its .ptx file, for an NVIDIA architecture.",
+            )
+        return module
+
+    @functools.cached_property
+    def route(self) -> str:
+        job, own = self.job, self.frontend.own_route
+        if job.route is None:
+            if job.controls.nvcc_acf:
+                return "nvcc"
+            return own if own and not job.controls and not job.ptxas else self.ptxas_route
+        if job.route != own and job.route not in ROUTES:
+            raise unknown("route", job.route, ROUTES)
+        if job.route == "numba" != own:
+            raise Error(
+                f"{self.frontend.name} is no Numba kernel, so it has no route 'numba'.",
+                "Try route='nvjitlink'.",
+            )
+        needs_ptxas = job.controls.acf or job.ptxas or (job.controls and job.route == own)
+        if job.route not in routes.WITH_PTXAS and needs_ptxas:
+            raise Error(
+                f"Route {job.route!r} has a compiler built in, which takes no ACF and cannot be another ptxas.",
+                "Leave route out, or choose 'ptxas' or 'rdc'.",
+            )
+        return job.route
+
+    @property
+    def ptxas_route(self) -> str:
+        """The use of ptxas that matches what the front end does itself."""
+        return "rdc" if self.module.relocatable else "ptxas"
+
+    @functools.cached_property
+    def tool(self) -> Tool | None:
+        """The ptxas that this job's route runs, if any."""
+        if self.route not in routes.WITH_PTXAS:
+            return None
+        if self.job.ptxas:
+            return tools.find("ptxas", self.job.ptxas)
+        if self.job.controls.acf:
+            return ptxas.for_acf(self.job.controls.acf)
+        return None if self.route == "nvcc" else ptxas.default(self.module, self.route == "rdc")
+
+    def build(self, lines: bool = False) -> Build:
+        if lines not in self._builds:
+            self._builds[lines] = self._build(lines)
+        return self._builds[lines]
+
+    def _build(self, lines: bool) -> Build:
+        if self.route == self.frontend.own_route:
+            return self.frontend.own_build(lines)
+        module = self.frontend.module(lines=True) if lines else self.module
+        assert module is not None
+        if self.route in routes.OFFLINE:
+            return routes.build(module, self.job.controls, self.route, self.tool)
+        return jit.build(module, self.job.controls, self.route)
+
+    def check_stage(self, stage: str) -> None:
+        if stage not in self.frontend.stages:
+            raise Error(
+                f"{self.frontend.name} has no {stage} stage{f' for {self.frontend.arch}' if self.frontend.arch else ''}.",
+                f"Its stages are: {', '.join(self.frontend.stages)}.",
+            )
+
+    def document(self, stage: str, cleanup: bool = True) -> Document:
+        self.check_stage(stage)
+        if stage == "ptx":
+            code = self._ptx()
+        elif stage == "sass" and (self.has_binary or self.job.controls or self.job.route or self.job.ptxas):
+            code = self._sass()
+        else:
+            code = self.frontend.emit(stage)
+        return registry.read(replace(code, locate=self.frontend.locate), cleanup)
+
+    def _ptx(self) -> Code:
+        module, twin = self.module, self._twin_module()
+        controls = self.job.controls
+        if self.route == "nvcc" and module.source:
+            module, twin = nvcc.compile_source(module, controls.nvcc_acf), None
+        origin = Origin(module.arch, self.route, self.frontend.ptx_tool, ptxas.describe(controls))
+        text = ptx.with_controls(module.text, module.entry, controls)
+        return Code(text, "ptx", self.frontend.name, origin, module.entry, twin.text if twin else None)
+
+    def _twin_module(self) -> PtxModule | None:
+        try:
+            twin = self.frontend.module(lines=True)
+        except Error:  # the code can be shown without its lines
+            return None
+        return twin if twin and twin.text != self.module.text else None
+
+    def _sass(self) -> Code:
+        """The disassembly of the real binary. A twin with line information stands in only if its code is equal."""
+        if self.route == "driver":
+            raise Error(
+                f"There is no SASS to show: {jit.NO_BINARY}.", "Use %cuda_stats, or route='driver_link'."
+            )
+        build, twin = process.in_parallel(self.build, self._disassembled_twin)
+        assert build.cubin is not None
+        cubin = Cubin(build.cubin)
+        if twin and Cubin(twin[0]).code_digest() == cubin.code_digest():
+            text, lender = twin[1], None
+        else:
+            text, lender = nvdisasm.disassemble(build.cubin), twin[1] if twin else None
+        return Code(
+            text, "sass", self.frontend.name, build.origin, build.entry, lender, data=cubin.data_digest()
+        )
+
+    def _disassembled_twin(self) -> tuple[bytes, str] | None:
+        if not self.frontend.has_twin:
+            return None
+        try:
+            cubin = self.build(lines=True).cubin
+            return (cubin, nvdisasm.disassemble(cubin)) if cubin else None
+        except Error:  # the real build reports whatever matters
+            return None
+
+
+def on_equal_terms(sides: Sequence[Compilation]) -> list[Compilation]:
+    """If one side needs ptxas, send the others through the same one, so that only the controls differ."""
+    buildable = [side for side in sides if "ptx" in side.frontend.stages]
+    steered = [
+        side for side in buildable if (side.job.controls or side.job.ptxas) and side.route in ("ptxas", "rdc")
+    ]
+    if not steered:
+        return list(sides)
+    by_need = sorted(
+        (side for side in steered if side.job.controls), key=lambda side: not side.job.controls.acf
+    )
+    shared = by_need[0].tool.path if by_need and by_need[0].tool else None
+
+    def equalised(side: Compilation) -> Compilation:
+        if side not in buildable or side.job.route not in (None, "ptxas", "rdc"):
+            return side
+        own_choice = side.job.ptxas or side.job.controls.acf
+        return side.varied(
+            route=side.job.route or side.ptxas_route, ptxas=side.job.ptxas if own_choice else shared
+        )
+
+    return [equalised(side) for side in sides]

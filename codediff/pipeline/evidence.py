@@ -1,0 +1,109 @@
+"""Gathers what statistics and findings need."""
+
+import contextlib
+import re
+from dataclasses import replace
+
+from codediff.analysis.evidence import Evidence
+from codediff.dialects.registry import dialect
+from codediff.model.binary import Resources
+from codediff.model.code import Document
+from codediff.model.errors import Error
+from codediff.model.job import Controls
+from codediff.pipeline.compilation import Compilation
+from codediff.toolchain import nvdisasm, process, ptx, ptxas
+from codediff.toolchain.cubin import Cubin
+
+_MACHINE_STAGES = ("sass", "gcn", "native")
+_RELOCATABLE_ROUTES = ("rdc", "nvjitlink", "driver_link")
+
+
+def machine_stage(compilation: Compilation) -> str | None:
+    return next((stage for stage in _MACHINE_STAGES if stage in compilation.frontend.stages), None)
+
+
+def brief(compilation: Compilation, machine: Document | None) -> Evidence:
+    """What is known without more work than a build: enough for the figures above a diff."""
+    frontend = compilation.frontend
+    launch = frontend.launch()
+    evidence = Evidence(
+        frontend.name,
+        machine.code.origin if machine else compilation.build().origin,
+        machine=machine,
+        threads=compilation.job.threads or (launch.threads if launch else None),
+        dynamic_shared=launch.shared if launch else 0,
+    )
+    if machine:
+        stated = dialect(machine.code.language).figures(machine.code, machine.lines)
+        evidence = replace(evidence, stated={**stated, **frontend.figures()})
+    if compilation.has_binary:
+        build = compilation.build()
+        bound = Cubin(build.cubin).block_bound(build.entry) if build.cubin else None
+        evidence = replace(
+            evidence, resources=build.resources, block_bound=bound, threads=evidence.threads or bound
+        )
+    return evidence
+
+
+def full(compilation: Compilation, with_pressure: bool = True) -> Evidence:
+    stage = machine_stage(compilation)
+    if stage is None:
+        stages = ", ".join(compilation.frontend.stages)
+        raise Error(
+            f"{compilation.frontend.name} has no machine code here, so no statistics.",
+            f"Its stages are: {stages}.",
+        )
+    if not compilation.has_binary:
+        return brief(compilation, compilation.document(stage))
+    cubin, entry = (build := compilation.build()).cubin, build.entry
+    has_ptx = "ptx" in compilation.frontend.stages
+    machine, live, document = process.in_parallel(
+        lambda: compilation.document(stage) if cubin else None,
+        lambda: _live_registers(cubin, entry) if cubin and with_pressure else {},
+        lambda: compilation.document("ptx") if has_ptx else None,
+    )
+    evidence = replace(brief(compilation, machine), live=live, ptx=document)
+    if not has_ptx:
+        return evidence
+    cap = register_cap(compilation)
+    return replace(
+        evidence,
+        data_types=compilation.frontend.data_types(),
+        cap=cap,
+        uncapped=_uncapped(compilation) if build.resources.spills and (cap or evidence.block_bound) else None,
+        whole=_as_whole_program(compilation),
+    )
+
+
+def register_cap(compilation: Compilation) -> int | None:
+    module, controls = compilation.module, compilation.job.controls
+    flag = re.findall(r"maxrregcount[= ](\d+)", " ".join((*module.flags, *controls.ptxas_options)))
+    directive = ptx.directive(module.text, module.entry, "maxnreg")
+    return controls.max_registers or (int(flag[-1]) if flag else directive[0] if directive else None)
+
+
+def _live_registers(cubin: bytes, entry: str) -> dict[int, int]:
+    try:
+        return nvdisasm.live_registers(cubin, entry)
+    except Error:  # nvdisasm gives up on some control flow, and the other figures stand without it
+        return {}
+
+
+def _uncapped(compilation: Compilation) -> Resources | None:
+    with contextlib.suppress(Error):
+        module = ptxas.uncapped(compilation.module)
+        tool = compilation.tool or ptxas.default(module, module.relocatable)
+        return ptxas.assemble(module, Controls(), tool, relocatable=module.relocatable).resources
+    return None
+
+
+def _as_whole_program(compilation: Compilation) -> Resources | None:
+    module, route = compilation.module, compilation.route
+    separate = route in _RELOCATABLE_ROUTES or (
+        route == compilation.frontend.own_route and module.relocatable
+    )
+    if separate and not re.search(r"\.target[^\n]*debug", module.text):
+        with contextlib.suppress(Error):
+            build = compilation.varied(route="ptxas").build()
+            return build.resources if build.origin.route == "ptxas" else None
+    return None

@@ -1,0 +1,116 @@
+"""The parts that a view is made of. HTML and the terminal each draw all of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Literal
+
+from codediff.analysis.diff import Comparison
+from codediff.analysis.findings import Finding
+from codediff.model.code import Document, Source
+
+
+@dataclass(frozen=True)
+class Title:
+    text: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    tone: Literal["plain", "good", "warning", "command"] = "plain"
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    align: str  # a letter for each column: l(eft), r(ight) or c(ode); the last one repeats
+
+    def alignment(self, column: int) -> str:
+        return self.align[min(column, len(self.align) - 1)]
+
+
+@dataclass(frozen=True)
+class Findings:
+    items: Sequence[Finding]
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Drawn only where pictures can be shown."""
+
+    png: Callable[[], bytes]
+    description: str
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence["Block"]
+    open: bool = True
+
+
+@dataclass(frozen=True)
+class Listing:
+    document: Document
+    with_source: bool = False
+
+
+@dataclass(frozen=True)
+class Linked:
+    """Stages in columns beside their source."""
+
+    documents: Sequence[Document]
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    comparison: Comparison
+    context: int = 3
+    with_source: bool = False
+
+
+Block = Title | Note | Table | Findings | Chart | Section | Listing | Linked | SideBySide
+NO_SOURCE = "(no source line)"
+
+
+def number(value: float | None, unit: str = "") -> str:
+    if value is None:
+        return "–"
+    text = (
+        f"{value:,}" if isinstance(value, int) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    )
+    return text + (unit if unit in ("", "%") else f" {unit}")
+
+
+def change(before: float | None, after: float | None, unit: str = "") -> str:
+    if before is None or after is None or before == after:
+        return ""
+    return ("+" if after > before else "−") + number(abs(after - before), unit)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "–"
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:.4g} {unit}"
+
+
+def describe(document: Document) -> str:
+    """A stage, with its architecture, route and tool."""
+    return " · ".join(filter(None, (document.code.language, str(document.code.origin))))
+
+
+def place(source: Source) -> str:
+    """`kernels.py:12`, or `line 12` in a cell, whose file name says nothing."""
+    name = PurePath(source.file).name
+    in_cell = name.startswith("<") or "ipykernel" in source.file
+    return f"line {source.line}" if in_cell else f"{name}:{source.line}"
+
+
+def source_label(source: Source | None) -> str:
+    if source is None:
+        return NO_SOURCE
+    return f"{source.line}: {source.text.strip()}" if source.text else place(source)

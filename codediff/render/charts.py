@@ -1,0 +1,79 @@
+"""Charts, in colours that read on light and dark pages. matplotlib is imported when one is drawn."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+_INK = "#858b93"
+_SERIES = ("#2b83f6", "#e0720c", "#12a89d")
+_DASHES = ("-", "--", ":")
+
+
+def pressure(series: Sequence[tuple[str, Sequence[int]]]) -> bytes:
+    figure, (axes,) = _figure(1, 1.9)
+    for number, (label, live) in enumerate(series):
+        axes.plot(live, _DASHES[number % 3], color=_SERIES[number % 3], linewidth=1.2, label=_literal(label))
+    axes.set(xlabel="instruction", ylabel="live registers", ylim=(0, None), xlim=(0, None))
+    if len(series) > 1:
+        axes.legend(frameon=False, labelcolor=_INK, fontsize=8)
+    return _png(figure)
+
+
+def search(scores: Sequence[tuple[int, float]], label: str, timed: Sequence[tuple[float, int, int]]) -> bytes:
+    """The best so far over (trial, score) pairs; and (microseconds, spills, registers), the baseline first."""
+    figure, (progress, *scatters) = _figure(3 if len(timed) > 1 else 1, 2.1)
+    numbers, values = [number for number, _ in scores], [value for _, value in scores]
+    best = [min(values[: count + 1]) for count in range(len(values))]
+    progress.plot(numbers, values, ".", color=_INK, markersize=3, alpha=0.6)
+    progress.step(numbers, best, where="post", color=_SERIES[0])
+    progress.set(xlabel="trial", ylabel=label)
+    if values and values[0] > 0:  # the worst trials would flatten all that matters
+        progress.set_ylim(best[-1] - 0.05 * values[0], min(max(values), 1.5 * values[0]) + 0.05 * values[0])
+    for axes, column, name in zip(scatters, (1, 2), ("spilled bytes", "registers"), strict=False):
+        near = [trial for trial in timed if trial[0] <= 2 * timed[0][0]]
+        axes.plot(
+            [trial[column] for trial in near], [trial[0] for trial in near], ".", color=_SERIES[0], alpha=0.5
+        )
+        axes.plot(timed[0][column], timed[0][0], "x", color=_SERIES[1], markersize=8, label="baseline")
+        axes.set(xlabel=name, ylabel="time (µs)")
+        axes.legend(frameon=False, labelcolor=_INK, fontsize=8)
+    return _png(figure)
+
+
+def roofline(points: Sequence[tuple[str, float, float]], bandwidth: float, peak: float) -> bytes:
+    """(name, operations per byte, operations per second) under a roof of bytes and operations per second."""
+    figure, (axes,) = _figure(1, 2.6)
+    ridge = peak / bandwidth
+    low = min(ridge / 100, *(intensity / 3 for _, intensity, _ in points))
+    high = max(ridge * 30, *(intensity * 3 for _, intensity, _ in points))
+    axes.loglog([low, ridge, high], [low * bandwidth / 1e9, peak / 1e9, peak / 1e9], color=_INK)
+    for number, (label, intensity, rate) in enumerate(points):
+        axes.plot(intensity, rate / 1e9, "os"[number % 2], color=_SERIES[number % 3], label=_literal(label))
+    axes.set(xlabel="operations per DRAM byte", ylabel="billion operations per second")
+    axes.legend(frameon=False, labelcolor=_INK, fontsize=8, loc="lower right")
+    return _png(figure)
+
+
+def _literal(label: str) -> str:
+    """matplotlib reads `$` as maths, and hides labels that start with an underscore."""
+    return " " + label.replace("$", r"\$")[:60]
+
+
+def _figure(columns: int, height: float) -> tuple[Any, list[Any]]:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7.2, height), layout="constrained")
+    all_axes = list(figure.subplots(1, columns, squeeze=False)[0])
+    for axes in all_axes:
+        axes.tick_params(colors=_INK, labelsize=8, which="both")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines[["left", "bottom"]].set_color(_INK)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.label.set(color=_INK, fontsize=9)
+    return figure, all_axes
+
+
+def _png(figure: Any) -> bytes:
+    output = io.BytesIO()
+    figure.savefig(output, format="png", dpi=130, transparent=True, metadata={"Software": None})
+    return output.getvalue()

@@ -1,0 +1,47 @@
+"""What stands above a diff's rows."""
+
+from collections.abc import Iterator, Sequence
+
+from codediff.analysis import summary
+from codediff.analysis.diff import Comparison
+from codediff.model.code import Delta
+from codediff.render.blocks import Block, Note, Section, SideBySide, Table, change, number, source_label
+from codediff.render.segments import SIGNS
+
+_MOST_LINES = 8
+_MANY_ROWS = 20  # with fewer changes, the rows tell the story themselves
+
+
+def view(comparison: Comparison, deltas: Sequence[Delta], context: int, with_source: bool) -> Iterator[Block]:
+    counts = comparison.counts
+    if comparison.identical:
+        yield Note("Identical: both sides are the same code.", "good")
+    elif any(counts.values()):
+        yield Note(
+            "   ".join(f"{SIGNS[status]} {count:,} {status}" for status, count in counts.items() if count)
+        )
+    yield from (Note(reason, "warning") for reason in comparison.unseen)
+    if deltas:
+        yield delta_table(deltas)
+    if any(counts.values()) and comparison.left.cleaned:
+        yield from _summary(comparison, counts["added"] + counts["removed"] + counts["changed"] > _MANY_ROWS)
+    yield SideBySide(comparison, context, with_source)
+
+
+def delta_table(deltas: Sequence[Delta]) -> Table:
+    rows = [(label, number(a, unit), number(b, unit), change(a, b, unit)) for label, a, b, unit in deltas]
+    return Table(("", "Left", "Right", "Change"), rows, "lr")
+
+
+def _summary(comparison: Comparison, is_open: bool) -> Iterator[Block]:
+    parts: list[Block] = []
+    if mix := summary.mix_changes(comparison.left, comparison.right):
+        parts.append(Note("Instruction mix: " + ", ".join(f"{kind} {change(a, b)}" for kind, a, b, _ in mix)))
+    if lines := summary.line_changes(comparison.left, comparison.right):
+        rows = [
+            (source_label(source), *(f"{a:,} → {b:,}" if a != b else "" for a, b in pairs))
+            for source, *pairs in lines[:_MOST_LINES]
+        ]
+        parts.append(Table(("Source line", "Instructions", "Spills and local accesses"), rows, "cr"))
+    if parts:
+        yield Section("Where it changed", parts, is_open)

@@ -1,0 +1,76 @@
+"""Builds with nvcc: CUDA C++ from its source, and anything else from its PTX."""
+
+import re
+from dataclasses import replace
+
+from codediff.model.binary import Build, CudaSource, PtxModule
+from codediff.model.errors import Error
+from codediff.model.job import Controls
+from codediff.toolchain import nvrtc, process, ptx, ptxas, tools
+from codediff.toolchain.symbols import choose_entry, demangle
+from codediff.toolchain.text import decode
+from codediff.toolchain.tools import Tool
+
+
+def build(
+    module: PtxModule, controls: Controls, assembler: Tool | None, deadline: float | None = None
+) -> Build:
+    """nvcc's two halves, run one after the other so that the controls of both can be given."""
+    compiler = tools.find("nvcc")
+    if module.source:
+        module = compile_source(module, controls.nvcc_acf, deadline)
+    elif controls.nvcc_acf:
+        raise Error(
+            "NVCC's ACFs steer its C++ compiler, and this target is not CUDA C++.", "Use a ptxas ACF."
+        )
+    assembler = assembler or tools.find("ptxas", compiler.path.removesuffix("nvcc") + "ptxas")
+    built = ptxas.assemble(module, controls, assembler, deadline=deadline)
+    tool = str(compiler) if assembler.version == compiler.version else f"{compiler}, {assembler}"
+    return replace(built, origin=replace(built.origin, route="nvcc", tool=tool))
+
+
+def compile_source(module: PtxModule, acf: bytes | None, deadline: float | None = None) -> PtxModule:
+    """The module with nvcc's PTX in place of NVRTC's."""
+    assert module.source is not None
+    text = _to_ptx(module.source, module.arch, acf, deadline)
+    symbols = ptx.entries(text)
+    entry = (
+        module.entry
+        if module.entry in symbols
+        else choose_entry(symbols, demangle(module.entry), "nvcc's PTX")
+    )
+    return replace(module, text=text, entry=entry)
+
+
+def _to_ptx(source: CudaSource, arch: str, acf: bytes | None, deadline: float | None) -> str:
+    tool = tools.find("nvcc")
+    name = source.file.replace("\\", "\\\\").replace('"', '\\"').replace("\n", " ")
+    files = {
+        "kernel.cu": f'#line 1 "{name}"\n{source.text}'.encode(),
+        **({"controls.acf": acf} if acf else {}),
+    }
+    command = [tool.path, "kernel.cu", "-ptx", "-o", "kernel.ptx", f"-arch={arch}"]
+    command += ["--apply-controls=controls.acf"] * bool(acf)
+    with process.scratch(files) as folder:
+        # nvcc hands its arguments to a shell, so folders go in as links with plain names.
+        folders = [flag[2:] for flag in source.flags if flag.startswith("-I")] + nvrtc.include_folders()
+        for number, target in enumerate(folders):
+            (folder / f"include{number}").symlink_to(target)
+            command.append(f"-Iinclude{number}")
+        command += [_plain(flag) for flag in source.flags if not flag.startswith("-I")]
+        done = process.run(command, folder=folder, deadline=deadline, environment={"TMPDIR": str(folder)})
+        if done.returncode == 0:
+            return decode((folder / "kernel.ptx").read_bytes())
+    log = process.excerpt(done.stdout + done.stderr)
+    if acf and re.search(r"apply-controls|controls file", log):
+        raise ptxas.AcfRefused(
+            f"{tool} refuses this ACF for {arch}: {log}",
+            "NVCC takes its own ACFs from sm_100 on, each for one release. Elsewhere, use ptxas ACFs.",
+        )
+    raise Error(f"{tool} failed:\n{log}", "Correct the source. nvcc also needs a host compiler, such as g++.")
+
+
+def _plain(flag: str) -> str:
+    if not re.fullmatch(r"-[\w=.,+:/-]+", flag):
+        raise Error(f"nvcc would let a shell read the option {flag!r}.", "Put that definition in the source.")
+    return flag

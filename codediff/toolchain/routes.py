@@ -1,0 +1,47 @@
+"""The routes from PTX to a cubin that need no GPU."""
+
+from codediff.model.binary import Build, PtxModule
+from codediff.model.code import Origin
+from codediff.model.errors import Error
+from codediff.model.job import Controls
+from codediff.toolchain import logs, nvcc, nvjitlink, ptx, ptxas
+from codediff.toolchain.tools import Tool
+
+WITH_PTXAS = ("ptxas", "rdc", "nvcc")
+OFFLINE = (*WITH_PTXAS, "nvjitlink")
+
+
+def build(
+    module: PtxModule,
+    controls: Controls,
+    route: str,
+    tool: Tool | None,
+    deadline: float | None = None,
+    use_cache: bool = True,
+) -> Build:
+    if route == "nvcc":
+        return nvcc.build(module, controls, tool, deadline)
+    if controls.nvcc_acf:
+        raise Error("An NVCC ACF steers nvcc alone.", 'Add route="nvcc".')
+    if route == "nvjitlink":
+        return _link(module, controls)
+    assert tool is not None
+    return ptxas.assemble(
+        module, controls, tool, relocatable=route == "rdc", deadline=deadline, use_cache=use_cache
+    )
+
+
+def _link(module: PtxModule, controls: Controls) -> Build:
+    passed = (*module.flags, *controls.ptxas_options)
+    flags = [
+        f"-arch={module.arch}",
+        *(f if "maxrregcount" in f else f"-Xptxas={f}" for f in passed),
+    ]
+    (cubin, log), notes = ptxas.at_own_version(
+        ptx.with_controls(module.text, module.entry, controls),
+        nvjitlink.name(),
+        lambda text: nvjitlink.link([("kernel.ptx", text.encode("ascii", "replace")), *module.links], flags),
+    )
+    called = None if module.links else ptx.reachable(module.text, module.entry)
+    origin = Origin(module.arch, "nvjitlink", nvjitlink.name(), ptxas.describe(controls) + notes)
+    return Build(cubin, module.entry, origin, logs.read_build(cubin, log, module.entry, called), log)

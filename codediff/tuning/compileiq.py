@@ -1,0 +1,106 @@
+"""ACFs from CompileIQ, through its public ask-and-tell interface."""
+
+import contextlib
+import importlib.util
+import os
+import tempfile
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from codediff.model.errors import Error, install_extra
+from codediff.toolchain import process
+
+RELEASE = (13, 3)  # of the compilers that the published search spaces fit
+POOL = 16
+SPACES = ("ptxas", "nvcc", "both")
+
+
+class Proposal(NamedTuple):
+    acf: bytes | None
+    nvcc_acf: bytes | None
+    ticket: Any
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("compileiq") is not None
+
+
+class AcfSource:
+    """One evolving population. It starts in the background, since loading CompileIQ takes seconds."""
+
+    def __init__(self, seed: int, space: str | os.PathLike[str] = "ptxas", pool: int = POOL) -> None:
+        if not is_installed():
+            raise Error("CompileIQ is not installed, so no ACFs can be made.", install_extra("acf"))
+        self._space, self._pool = space, pool
+        self._stack = contextlib.ExitStack()
+        self._search: Future[Any] = Future()
+        self._search.set_running_or_notify_cancel()
+        self._unscored = 0
+        threading.Thread(target=self._start, args=(seed,), daemon=True).start()
+
+    def ask(self) -> list[Proposal]:
+        """The next generation, or nothing while some of the last one have no score."""
+        search = process.result_of(self._search, process.default_deadline())
+        if self._unscored:
+            return []
+        proposals = []
+        for candidate in search.ask():
+            parts = [
+                bytes.fromhex(part)
+                for part in (candidate.params if self._space == "both" else [candidate.params])
+            ]
+            acfs = (None, parts[0]) if self._space == "nvcc" else (parts[0], parts[1] if parts[1:] else None)
+            proposals.append(Proposal(acfs[0], acfs[1], candidate.param_id))
+        self._unscored = len(proposals)
+        return proposals
+
+    def tell(self, proposal: Proposal, score: float) -> None:
+        """Lower is better."""
+        from compileiq.utils.validation import Score
+
+        self._search.result().tell([Score(score=float(score), param_id=proposal.ticket, num_objectives=1)])
+        self._unscored -= 1
+
+    def close(self) -> None:
+        """CompileIQ's own finaliser fails at exit, so it is closed here, as soon as it has started."""
+        self._search.add_done_callback(lambda _: self._stack.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _start(self, seed: int) -> None:
+        try:
+            self._search.set_result(self._open(seed))
+        except Exception as error:  # a failed download, a damaged file or a broken installation
+            self._search.set_exception(
+                Error(
+                    f"CompileIQ's search space did not load: {str(error)[:300]}",
+                    "It downloads from GitHub on first use. Offline, set CIQ_SEARCH_SPACES_DIR to a folder with "
+                    "that release's files, or name one file with search_space=.",
+                )
+            )
+
+    def _open(self, seed: int) -> Any:
+        from compileiq.backends import EngineConfig
+        from compileiq.ciq import Search
+        from compileiq.search_spaces.compilers import LocalSearchSpaceBin, NvccSearchSpace, PtxasSearchSpace
+        from compileiq.types import SearchConfiguration, WorkerTypes
+
+        published = {"ptxas": PtxasSearchSpace(), "nvcc": NvccSearchSpace()}
+        spaces: dict[str, Any] = {**published, "both": list(published.values())}
+        search = Search(
+            objective_function=lambda _: 0.0,  # never called: the scores come through tell()
+            search_space=spaces.get(str(self._space)) or LocalSearchSpaceBin(self._space),
+            search_config=SearchConfiguration(generations=1_000_000, pool_size=self._pool),
+            worker_type=WorkerTypes.MANUAL,
+            engine=EngineConfig(name="amber", options={"seed": seed}),
+            cache_folder=Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="codediff-"))),
+            exit_on_failure=False,
+            disable_progress_bar=True,
+        )
+        return self._stack.enter_context(search)
