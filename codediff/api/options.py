@@ -90,12 +90,16 @@ def two_sides(
     options: Mapping[str, Any],
     platform: Platform | None = None,
     also: Collection[str] = (),
+    equalise: bool = True,
 ) -> list[Side]:
+    """A timing is not `equalise`d: there, each side must be the binary that would really be launched."""
     shared = {name: value for name, value in options.items() if not name.endswith(("_1", "_2"))}
     sides = []
     for suffix, target in (("_1", targets[0]), ("_2", targets[-1])):
         own = {name[:-2]: value for name, value in options.items() if name.endswith(suffix)}
         sides.append(one_side(target, {**shared, **own}, platform, also))
+    if not equalise:
+        return sides
     equal = on_equal_terms([side.compilation for side in sides])
     return [replace(side, compilation=compilation) for side, compilation in zip(sides, equal, strict=True)]
 
@@ -126,7 +130,13 @@ def _job(target: Any, options: Mapping[str, Any], platform: Platform | None, als
             raise unknown("option", name, (*JOB_OPTIONS, *VIEW_OPTIONS, *frontend.options, *also))
     controls = _controls(job, given, frontend)
     overrides = {name: value for name, value in options.items() if name in frontend.options}
-    if overrides or given.keys() & {"arch", "entry"}:
+    is_other_arch = job.opened and job.arch and job.arch.rstrip("a") != (job.opened.arch or "").rstrip("a")
+    if overrides or "entry" in given or is_other_arch:
+        if frontend.id == "stored":
+            raise Error(
+                "A loaded result has no source to compile in another way.",
+                "Give load() its kernel's call too.",
+            )
         job = replace(job, opened=None)
     return replace(job, controls=controls, overrides={**job.overrides, **overrides})
 

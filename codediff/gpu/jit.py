@@ -12,13 +12,18 @@ from codediff.model.code import Origin
 from codediff.model.errors import Error
 from codediff.model.job import Controls
 from codediff.toolchain import logs, ptx, ptxas
-from codediff.toolchain.device import require_gpu_for
+from codediff.toolchain.device import capability, check_runs_on, require_gpu
 
 NO_BINARY = "loading a module gives back its log and attributes, and no binary"
 
 
 def build(module: PtxModule, controls: Controls, route: str) -> Build:
-    require_gpu_for(module.arch)
+    gpu = require_gpu()
+    if module.arch[-1].isdigit() and capability(module.arch) < capability(gpu):
+        module = replace(
+            module, arch=gpu
+        )  # the driver compiles for its own GPU, whatever the PTX was written for
+    check_runs_on(module.arch, gpu)
     if controls.ptxas_options:
         raise Error(
             "The driver's compiler takes no ptxas_options.", "Choose route='ptxas', or leave them out."
@@ -32,7 +37,7 @@ def build(module: PtxModule, controls: Controls, route: str) -> Build:
     accepted: list[bytes] = []
 
     def compile_text(text: str) -> Any:
-        accepted[:] = [image := text.encode("ascii", "replace")]
+        accepted[:] = [image := ptx.to_ascii(text)]
         try:
             with Worker() as worker:
                 if route == "driver":

@@ -9,6 +9,8 @@ from codediff.analysis.diff import Comparison
 from codediff.analysis.findings import Finding
 from codediff.model.code import Document, Source
 
+Tone = Literal["plain", "good", "warning", "command"]
+
 
 @dataclass(frozen=True)
 class Title:
@@ -19,7 +21,7 @@ class Title:
 @dataclass(frozen=True)
 class Note:
     text: str
-    tone: Literal["plain", "good", "warning", "command"] = "plain"
+    tone: Tone = "plain"
 
 
 @dataclass(frozen=True)

@@ -98,11 +98,21 @@ def several(sides: Sequence[Figures]) -> Iterator[Block]:
 def routes(
     sides: Sequence[Figures], times: Mapping[str, float], skipped: Mapping[str, str]
 ) -> Iterator[Block]:
-    yield Title(sides[0].kernel, sides[0].arch or "")
-    headers = ("Route", "Tool", "Registers", "Spill stores", "Spill loads", "Stack", "Calls", "Instructions")
+    yield Title(sides[0].kernel)
+    headers = (
+        "Route",
+        "Arch",
+        "Tool",
+        "Registers",
+        "Spill stores",
+        "Spill loads",
+        "Stack",
+        "Calls",
+        "Instructions",
+    )
     rows = [
         (
-            *(side.route or "", side.tool or "", number(side.registers)),
+            *(side.route or "", side.arch or "", side.tool or "", number(side.registers)),
             *(number(size, "B") for size in (side.spill_stores, side.spill_loads, side.stack)),
             *(
                 number(side.calls),
@@ -112,7 +122,7 @@ def routes(
         )
         for side in sides
     ]
-    yield Table((*headers, *["Time"] * bool(times)), rows, "llr")
+    yield Table((*headers, *["Time"] * bool(times)), rows, "lllr")
     yield from (Note(f"{side.route}: {'; '.join(side.notes)}") for side in sides if side.notes)
     yield from (Note(f"{route}: {reason}") for route, reason in skipped.items())
     costs = [finding for side in sides for finding in side.findings if finding.kind == "relocatable"]

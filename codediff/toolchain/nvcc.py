@@ -7,9 +7,12 @@ from codediff.model.binary import Build, CudaSource, PtxModule
 from codediff.model.errors import Error
 from codediff.model.job import Controls
 from codediff.toolchain import nvrtc, process, ptx, ptxas, tools
+from codediff.toolchain.device import capability
 from codediff.toolchain.symbols import choose_entry, demangle
 from codediff.toolchain.text import decode
 from codediff.toolchain.tools import Tool
+
+_FIRST_WITH_ACFS = (10, 0)
 
 
 def build(
@@ -17,20 +20,30 @@ def build(
 ) -> Build:
     """nvcc's two halves, run one after the other so that the controls of both can be given."""
     compiler = tools.find("nvcc")
-    if module.source:
+    if module.source or controls.nvcc_acf:
         module = compile_source(module, controls.nvcc_acf, deadline)
-    elif controls.nvcc_acf:
-        raise Error(
-            "NVCC's ACFs steer its C++ compiler, and this target is not CUDA C++.", "Use a ptxas ACF."
-        )
     assembler = assembler or tools.find("ptxas", compiler.path.removesuffix("nvcc") + "ptxas")
     built = ptxas.assemble(module, controls, assembler, deadline=deadline)
     tool = str(compiler) if assembler.version == compiler.version else f"{compiler}, {assembler}"
     return replace(built, origin=replace(built.origin, route="nvcc", tool=tool))
 
 
+def check_takes_acfs(module: PtxModule) -> None:
+    if module.source is None:
+        raise Error(
+            "NVCC's ACFs steer its C++ compiler, and this target is not CUDA C++.", "Use ptxas's ACFs."
+        )
+    if capability(module.arch) < _FIRST_WITH_ACFS:
+        raise Error(
+            f"nvcc refuses its own ACFs for {module.arch}: it takes them from sm_100 on.",
+            'Use ptxas\'s ACFs (ptxas_acf=, or search_space="ptxas"), or arch="sm_100".',
+        )
+
+
 def compile_source(module: PtxModule, acf: bytes | None, deadline: float | None = None) -> PtxModule:
     """The module with nvcc's PTX in place of NVRTC's."""
+    if acf:
+        check_takes_acfs(module)
     assert module.source is not None
     text = _to_ptx(module.source, module.arch, acf, deadline)
     symbols = ptx.entries(text)
@@ -65,7 +78,7 @@ def _to_ptx(source: CudaSource, arch: str, acf: bytes | None, deadline: float | 
     if acf and re.search(r"apply-controls|controls file", log):
         raise ptxas.AcfRefused(
             f"{tool} refuses this ACF for {arch}: {log}",
-            "NVCC takes its own ACFs from sm_100 on, each for one release. Elsewhere, use ptxas ACFs.",
+            "With route='nvcc', acf= is one of NVCC's own, for this release; give one of ptxas's as ptxas_acf=.",
         )
     raise Error(f"{tool} failed:\n{log}", "Correct the source. nvcc also needs a host compiler, such as g++.")
 

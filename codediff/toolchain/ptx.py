@@ -102,6 +102,11 @@ def externals(text: str) -> list[str]:
     return sorted(missing & used)
 
 
+def to_ascii(text: str) -> bytes:
+    """NVIDIA's tools refuse any other byte, even in a comment or in a file's name."""
+    return text.encode("ascii", "xmlcharrefreplace")
+
+
 def version(text: str) -> str | None:
     match = _VERSION.search(text)
     return match[2] if match else None

@@ -75,9 +75,13 @@ def default(module: PtxModule, relocatable: bool) -> Tool:
         return tools.find("ptxas", module.ptxas)
     if relocatable or module.links:
         for tool in tools.installed("ptxas"):
-            if _nvlink(tool).exists() or tool.version[:2] <= nvjitlink.version():
+            if can_link(tool):
                 return tool
     return tools.find("ptxas")
+
+
+def can_link(tool: Tool) -> bool:
+    return _nvlink(tool).exists() or tool.version[:2] <= nvjitlink.version()
 
 
 def _nvlink(tool: Tool) -> Path:
@@ -172,9 +176,8 @@ def _run(tool: Tool, flags: tuple[str, ...], text: str, acf: bytes | None, deadl
     """The log, a NUL and the cubin."""
     if acf and tool.version < FIRST_WITH_ACFS:
         raise AcfRefused(f"{tool} is too old for ACFs, which need 13.3 or later.", install_extra("acf"))
-    # ptxas refuses any byte outside ASCII, even in a comment or a file's name.
     files = {
-        "kernel.ptx": text.encode("ascii", "xmlcharrefreplace"),
+        "kernel.ptx": ptx.to_ascii(text),
         **({"controls.acf": acf} if acf else {}),
     }
     with process.scratch(files) as folder:

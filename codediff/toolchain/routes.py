@@ -40,7 +40,7 @@ def _link(module: PtxModule, controls: Controls) -> Build:
     (cubin, log), notes = ptxas.at_own_version(
         ptx.with_controls(module.text, module.entry, controls),
         nvjitlink.name(),
-        lambda text: nvjitlink.link([("kernel.ptx", text.encode("ascii", "replace")), *module.links], flags),
+        lambda text: nvjitlink.link([("kernel.ptx", ptx.to_ascii(text)), *module.links], flags),
     )
     called = None if module.links else ptx.reachable(module.text, module.entry)
     origin = Origin(module.arch, "nvjitlink", nvjitlink.name(), ptxas.describe(controls) + notes)

@@ -1,0 +1,166 @@
+"""Search for controls, and load what a search saved."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from typing import Any
+
+from codediff.api.measurement import MEASURING_OPTIONS, amount, as_executor, measuring, with_remote_arch
+from codediff.api.options import one_side, whole_number
+from codediff.frontends.stored import Stored
+from codediff.model.errors import Error, unknown
+from codediff.pipeline.compilation import Compilation
+from codediff.results.tuning import Tuning
+from codediff.toolchain import nvcc
+from codediff.toolchain.acf import read_acf, read_pack
+from codediff.toolchain.text import read_bytes
+from codediff.tuning import compileiq, saved
+from codediff.tuning.search import Search
+from codediff.tuning.settings import Settings, misfit
+
+DEFAULT_BUDGET = 160
+TUNING_OPTIONS = (
+    *("objective", "budget", "seconds", "seed", "specialize", "inexact", "acfs", "search_space", "executor"),
+    *("timeout", "checkpoint", "confirm", "progress", *MEASURING_OPTIONS),
+)
+
+
+def tune(
+    target: Any,
+    /,
+    objective: str = "spills",
+    budget: int | None = None,
+    seed: int = 0,
+    *,
+    seconds: float | None = None,
+    confirm: bool = True,
+    progress: bool | Callable[[Tuning], None] = False,
+    **options: Any,
+) -> Tuning:
+    """Search for the controls that give the fewest spills or the least time, then prove them on the GPU.
+
+    It stops after `budget` trials (160, unless `seconds` is given). An interrupt ends it and keeps what it found.
+    `progress` is True for a bar, or a function that is called after each trial.
+    Further options: specialize, inexact, acfs, search_space, executor, gpu_executor, timeout, checkpoint,
+    rtol, atol, reference and flush_l2; and those of `code_for`.
+    """
+    budget, seconds = limits(budget, seconds)
+    search = open_search(target, objective, seed, **options)
+    tuning = result_of(search)
+    with contextlib.suppress(KeyboardInterrupt), _reporter(progress, budget) as report:
+        for _ in run(search, budget, seconds, confirm):
+            report(tuning)
+    return tuning
+
+
+def load(path: str | os.PathLike[str], target: Any = None, /, **options: Any) -> Tuning:
+    """Read what `Tuning.save` wrote. With a call as `target`, refuse a result that no longer fits it."""
+    state = saved.read(path)
+    assert state.baseline.build is not None
+    if target is None:
+        stored = Stored(state.name, state.module, state.baseline.build)
+        return Tuning(state, Compilation(dataclasses.replace(stored.job, threads=state.threads)))
+    compilation = one_side(target, options, "cuda").compilation
+    if error := misfit(state, compilation):
+        raise error
+    return Tuning(dataclasses.replace(state, interface=compilation.frontend.interface()), compilation)
+
+
+def limits(budget: Any, seconds: Any) -> tuple[int | None, float | None]:
+    if budget is None and seconds is None:
+        return DEFAULT_BUDGET, None
+    return budget and whole_number("budget", budget, 0), None if seconds is None else max(
+        amount("seconds", seconds), 1e-9
+    )
+
+
+def run(search: Search, budget: int | None, seconds: float | None, confirm: bool) -> Iterator[None]:
+    """Search, then confirm with the same worker."""
+    with contextlib.nullcontext() if search.obstacle else search.gpu():
+        with contextlib.closing(search.run(budget, seconds)) as trials:
+            yield from (None for _ in trials)
+        if confirm and not search.obstacle:
+            search.confirm()
+
+
+def result_of(search: Search) -> Tuning:
+    return Tuning(search.state, search.compilation, search.tool.path)
+
+
+def open_search(
+    target: Any,
+    /,
+    objective: Any = "spills",
+    seed: int = 0,
+    *,
+    specialize: bool = False,
+    inexact: bool = False,
+    acfs: Any = None,
+    search_space: Any = None,
+    executor: Executor | None = None,
+    timeout: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    reference: Any = None,
+    flush_l2: bool = True,
+    gpu_executor: Executor | None = None,
+    **options: Any,
+) -> Search:
+    if objective not in ("spills", "time"):
+        raise unknown("objective", objective, ("spills", "time"))
+    if specialize and objective != "time":
+        raise Error("specialize=True is part of the search for time.", 'Add objective="time".')
+    how = measuring(rtol, atol, reference, flush_l2, gpu_executor)
+    if search_space in ("nvcc", "both"):
+        options = {"route": "nvcc", **options}
+    compilation = one_side(target, with_remote_arch(options, how), "cuda", TUNING_OPTIONS).compilation
+    settings = Settings(
+        objective=objective,
+        seed=whole_number("seed", seed, 0, 2**63 - 1),
+        specialize=bool(specialize),
+        inexact=bool(inexact),
+        ready_made=_ready_made(acfs),
+        search_space=_search_space(search_space, compilation),
+        executor=as_executor("executor", executor),
+        timeout=None if timeout is None else amount("timeout", timeout),
+        checkpoint=checkpoint,
+        measuring=how,
+    )
+    return Search(compilation, settings)
+
+
+def _ready_made(acfs: Any) -> tuple[bytes, ...]:
+    if acfs is None:
+        return ()
+    return tuple(map(read_acf, acfs) if isinstance(acfs, list | tuple) else read_pack(acfs))
+
+
+def _search_space(choice: Any, compilation: Compilation) -> Any:
+    if choice is False:
+        return None
+    if choice in ("nvcc", "both"):
+        nvcc.check_takes_acfs(compilation.module)
+    elif choice not in (None, True, *compileiq.SPACES):
+        read_bytes(choice, "search space")
+    return "ptxas" if choice in (None, True) else choice
+
+
+@contextlib.contextmanager
+def _reporter(
+    progress: bool | Callable[[Tuning], None], budget: int | None
+) -> Iterator[Callable[[Tuning], None]]:
+    if callable(progress) or not progress:
+        yield progress if callable(progress) else lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(
+        console=console, transient=True, disable=not (console.is_terminal or console.is_jupyter)
+    ) as bar:
+        task = bar.add_task("Searching", total=budget)
+        yield lambda tuning: bar.update(task, completed=len(tuning._state.records))

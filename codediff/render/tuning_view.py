@@ -1,0 +1,127 @@
+"""A search's result, and a timing of one or two kernels."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from codediff.gpu.messages import Setup
+from codediff.gpu.timing import Speedup
+from codediff.render import charts
+from codediff.render.blocks import Block, Chart, Note, Section, Table, Title, Tone, duration, number
+from codediff.tuning.state import Record, State
+
+_TRIALS_SHOWN = 10
+
+
+def view(state: State, command: str) -> Iterator[Block]:
+    yield from summary(state)
+    if state.records:
+        yield chart(state)
+        yield Section("The best trials", [trial_table(state, state.ranked()[:_TRIALS_SHOWN])], open=False)
+    if failed := [record for record in state.records if record.status in ("invalid", "rejected")]:
+        rows = [(str(record.number), record.status, record.reason) for record in failed[:_TRIALS_SHOWN]]
+        yield Section(
+            f"{len(failed)} trials failed", [Table(("Trial", "Status", "Reason"), rows, "rl")], open=False
+        )
+    if state.best.number:
+        yield Section(
+            "To build the best again",
+            [Note("export() writes the files that this reads:"), Note(command, "command")],
+        )
+
+
+def summary(state: State, activity: str = "") -> Iterator[Block]:
+    goal = "least time" if state.objective == "time" else "fewest spills"
+    yield Title(
+        state.name, f"search for the {goal} · {state.module.arch} · route {state.route} · {state.ptxas}"
+    )
+    yield Note(f"{activity}…") if activity else verdict(state)
+    yield trial_table(state, [state.baseline, *[state.best] * bool(state.best.number)])
+    if state.records or state.ending:
+        counts = Counter(record.status for record in list(state.records))
+        tally = f" ({', '.join(f'{count} {status}' for status, count in counts.items())})" if counts else ""
+        yield Note(f"{len(state.records)} trials{tally}. {'' if activity else state.ending}")
+    if state.setup and state.confirmation and state.confirmation.number:
+        yield Note(f"On {state.setup.gpu}, {state.setup.driver}. Its results are {state.setup.method}.")
+    warnings = state.setup.warnings if state.setup else ()
+    yield from (Note(note, "warning") for note in (*warnings, *state.notes))
+
+
+def verdict(state: State) -> Note:
+    best, baseline = state.best, state.baseline
+    gain = f"Spill stores go from {baseline.resources.spill_stores} to {best.resources.spill_stores} bytes. "
+    gain = gain if best.number and state.objective == "spills" else ""
+    if state.confirmation is None:
+        unchecked = " Fewer spills can be slower, so time it before you rely on it." if gain else ""
+        return Note(f"{gain}Verdict: not measured.{unchecked}")
+    if not best.number:
+        return Note("Verdict: same. No candidate beat the baseline.")
+    advice = "" if state.recommended is best else " Keep the baseline."
+    return Note(gain + speedup_sentence(state.confirmation.speedup) + advice, _tone(state.verdict))
+
+
+def speedup_sentence(speedup: Speedup) -> str:
+    low, high = speedup.interval
+    return (
+        f"Verdict: {speedup.verdict}. {duration(speedup.times[1])} against {duration(speedup.times[0])}: "
+        f"a speed-up of {speedup.estimate:.3f} (99% interval {low:.3f} to {high:.3f})."
+    )
+
+
+def _tone(word: str) -> Tone:
+    return "good" if word == "faster" else "warning" if word == "slower" else "plain"
+
+
+def trial_table(state: State, records: Sequence[Record]) -> Table:
+    timed = any(record.time for record in records)
+    rows = [
+        (
+            *(str(record.number or "baseline"), number(record.resources.registers)),
+            *(number(record.resources.spill_stores, "B"), number(record.resources.spill_loads, "B")),
+            *[duration(record.time)] * timed,
+            str(record.controls) if record.number or not record.build else str(record.build.origin),
+        )
+        for record in records
+    ]
+    headers = ("Trial", "Registers", "Spill stores", "Spill loads", *["Time"] * timed, "Controls")
+    return Table(headers, rows, "lrrr" + "r" * timed + "l")
+
+
+def trial_row(record: Record) -> str:
+    """One line of a list in a fixed-width font."""
+    used = record.resources
+    figures = f"{number(used.registers):>3} registers {number(used.spills, 'B'):>8} spilled {duration(record.time):>9}"
+    row = f"{record.number:>4}  {record.status:<9} {figures}  {record.controls}  {record.reason}"
+    return row.replace(" ", "\N{NO-BREAK SPACE}")[:200]
+
+
+def chart(state: State) -> Chart:
+    records = [state.baseline, *state.records]
+    scale, label = (1e6, "time (µs)") if state.objective == "time" else (1, "spilled bytes")
+    scores = [
+        (record.number, score * scale) for record in records if (score := state.score(record)) is not None
+    ]
+    timed = [(r.time * 1e6, r.resources.spills or 0, r.resources.registers or 0) for r in records if r.time]
+    return Chart(functools.partial(charts.search, scores, label, timed), "The best so far at each trial.")
+
+
+def bench(
+    names: Sequence[tuple[str, str]],
+    times: Sequence[float],
+    noise: Sequence[float],
+    speedup: Speedup | None,
+    check: Note | None,
+    setup: Setup,
+) -> Iterator[Block]:
+    if speedup:
+        is_wrong = check is not None and check.tone == "warning"
+        yield Note(speedup_sentence(speedup), "plain" if is_wrong else _tone(speedup.verdict))
+    if check:
+        yield check
+    rows = [
+        (name, duration(time), f"±{spread:.2%}", origin)
+        for (name, origin), time, spread in zip(names, times, noise, strict=True)
+    ]
+    yield Table(("Kernel", "Time", "99% interval", "Built by"), rows, "lrrl")
+    yield Note(f"On {setup.gpu}, {setup.driver}.")
+    yield from (Note(warning, "warning") for warning in setup.warnings if speedup)

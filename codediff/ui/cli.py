@@ -1,0 +1,158 @@
+"""The command line. Exit status: 0 for success, 2 for a user's error, 1 for a difference under --exit-code."""
+
+import argparse
+import itertools
+import json
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import codediff
+from codediff.render.segments import printable
+from codediff.results.base import Result
+from codediff.ui import demo, doctor
+
+# (option, type, help)
+_BUILD_OPTIONS = (
+    ("type", str, "the stage: ptx, sass, stats, ..."),
+    ("arch", str, "sm_90, gfx942, ...; by default the file's own"),
+    ("acf", str, "an Advanced Controls File"),
+    ("route", str, "ptxas, rdc, nvjitlink, nvcc, driver or driver_link; for stats, also all"),
+    ("ptxas", str, "another ptxas, by path or version"),
+    ("ptxas-options", str, "more flags for ptxas, as in --ptxas-options=-O2"),
+    ("entry", str, "the kernel to take from a file that holds several"),
+    ("max-registers", int, "a register cap"),
+    ("block", int, "threads in a block, for occupancy"),
+    ("language", str, "the file's language, where its name does not say"),
+)
+_NOT_OPTIONS = ("command", "files", "json", "output", "exit_code")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parsed = _parser().parse_args(arguments)
+    for stream in (sys.stdout, sys.stderr):
+        getattr(stream, "reconfigure", lambda **_: None)(errors="replace")
+    try:
+        status = _run(parsed)
+        sys.stdout.flush()
+    except codediff.Error as error:
+        print(*map(printable, f"codediff: {error}".split("\n")), sep="\n", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return status
+
+
+def _run(parsed: argparse.Namespace) -> int:
+    if parsed.command == "demo":
+        demo.run()
+        return 0
+    options = {
+        name: value for name, value in vars(parsed).items() if name not in _NOT_OPTIONS and value is not None
+    }
+    results = _results(parsed.command, [Path(file) for file in getattr(parsed, "files", ())], options)
+    if parsed.json:
+        dicts = [result.to_dict() for result in results]
+        print(json.dumps(dicts if len(dicts) > 1 else dicts[0], indent=1))
+    for result in () if parsed.json else results:
+        result.show()
+    if output := getattr(parsed, "output", None):
+        if len(results) > 1:
+            raise codediff.Error("--output holds one result.", "Give one file at a time.")
+        print(f"Saved {results[0].save(output)}", file=sys.stderr)
+    if parsed.command == "tune":
+        for file, tuning in zip(parsed.files, results, strict=True):
+            _export(tuning, Path(file).stem, sys.stderr if parsed.json else sys.stdout)
+    return int(getattr(parsed, "exit_code", False) and not results[0].identical)
+
+
+def _results(command: str, files: list[Path], options: dict[str, Any]) -> list[Any]:
+    if command == "doctor":
+        return [doctor.Report()]
+    if command == "diff":
+        if len(files) > 2:
+            raise codediff.Error(
+                f"diff takes one or two files, and has {len(files)}.", "Compare two at a time."
+            )
+        if len(files) == 1 and "acf" in options and not any(name.endswith(("_1", "_2")) for name in options):
+            options["acf_2"] = options.pop("acf")  # without and with it
+        return [codediff.code_diff(*files, **options)]
+    if command == "stats" and len(files) == 2 and options.get("route") != "all":
+        return [codediff.cuda_stats(*files, **options)]
+    if command == "tune":
+        return [codediff.tune(file, progress=True, **options) for file in files]
+    results: list[Result] = [
+        (codediff.code_for if command == "show" else codediff.cuda_stats)(file, **options) for file in files
+    ]
+    return results
+
+
+def _export(tuning: codediff.Tuning, name: str, stream: Any) -> None:
+    """Into the working folder, under a name that no file has."""
+    if tuning.best.number:
+        stems = (f"{name}.tuned{number if number > 1 else ''}" for number in itertools.count(1))
+        stem = next(
+            stem for stem in stems if not any(Path(stem + suffix).exists() for suffix in (".ptx", ".acf"))
+        )
+        written = " and ".join(path.name for path in tuning.export(stem))
+        print(f"\nWrote {written}. To build it:\n  {tuning._command(stem)}", file=stream)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="codediff", description=codediff.__doc__.partition("\n")[0])
+    parser.add_argument("--version", action="version", version=f"codediff {codediff.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    purposes = {
+        "show": "show a file's code",
+        "diff": "compare two files, or one built in two ways (--acf-2, --arch-1, ...)",
+        "stats": "registers, spills, instructions and findings",
+        "tune": "search for controls that end spills, and write them to the working folder",
+    }
+    for name, purpose in purposes.items():
+        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        command.add_argument("files", nargs="+", metavar="FILE")
+        for option, kind, text in _BUILD_OPTIONS:
+            command.add_argument(f"--{option}", type=kind, help=text)
+            for side in "12" if name in ("diff", "stats") else "":
+                command.add_argument(
+                    f"--{option}-{side}", f"--{option}_{side}", type=kind, help=argparse.SUPPRESS
+                )
+        command.add_argument("--json", action="store_true", help="print JSON")
+        command.add_argument("-o", "--output", metavar="PATH", help="also save it: .html, .json or text")
+        if name in ("show", "diff"):
+            command.add_argument(
+                "--raw", dest="cleanup", action="store_false", help="the compiler's own text"
+            )
+            command.add_argument("--source", action="store_true", help="interleave source lines")
+        if name == "diff":
+            command.add_argument("--context", type=int, help="unchanged rows kept around a change")
+            command.add_argument("--exit-code", action="store_true", help="exit with 1 if they differ")
+        if name == "tune":
+            command.add_argument("--objective", help="spills; a file has no launch to time")
+            command.add_argument("--budget", type=int, help="trials; 160 by default")
+            command.add_argument("--seconds", type=float, help="a budget in time")
+            command.add_argument("--seed", type=int)
+            command.add_argument("--acfs", metavar="PATH", help="a folder or zip of ready-made ACFs")
+            command.add_argument(
+                "--search-space", metavar="PATH", help="a local search space, or nvcc, or both"
+            )
+            command.add_argument(
+                "--no-acfs",
+                dest="search_space",
+                action="store_const",
+                const=False,
+                help="documented controls alone",
+            )
+            command.add_argument(
+                "--checkpoint", metavar="PATH", help="keep the search there, and resume from it"
+            )
+    commands.add_parser("demo", help="inspect, tune and diff a kernel that spills")
+    checks = commands.add_parser("doctor", help="say what works here, and how to fix the rest")
+    checks.add_argument("--json", action="store_true", help="print JSON")
+    return parser

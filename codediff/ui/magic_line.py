@@ -1,0 +1,166 @@
+"""Reads a magic's line: an optional stage, `name=value` options and targets. No kernel is ever called."""
+
+import ast
+import builtins
+import inspect
+import io
+import keyword
+import os
+import re
+import tokenize
+import warnings
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from codediff.api.targets import call
+from codediff.model.errors import Error, unknown
+
+_USAGE = "Write an optional stage, then name=value options, then calls such as kernel[grid, block](x, y)."
+_BARE_PATH = re.compile(r"(?<!\S)[\w./~-]+\.(?:ptx|sass|cubin|cu|cl|slang)(?!\S)", re.IGNORECASE)
+_CONSTANTS = ("True", "False", "None")
+_SKIPPED = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.ENDMARKER)
+
+
+@dataclass
+class Request:
+    options: dict[str, Any] = field(default_factory=dict)
+    targets: list[Any] = field(default_factory=list)
+
+
+def read(text: str, variables: Mapping[str, Any], stages: Collection[str] = ()) -> Request:
+    """`stages` are the words that may stand first."""
+    request, scope = Request(), _Scope(variables)
+    pieces = split(
+        _BARE_PATH.sub(
+            lambda path: repr(path[0]) if os.path.isfile(os.path.expanduser(path[0])) else path[0], text
+        )
+    )  # noqa: PTH111, PTH113
+    others = [piece for piece in pieces if not re.match(r"\w+\s*=(?!=)", piece)]
+    for piece in pieces:
+        if piece not in others:
+            name, _, value = piece.partition("=")
+            request.options[name.strip()] = scope.option(name.strip(), value.strip(), stages)
+        elif (
+            stages and not request.targets and piece in stages and (len(others) > 1 or piece not in variables)
+        ):
+            earlier = request.options.get("type")
+            request.options["type"] = (
+                (*([earlier] if isinstance(earlier, str) else earlier), piece) if earlier else piece
+            )
+        elif (
+            stages
+            and piece is others[0]
+            and len(others) > 1
+            and piece.isidentifier()
+            and piece not in variables
+        ):
+            raise unknown("stage or variable", piece, [name for name in stages if "_" not in name])
+        else:
+            request.targets.append(scope.target(piece))
+    return request
+
+
+def split(text: str) -> list[str]:
+    """The expressions that stand side by side. One ends where a value is followed by the start of another."""
+    wrapped = f"(\n{text}\n)"  # so that line breaks and indentation mean nothing
+    starts = [0, *(match.end() for match in re.finditer("\n", wrapped))]
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tokens = [
+                t for t in tokenize.generate_tokens(io.StringIO(wrapped).readline) if t.type not in _SKIPPED
+            ]
+    except (tokenize.TokenError, SyntaxError, SystemError, ValueError):
+        raise Error(f"A bracket or a quote is not closed in: {text.strip()}", _USAGE) from None
+    spans: list[list[int]] = []
+    depth, after_value, after_comma = 0, False, True
+    for token in tokens[1:-1]:
+        start, end = (starts[row - 1] + column for row, column in (token.start, token.end))
+        kind = tokenize.tok_name[token.type]
+        is_word = kind in ("NUMBER", "STRING") or (
+            kind == "NAME" and (token.string in _CONSTANTS or not keyword.iskeyword(token.string))
+        )
+        opens = kind.endswith("STRING_START") or (kind == "OP" and token.string in "([{")
+        closes = kind.endswith("STRING_END") or (kind == "OP" and token.string in ")]}")
+        if depth == 0 and token.string == ",":
+            after_comma = True
+            continue
+        if depth == 0 and (
+            after_comma
+            or (after_value and (is_word or kind.endswith("STRING_START")) and start > spans[-1][1])
+        ):
+            spans.append([start, end])
+        spans[-1][1] = end
+        depth += opens - closes
+        after_value, after_comma = is_word or closes, False
+    return [wrapped[start:end] for start, end in spans]
+
+
+class _Scope(dict[str, Any]):
+    """One namespace, since a comprehension cannot see a separate one of locals."""
+
+    def option(self, name: str, text: str, stages: Collection[str]) -> Any:
+        """A bare word such as `sass` or `sm_90` stands for itself where a word is expected."""
+        takes_word = re.fullmatch(r"(type|arch|route|entry|objective|language|syntax)(_[12])?", name)
+        is_stage = name.startswith("type") and text in stages
+        if takes_word and text.isidentifier() and text not in _CONSTANTS and (is_stage or text not in self):
+            return text
+        return self._evaluate(self._parse(text), text)
+
+    def target(self, text: str) -> Any:
+        node = self._parse(text)
+        if not isinstance(node, ast.Call):
+            return self._callee(node, text)
+        callee = self._callee(node.func, text)
+        # Path(...), str(...) and codediff's own functions make a target; they are not one.
+        is_ours = inspect.isroutine(callee) and (getattr(callee, "__module__", None) or "").startswith(
+            "codediff"
+        )
+        makes_target = (
+            inspect.isclass(callee) or inspect.isbuiltin(callee) or inspect.ismethod(callee) or is_ours
+        )
+        self["__callee__"] = callee if makes_target else call(callee)
+        return self._evaluate(ast.Call(ast.Name("__callee__", ast.Load()), node.args, node.keywords), text)
+
+    def _callee(self, node: ast.expr, text: str) -> Any:
+        if not isinstance(node, ast.Subscript):
+            return self._evaluate(node, text)
+        base = self._callee(node.value, text)
+        is_container = isinstance(base, list | tuple | Mapping) or hasattr(base, "sides")
+        self["__base__"] = base if is_container else call(base)
+        return self._evaluate(ast.Subscript(ast.Name("__base__", ast.Load()), node.slice, ast.Load()), text)
+
+    def _parse(self, text: str) -> ast.expr:
+        try:
+            return ast.parse(f"({text}\n)" if text else "", mode="eval").body
+        except (SyntaxError, ValueError, RecursionError) as error:
+            raise Error(
+                f"{text!r} is not a Python expression: {getattr(error, 'msg', error)}.", _USAGE
+            ) from None
+
+    def _evaluate(self, node: ast.expr, text: str) -> Any:
+        try:
+            self._supply_numba_types(node)
+            return eval(compile(ast.fix_missing_locations(ast.Expression(node)), "<magic>", "eval"), self)
+        except Error:
+            raise
+        except Exception as error:
+            fix = (
+                "Run the cell that defines it, or quote it if it is a path."
+                if isinstance(error, NameError)
+                else "Correct that expression."
+            )
+            raise Error(f"{text} failed: {type(error).__name__}: {error}.", fix) from None
+
+    def _supply_numba_types(self, node: ast.expr) -> None:
+        """`float32[::1]` works without an import."""
+        for name in (
+            {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+            - self.keys()
+            - vars(builtins).keys()
+        ):
+            if re.fullmatch(r"(u?int|float|complex)\d+|boolean", name):
+                from numba.cuda import types
+
+                self[name] = getattr(types, name)

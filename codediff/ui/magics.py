@@ -1,0 +1,167 @@
+"""The magics: thin adapters over the public functions."""
+
+import functools
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from IPython.core.completer import SimpleCompletion, context_matcher
+from IPython.core.magic import needs_local_scope, no_var_expand
+
+from codediff.api import inspection, measurement, options, tuning
+from codediff.frontends.numba_cuda import driverless
+from codediff.model.errors import Error
+from codediff.render.segments import printable
+from codediff.ui import magic_line
+
+
+def code_for(shell: Any, /, *targets: Any, **given: Any) -> Any:
+    """Show one stage of one kernel. Nothing is launched, and no GPU is needed.
+
+    Examples::
+
+        %code_for sass saxpy(a, x, y)
+        %code_for ptx arch="sm_80" source=True saxpy(float32, float32[::1], float32[::1])
+        %code_for ptx sass saxpy(a, x, y)      # linked columns
+        %code_for "kernel.ptx"
+
+    Stages: ast, bytecode, typed, llvm, mlir, ttir, ttgir, ptx, sass, native, gcn, spirv, msl, stats.
+    Options: arch, acf, ptxas, ptxas_options, route, entry, cleanup, source, linked, and the decorator's own.
+    """
+    return inspection.code_for(*targets, **given)
+
+
+def code_diff(shell: Any, /, *targets: Any, **given: Any) -> Any:
+    """Compare two kernels, or one kernel built in two ways. An option that ends in _1 or _2 is for one side.
+
+    Examples::
+
+        %code_diff ptx saxpy(a, x, y) saxpy2(a, x, y)
+        %code_diff sass acf_2="best.acf" lbm(f, g, w)
+        %code_diff arch_1="sm_80" arch_2="sm_90" context=1 lbm(f, g, w)
+
+    Stages and options are those of %code_for, with context: the unchanged rows kept around a change.
+    """
+    return inspection.code_diff(*targets, **given)
+
+
+def cuda_stats(shell: Any, /, *targets: Any, **given: Any) -> Any:
+    """Registers, spills, memory, instructions, occupancy and findings, by source line.
+
+    Examples::
+
+        %cuda_stats lbm[grid, 256](f, g, w)
+        %cuda_stats max_registers_2=64 lbm[grid, 256](f, g, w)
+        %cuda_stats route="all" "kernel.ptx"
+    """
+    return inspection.cuda_stats(*targets, **given)
+
+
+def cuda_tune(shell: Any, /, *targets: Any, **given: Any) -> Any:
+    """Open a panel that searches for compiler controls, then checks and times the best on the GPU.
+
+    Examples::
+
+        %cuda_tune lbm[grid, 256](f, g, w)
+        tuning = %cuda_tune objective="time" budget=320 wait=True lbm[grid, 256](f, g, w)
+        tuning.kernel[grid, 256](f, g, w)
+
+    It runs in the background; wait=True blocks until it ends, and start=False waits for the Start button.
+    Other options are those of codediff.tune.
+    """
+    from codediff.ui import panel
+
+    return panel.open_panel(shell, *targets, **given)
+
+
+def cuda_bench(shell: Any, /, *targets: Any, **given: Any) -> Any:
+    """Time one kernel on the GPU; or two, and compare their results. Your arrays are never written.
+
+    Examples::
+
+        %cuda_bench k1[g, b](x, y) k2[g, b](x, y)
+        %cuda_bench fastmath_2=True rtol=1e-5 k[g, b](x, y)
+
+    Options: rtol, atol, reference, flush_l2, gpu_executor, and those of %code_for.
+    """
+    return measurement.bench(*targets, **given)
+
+
+def cuda_profile(shell: Any, /, *targets: Any, **given: Any) -> Any:
+    """Read the GPU's counters for one or two kernels, with Nsight Compute (ncu).
+
+    Examples::
+
+        %cuda_profile transpose[grid, block](a, out)
+        report = %cuda_profile naive[g, b](a, out) tiled[g, b](a, out)
+        report.save("transpose.ncu-rep")
+    """
+    return measurement.profile(*targets, **given)
+
+
+# Each magic, with the most targets that it takes and the options that are its own.
+_MAGICS: dict[Callable[..., Any], tuple[int, tuple[str, ...]]] = {
+    code_for: (1, ("linked",)),
+    code_diff: (2, ()),
+    cuda_stats: (2, ()),
+    cuda_tune: (1, (*tuning.TUNING_OPTIONS, "wait", "start")),
+    cuda_bench: (2, measurement.MEASURING_OPTIONS),
+    cuda_profile: (2, ()),
+}
+
+
+def register(shell: Any) -> None:
+    driverless.install()
+    for function in _MAGICS:
+        shell.register_magic_function(_as_magic(shell, function), "line_cell", function.__name__)
+    matchers = shell.Completer.custom_matchers
+    matchers[:] = [*(m for m in matchers if getattr(m, "__module__", "") != __name__), complete]
+
+
+def _as_magic(shell: Any, function: Callable[..., Any]) -> Any:
+    name, (most, _) = function.__name__, _MAGICS[function]
+
+    @functools.wraps(function, assigned=("__name__", "__doc__"))
+    def magic(line: str = "", cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
+        try:
+            stages = options.STAGES if name.startswith("code_") else ()
+            request = magic_line.read(f"{line}\n{cell or ''}", {**shell.user_ns, **(local_ns or {})}, stages)
+            if not 1 <= len(request.targets) <= most:
+                raise Error(
+                    f"%{name} takes {'one target' if most == 1 else 'one or two targets'}, and has {len(request.targets)}.",
+                    f"A target is a call, such as kernel[grid, block](x, y), or a path. %{name}? shows examples.",
+                )
+            return function(shell, *request.targets, **request.options)
+        except Error as error:  # printed, not raised, so that the rest of a notebook still runs
+            print(*map(printable, f"codediff: {error}".split("\n")), sep="\n", file=sys.stderr)
+            return None
+
+    del magic.__wrapped__  # or help would show the adapter's signature
+    return no_var_expand(needs_local_scope(magic))
+
+
+@context_matcher()  # type: ignore[untyped-decorator]
+def complete(context: Any) -> dict[str, Any]:
+    """Stages and option names, beside Python's own completions."""
+    before = context.text_until_cursor
+    match = re.match(
+        r"\s*(?:\w+\s*=\s*)?%%?(\w+)\s", context.full_text if context.full_text.startswith("%%") else before
+    )
+    own = next(
+        (own for function, (_, own) in _MAGICS.items() if match and function.__name__ == match[1]), None
+    )
+    in_brackets = sum(map(before.count, "([{")) > sum(map(before.count, ")]}"))
+    words: list[str] = []
+    if match and own is not None and not in_brackets:
+        names = {*options.all_option_names(), *own}
+        names |= {f"{name}_{side}" for name in names for side in "12" if context.token.startswith(name)}
+        words = [
+            *(options.STAGES if match[1].startswith("code_") else ()),
+            *(f"{name}=" for name in sorted(names)),
+        ]
+    return {
+        "completions": [
+            SimpleCompletion(word, type="keyword") for word in words if word.startswith(context.token)
+        ]
+    }
