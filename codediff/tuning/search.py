@@ -58,7 +58,7 @@ class Search:
         self._first = 0  # trials before this run; going on past a flat start is the user's choice
 
     @contextlib.contextmanager
-    def gpu(self) -> Iterator[Session]:
+    def gpu(self, shared: Session | None = None) -> Iterator[Session]:
         """The worker, which starts when it is first needed and ends with the outermost of these blocks."""
         if self._session:
             yield self._session
@@ -66,10 +66,13 @@ class Search:
         if self._workload is None:
             raise self.obstacle or Error("The kernel cannot be measured.")
         build, executor = self.compilation.build(), self.settings.measuring.gpu_executor
+        baseline, arch = Binary(build.cubin or b"", build.entry), self.state.module.arch
         try:
-            with open_session(
-                self._workload, Binary(build.cubin or b"", build.entry), self.state.module.arch, executor
-            ) as session:
+            with (
+                contextlib.nullcontext(shared)
+                if shared
+                else open_session(self._workload, baseline, arch, executor) as session
+            ):
                 self._session = session
                 yield session
         finally:
@@ -103,7 +106,7 @@ class Search:
                     reason = "Every candidate has been tried." if room > 0 else ""
                     break
                 controls, future = ahead.popleft()  # in the order of asking, so that a seed repeats
-                record = self._judge(controls, self._wait_for(future), session)
+                record = self.judge(controls, self._wait_for(future), session)
                 state.records.append(record)
                 state.confirmation = None
                 strategy.learn(record)
@@ -166,7 +169,7 @@ class Search:
                 arguments = (state.module, controls, state.route, self.tool, deadline)
                 if self.settings.executor:
                     return executor.submit(compile_candidate, *arguments)
-                return executor.submit(context.copy().run, compile_candidate, *arguments)
+                return executor.submit(lambda: context.copy().run(compile_candidate, *arguments))
 
             yield submit
 
@@ -194,7 +197,7 @@ class Search:
             ) from None
         return compiled
 
-    def _judge(self, controls: Controls, compiled: Compiled, session: Session | None) -> Record:
+    def judge(self, controls: Controls, compiled: Compiled, session: Session | None) -> Record:
         state, build = self.state, compiled.build
 
         def record(status: Status, reason: str = "", seconds: float | None = None) -> Record:

@@ -12,6 +12,7 @@ from codediff.model.launch import Interface
 
 Objective = Literal["spills", "time"]
 Status = Literal["ok", "duplicate", "invalid", "rejected"]
+FAILED = 1e6  # the relative score of a trial that has none
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,13 @@ class State:
         if record.status != "ok":
             return None
         return record.time if self.objective == "time" else record.resources.spills
+
+    def relative_score(self, record: Record) -> float:
+        """Over the baseline's. A duplicate scores as its twin does."""
+        if record.status == "duplicate":
+            record = next(twin for twin in (self.baseline, *self.records) if twin.identity == record.identity)
+        score = self.score(record)
+        return FAILED if score is None else score / (self.score(self.baseline) or 1)
 
     def ranked(self, records: Iterable[Record] | None = None) -> list[Record]:
         """Best first. A tie goes to the earlier trial."""

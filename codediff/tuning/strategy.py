@@ -15,12 +15,11 @@ from codediff.model.errors import Error
 from codediff.model.job import Controls
 from codediff.tuning.compileiq import AcfSource, Proposal
 from codediff.tuning.documented import Space
-from codediff.tuning.state import Record, State
+from codediff.tuning.state import FAILED, Record, State
 
 _CLEAR_GAIN = 0.99  # a smaller one may be noise
 _MOVES_PER_GENERATION = 4
 _ROUND_WITHOUT_ACFS = 8
-_FAILED = 1e6  # CompileIQ is told scores relative to the baseline's
 
 
 class Strategy:
@@ -47,15 +46,14 @@ class Strategy:
     def learn(self, record: Record) -> None:
         self._pending -= 1
         if self._source and record.controls in self._tickets:
-            self._source.tell(self._tickets.pop(record.controls), self._relative_score(record))
+            self._source.tell(self._tickets.pop(record.controls), self._state.relative_score(record))
 
     def _plan(self) -> Iterator[list[Controls]]:
         """Rounds of candidates. Each is drawn up only when the one before has its results."""
         space = self._space
         yield self._new(space.shapes)
-        if self._state.objective == "time":
-            yield self._new(itertools.islice(space.tweaks(self._shape(), spills=True), 3))
         yield self._new(replace(self._shape(), acf=acf) for acf in self._ready_made)
+        yield self._new(itertools.islice(space.tweaks(self._shape(), spills=True), 3))
         for _ in range(1000):  # a resumed search passes quickly through the generations that it has seen
             if not self._source:
                 break
@@ -92,12 +90,12 @@ class Strategy:
             for proposal in proposals:
                 controls = replace(shape, acf=proposal.acf, nvcc_acf=proposal.nvcc_acf)
                 if record := known.get(proposal[:2]):
-                    self._source.tell(proposal, self._relative_score(record))
+                    self._source.tell(proposal, self._state.relative_score(record))
                 elif self._new([controls]):
                     self._tickets[controls] = proposal
                     fresh.append(controls)
                 else:
-                    self._source.tell(proposal, _FAILED)
+                    self._source.tell(proposal, FAILED)
             if fresh or not proposals:
                 return fresh
 
@@ -109,10 +107,10 @@ class Strategy:
         best: dict[Controls, float] = {}
         for record in self._state.records:
             shape = self._shape_of(record.controls)
-            best[shape] = min(best.get(shape, _FAILED), self._relative_score(record))
+            best[shape] = min(best.get(shape, FAILED), self._state.relative_score(record))
         first = self._space.shapes[0]
         return sorted(
-            self._space.shapes, key=lambda s: best.get(s, _FAILED) * (_CLEAR_GAIN if s == first else 1)
+            self._space.shapes, key=lambda s: best.get(s, FAILED) * (_CLEAR_GAIN if s == first else 1)
         )
 
     def _shape_of(self, controls: Controls) -> Controls:
@@ -145,11 +143,3 @@ class Strategy:
                 tweaks = list(self._space.tweaks(controls, bool(record.resources.spills)))
                 yield from crossed
                 yield from tweaks[:5] if leaders is not ranked else self._random.sample(tweaks, len(tweaks))
-
-    def _relative_score(self, record: Record) -> float:
-        """A duplicate scores as its twin does."""
-        state = self._state
-        if record.status == "duplicate":
-            record = next(r for r in (state.baseline, *state.records) if r.identity == record.identity)
-        score = state.score(record)
-        return _FAILED if score is None else score / (state.score(state.baseline) or 1)

@@ -82,7 +82,7 @@ def _results(command: str, files: list[Path], options: dict[str, Any]) -> list[A
             )
         if len(files) == 1 and "acf" in options and not any(name.endswith(("_1", "_2")) for name in options):
             options["acf_2"] = options.pop("acf")  # without and with it
-        return [codediff.code_diff(*files, **options)]
+        return [codediff.code_diff(files[0], files[1] if files[1:] else None, **options)]
     if command == "stats" and len(files) == 2 and options.get("route") != "all":
         return [codediff.cuda_stats(*files, **options)]
     if command == "tune":

@@ -1,5 +1,6 @@
 """The kernel of `codediff demo`. It holds more values than its register cap allows."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,10 @@ def standardise(series: Any, scores: Any) -> None:
         mean = spread = 0.0
         for k in range(SAMPLES):
             own[k] = series[k, i]
-            mean += own[k] / SAMPLES
+            mean += own[k] * (1 / SAMPLES)
         for k in range(SAMPLES):
             spread += (own[k] - mean) * (own[k] - mean)
-        scale = (SAMPLES / spread) ** 0.5
+        scale = math.sqrt(SAMPLES / spread)
         for k in range(SAMPLES):
             scores[k, i] = (own[k] - mean) * scale
 

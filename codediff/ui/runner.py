@@ -23,7 +23,8 @@ class Runner:
     def restart(self, objective: str) -> None:
         """Forget the trials. A checkpoint belongs to the first search, and is left as it is."""
         if self.search.state.records or objective != self.search.state.objective:
-            self.search = api.open_search(self._target, objective, **{**self._options, "checkpoint": None})
+            self._options.pop("checkpoint", None)
+            self.search = api.open_search(self._target, objective, **self._options)
 
     def search_for(self, budget: int | None, seconds: float | None, confirm: bool, wait: bool) -> None:
         def work() -> None:

@@ -1,0 +1,67 @@
+"""How far a verdict can be trusted, and what a tuned kernel's launch costs. It needs a GPU.
+
+python -m benchmarks.verdicts
+"""
+
+import time
+from collections import Counter
+
+import numpy as np
+from numba import cuda, float32
+
+from codediff import bench, call, tune
+from codediff.api.tuning import open_search
+from codediff.gpu import timing
+from codediff.gpu.workload import Binary
+
+SIZE = 1 << 20
+LAUNCH = (SIZE // 256, 256)
+
+
+@cuda.jit
+def iterate(x, out, steps):
+    i = cuda.grid(1)
+    value = x[i]
+    for _ in range(steps):
+        value = value * float32(0.999) + float32(0.001)
+    out[i] = value
+
+
+def self_comparisons(job, count):
+    """Each comparison loads the binary afresh on both sides."""
+    search = open_search(job, "time")
+    build = search.state.baseline.build
+    with search.gpu() as session:
+        samples = (session.compare([Binary(build.cubin, build.entry)], seconds=0.2) for _ in range(count))
+        return Counter(timing.speedup(*sample.times).verdict for sample in samples)
+
+
+def launch_seconds(kernel, arguments, count=3000):
+    configured = kernel[1, 32]
+    start = time.perf_counter()
+    for _ in range(count):
+        configured(*arguments)
+    cuda.synchronize()
+    return (time.perf_counter() - start) / count
+
+
+def main():
+    x, out = np.random.default_rng(0).random(SIZE, np.float32), np.zeros(SIZE, np.float32)
+    job = call(iterate)[LAUNCH]
+    for steps in (1, 2000):
+        verdicts = self_comparisons(job(x, out, steps), 100)
+        print(f"{steps} steps, 100 comparisons with itself: {dict(verdicts)}")
+    planted = bench(job(x, out, 2000), job(x, out, 2064), rtol=1.0)
+    low, high = planted.interval
+    print(
+        f"3.2% more steps: {planted.verdict}, speed-up {planted.speedup:.4f} ({low:.4f} to {high:.4f}) on {planted.gpu}"
+    )
+    tuned = tune(job(x, out, 1), "time", 8, specialize=True, search_space=False).kernel
+    arguments = (cuda.to_device(x), cuda.to_device(out), 1)
+    rounds = [[launch_seconds(kernel, arguments) for kernel in (iterate, tuned)] for _ in range(5)]
+    numba_time, tuned_time = map(min, zip(*rounds, strict=True))
+    print(f"A tuned launch takes {tuned_time / numba_time:.2f} times Numba's {numba_time * 1e6:.1f} µs.")
+
+
+if __name__ == "__main__":
+    main()
