@@ -13,8 +13,8 @@ from numba import cuda
 
 from codediff import Error, bench, call, code_diff, cuda_stats, load, tune
 from codediff.analysis.occupancy import occupancy
-from codediff.gpu.driver import cu
 from codediff.toolchain.device import gpu_arch
+from codediff.toolchain.driver import cu
 from examples import benchmark_kernels
 from tests.support.cells import kernel
 
@@ -174,11 +174,11 @@ def test_the_tuned_kernel_launches_saves_and_falls_back(tmp_path):
     loaded = load(tuning.save(tmp_path / "stencil.tuning"))
     stream = cuda.stream()
     for tuned, field in ((tuning.kernel, u), (loaded.kernel, u), (loaded.kernel, u[:40, :300].copy())):
-        expected, got = np.zeros_like(field), np.zeros_like(field)
+        expected, got = np.zeros_like(field), cuda.to_device(np.zeros_like(field))
         stencil[case.grid, case.block](field, expected, k)
-        tuned[case.grid, case.block, stream](field, got, k)
+        tuned[case.grid, case.block, stream](cuda.to_device(field), got, cuda.to_device(k))
         stream.synchronize()
-        np.testing.assert_array_equal(got, expected)
+        np.testing.assert_array_equal(got.copy_to_host(), expected)
     with pytest.raises(Error, match="was tuned for"):
         loaded.kernel[case.grid, case.block](u.astype(np.float32), out, k)
 
@@ -243,7 +243,7 @@ def test_the_driver_routes_stand_beside_the_others():
     assert {"numba", "ptxas", "driver", "driver_link"} <= table.times.keys()
     assert table["driver"].registers > 0
     assert table["driver"].instructions is None
-    assert "no binary" in str(table)
+    assert "no binary" in table["driver"].notes[-1]
     assert code_diff(job, route_1="nvjitlink", route_2="driver_link").right.route == "driver_link"
     with pytest.raises(Error, match="no SASS"):
         code_diff(job, route_2="driver")

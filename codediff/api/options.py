@@ -15,8 +15,8 @@ from codediff.model.launch import dim3
 from codediff.pipeline.compilation import Compilation, on_equal_terms
 from codediff.toolchain import ptxas
 from codediff.toolchain.acf import read_acf
-from codediff.toolchain.process import flags
 from codediff.toolchain.device import normalise_arch, platform_of
+from codediff.toolchain.process import flags
 
 _PLATFORMS: dict[str, Platform] = {"cuda": "cuda", "rocm": "amd", "one": "spirv", "mtl": "metal"}
 _NATIVE = {"cuda": "ptx", "rocm": "gcn", "one": "spirv", "mtl": "msl"}
@@ -33,7 +33,18 @@ STAGES: dict[str, tuple[str, Platform | None]] = {
     **{f"{prefix}_native": (stage, _PLATFORMS[prefix]) for prefix, stage in _NATIVE.items()},
 }
 JOB_OPTIONS = (
-    *("arch", "acf", "ptxas_acf", "ptxas", "ptxas_options", "route", "entry", "language", "block"),
+    *(
+        "arch",
+        "acf",
+        "ptxas_acf",
+        "ptxas",
+        "ptxas_options",
+        "route",
+        "entry",
+        "frontend",
+        "language",
+        "block",
+    ),
     *("max_registers", "launch_bounds"),
 )
 VIEW_OPTIONS = ("type", "cleanup", "source", "dbinfo", "context")
@@ -119,6 +130,8 @@ def _job(target: Any, options: Mapping[str, Any], platform: Platform | None, als
         job,
         arch=arch,
         platform=platform_of(arch) if arch else job.platform or platform,
+        frontend=given.get("frontend", job.frontend),
+        opened=None if "frontend" in given else job.opened,
         entry=str(given["entry"]) if "entry" in given else job.entry,
         route=str(given["route"]) if "route" in given else job.route,
         ptxas=_ptxas_choice(given["ptxas"]) if "ptxas" in given else job.ptxas,

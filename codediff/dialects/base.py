@@ -1,7 +1,7 @@
 """The contract between a language and the views, the diff and the statistics."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from pygments.lexer import Lexer
@@ -103,12 +103,28 @@ def distinct_names(symbols: Iterable[str], readable: Callable[[str], str]) -> di
     return names
 
 
-def table(text: str) -> Iterator[tuple[str, str, str]]:
-    """(opcode, kind, description) from rows of `OPCODES | description` under `[kind]` headings."""
-    kind = "other"
+def called_first(entry: str | None, uses: Mapping[str, Iterable[str]]) -> list[str]:
+    """The entry, then what it calls, in order of first use; every function if the entry is not among them.
+
+    Compilers print functions in an order that can vary from run to run.
+    """
+    order = [entry] if entry is not None and entry in uses else list(uses)
+    seen = set(order)
+    for function in order:  # it grows as callees are found
+        for name in uses[function] if len(seen) < len(uses) else ():
+            if name in uses and name not in seen:
+                seen.add(name)
+                order.append(name)
+    return order
+
+
+def opcode_table(text: str) -> dict[str, tuple[str, str]]:
+    """Each opcode's kind and description, from rows of `OPCODES | description` under `[kind]` headings."""
+    kind, table = "other", {}
     for row in filter(None, map(str.strip, text.splitlines())):
         if row.startswith("["):
             kind = row[1:-1]
         else:
             opcodes, _, description = row.partition(" | ")
-            yield from ((opcode, kind, description) for opcode in opcodes.split())
+            table |= dict.fromkeys(opcodes.split(), (kind, description))
+    return table

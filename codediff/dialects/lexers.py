@@ -106,3 +106,48 @@ class SpirvLexer(RegexLexer):
             _OPERATOR,
         ]
     }
+
+
+class IrLexer(RegexLexer):
+    """LLVM IR, MLIR and Numba's IR alike. It knows their shapes and not their keywords, so new ones lex."""
+
+    name = "Compiler IR"
+    tokens: ClassVar[_Rules] = {
+        "root": [
+            (r"^([ \t]+)((?:tail )?[A-Za-z_][\w.]*)(?![\w.]| =|=)", bygroups(Whitespace, Keyword)),
+            (r"(?<== )(?:tail )?[a-z_][\w.]*", Keyword),
+            _SPACE,
+            (r"(?:;|//)[^\n]*", Comment),
+            (r'[%$](?:"[^"\n]*"|[\w.$-]+)', Name.Variable),
+            (r'@(?:"[^"\n]*"|[\w.$-]+)|\^\w+', Name.Label),
+            (
+                r"(?:[iuf]\d+|bf16|float\d*|u?int\d+|double|half|ptr|void|index|tensor|memref|array)\b",
+                Keyword.Type,
+            ),
+            _NUMBER,
+            _STRING,
+            _PUNCTUATION,
+            (r"\w[\w.]*", Name),
+            (r"[-+*/|!~&^<>=?@`#%.$'\\]", Operator),
+        ]
+    }
+
+
+class NativeLexer(RegexLexer):
+    name = "CPU assembly"
+    tokens: ClassVar[_Rules] = {
+        "root": [
+            (r"(?:#\s|//)[^\n]*", Comment),
+            (r"^([ \t]+)([a-z][\w.]*)(?![\w:])", bygroups(Whitespace, Keyword)),
+            (r"%?(?:[xyz]mm\d+|r\d+[dwb]?|[re]?(?:[abcd][xlh]|[sd]il?|[bs]pl?|ip)|k[0-7])\b", Name.Variable),
+            _PUNCTUATION,
+            _SPACE,
+            _NUMBER,
+            (r"\.L[\w.$]*|^[\w.$]+(?=:)", Name.Label),
+            (r"\.\w[\w.$]*", Keyword.Pseudo),
+            (r"\w[\w.$]*", Name),
+            _STRING,
+            (r"\$", Operator),
+            _OPERATOR,
+        ]
+    }

@@ -9,7 +9,16 @@ from typing import Literal
 from pygments.lexer import Lexer
 
 from codediff.dialects import ptx_opcodes
-from codediff.dialects.base import Access, Dialect, Flow, distinct_names, locator, split_operands, user_frames
+from codediff.dialects.base import (
+    Access,
+    Dialect,
+    Flow,
+    called_first,
+    distinct_names,
+    locator,
+    split_operands,
+    user_frames,
+)
 from codediff.dialects.lexers import PtxLexer
 from codediff.model.code import Code, Instruction, Line, Source
 from codediff.toolchain import ptx
@@ -38,13 +47,12 @@ class Ptx(Dialect):
     def read(self, code: Code) -> Iterator[Line]:
         text = ptx.without_comments(code.text)
         outline = ptx.functions(code.text)
-        shown = (
-            ptx.reachable(code.text, code.entry) if code.entry else {function.name for function in outline}
-        )
-        functions = _callers_first(
-            [f for f in outline if f.body is not None and f.name in shown], code.entry, text
-        )
-        used = dict.fromkeys(name for f in functions for name in _NAME.findall(text, f.start, f.end))
+        defined = {function.name: function for function in outline if function.body is not None}
+        uses = {name: _NAME.findall(text, function.start, function.end) for name, function in defined.items()}
+        shown = dict.fromkeys(called_first(code.entry, uses))
+        if code.entry in defined:  # an indirect call may reach functions that nothing names
+            shown |= dict.fromkeys(name for name in defined if name in ptx.reachable(code.text, code.entry))
+        used = dict.fromkeys(name for function in shown for name in uses[function])
         variables = _module_statements(text, outline, used)
         known = {function.name for function in outline} | variables.keys()
         names = distinct_names([name for name in used if name in known], _readable)
@@ -55,8 +63,8 @@ class Ptx(Dialect):
         ):
             offset, statement = variables[name]
             yield Line(reader.rename(statement), role="directive", raw_index=reader.index(offset))
-        for function in functions:
-            yield from reader.function(function)
+        for name in shown:
+            yield from reader.function(defined[name])
 
     def flow(self, line: Line) -> Flow:
         if line.instruction:
@@ -71,16 +79,6 @@ class Ptx(Dialect):
 
 def _statements(text: str, start: int, end: int) -> Iterator[_Statement]:
     return ((match.start(), " ".join(match[0].split())) for match in _STATEMENT.finditer(text, start, end))
-
-
-def _callers_first(functions: list[ptx.Function], entry: str | None, text: str) -> list[ptx.Function]:
-    """In order of first call, since compilers print them in an order that varies from run to run."""
-    waiting = {function.name: function for function in functions}
-    ordered = [waiting.pop(entry)] if entry in waiting else []
-    for function in ordered:  # it grows as callees are found
-        called = dict.fromkeys(_NAME.findall(text, function.start, function.end)) if waiting else {}
-        ordered += [waiting.pop(name) for name in called if name in waiting]
-    return ordered + list(waiting.values())
 
 
 def _module_statements(

@@ -1,11 +1,9 @@
 """What each PTX opcode does. Arithmetic takes its kind from its type, and memory from its space."""
 
-from codediff.dialects.base import table
+from codediff.dialects.base import opcode_table
 
 SPACES = ("global", "const", "param", "shared", "local")
-OPCODES = {
-    opcode: (kind, description)
-    for opcode, kind, description in table("""
+OPCODES = opcode_table("""
 [arithmetic]
 add addc | Adds; addc takes a carry
 sub subc | Subtracts; subc takes a borrow
@@ -85,7 +83,6 @@ mbarrier | Operates on a barrier object in shared memory
 nanosleep | Pauses the thread
 isspacep | Tests which memory space an address is in
 """)
-}
 
 
 def space_of(modifiers: tuple[str, ...]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pygments.lexer import Lexer
 
 from codediff.dialects import sass_flow, sass_opcodes, sass_text
-from codediff.dialects.base import Dialect, Flow, distinct_names, locator, user_frames
+from codediff.dialects.base import Dialect, Flow, called_first, distinct_names, locator, user_frames
 from codediff.dialects.lexers import SassLexer
 from codediff.dialects.sass_text import Frames, Section, Statement
 from codediff.model.code import Code, Instruction, Line, Source
@@ -54,14 +54,11 @@ class Sass(Dialect):
 def _reachable(code: Code) -> list[Section]:
     """The entry's section, then those that it calls."""
     sections = {section.name: section for section in sass_text.sections(code.text, code.origin.arch)}
-    shown = (
-        [sections.pop(code.entry)] if code.entry in sections else [sections.pop(n) for n in list(sections)]
-    )
-    for section in shown:  # it grows as callees are found
-        if sections:
-            named = (name for s in section.statements if "(" in s.text for name in _SYMBOL.findall(s.text))
-            shown += [sections.pop(name) for name in dict.fromkeys(named) if name in sections]
-    return shown
+    uses = {
+        name: (symbol for s in section.statements if "(" in s.text for symbol in _SYMBOL.findall(s.text))
+        for name, section in sections.items()
+    }
+    return [sections[name] for name in called_first(code.entry, uses)]
 
 
 def _starts_function(statement: Statement, section: Section) -> bool:

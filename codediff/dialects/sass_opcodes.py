@@ -1,10 +1,8 @@
 """What each SASS opcode does."""
 
-from codediff.dialects.base import table
+from codediff.dialects.base import opcode_table
 
-OPCODES = {
-    opcode: (kind, description)
-    for opcode, kind, description in table("""
+OPCODES = opcode_table("""
 [fp32]
 FADD FADD32I | Adds two float32 values
 FMUL FMUL32I | Multiplies two float32 values
@@ -142,7 +140,6 @@ B2R R2B | Moves a barrier's result or state
 QSPC | Tests which memory space an address is in
 USETMAXREG | Changes how many registers the warp owns
 """)
-}
 
 
 def classify(opcode: str) -> tuple[str, str | None]:

@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from codediff.model.binary import Build, PtxModule
-from codediff.model.code import Code, Source
+from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
-from codediff.model.job import Job, Launch
+from codediff.model.job import Controls, Job, Launch
 from codediff.model.launch import Interface, KernelCall, Variant, cuda_launch
+from codediff.toolchain import ptxas, routes
+from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.text import source_line
 
 
@@ -22,6 +25,7 @@ class Frontend(ABC):
     arch: str | None
     stages: tuple[str, ...]  # in order; the last is the default
     ptx_tool: str | None = None  # what writes its PTX, with the version
+    notes: tuple[str, ...] = ()  # for the header: what was chosen on the user's behalf
     has_twin = False  # whether `lines=True` gives another build, where the real one has no line information
 
     def __init__(self, job: Job) -> None:
@@ -87,3 +91,21 @@ class Frontend(ABC):
             "This result has no Python kernel to launch.",
             "Tune a call of a kernel, or rebuild the file with the ptxas command that the result prints.",
         )
+
+
+def with_spills(cubin: bytes, module: PtxModule, route: str, linked: bool = False) -> Build:
+    """A compiler's own binary, which comes with no log. A rebuild lends its log if its code is the same."""
+    own = Cubin(cubin)
+    build = Build(cubin, module.entry, Origin(module.arch, route, own.tool), own.resources(module.entry))
+    try:
+        if linked and module.relocatable:
+            again = routes.build(module, Controls(), "nvjitlink", None)
+        else:
+            again = ptxas.assemble(module, Controls(), ptxas.default(module, relocatable=False))
+    except Error:
+        return build
+    if again.cubin is None or Cubin(again.cubin).code_digest() != own.code_digest():
+        return build
+    return replace(
+        build, origin=replace(build.origin, tool=again.origin.tool), resources=again.resources, log=again.log
+    )

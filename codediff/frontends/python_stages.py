@@ -10,6 +10,7 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from codediff.frontends.compiler_errors import explained
 from codediff.model.code import Code, Origin
 from codediff.model.errors import Error
 
@@ -69,6 +70,19 @@ def only_signature(name: str, signatures: list[Any]) -> tuple[Any, ...]:
             f"Write a call, with values or Numba types: {name}(x, y) or {name}(float32[::1], float32[::1]).",
         )
     return tuple(signatures[0].args)
+
+
+def declared_signature(dispatcher: Any, given: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Which of a jitted function's explicit signatures Numba would use for these types."""
+    known, name = list(dispatcher.nopython_signatures), dispatcher.py_func.__name__
+    with explained(name):
+        match = dispatcher.typingctx.resolve_overload(dispatcher.py_func, known, given, {})
+    if match is None:
+        raise Error(
+            f"{name} is declared for {' or '.join(str(signature.args) for signature in known)}, and is given {given}.",
+            "Pass arguments of the declared types.",
+        )
+    return tuple(match.args)
 
 
 def _code(rows: Iterable[_Row], language: str, name: str, origin: Origin) -> Code:

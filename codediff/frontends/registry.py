@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.metadata
+import inspect
 import pkgutil
 import warnings
 
@@ -38,6 +39,12 @@ def frontend_named(name: str) -> type[Frontend]:
 
 
 def frontend_for(job: Job) -> type[Frontend]:
+    if job.frontend:
+        chosen = frontend_named(job.frontend)
+        target = getattr(job.call.function, "py_func", job.call.function)
+        if not chosen.accepts(job) and not (chosen.id.startswith("numba_") and inspect.isfunction(target)):
+            raise Error(f"The front end {chosen.id} cannot compile this target.", "Leave frontend out.")
+        return chosen
     for frontend in frontends():
         if frontend.accepts(job):
             return frontend

@@ -1,9 +1,11 @@
 """Turns a path or a string into a `SourceFile`."""
 
+import functools
 import os
 import re
 from pathlib import Path
 
+from codediff.model.code import Source
 from codediff.model.errors import Error
 from codediff.model.job import SourceFile
 from codediff.toolchain.text import decode, normalise, read_bytes
@@ -52,3 +54,13 @@ def _recognise(text: str) -> str | None:
 
 def label(source: SourceFile) -> str:
     return source.path or "The source"
+
+
+def line_of(source: SourceFile, file: str, line: int) -> Source | None:
+    lines = _lines(source.text)
+    return Source(file, line, lines[line - 1].rstrip()) if 0 < line <= len(lines) else None
+
+
+@functools.lru_cache(maxsize=4)
+def _lines(text: str) -> list[str]:
+    return text.split("\n")

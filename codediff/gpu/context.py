@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from codediff.gpu.driver import DriverError, cu
 from codediff.gpu.workload import Binary, Plan
 from codediff.model.errors import Error
 from codediff.model.job import Launch
 from codediff.toolchain.device import check_runs_on, require_gpu
+from codediff.toolchain.driver import DriverError, cu, launch_kernel
 
 _LOG_BYTES = 1 << 18
 
@@ -32,19 +32,9 @@ class Kernel:
         return int(cu.FuncGetAttribute(_function_attribute(name), self.function))
 
     def launch(self, stream: Any) -> None:
-        shape = self._plan.launch
-        arguments = (
-            self.function,
-            *shape.grid,
-            *shape.block,
-            shape.shared,
-            stream,
-            ctypes.addressof(self._pointers),
+        launch_kernel(
+            self.function, self._plan.launch, self._plan.cooperative, stream, ctypes.addressof(self._pointers)
         )
-        if self._plan.cooperative:
-            cu.LaunchCooperativeKernel(*arguments)
-        else:
-            cu.LaunchKernel(*arguments, 0)
 
     def unload(self) -> None:
         cu.ModuleUnload(self.module)

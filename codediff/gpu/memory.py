@@ -3,9 +3,9 @@
 import numpy as np
 
 from codediff.gpu.context import Context, Kernel
-from codediff.gpu.driver import cu
 from codediff.gpu.workload import ALIGNMENT, Binary, Bytes, View, Workload
 from codediff.model.errors import Error
+from codediff.toolchain.driver import cu
 
 GUARD_BYTES = 64 * 1024
 _SPARE_BYTES = 256 * 2**20  # for code and for threads' stacks

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from codediff.gpu import timing
 from codediff.gpu.checker import Checker
 from codediff.gpu.context import Context, Hung, Kernel
-from codediff.gpu.driver import DriverError, cu
 from codediff.gpu.memory import Memory
 from codediff.gpu.messages import Outcome, Samples, Setup
 from codediff.gpu.workload import Binary, Workload
 from codediff.model.errors import Error
+from codediff.toolchain.driver import DriverError, cu
 from codediff.toolchain.process import default_deadline
 
 _CLEAR_LOSS = 1.03

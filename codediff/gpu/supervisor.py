@@ -3,7 +3,6 @@
 import os
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -14,14 +13,12 @@ from codediff.gpu.messages import Fault
 from codediff.model.errors import Error
 from codediff.toolchain import process
 
-COMMAND = (sys.executable, "-P", "-m", "codediff.gpu.worker")
+COMMAND = process.python_module("codediff.gpu.worker")
 
 
 def environment() -> dict[str, str]:
-    """The worker finds what this process finds, and the driver compiles afresh, so that it logs."""
-    paths = [os.path.abspath(entry) for entry in sys.path if entry]  # noqa: PTH100
-    root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))  # noqa: PTH120
-    return {"PYTHONPATH": os.pathsep.join([*paths, root]), "CUDA_CACHE_DISABLE": "1"}
+    """With its cache off, the driver compiles afresh, and so writes a log."""
+    return {**process.python_path(), "CUDA_CACHE_DISABLE": "1"}
 
 
 class Worker:

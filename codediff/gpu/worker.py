@@ -12,13 +12,13 @@ from typing import Any
 
 from codediff.gpu import messages
 from codediff.gpu.context import Context, Hung, JitOptions, Kernel
-from codediff.gpu.driver import DriverError, cu
 from codediff.gpu.memory import Memory
 from codediff.gpu.rig import Rig
 from codediff.gpu.workload import Binary, Plan, Workload
 from codediff.model.binary import Resources
 from codediff.model.errors import Error
 from codediff.model.job import Launch
+from codediff.toolchain.driver import DriverError, cu
 
 _LINK_INPUTS = {"ptx": "PTX", "cubin": "CUBIN", "a": "LIBRARY", "o": "OBJECT", "fatbin": "FATBINARY"}
 

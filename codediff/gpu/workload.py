@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from codediff.gpu.driver import cu
 from codediff.model.errors import Error
 from codediff.model.job import Call, Launch
 from codediff.model.launch import KernelCall, Pointer
 from codediff.toolchain.arrays import ArrayLayout, describe_array
+from codediff.toolchain.driver import cu
 
 Bytes = NDArray[np.uint8]
 ALIGNMENT = 256  # of every allocation on a GPU
@@ -45,7 +45,8 @@ class Plan:
 
     @property
     def views(self) -> list[View]:
-        return [parameter for parameter in self.parameters if isinstance(parameter, View)]
+        """Each array once, though a memref passes its pointer twice."""
+        return list({p.name: p for p in self.parameters if isinstance(p, View)}.values())
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,10 @@ def snapshot(calls: Sequence[KernelCall]) -> Workload:
     ]
     buffers = tuple(_read(low, high - low, device if on_device else None) for on_device, low, high in groups)
     return Workload(
-        buffers, tuple(low % ALIGNMENT * on_device for on_device, low, _ in groups), tuple(plans), device
+        buffers,
+        tuple(low % (ALIGNMENT if on_device else 16) for on_device, low, _ in groups),
+        tuple(plans),
+        device,
     )
 
 
@@ -115,10 +119,12 @@ def with_reference(workload: Workload, reference: Any, call: Call, kernel_call: 
     views = workload.plans[0].views
     if callable(reference):
         buffers = [buffer.copy() for buffer in workload.buffers]
-        arrays = (parameter.array for parameter in kernel_call.parameters if isinstance(parameter, Pointer))
-        copies = {id(array): view.of(buffers[view.buffer]) for array, view in zip(arrays, views, strict=True)}
+        arrays = {p.name: p.array for p in kernel_call.parameters if isinstance(p, Pointer)}
+        copies = {id(arrays[view.name]): view.of(buffers[view.buffer]) for view in views}
 
         def on_host(value: Any) -> Any:
+            if isinstance(value, np.void) and id(value) in copies:
+                return copies[id(value)][()]
             return tuple(map(on_host, value)) if type(value) is tuple else copies.get(id(value), value)
 
         returned = reference(

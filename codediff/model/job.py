@@ -80,6 +80,7 @@ class Job:
     call: Call
     arch: str | None = None  # normalised ("sm_90", "gfx942", "spirv", "metal") or a CPU's name
     platform: Platform | None = None  # what the arch, the stage or the magic implies, if anything
+    frontend: str | None = None  # by its id; None for the one that the target belongs to
     entry: str | None = None
     route: str | None = None
     ptxas: str | None = None  # a path or a version

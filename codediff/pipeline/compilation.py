@@ -87,8 +87,12 @@ class Compilation:
 
     def build(self, lines: bool = False) -> Build:
         if lines not in self._builds:
-            self._builds[lines] = self._build(lines)
+            build = self._build(lines)
+            self._builds[lines] = replace(build, origin=self._noted(build.origin))
         return self._builds[lines]
+
+    def _noted(self, origin: Origin) -> Origin:
+        return replace(origin, notes=tuple(dict.fromkeys((*self.frontend.notes, *origin.notes))))
 
     def _build(self, lines: bool) -> Build:
         if self.route == self.frontend.own_route:
@@ -108,13 +112,20 @@ class Compilation:
 
     def document(self, stage: str, cleanup: bool = True) -> Document:
         self.check_stage(stage)
+        if not self.is_cuda and (self.job.controls or self.job.route or self.job.ptxas):
+            raise Error(
+                f"ACFs, routes and ptxas's options are for NVIDIA code, and {self.frontend.name} is not built as that here.",
+                "Leave them out, or give them to the other side alone, as in acf_1=.",
+            )
         if stage == "ptx":
             code = self._ptx()
         elif stage == "sass" and (self.has_binary or self.job.controls or self.job.route or self.job.ptxas):
             code = self._sass()
         else:
             code = self.frontend.emit(stage)
-        return registry.read(replace(code, locate=self.frontend.locate), cleanup)
+        return registry.read(
+            replace(code, origin=self._noted(code.origin), locate=self.frontend.locate), cleanup
+        )
 
     def _ptx(self) -> Code:
         module, twin = self.module, self._twin_module()
@@ -127,7 +138,7 @@ class Compilation:
 
     def _twin_module(self) -> PtxModule | None:
         try:
-            twin = self.frontend.module(lines=True)
+            twin = self.frontend.module(lines=True) if self.frontend.has_twin else None
         except Error:  # the code can be shown without its lines
             return None
         return twin if twin and twin.text != self.module.text else None

@@ -7,6 +7,7 @@ from codediff.model.errors import Error
 from codediff.model.job import Platform
 
 DEFAULT_ARCH = "sm_90"
+DEFAULT_AMD_ARCH = "gfx942"
 
 
 @functools.cache

@@ -1,10 +1,18 @@
 """Compiles CUDA C++ to PTX with NVRTC, through bindings that need no driver."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from codediff.model.errors import Error
 from codediff.toolchain.process import excerpt
+from codediff.toolchain.text import decode
+
+
+class Compiled(NamedTuple):
+    ptx: str
+    cubin: bytes  # empty for a virtual architecture
+    log: str
+    symbol: str | None  # of the template instance that was asked for
 
 
 def name() -> str:
@@ -20,30 +28,30 @@ def include_folders() -> list[str]:
     return [folder for folder in found if folder]
 
 
-def compile_ptx(
-    source: str, file: str, options: Sequence[str], expression: str | None = None
-) -> tuple[str, str | None]:
-    """The PTX and, if `expression` names a template instance, that instance's symbol."""
+def compile(source: str, file: str, options: Sequence[str], expression: str | None = None) -> Compiled:
+    """`expression` names an instance of a template, which would otherwise not be compiled."""
     api = _bindings()
     _, program = api.nvrtcCreateProgram(source.encode(), file.encode(), 0, [], [])
     try:
         if expression:
             api.nvrtcAddNameExpression(program, expression.encode())
-        if api.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])[0]:
-            log = _fetch(api, program, "ProgramLog")
+        failed = api.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])[0]
+        log = decode(_fetch(api, program, "ProgramLog"))
+        if failed:
             raise Error(
                 f"{name()} could not compile it:\n{excerpt(log)}", "Correct the source or its options."
             )
         symbol = api.nvrtcGetLoweredName(program, expression.encode())[1].decode() if expression else None
-        return _fetch(api, program, "PTX"), symbol
+        return Compiled(decode(_fetch(api, program, "PTX")), _fetch(api, program, "CUBIN"), log, symbol)
     finally:
         api.nvrtcDestroyProgram(program)
 
 
-def _fetch(api: Any, program: Any, what: str) -> str:
+def _fetch(api: Any, program: Any, what: str) -> bytes:
     buffer = bytearray(getattr(api, f"nvrtcGet{what}Size")(program)[1])
-    getattr(api, f"nvrtcGet{what}")(program, buffer)
-    return buffer.rstrip(b"\0").decode(errors="replace")
+    if buffer:
+        getattr(api, f"nvrtcGet{what}")(program, buffer)
+    return bytes(buffer)
 
 
 def _bindings() -> Any:

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -93,6 +94,17 @@ def kill(process: subprocess.Popen[Any]) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def python_module(name: str) -> tuple[str, ...]:
+    """The command that runs one of our modules, with `python_path` in its environment."""
+    return sys.executable, "-P", "-m", name
+
+
+def python_path() -> dict[str, str]:
+    """So that a child finds what this process finds, from any working folder."""
+    folders = [*(Path(entry).absolute() for entry in sys.path if entry), Path(__file__).parents[2]]
+    return {"PYTHONPATH": os.pathsep.join(map(str, folders))}
 
 
 def default_deadline() -> float:

@@ -134,6 +134,14 @@ def directive(text: str, entry: str, name: str) -> tuple[int, ...] | None:
     return tuple(map(int, match[1].split(","))) if match else None
 
 
+def parameter_types(text: str, entry: str) -> list[str]:
+    """As in `u64`, `f32` or, for a structure, `b8[16]`."""
+    function = definition(text, entry)
+    header = without_comments(text)[function.start : function.body]
+    found = re.findall(r"\.param\b[^,)]*?\.([busf]\d+)\b[^,)\[]*(\[\d+\])?", header)
+    return [kind + size for kind, size in found]
+
+
 def has_dynamic_shared(text: str) -> bool:
     return bool(re.search(r"\.extern\s+\.shared\b", without_comments(text)))
 

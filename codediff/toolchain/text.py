@@ -76,6 +76,8 @@ def source_line(file: str, line: int) -> Source | None:
     """A line of a notebook cell or of a file on disk. Its text is empty where neither has it."""
     if line <= 0:
         return None
+    if file.endswith(">"):  # compilers make a path of a name such as <ipython-input-1>
+        file = file[max(0, file.rfind("<")) :]
     readable = file in linecache.cache or _is_small_file(file)
     return Source(file, line, linecache.getline(file, line).rstrip() if readable else "")
 

@@ -102,7 +102,7 @@ class _Scope(dict[str, Any]):
 
     def option(self, name: str, text: str, stages: Collection[str]) -> Any:
         """A bare word such as `sass` or `sm_90` stands for itself where a word is expected."""
-        takes_word = re.fullmatch(r"(type|arch|route|entry|objective|language|syntax)(_[12])?", name)
+        takes_word = re.fullmatch(r"(type|arch|route|entry|objective|frontend|language|syntax)(_[12])?", name)
         is_stage = name.startswith("type") and text in stages
         if takes_word and text.isidentifier() and text not in _CONSTANTS and (is_stage or text not in self):
             return text

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from codediff.frontends import python_stages
 from codediff.frontends.base import Frontend
+from codediff.frontends.compiler_errors import explained
 from codediff.frontends.numba_cuda import debug_info
-from codediff.frontends.numba_errors import explained
-from codediff.frontends.recompile import RecentCompiles
+from codediff.frontends.recompile import RecentCompiles, is_library
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
@@ -70,8 +70,6 @@ class NumbaCuda(Frontend):
 
     def locate(self, file: str, line: int) -> Source | None:
         file = debug_info.file_name(file)
-        # Numba's own line information makes a cell's name into an absolute path.
-        file = re.sub(r".*/(<[^/]+>)$", r"\1", file)
         return None if _NUMBA_FILE.search(file) else super().locate(file, line)
 
     def module(self, lines: bool = False) -> PtxModule:
@@ -101,7 +99,7 @@ class NumbaCuda(Frontend):
         from codediff.frontends.numba_cuda import arguments
 
         library = compiled.library
-        if library._setup_functions or any(
+        if not all(map(is_library, library._setup_functions)) or any(
             hasattr(value, "__cuda_array_interface__") for value in library.referenced_objects.values()
         ):
             raise Error(
@@ -183,17 +181,7 @@ class NumbaCuda(Frontend):
         if self.job.call.args is None and self._function.__code__.co_argcount:
             return python_stages.only_signature(self.name, known)
         given = tuple(type_of(name, value) for name, value in self._arguments.items())
-        if not self._is_declared:
-            return given
-        assert self._dispatcher is not None
-        with explained(self.name):
-            match = self._dispatcher.typingctx.resolve_overload(self._function, known, given, {})
-        if match is None:
-            raise Error(
-                f"{self.name} is declared for {' or '.join(str(s.args) for s in known)}, and is given {given}.",
-                "Pass arguments of the declared types.",
-            )
-        return tuple(match.args)
+        return python_stages.declared_signature(self._dispatcher, given) if self._is_declared else given
 
     def _launches_other_code(self, build: Build) -> bool:
         """Whether the dispatcher compiled this kernel before a global or a device function changed."""

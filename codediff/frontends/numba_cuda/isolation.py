@@ -6,7 +6,6 @@ and only for the compiling thread.
 
 import contextlib
 import linecache
-import threading
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +20,7 @@ from numba.cuda.cudadrv import nvrtc as numba_nvrtc
 from numba.cuda.typing import templates
 
 from codediff.frontends.numba_cuda.debug_info import LOCATION
+from codediff.frontends.patching import replaced
 from codediff.frontends.recompile import is_library
 from codediff.toolchain import nvrtc
 from codediff.toolchain.device import capability
@@ -58,7 +58,7 @@ class Isolation:
         with global_compiler_lock, contextlib.ExitStack() as stack:
             stack.callback(self._forget)
             for owner, name, replacement in replacements:
-                stack.enter_context(_replaced(owner, name, replacement))
+                stack.enter_context(replaced(owner, name, replacement))
             yield
 
     def _copy(self, original: Any) -> Any:
@@ -141,23 +141,5 @@ class _DriverlessProgram:
         if kind != "ptx":
             return self._program.compile(kind, logs=logs)
         flags = [flag.decode() for flag in self._options.as_bytes("nvrtc")]
-        text, _ = nvrtc.compile_ptx(self._source, self._options.name, flags)
+        text = nvrtc.compile(self._source, self._options.name, flags).ptx
         return ObjectCode.from_ptx(text.encode(), name=self._options.name)
-
-
-@contextlib.contextmanager
-def _replaced(owner: Any, name: str, replacement: Callable[..., Any]) -> Iterator[None]:
-    """On this thread, calls go to `replacement(original, ...)`."""
-    original, thread = vars(owner)[name], threading.get_ident()
-    real: Any = original.fget if isinstance(original, property) else original
-
-    def choose(*args: Any, **kwargs: Any) -> Any:
-        return (
-            replacement(real, *args, **kwargs) if threading.get_ident() == thread else real(*args, **kwargs)
-        )
-
-    setattr(owner, name, property(choose) if isinstance(original, property) else choose)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)

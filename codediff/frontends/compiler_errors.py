@@ -1,4 +1,4 @@
-"""Numba's errors, cut down to what a kernel's author needs."""
+"""A Python compiler's errors, cut down to what a kernel's author needs."""
 
 import contextlib
 import re
@@ -14,18 +14,19 @@ _MAX_LINES = 16
 
 
 @contextlib.contextmanager
-def explained(name: str) -> Iterator[None]:
+def explained(name: str, compiler: str = "Numba") -> Iterator[None]:
     """Turn whatever compiling the user's code raises into an Error."""
     try:
         yield
     except (Error, Stopped):
         raise
     except Exception as error:
-        text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+        reason = f"\n{error.__cause__}" if compiler == "Triton" and error.__cause__ else ""
+        text = re.sub(r"\x1b\[[\d;]*m", "", f"{error}{reason}")
         lines = [line[:240] for line in text.splitlines() if line.strip() and not _NOISE.search(line)]
         if len(lines) > _MAX_LINES:  # the reason comes first and the user's line last
             lines = [*lines[: _MAX_LINES - 6], "...", *lines[-5:]]
         raise Error(
-            f"Numba cannot compile {name} ({type(error).__name__}):\n" + "\n".join(lines),
+            f"{compiler} cannot compile {name} ({type(error).__name__}):\n" + "\n".join(lines),
             "Correct that line, or pass arguments of other types.",
         ) from None

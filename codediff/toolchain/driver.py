@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from codediff.model.errors import Error
+from codediff.model.job import Launch
 
 
 class DriverError(Error):
@@ -37,3 +38,12 @@ class _Driver:
 
 
 cu = _Driver()
+
+
+def launch_kernel(function: Any, shape: Launch, cooperative: bool, stream: Any, parameters: int) -> None:
+    """`parameters` is the address of an array of pointers to their values."""
+    arguments = (function, *shape.grid, *shape.block, shape.shared, stream, parameters)
+    if cooperative:
+        cu.LaunchCooperativeKernel(*arguments)
+    else:
+        cu.LaunchKernel(*arguments, 0)

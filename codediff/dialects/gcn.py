@@ -1,0 +1,161 @@
+"""AMDGCN, the machine code of AMD's GPUs."""
+
+import functools
+import re
+
+from pygments.lexer import Lexer
+
+from codediff.dialects.assembler import Assembler
+from codediff.dialects.base import Access, Flow
+from codediff.dialects.lexers import AmdgcnLexer
+from codediff.model.code import Code, Instruction, Line
+
+_NAME = re.compile(r"\b([vsa])(?:(\d{1,3})\b|\[(\d{1,3}):(\d{1,3})\])|\b(?:vcc|exec)(?=_lo|_hi|\b)|\.L\d+\b")
+# (the start of an opcode, its kind, what it does); the first that matches counts
+_FAMILIES = (
+    ("s_nop|s_delay_alu|s_code_end", "nop", "Lets a few cycles pass"),
+    ("s_barrier", "barrier", "Waits for the waves of the workgroup"),
+    ("s_wait", "other", "Waits until earlier memory operations have finished"),
+    ("s_endpgm", "control", "Ends the wave"),
+    ("s_c?branch", "control", "Jumps to a label, always or on a condition"),
+    ("s_(swap|set)pc", "control", "Calls a function, or returns from one"),
+    ("s_(buffer_)?load", "constant", "Loads into scalar registers, which the whole wave shares"),
+    (r"s_\w*saveexec", "predicate", "Saves the mask of active lanes, then changes it"),
+    ("s_", "uniform", "Computes once for the whole wave, in scalar registers"),
+    (r"\w+_atomic|ds_(add|sub|min|max|cmp)", "atomic", "Updates memory atomically"),
+    ("(global|buffer)_load", "global", "Loads from global memory"),
+    ("(global|buffer)_", "global", "Stores to global memory, or manages its cache"),
+    ("flat_", "generic", "Accesses memory whose space is found at run time"),
+    ("scratch_", "local", "Accesses the lane's stack: a spill or a private array"),
+    ("ds_b?permute|ds_swizzle|v_(read|write|perm)(first)?lane", "warp", "Moves a value between lanes"),
+    ("ds_", "shared", "Accesses LDS, the workgroup's shared memory"),
+    ("v_s?mfma|v_wmma", "tensor", "Multiplies and accumulates small matrices across the wave"),
+    ("v_cvt", "convert", "Converts each lane's value to another type"),
+    ("v_(dual_)?(mov|accvgpr|cndmask|perm)", "move", "Copies or selects a value in each lane"),
+    ("v_(rcp|rsq|sqrt|exp|log|sin|cos)_", "special", "Approximates a function in each lane"),
+    (r"v_\w*_f64", "fp64", "Float64 arithmetic or comparison, in each lane"),
+    (r"v_\w*_f32", "fp32", "Float32 arithmetic or comparison, in each lane"),
+    (r"v_\w*_b?f16", "fp16", "16-bit float arithmetic or comparison, in each lane"),
+    ("v_", "integer", "Integer arithmetic, logic or comparison, in each lane"),
+)
+_STATED = {
+    "vgprs": "NumVgprs",
+    "agprs": "NumAgprs",
+    "sgprs": "(?:Total)?NumSgprs",
+    "scratch": "ScratchSize",
+    "lds": "LDSByteSize",
+    "waves": "Occupancy",
+}
+_NO_RESULT = re.compile(
+    r"\w+_(store|write)|s_(cmp|bitcmp|c?branch|wait|barrier|nop|endpgm|setpc|setprio|sendmsg|clause|delay)"
+)
+_TWO_RESULTS = re.compile(r"v_\w+_co_|v_mad_[ui]64|v_div_scale")
+_ACCUMULATES = re.compile(r"v_(dual_)?(pk_)?f?mac_|v_writelane|s_(addk|mulk|cmov)")
+
+
+class Gcn(Assembler):
+    COMMENT = re.compile(r"(;|//).*")
+
+    def lexer(self) -> Lexer:
+        return AmdgcnLexer()
+
+    def kind(self, opcode: str, operands: tuple[str, ...]) -> str:
+        return _family(opcode)[0]
+
+    def describe(self, instruction: Instruction) -> str | None:
+        return _family(instruction.opcode)[1]
+
+    def flow(self, line: Line) -> Flow:
+        key = _NAME.sub(lambda name: name[1] or name[0][:2], line.text)
+        if line.instruction is None:
+            return (
+                Flow(key, writes=(line.text[:-1],), effect="control")
+                if line.text.startswith(".L")
+                else Flow(key)
+            )
+        opcode, kind, operands = line.instruction.opcode, line.instruction.kind, line.instruction.operands
+        count = 0 if _NO_RESULT.match(opcode) else 2 if _TWO_RESULTS.match(opcode) else 1
+        both = _ACCUMULATES.match(opcode) or kind == "atomic"
+        reads, writes = _names(operands[0 if both else count :]), _names(operands[:count])
+        if not opcode.startswith("s_") or "exec" in opcode:  # every lane's work depends on the mask
+            reads.append("exec")
+        reads += [flag for flag in ("vcc", "scc") if flag in opcode] + ["scc"] * bool(
+            re.match("s_(cselect|addc|subb)", opcode)
+        )
+        writes += ["exec"] * bool(re.search("saveexec|cmpx", opcode)) + ["scc"] * bool(
+            re.match("s_(cmp|bitcmp|add|sub)", opcode)
+        )
+        if kind == "control":
+            targets = tuple(name for name in reads if name[0] == ".")
+            return Flow(
+                key,
+                tuple(reads),
+                tuple(writes),
+                None,
+                targets,
+                opcode.startswith(("s_cbranch", "s_swap")),
+                "control",
+            )
+        if kind in ("global", "shared", "local", "generic", "atomic"):
+            access = Access("generic" if kind == "atomic" else kind)
+            return Flow(
+                key,
+                tuple(reads),
+                tuple(writes),
+                effect="load" if count and kind != "atomic" else "store",
+                access=access,
+            )
+        return Flow(key, tuple(reads), tuple(writes), effect="fence" if kind == "barrier" else None)
+
+    def figures(self, code: Code, lines: tuple[Line, ...]) -> dict[str, int | None]:
+        own = code.text[max(0, code.text.find(f"\n{code.entry}:")) :]
+        figures = {name: _first(rf"; {label}: (\d+)", own) for name, label in _STATED.items()}
+        described = next(
+            (
+                part
+                for part in own.split("\n  - .")
+                if re.search(rf"\.name: +{re.escape(code.entry or '')}\n", part)
+            ),
+            "",
+        )
+        figures |= {
+            f"{kind}_spills": _first(rf"\.{kind}_spill_count: +(\d+)", described) for kind in ("vgpr", "sgpr")
+        }
+        arch = code.origin.arch or ""
+        most = (
+            8
+            if re.match("gfx9(0a|[45])", arch)
+            else 20
+            if arch.startswith("gfx101")
+            else 16
+            if arch.startswith("gfx1")
+            else 10
+        )
+        return {
+            **figures,
+            "max_waves": most,
+            "registers": figures["vgprs"],
+            "stack": figures["scratch"],
+            "shared": figures["lds"],
+        }
+
+
+@functools.lru_cache(maxsize=4096)
+def _family(opcode: str) -> tuple[str, str | None]:
+    return next(((kind, text) for start, kind, text in _FAMILIES if re.match(start, opcode)), ("other", None))
+
+
+def _names(operands: tuple[str, ...]) -> list[str]:
+    names = []
+    for match in _NAME.finditer(" ".join(operands)):
+        numbers = range(int(match[3]), int(match[4]) + 1) if match[3] else [match[2]]
+        names += [f"{match[1]}{number}" for number in numbers] if match[1] else [match[0]]
+    return names
+
+
+def _first(pattern: str, text: str) -> int | None:
+    match = re.search(pattern, text)
+    return int(match[1]) if match else None
+
+
+DIALECTS = {"gcn": Gcn()}

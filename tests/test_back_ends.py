@@ -1,0 +1,233 @@
+"""Every back end against its real compiler."""
+
+import numpy as np
+import pytest
+from pygments.token import Error as ErrorToken
+
+from codediff import Error, bench, call, code_diff, code_for, cuda_stats, load, tune
+from codediff.dialects.registry import dialect
+from tests.support import other_kernels as kernels
+from tests.support.cells import run_cell
+from tests.support.other_kernels import N, arrays
+
+STAGES = {
+    "numba_cuda": "ast bytecode typed llvm ptx sass",
+    "cpu": "ast bytecode typed llvm native",
+    "triton": "ttir ttgir llvm ptx sass gcn",
+    "cuda_cpp": "ptx sass",
+    "cupy": "ptx sass",
+    "mlir": "mlir llvm ptx sass",
+    "opencl": "llvm spirv gcn",
+    "slang": "spirv msl ptx sass",
+    "helion": "triton ttir ttgir llvm ptx sass gcn",
+}
+every_stage = pytest.mark.parametrize(
+    ("name", "stage"), [(n, s) for n, stages in STAGES.items() for s in stages.split()]
+)
+
+
+@every_stage
+def test_a_stage_lexes_knows_its_source_and_diffs(name, stage):
+    make = getattr(kernels, name)
+    listing = code_for(make(), stage)
+    for text in (listing.text, code_for(listing, stage, cleanup=False).text):
+        assert [
+            piece for token, piece in dialect(stage).lexer().get_tokens(text) if token is ErrorToken
+        ] == []
+    if (name, stage) != ("opencl", "spirv"):  # clang writes no lines there
+        assert any(
+            line.source and "3" in line.source.text and "y" in line.source.text for line in listing.lines
+        )
+    assert code_diff(listing, make(), stage).identical
+    changed = code_diff(listing, make(scale=5), stage)
+    assert 1 <= sum(changed.counts[status] for status in ("added", "removed", "changed")) <= 16
+
+
+def test_a_missing_stage_lists_those_there_are():
+    with pytest.raises(Error, match="ast, bytecode, typed, llvm, native"):
+        code_for(kernels.cpu(), "sass")
+    with pytest.raises(Error, match="ttir, ttgir, llvm, ptx, sass"):
+        code_for(kernels.triton(), "gcn", arch="sm_90")
+
+
+def test_a_missing_compiler_gives_its_install_command(monkeypatch):
+    monkeypatch.setattr("codediff.toolchain.tools.installed", lambda name: [])
+    with pytest.raises(Error, match="conda install -c conda-forge clang"):
+        code_for(kernels.OPENCL)
+
+
+def test_the_cpu_and_the_syntax_can_be_chosen():
+    job = kernels.cpu()
+    assert "cpython" not in code_for(job).text
+    assert cuda_stats(job, arch="nehalem").vector_width == 128
+    assert cuda_stats(job, arch="haswell").vector_width == 256
+    intel = code_for(job, arch="haswell", syntax="intel").text
+    assert "ymmword ptr" in intel
+    assert "%ymm" not in intel
+    assert not job.function.overloads
+    with pytest.raises(Error, match="knows no CPU"):
+        code_for(job, arch="abacus")
+
+
+def test_source_strings():
+    source = "def f(x):\n    return x * 2\n"
+    assert "op=Mult" in code_for(source, "ast").text
+    assert code_diff(source, source.replace("2", "3"), "bytecode").counts["changed"] == 1
+    assert "fmul" in code_for(call(source.replace("2", "2.5"))(1.0), "llvm").text
+
+
+def test_triton_is_specialised_as_its_jit_would():
+    job = kernels.triton()
+    assert cuda_stats(job).widths["global"].keys() == {"128"}
+    assert cuda_stats(job).spill_stores == 0
+    odd = call(job.function)[job.config](2.0, *arrays(), N - 1, BLOCK=1024)
+    assert cuda_stats(odd).widths["global"].keys() == {"32"}
+    assert cuda_stats(job, num_warps=8).occupancy.block == 256
+
+
+def test_triton_on_two_vendors():
+    diff = code_diff(kernels.triton(), arch_1="sm_90", arch_2="gfx942")
+    assert (diff.left.stage, diff.right.stage) == ("sass", "gcn")
+    assert "s_endpgm" in diff.right.text
+    assert not diff.identical
+
+
+def test_gcn_statistics():
+    for target, lds in ((kernels.opencl(), 256), (kernels.triton(), 0)):
+        stats = code_for(target, "gcn_stats")
+        assert min(stats.vgprs, stats.sgprs, stats.mix["global"]) > 0
+        assert (stats.vgpr_spills, stats.scratch, stats.lds, stats.occupancy.ratio) == (0, 0, lds, 1)
+
+
+def test_an_autotuned_kernel_says_which_config_it_shows():
+    triton, job = pytest.importorskip("triton"), kernels.triton()
+    tuner = triton.autotune([triton.Config({"BLOCK": size}) for size in (128, 1024)], key=["n"])(job.function)
+    tuned = call(tuner)[lambda meta: (N // meta["BLOCK"],)](*job.args)
+    assert "config=0 of 2" in code_for(tuned).notes[0]
+    assert code_diff(tuned, job, config_1=1).identical
+
+
+@pytest.mark.parametrize("name", ["triton", "cuda_cpp", "cupy", "mlir", "slang"])
+def test_acfs_apply(name, acf):
+    diff = code_diff(getattr(kernels, name)(), acf_2=acf)
+    assert diff.left.tool == diff.right.tool
+    assert "ACF" in str(diff)
+
+
+def test_cuda_names_are_demangled_and_templates_instantiated(tmp_path):
+    (tmp_path / "factor.cuh").write_text("#define FACTOR 7")
+    (tmp_path / "k.cu").write_text(
+        '#include "factor.cuh"\n#include <cuda_fp16.h>\n'
+        "template <class T> __global__ void scale(T* x) { x[0] *= FACTOR; }\n"
+        "__global__ void a(int* x) { *x = 1; }\n__global__ void b(float* x) { *x = 1; }\n"
+    )
+    assert cuda_stats(tmp_path / "k.cu", entry="scale<double>").kernel == "scale<double>(double*)"
+    with pytest.raises(Error, match=r"a\(int\*\); b\(float\*\)"):
+        code_for(tmp_path / "k.cu")
+    with pytest.raises(Error, match="could not compile"):
+        code_for("__global__ void k() { nonsense; }")
+
+
+def test_nvcc_and_its_own_acfs(search_spaces):
+    from codediff.tuning.compileiq import AcfSource
+
+    job = kernels.cuda_cpp()
+    listing = code_for(job, route="nvcc")
+    assert listing.tool.startswith("nvcc")
+    assert any(line.source and "y[i]" in line.source.text for line in listing.lines)
+    with AcfSource(0, "both") as source:
+        both = source.ask()[0]
+    notes = code_for(job, route="nvcc", arch="sm_100", acf=both.nvcc_acf, ptxas_acf=both.acf).notes[0]
+    assert "NVCC ACF" in notes
+    with pytest.raises(Error, match="refuses its own ACFs for sm_90"):
+        code_for(job, route="nvcc", arch="sm_90", acf=both.nvcc_acf)
+
+
+@pytest.mark.parametrize("space", ["nvcc", "both"])
+def test_a_search_of_nvccs_space(space, search_spaces):
+    source = """__global__ void __launch_bounds__(1024, 2) k(double* x) {
+        double v[24], s = 0;
+        _Pragma("unroll") for (int j = 0; j < 24; j++) s += v[j] = x[threadIdx.x + 1024 * j];
+        _Pragma("unroll") for (int j = 0; j < 24; j++) x[threadIdx.x + 1024 * j] = v[j] * s;
+    }"""
+    tuning = tune(source, budget=7, search_space=space, arch="sm_100")
+    evolved = [trial for trial in tuning.trials if trial.controls.nvcc_acf]
+    assert any(trial.stats.registers for trial in evolved)
+    assert all(bool(trial.controls.acf) == (space == "both") for trial in evolved)
+
+
+def test_one_kernel_under_both_numbas():
+    pytest.importorskip("numba_cuda_mlir")
+    job = kernels.numba_cuda()
+    diff = code_diff(job, frontend_2="numba_mlir")
+    assert (diff.left.route, diff.right.route) == ("numba", "numba_mlir")
+    assert code_diff(diff.right, kernels.mlir()).identical
+    assert cuda_stats(diff.right).spill_stores == 0
+
+
+def test_mlirs_arguments_match_its_parameters():
+    from codediff.toolchain.cubin import Cubin
+
+    compilation = code_for(kernels.mlir())._compilation
+    sizes = [len(getattr(p, "data", bytes(8))) for p in compilation.frontend.kernel_call().parameters]
+    assert sizes == Cubin(compilation.build().cubin).parameter_sizes(compilation.build().entry)
+
+
+def test_the_front_end_in_the_manual(monkeypatch, tmp_path, pytestconfig):
+    from codediff.frontends import registry
+
+    page = (pytestconfig.rootpath / "docs" / "extending.md").read_text()
+    definition, use = (block.partition("```")[0] for block in page.split("```python\n")[1:3])
+    (tmp_path / "regex_frontend.py").write_text(definition)
+    (tmp_path / "example-1.dist-info").mkdir()
+    (tmp_path / "example-1.dist-info" / "METADATA").write_text("Name: example\nVersion: 1\n")
+    (tmp_path / "example-1.dist-info" / "entry_points.txt").write_text(
+        "[codediff.frontends]\nregex = regex_frontend:Regex\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    registry.frontends.cache_clear()
+    try:
+        assert run_cell(use)["diff"].counts["changed"] == 1
+    finally:
+        registry.frontends.cache_clear()
+
+
+@pytest.mark.gpu
+def test_triton_is_tuned_and_relaunched(tmp_path):
+    torch, job = pytest.importorskip("torch"), kernels.triton()
+    x, y = (torch.from_numpy(array).cuda() for array in arrays())
+    job, expected = job(2.0, x, y, N, BLOCK=1024), y.clone()
+    launched = job.function[job.config](2.0, x, expected, N, BLOCK=1024)
+    (tmp_path / "launched.cubin").write_bytes(launched.asm["cubin"])
+    assert code_diff(job, tmp_path / "launched.cubin").identical
+    assert code_diff(job, tmp_path / "launched.cubin", route_1="ptxas").identical
+    tuning = tune(job, "time", 24)
+    assert sum(trial.time is not None for trial in tuning.trials) > 2
+    for kernel in (tuning.kernel, load(tuning.save(tmp_path / "t.tuning")).kernel):
+        kernel[job.config](2.0, x, got := y.clone(), N, BLOCK=1024)
+        assert torch.equal(got, expected)
+    tuning.kernel[job.config](2.0, x, got := y.clone(), N - 1, BLOCK=1024)  # Triton compiles this one apart
+    assert torch.equal(got[:-1], expected[:-1])
+    assert got[-1] == y[-1]
+
+
+@pytest.mark.gpu
+def test_cupy_is_tuned_and_relaunched():
+    cupy, job = pytest.importorskip("cupy"), kernels.cupy()
+    grid, block, (a, x, y, n) = job.args
+    x, y = cupy.asarray(x), cupy.asarray(y)
+    job.function(grid, block, (a, x, expected := y.copy(), n))
+    assert cuda_stats(job).registers == job.function.num_regs
+    tuning = tune(job(grid, block, (a, x, y, n)), "time", 24)
+    assert sum(trial.time is not None for trial in tuning.trials) > 2
+    tuning.kernel(grid, block, (a, x, first := y.copy(), n))
+    tuning.kernel[grid, block](2.0, x, second := y.copy(), N)
+    assert bool((first == expected).all() and (second == expected).all())
+
+
+@pytest.mark.gpu
+def test_numba_is_timed_against_its_twin_in_cpp():
+    x, y = arrays()
+    result = bench(kernels.numba_cuda()(np.float32(2), x, y), kernels.cuda_cpp()(2.0, x, y, N), rtol=1e-6)
+    assert result.outputs_match
+    assert not bench(kernels.numba_cuda(), kernels.cuda_cpp(scale=5), rtol=1e-6).outputs_match

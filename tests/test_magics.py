@@ -1,0 +1,132 @@
+"""The magics and the panel, in a shell with no browser."""
+
+import threading
+
+import pytest
+from IPython.core.completer import provisionalcompleter
+from IPython.core.interactiveshell import InteractiveShell
+
+import codediff
+from codediff.ui import magic_line
+from tests.support.files import WITH_CALL, spilling
+
+SET_UP = """
+import numpy as np
+from numba import cuda
+from pathlib import Path
+@cuda.jit
+def größe(a, x):
+    x[cuda.grid(1)] *= a
+k, x, kernels = größe, np.ones(8, np.float32), {"a": größe}
+"""
+
+
+@pytest.fixture(scope="module")
+def shell():
+    shell = InteractiveShell.instance()
+    shell.run_line_magic("load_ext", "codediff")
+    shell.run_cell(SET_UP).raise_error()
+    yield shell
+    InteractiveShell.clear_instance()
+
+
+def run(shell, cell):
+    outcome = shell.run_cell(cell)
+    outcome.raise_error()
+    return outcome.result
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "%code_for ptx k(2.0, x)  # it's a comment with ( and $x",
+        "%code_for ptx größe(x=x, a=2.0)",
+        "%code_for type=ptx arch = (9, 0) k[4, 8 * 2](7 % 4 / 2, x)",
+        "%code_for ptx k(float(len({'$a': '} %'})), np.array([v * len(x) for v in x], 'f4'))",
+        "%code_for ptx k(float(len(f'{x!r:>{4}}')), float32[::1])",
+        "%code_for ptx kernels['a'][1, 1](*[2.0, x])",
+        "%%code_for ptx\nk(\n    2.0,  # a\n    x,\n)\narch='sm_90'",
+        "def f(mine):\n    result = %code_for ptx k(*[mine[n] for n in (0, 1)])\n    return result\nf((2.0, x))",
+    ],
+)
+def test_lines_as_people_write_them(shell, line):
+    assert "mul.f64" in run(shell, line).text
+    assert (shell.user_ns["x"] == 1).all()
+
+
+def test_splitting():
+    assert magic_line.split("a=1 + 2 b = not c, k (x) 'p q' y if z else w") == [
+        "a=1 + 2",
+        "b = not c",
+        "k (x)",
+        "'p q'",
+        "y if z else w",
+    ]
+
+
+def test_each_magic_returns_its_result(shell, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "k.ptx").write_text(WITH_CALL)
+    assert run(shell, "s = %cuda_stats k[1, 128](2.0, x)\ns").occupancy.block == 128
+    assert not run(shell, "%code_diff sass k(2.0, x) k(np.float32(2), x)").identical
+    assert run(shell, "%code_diff ./k.ptx Path('k.ptx')").identical
+    assert len(run(shell, "%cuda_stats s fastmath_2=True")) == 2
+    assert run(shell, "%code_for ptx sass s").to_html().count("<div class=column>") == 3
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("%code_for sas k(2.0, x)", "Did you mean 'sass'"),
+        ("%code_for k(2.0, y)", "name 'y' is not defined"),
+        ("%code_for k(2.0, x", "not closed"),
+        ("%code_for k('a', x)", "cannot compile"),
+        ("%code_for arch= k(2.0, x)", "takes one target"),
+        ("%cuda_stats", "takes one or two targets"),
+        ("%cuda_tune budgt=3 k(2.0, x)", "Did you mean 'budget'"),
+        ("%cuda_bench k[0](2.0, x)", "codediff: "),
+    ],
+)
+def test_an_error_is_one_message_and_the_notebook_goes_on(shell, line, message, capsys):
+    assert run(shell, line) is None
+    printed = capsys.readouterr().err
+    assert message in printed
+    assert "Traceback" not in printed
+
+
+def test_help_completion_and_reloading(shell):
+    shell.run_line_magic("reload_ext", "codediff")
+    assert len(shell.Completer.custom_matchers) == 1
+    for name in ("code_for", "code_diff", "cuda_stats", "cuda_tune", "cuda_bench", "cuda_profile"):
+        assert f"%{name} " in shell.find_line_magic(name).__doc__
+        assert shell.find_cell_magic(name)
+    for line, word in (
+        ("%code_for sa", "sass"),
+        ("%code_diff acf", "acf_2="),
+        ("t = %cuda_tune obj", "objective="),
+    ):
+        with provisionalcompleter():
+            assert word in [completion.text for completion in shell.Completer.completions(line, len(line))]
+
+
+def test_the_panel(shell, tmp_path):
+    shell.user_ns["source"] = spilling(200)
+    tuning = run(shell, "t = %cuda_tune source budget=4 search_space=False start=False\nt")
+    panel = tuning.panel
+    assert isinstance(tuning, codediff.Tuning)
+    assert (tuning.trials, panel.buttons["Stop"].disabled) == ([], True)
+    for button, trials in (("Start", 4), ("Continue", 8), ("Start", 4)):
+        panel.buttons[button].click()
+        assert len(tuning.wait().trials) == panel.progress.value == trials
+    assert "not measured" in panel.summary.value
+    assert panel.chart.value[:4] == b"\x89PNG"
+    panel.trials.value = 3
+    for thread in threading.enumerate():
+        thread.join() if thread.name == "codediff-detail" else None
+    assert "Trial 3 against the baseline" in panel.detail.value
+    panel.path.value = str(tmp_path / "t.tuning")
+    panel.buttons["Save"].click()
+    assert len(codediff.load(tmp_path / "t.tuning").trials) == 4
+    panel.path.value = str(tmp_path / "no" / "folder")
+    panel.buttons["Save"].click()
+    assert "Could not write" in panel.message.value
