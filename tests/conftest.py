@@ -5,11 +5,15 @@ from pathlib import Path
 
 import pytest
 
+_AT_START = dict(os.environ)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CODEDIFF_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        if not os.environ.get("CIQ_SEARCH_SPACES_DIR"):  # an empty mirror keeps CompileIQ off the network
+            patch.setenv("CIQ_SEARCH_SPACES_DIR", str(tmp_path_factory.mktemp("no-spaces")))
         yield
 
 
@@ -20,10 +24,18 @@ def pytest_runtest_setup(item):
         pytest.skip("needs an NVIDIA GPU")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CODEDIFF_REQUIRE_ALL") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"CODEDIFF_REQUIRE_ALL is set. {report.longrepr[-1]}"
+    return report
+
+
 def _folder_from(variable):
-    if not os.environ.get(variable):
+    if not _AT_START.get(variable):
         pytest.skip(f"{variable} is not set")
-    return Path(os.environ[variable])
+    return Path(_AT_START[variable])
 
 
 @pytest.fixture(scope="session")

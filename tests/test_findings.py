@@ -12,7 +12,9 @@ from tests.support.cells import kernel
 X, D = float32[::1], float64[::1]
 LBM = call(lbm)(float64[:, ::1], float64[:, ::1], float64)
 GEMM = call(gemm)(*[float32[:, ::1]] * 3)
-LOCAL = "a = cuda.local.array(32, float32)\nfor j in range(32):\n    a[j] = x[j]\nx[i] = a[{}]"
+LOCAL = (
+    "a = cuda.local.array(48, float32)\nfor j in range(48):\n    a[j] = x[j]\na[i & 15] += 1\nx[i] = a[{}]"
+)
 
 
 def findings(job, block=256, **options):
@@ -30,7 +32,7 @@ def lines(body, *types):
         ("v = x[i]\nw = v * 0.1\nx[i] = w", [X], "fp64", "w = v * 0.1"),
         ("s = 0.0\nfor j in range(x.size):\n    s += x[j]\nx[i] = s", [X], "fp64", "s += x[j]"),
         ("x[i] = math.sin(x[i])\nx[0] *= y", [X, float64], "fp64", "x[0] *= y"),
-        (LOCAL.format("i & 31"), [X], "local_array", "x[i] = a[i & 31]"),
+        (LOCAL.format("i & 31"), [X], "local_array", "a[i & 15] += 1"),
         ("j = i + 1\nx[j // y] = 1", [X, int64], "slow_division", "x[j // y] = 1"),
         ("j = i % x.size\nx[j] = 1", [X], "slow_division", "j = i % x.size"),
     ],
@@ -48,7 +50,7 @@ def test_fires(body, types, kind, line):
         ("y[i] += x[i] * 0.1", [X, D]),
         ("x[i] = float64(x[i]) * 0.1", [X]),
         ("print(x[i])", [X]),
-        (LOCAL.format("3"), [X]),
+        (LOCAL.format("3").replace("i & 15", "3"), [X]),
         ("x[i // 7] = i % 32", [X]),
         ("x[uint32(i) // y] = 1", [X, uint32]),
     ],

@@ -81,7 +81,7 @@ def test_each_magic_returns_its_result(shell, tmp_path, monkeypatch):
         ("%code_for k(2.0, y)", "name 'y' is not defined"),
         ("%code_for k(2.0, x", "not closed"),
         ("%code_for k('a', x)", "cannot compile"),
-        ("%code_for arch= k(2.0, x)", "takes one target"),
+        ("%code_for arch= k(2.0, x)", "has no value"),
         ("%cuda_stats", "takes one or two targets"),
         ("%cuda_tune budgt=3 k(2.0, x)", "Did you mean 'budget'"),
         ("%cuda_bench k[0](2.0, x)", "codediff: "),

@@ -220,8 +220,8 @@ def test_bad_options_name_the_cause(options, message):
 
 
 def test_bad_targets_name_the_cause(monkeypatch):
-    with pytest.raises(Error, match=r"(?s)cannot compile k.*x\[i\] = undefined"):
-        code_for(call(kernel("x[i] = undefined"))(X))
+    with pytest.raises(Error, match=r"(?s)cannot compile k.*x\[i\] = x.nothing"):
+        code_for(call(kernel("x[i] = x.nothing"))(X))
     with pytest.raises(Error, match="no compiled signatures"):
         code_for(kernel("x[i] = 1"))
     with pytest.raises(Error, match="do not fit k"):

@@ -13,17 +13,19 @@ import psutil
 import pytest
 from numba import cuda, float32, float64
 
-from codediff import Error, bench, call, code_diff, cuda_stats, load, tune
+from codediff import Error, bench, call, code_diff, code_for, cuda_stats, load, tune
 from codediff.api import tuning as api
 from codediff.gpu import timing
+from codediff.model.job import Controls
+from codediff.model.launch import Variant
 from codediff.render import tuning_view
 from codediff.toolchain import acf as acf_files
 from codediff.toolchain import process, tools
 from codediff.toolchain.device import gpu_arch
-from codediff.tuning import compileiq
+from codediff.tuning import compileiq, documented
 from codediff.tuning.state import Confirmation
 from examples.benchmark_kernels import lbm
-from tests.support.cells import edited
+from tests.support.cells import edited, kernel
 from tests.support.files import WITH_CALL, spilling
 
 TYPES = (float64[:, ::1], float64[:, ::1], float64)
@@ -38,6 +40,10 @@ def tuned(search_spaces):
 
 def controls(tuning):
     return [trial.controls for trial in tuning.trials]
+
+
+def binaries(tuning):
+    return [trial["identity"] for trial in tuning.to_dict()["trials"]]
 
 
 def wrapped_ptxas(folder, script):
@@ -60,8 +66,8 @@ def test_it_finds_fewer_spills_under_the_same_cap(tuned):
 
 
 def test_a_seed_repeats(tuned):
-    assert controls(tune(LBM, budget=8, arch="sm_90")) == controls(tuned)[:8]
-    assert controls(tune(LBM, budget=8, arch="sm_90", seed=1)) != controls(tuned)[:8]
+    assert binaries(tune(LBM, budget=8, arch="sm_90")) == binaries(tuned)[:8]
+    assert binaries(tune(LBM, budget=8, arch="sm_90", seed=1)) != binaries(tuned)[:8]
 
 
 def test_the_printed_command_builds_the_best(tuned, tmp_path, monkeypatch):
@@ -177,7 +183,7 @@ def test_a_killed_search_resumes(tuned, tmp_path):
     assert len(tune(LBM, budget=24, arch="sm_90", checkpoint=path, progress=interrupt).trials) == 9
     again = call(cuda.jit(edited(lbm, "def", "def"), max_registers=64))[8, 256](*TYPES)
     resumed = tune(again, budget=20, arch="sm_90", checkpoint=path)
-    assert controls(resumed) == controls(tuned)[:20]
+    assert binaries(resumed) == binaries(tuned)[:20]
     assert controls(load(path)) == controls(resumed)
 
 
@@ -228,3 +234,35 @@ def test_damaged_and_newer_files_are_refused(tuned, tmp_path):
         path.write_text(content)
         with pytest.raises(Error, match=message):
             load(path)
+
+
+@pytest.mark.parametrize(
+    ("body", "constant_loads"),
+    [
+        ("y[i] += x[i]", 1),
+        ("y[i] = x[i]\nif y[0] < 0:\n    x[0] = 1", 0),
+        ("y[i] = x[i]\ncuda.atomic.add(x, 0, 1)", 0),
+        ("(x if y[0] > 0 else y)[i] = x[1]", 0),
+    ],
+)
+def test_only_arrays_that_are_never_written_are_loaded_as_constant(body, constant_loads):
+    def specialised(*arrays):
+        compilation = code_for(call(kernel(body, "x, y"))[1, 32](*arrays), "ptx")._compilation
+        resources, launch = compilation.build().resources, compilation.frontend.kernel_call()
+        space = documented.for_time(compilation.module, Controls(), False, resources, launch, specialize=True)
+        return compilation.varied(controls=next(space.tweaks(space.shapes[0], False)))
+
+    memory = np.zeros(64, np.float32)
+    apart = specialised(memory[:32], memory[32:])
+    assert apart.document("ptx").code.text.count("ld.global.nc") == constant_loads
+    assert apart.build().resources.registers
+    assert ".nc" not in specialised(memory[:32], memory[31:63]).document("ptx").code.text
+    if constant_loads:
+        variant = Variant(b"", "k", "sm_90", 32, apart.job.controls)
+
+        def fits(distance, size=32, block=(32, 1, 1)):
+            return variant.fits(block, [0, 0, size, 4, 4096, size, 4, 0, 0, 32, 4, 4096 + distance, 32, 4])
+
+        assert [fits(distance) for distance in (-128, -124, 0, 124, 128)] == [True, False, False, False, True]
+        assert not fits(128, size=31)
+        assert not fits(128, block=(16, 2, 1))

@@ -206,23 +206,19 @@ def _local_array(evidence: Evidence, accesses: list[Line]) -> Iterator[Finding]:
 
 def _slow_division(evidence: Evidence) -> Iterator[Finding]:
     """ptxas turns division by a constant into a multiplication, and the rest into a call."""
-    slow = [
-        line
-        for line in _lines(evidence.ptx, "div", "rem")
-        if line.instruction
-        and line.instruction.modifiers[-1:] in (("s64",), ("u64",))
-        and "".join(line.instruction.operands[-1:]).startswith("%")
-    ]
-    if evidence.machine is None or any(
-        re.search(r"(div|rem)_[su]64", line.text) for line in evidence.machine.lines
-    ):
-        for source, _ in _busiest(slow):
-            yield Finding(
-                "slow_division",
-                "64-bit integer division or modulo calls a routine of dozens of instructions. "
-                "Divide by a constant, or make both operands unsigned 32-bit integers.",
-                source,
-            )
+    lines = _lines(evidence.machine)
+    slow, source = [], None
+    for line in lines:
+        source = line.source or source  # the call itself may have lost its line to the test before it
+        if re.match(r"\s*(@\S+ )?CALL.*(div|rem)_[su]64", line.text):
+            slow.append(line._replace(source=source))
+    for place, _ in _busiest(slow):
+        yield Finding(
+            "slow_division",
+            "64-bit integer division or modulo calls a routine of dozens of instructions. "
+            "Divide by a constant, or make both operands unsigned 32-bit integers.",
+            place,
+        )
 
 
 def _ignored_option(evidence: Evidence) -> Iterator[Finding]:

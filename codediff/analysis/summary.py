@@ -28,21 +28,21 @@ def mix_changes(left: Document, right: Document) -> list[Delta]:
 
 
 def line_changes(left: Document, right: Document) -> list[LineChange]:
-    """The source lines that gained or lost, most first. Lines pair by their text, so two cells compare."""
+    """The source lines that gained or lost, most first."""
+    tallies = [Counter((line.source, i.kind) for line, i in instructions(side)) for side in (left, right)]
+    texts = [{source.text.strip() for source, _ in tally if source} for tally in tallies]
+    if not all(texts):
+        return []
+    unedited = texts[0] & texts[1] - {""}
     sources: dict[object, Source | None] = {}
-    totals: list[Counter[object]] = [Counter(), Counter()]
-    local: list[Counter[object]] = [Counter(), Counter()]
-    for side, document in enumerate((left, right)):
-        for (source, kind), count in Counter(
-            (line.source, i.kind) for line, i in instructions(document)
-        ).items():
-            text = source.text.strip() if source else None
-            key = source if text == "" else "def" if text and text.startswith("def ") else text
+    totals, local = ([Counter[object](), Counter[object]()] for _ in range(2))
+    for side, tally in enumerate(tallies):
+        for (source, kind), count in tally.items():
+            # Lines pair by their text, so that two cells compare; an edited line pairs by its number.
+            key = source and (source.text.strip() if source.text.strip() in unedited else source.line)
             sources[key] = source
             totals[side][key] += count
             local[side][key] += count * (kind == "local")
-    if not all(any(key is not None for key in side) for side in totals):
-        return []
     changes = [
         LineChange(source, (totals[0][key], totals[1][key]), (local[0][key], local[1][key]))
         for key, source in sources.items()

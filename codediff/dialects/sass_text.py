@@ -105,19 +105,9 @@ def outline(text: str, arch: str | None = None) -> tuple[str | None, list[str]]:
     """The architecture and the kernels' symbols."""
     found = sections(text, arch)
     for section in found:
-        if section.closed_by and _is_cut_short(section):
+        if section.closed_by and section.statements[-1].text != "NOP":  # padding follows the last instruction
             raise Error(
                 "The SASS ends in the middle of a kernel.", "Disassemble it again, into a whole file."
             )
     symbols = [section.name for section in found if section.is_kernel] or [section.name for section in found]
     return found[0].arch if found else None, list(dict.fromkeys(symbols))
-
-
-def _is_cut_short(section: Section) -> bool:
-    instructions = [statement for statement in section.statements if statement.address is not None]
-    labels = {statement.text for statement in section.statements if statement.address is None}
-    for statement in instructions:
-        if match := re.search(r"(?:BRA|BSSY|CALL\.REL)\b.*(?:`\(([\w.$]+)\)|(0x[0-9a-f]+))$", statement.text):  # noqa: SIM102
-            if match[1] not in labels if match[1] else int(match[2], 16) > (instructions[-1].address or 0):
-                return True
-    return not instructions[-1].text.startswith(("EXIT", "BRA", "RET", "NOP"))

@@ -31,13 +31,9 @@ class DriverKernel:
         """The first variant that fits; the last fits every launch."""
         require_gpu_for(self._variants[0].arch)
         values = [_address(p) if isinstance(p, Pointer) else p.data for p in call.parameters]
+        numbers = [int.from_bytes(value, "little", signed=True) for value in values]
         fitting = (
-            index
-            for index, variant in enumerate(self._variants)
-            if call.launch.threads <= variant.max_threads
-            and all(
-                int.from_bytes(values[n], "little", signed=True) == value for n, value in variant.constants
-            )
+            index for index, variant in enumerate(self._variants) if variant.fits(call.launch.block, numbers)
         )
         function = self._function(next(fitting, len(self._variants) - 1))
         if call.launch.shared > _DEFAULT_SHARED_BYTES // 2:

@@ -86,11 +86,12 @@ class Triton(Frontend):
         return Code(text, stage, self.name, Origin(self._built_arch, "triton", self.ptx_tool), compiled.name)
 
     def locate(self, file: str, line: int) -> Source | None:
-        return (
-            None
-            if re.search(r"/(triton/language|torch/_inductor|helion)/", file)
-            else super().locate(file, line)
-        )
+        if re.search(r"/(triton/language|torch/_inductor|helion)/", file):
+            return None
+        found, code = super().locate(file, line), self._function.fn.__code__
+        # Triton's cache may answer with a compile of the same source from a cell that is gone.
+        is_own = 0 <= line - code.co_firstlineno < len(self._function.raw_src)
+        return super().locate(code.co_filename, line) if found and not found.text and is_own else found
 
     def module(self, lines: bool = False) -> PtxModule | None:
         if self._is_amd:

@@ -11,7 +11,7 @@ from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Origin
 from codediff.model.errors import Error
 from codediff.model.job import Controls
-from codediff.toolchain import logs, ptx, ptxas
+from codediff.toolchain import logs, ptx, ptx_edits, ptxas
 from codediff.toolchain.device import capability, check_runs_on, require_gpu
 
 NO_BINARY = "loading a module gives back its log and attributes, and no binary"
@@ -46,7 +46,7 @@ def build(module: PtxModule, controls: Controls, route: str) -> Build:
         except Fault as fault:
             raise Error(f"The driver's compiler failed: {fault}.", "Try route='ptxas'.") from None
 
-    text = ptx.with_controls(module.text, module.entry, controls)
+    text = ptx_edits.with_controls(module.text, module.entry, controls)
     (driver, log, product), notes = ptxas.at_own_version(text, "the driver", compile_text)
     called = None if module.links else ptx.reachable(module.text, module.entry)
     origin = Origin(module.arch, route, driver, ptxas.describe(controls) + notes)

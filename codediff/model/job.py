@@ -53,8 +53,13 @@ class Controls:
     max_registers: int | None = None  # .maxnreg
     max_threads: int | None = None  # .maxntid
     min_blocks: int | None = None  # .minnctapersm
+    block: Dim3 | None = None  # .reqntid, with the block's size as constants
+    prefetch: int | None = None  # bytes that each global load brings into L2
     shared_spills: bool = False  # .pragma "enable_smem_spilling"
     constants: tuple[tuple[int, int], ...] = ()  # (parameter index, value) pairs folded into the PTX
+    # (read, written, low, high): two pointer parameters whose difference is never between low and high.
+    # The first one's array is then constant while the kernel runs, and is loaded as such.
+    apart: tuple[tuple[int, int, int, int], ...] = ()
 
     def __bool__(self) -> bool:
         return self != Controls()
@@ -67,8 +72,11 @@ class Controls:
             f".maxnreg {self.max_registers}" if self.max_registers else "",
             f".maxntid {self.max_threads}" if self.max_threads else "",
             f".minnctapersm {self.min_blocks}" if self.min_blocks else "",
+            f".reqntid {'×'.join(map(str, self.block))}" if self.block else "",
+            f"L2::{self.prefetch}B" if self.prefetch else "",
             "spills to shared memory" if self.shared_spills else "",
             "fixed shapes" if self.constants else "",
+            "inputs apart from outputs" if self.apart else "",
         ]
         return ", ".join(part for part in parts if part) or "default"
 

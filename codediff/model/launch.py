@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from codediff.model.errors import Error
-from codediff.model.job import Dim3, Launch
+from codediff.model.job import Controls, Dim3, Launch
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,17 @@ class Variant:
     entry: str
     arch: str
     max_threads: int = 1024
-    constants: tuple[tuple[int, int], ...] = ()  # parameters that must have these values
+    controls: Controls = Controls()  # noqa: RUF009 - it is immutable
+
+    def fits(self, block: Dim3, values: Any) -> bool:
+        """`values` holds each parameter as an integer."""
+        controls = self.controls
+        if block[0] * block[1] * block[2] > self.max_threads or (controls.block and controls.block != block):
+            return False
+        for index, value in controls.constants:
+            if values[index] != value:
+                return False
+        return not any(low < values[b] - values[a] < high for a, b, low, high in controls.apart)
 
 
 def cuda_launch(config: Any) -> Launch | None:

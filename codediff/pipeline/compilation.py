@@ -12,7 +12,7 @@ from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Document, Origin
 from codediff.model.errors import Error, unknown
 from codediff.model.job import Job
-from codediff.toolchain import nvcc, nvdisasm, process, ptx, ptxas, routes, tools
+from codediff.toolchain import nvcc, nvdisasm, process, ptx_edits, ptxas, routes, tools
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.tools import Tool
 
@@ -133,7 +133,7 @@ class Compilation:
         if self.route == "nvcc" and module.source:
             module, twin = nvcc.compile_source(module, controls.nvcc_acf), None
         origin = Origin(module.arch, self.route, self.frontend.ptx_tool, ptxas.describe(controls))
-        text = ptx.with_controls(module.text, module.entry, controls)
+        text = ptx_edits.with_controls(module.text, module.entry, controls)
         return Code(text, "ptx", self.frontend.name, origin, module.entry, twin.text if twin else None)
 
     def _twin_module(self) -> PtxModule | None:

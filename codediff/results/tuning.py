@@ -19,7 +19,7 @@ from codediff.render import tuning_view
 from codediff.render.blocks import Block, Title
 from codediff.results.base import Result
 from codediff.results.stats import Stats
-from codediff.toolchain import nvcc, ptx, ptxas
+from codediff.toolchain import nvcc, ptx, ptx_edits, ptxas
 from codediff.toolchain.files import write_atomically
 from codediff.tuning import saved
 from codediff.tuning.state import Record, State
@@ -186,7 +186,7 @@ class Tuning(Result):
                 if self._state.route == "nvcc" and module.source
                 else module
             )
-            return ptx.to_ascii(ptx.with_controls(module.text, module.entry, best.controls))
+            return ptx.to_ascii(ptx_edits.with_controls(module.text, module.entry, best.controls))
         if suffix == ".cubin":
             return _variant(self._state, best).cubin
         return (
@@ -200,4 +200,4 @@ def _variant(state: State, record: Record) -> Variant:
     assert record.build is not None and record.build.cubin is not None
     # What ran in the check is all that is known to launch: a larger block may not fit its registers.
     most = state.threads if record.number and state.threads else 1024
-    return Variant(record.build.cubin, record.build.entry, state.module.arch, most, record.controls.constants)
+    return Variant(record.build.cubin, record.build.entry, state.module.arch, most, record.controls)

@@ -23,6 +23,10 @@ def common_subsequence(left: Sequence[Hashable], right: Sequence[Hashable]) -> l
         if i + size >= len(a) and j + size >= len(b):
             return pairs + found
         if len(found) < size // 8:  # little in common here: the longer side probably has an insertion
+            if found[:1] == [(i, j)]:  # it starts after this last common run
+                pairs += found[: blocks[0].size]
+                i, j = i + blocks[0].size, j + blocks[0].size
+                continue
             surplus = (len(a) - i) - (len(b) - j)
             if abs(surplus) > size // 2:
                 i, j = (i + size // 2, j) if surplus > 0 else (i, j + size // 2)

@@ -1,11 +1,10 @@
-"""The outline of a PTX module, and the edits that controls make to it."""
+"""The outline of a PTX module: its header, its functions and who calls whom."""
 
 import functools
 import re
 from dataclasses import dataclass
 
 from codediff.model.errors import Error
-from codediff.model.job import Controls
 
 NAME = r"[A-Za-z_$%][\w$]*"
 # The driver supplies these when it loads a module, so they need no linking.
@@ -144,51 +143,3 @@ def parameter_types(text: str, entry: str) -> list[str]:
 
 def has_dynamic_shared(text: str) -> bool:
     return bool(re.search(r"\.extern\s+\.shared\b", without_comments(text)))
-
-
-def with_controls(text: str, entry: str, controls: Controls) -> str:
-    """The module with those controls that live in the PTX written into the kernel."""
-    function = definition(text, entry)
-    assert function.body is not None
-    header, body = text[function.start : function.body], text[function.body + 1 : function.end]
-    bounds = {
-        "maxnreg": controls.max_registers,
-        "maxntid": controls.max_threads,
-        "minnctapersm": controls.min_blocks,
-    }
-    for name, value in bounds.items():
-        if value is not None:
-            header = f"{_without_directive(header, name)}.{name} {value}\n"
-    if controls.constants:
-        code = without_comments(text)[function.start : function.body]
-        names = re.findall(rf"({NAME})\s*(?:\[\d*\]\s*)?[,)]", code[: code.index(")") + 1])
-        body = _fold(body, {names[index]: value for index, value in controls.constants})
-    pragma = '\n\t.pragma "enable_smem_spilling";' if controls.shared_spills else ""
-    return f"{text[: function.start]}{header}{{{pragma}{body}{text[function.end :]}"
-
-
-def without_bounds(text: str, entry: str) -> str:
-    """The module with nothing in the kernel's header that caps its registers."""
-    function = definition(text, entry)
-    header = _without_directive(
-        text[function.start : function.body], "(?:maxnreg|maxntid|reqntid|minnctapersm)"
-    )
-    return text[: function.start] + header + text[function.body :]
-
-
-def _without_directive(header: str, name: str) -> str:
-    return re.sub(rf"\.{name}\s+\d+(?:\s*,\s*\d+)*\n?", "", header)
-
-
-def _fold(body: str, values: dict[str, int]) -> str:
-    """Turn each whole read of these integer parameters into a constant."""
-
-    def constant(load: re.Match[str]) -> str:
-        bits, register, name = load.groups()
-        # A load may widen into a larger register, which `mov` cannot, so only Numba's exact forms fold.
-        exact = re.fullmatch(r"%rd\d+" if bits == "64" else r"%r\d+", register)
-        if name not in values or not exact:
-            return load[0]
-        return f"mov.b{bits} \t{register}, {values[name] % 2 ** int(bits):#x};"
-
-    return re.sub(rf"ld\.param(?:::entry)?\.[usb](32|64)\s+(%\w+),\s*\[({NAME})\];", constant, body)

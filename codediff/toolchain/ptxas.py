@@ -12,7 +12,7 @@ from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Origin
 from codediff.model.errors import Error, install_extra
 from codediff.model.job import Controls
-from codediff.toolchain import cache, logs, nvjitlink, process, ptx, tools
+from codediff.toolchain import cache, logs, nvjitlink, process, ptx, ptx_edits, tools
 from codediff.toolchain.tools import Tool
 
 T = TypeVar("T")
@@ -52,7 +52,7 @@ def assemble(
         return cubin, log.decode()
 
     (cubin, log), notes = at_own_version(
-        ptx.with_controls(module.text, module.entry, controls), tool, compile_text
+        ptx_edits.with_controls(module.text, module.entry, controls), tool, compile_text
     )
     called: frozenset[str] | None = ptx.reachable(module.text, module.entry)
     if relocatable and is_kernel and (module.links or not missing):
@@ -225,4 +225,4 @@ def architectures(tool: Tool) -> list[str]:
 def uncapped(module: PtxModule) -> PtxModule:
     """The module without the user's register cap and launch bounds."""
     flags = tuple(flag for flag in module.flags if "maxrregcount" not in flag)
-    return replace(module, text=ptx.without_bounds(module.text, module.entry), flags=flags)
+    return replace(module, text=ptx_edits.without_bounds(module.text, module.entry), flags=flags)

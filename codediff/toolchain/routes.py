@@ -4,7 +4,7 @@ from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Origin
 from codediff.model.errors import Error
 from codediff.model.job import Controls
-from codediff.toolchain import logs, nvcc, nvjitlink, ptx, ptxas
+from codediff.toolchain import logs, nvcc, nvjitlink, ptx, ptx_edits, ptxas
 from codediff.toolchain.tools import Tool
 
 WITH_PTXAS = ("ptxas", "rdc", "nvcc")
@@ -38,7 +38,7 @@ def _link(module: PtxModule, controls: Controls) -> Build:
         *(f if "maxrregcount" in f else f"-Xptxas={f}" for f in passed),
     ]
     (cubin, log), notes = ptxas.at_own_version(
-        ptx.with_controls(module.text, module.entry, controls),
+        ptx_edits.with_controls(module.text, module.entry, controls),
         nvjitlink.name(),
         lambda text: nvjitlink.link([("kernel.ptx", ptx.to_ascii(text)), *module.links], flags),
     )

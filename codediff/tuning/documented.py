@@ -3,17 +3,19 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from codediff.analysis import occupancy as hardware
 from codediff.model.binary import PtxModule, Resources
-from codediff.model.job import Controls, Launch
-from codediff.toolchain import ptx
+from codediff.model.job import Controls
+from codediff.model.launch import KernelCall, Pointer, Scalar
+from codediff.toolchain import ptx, ptx_edits
+from codediff.toolchain.arrays import describe_array
 
 # Flags that exclude each other share a row.
 _CODE_FLAGS = (
     tuple(f"-regUsageLevel={level}" for level in (8, 2, 10, 0, 6, 4)),
-    ("-Ofc=min", "-O1", "-O2", "-Ofc=mid"),
-    ("--allow-expensive-optimizations=false",),
+    ("-Ofc=min", "-O1", "-O2", "-Ofc=mid", "--allow-expensive-optimizations=false"),
     ("--dont-merge-basicblocks",),
     ("--disable-optimizer-constants",),
 )
@@ -27,9 +29,11 @@ class Space:
     shapes: tuple[Controls, ...]  # register budgets, bounds and constants: what decides the code's outline
     flags: tuple[tuple[str, ...], ...]
     can_spill_to_shared: bool
+    hints: tuple[dict[str, Any], ...] = ()  # for loads
 
     def tweaks(self, controls: Controls, spills: bool) -> Iterator[Controls]:
         """These controls with one thing changed, the likeliest to matter first."""
+        yield from (replace(controls, **hint) for hint in self.hints)
         if spills and self.can_spill_to_shared and not controls.shared_spills:
             yield replace(controls, shared_spills=True)
         for rank in range(max(map(len, self.flags))):
@@ -44,21 +48,19 @@ def for_spills(module: PtxModule, start: Controls, inexact: bool) -> Space:
 
 
 def for_time(
-    module: PtxModule,
-    start: Controls,
-    inexact: bool,
-    baseline: Resources,
-    launch: Launch,
-    constants: tuple[tuple[int, int], ...],
+    module: PtxModule, start: Controls, inexact: bool, baseline: Resources, call: KernelCall, specialize: bool
 ) -> Space:
     """Register budgets are the steps at which another block fits, around the baseline's own."""
-    shapes = [start]
-    fixed = (
-        any(ptx.directive(module.text, module.entry, name) for name in ("reqntid", "maxntid"))
-        or start.max_threads
+    launch = call.launch
+    has_bounds = start.max_threads or any(
+        ptx.directive(module.text, module.entry, name) for name in ("reqntid", "maxntid")
     )
-    if not fixed and not ptx.directive(module.text, module.entry, "maxnreg"):
-        shapes.append(replace(start, max_threads=launch.threads))
+    layouts = [
+        (n, p) for n, p in enumerate(call.parameters) if specialize and isinstance(p, Scalar) and p.layout
+    ]
+    constants = tuple((n, int.from_bytes(p.data, "little", signed=True)) for n, p in layouts)
+    fixed = replace(start, block=None if has_bounds else launch.block, constants=constants)
+    shapes = [fixed, replace(start, constants=constants), start]
     shared = (baseline.shared or 0) + launch.shared
     now, most = (
         hardware.occupancy(module.arch, n, shared, launch.threads) for n in (baseline.registers or 1, 1)
@@ -67,11 +69,36 @@ def for_time(
         step = max(1, 256 // launch.threads)  # small blocks need several more to make a difference
         counts = (now.blocks + change * step for change in (1, -1, 0, 2))
         caps = (hardware.registers_for(n, launch.threads) for n in (*counts, 1) if 1 <= n <= most.blocks)
-        shapes += [replace(start, max_registers=cap) for cap in dict.fromkeys(caps) if cap]
-    if constants:
-        shapes = [*(replace(shape, constants=constants) for shape in shapes), *shapes]
-    flags = _CODE_FLAGS[:1] + _CACHE_FLAGS + _CODE_FLAGS[1:] + _INEXACT_FLAGS * inexact
-    return Space(start, tuple(shapes), flags, _can_spill_to_shared(module) and not launch.shared)
+        shapes += [replace(fixed, max_registers=cap) for cap in caps if cap]
+    hints = [{"apart": apart}] if constants and (apart := _inputs_apart(module, call)) else []
+    return Space(
+        start,
+        tuple(dict.fromkeys(shapes)),
+        _CODE_FLAGS[:1] + _CACHE_FLAGS + _CODE_FLAGS[1:] + _INEXACT_FLAGS * inexact,
+        _can_spill_to_shared(module) and not launch.shared,
+        (*hints, {"prefetch": 256}),
+    )
+
+
+def _inputs_apart(module: PtxModule, call: KernelCall) -> tuple[tuple[int, int, int, int], ...]:
+    """Each array that the kernel only reads, with each that it may write, if none of them overlap.
+
+    With shapes and strides fixed, overlap depends only on the distance between two pointers.
+    """
+    arrays = {n: describe_array(p.array) for n, p in enumerate(call.parameters) if isinstance(p, Pointer)}
+    written = ptx_edits.pointer_use(module.text, module.entry, frozenset(arrays))[1]
+    pairs = []
+    for read in arrays.keys() - written:
+        own = []
+        for other in written:
+            a, b = arrays[read], arrays[other]
+            distance = b.address - a.address
+            own.append(
+                (read, other, a.span[0] - b.span[1] + distance, a.span[1] - b.span[0] + distance, distance)
+            )
+        if not any(low < distance < high for _, _, low, high, distance in own):
+            pairs += [pair[:4] for pair in own]
+    return tuple(sorted(pairs))
 
 
 def _can_spill_to_shared(module: PtxModule) -> bool:

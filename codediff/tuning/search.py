@@ -16,7 +16,6 @@ from codediff.gpu.session import Session, measuring_arch, open_session
 from codediff.gpu.workload import Binary, Workload
 from codediff.model.errors import Error
 from codediff.model.job import Controls
-from codediff.model.launch import Scalar
 from codediff.pipeline import evidence, launching
 from codediff.pipeline.compilation import Compilation
 from codediff.toolchain import process
@@ -146,12 +145,8 @@ class Search:
         if state.objective == "spills":
             return documented.for_spills(state.module, start, settings.inexact)
         call = self.compilation.frontend.kernel_call()
-        layouts = [(n, p) for n, p in enumerate(call.parameters) if isinstance(p, Scalar) and p.layout]
-        constants = tuple(
-            (n, int.from_bytes(p.data, "little", signed=True)) for n, p in layouts if settings.specialize
-        )
         return documented.for_time(
-            state.module, start, settings.inexact, state.baseline.resources, call.launch, constants
+            state.module, start, settings.inexact, state.baseline.resources, call, settings.specialize
         )
 
     @contextlib.contextmanager

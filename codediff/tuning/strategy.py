@@ -30,6 +30,11 @@ class Strategy:
         self._random = random.Random(state.seed)
         self._proposed = {record.controls for record in state.records}
         self._tickets: dict[Controls, Proposal] = {}
+        # A resumed search replays its scores. A seed repeats an ACF's meaning, not its bytes, so they go by order.
+        evolved = [
+            r for r in state.records if r.controls.nvcc_acf or r.controls.acf not in (None, *ready_made)
+        ]
+        self._earlier = deque(_first_of_each_acf(evolved))
         self._rounds = self._plan()
         self._queue: deque[Controls] = deque()
         self._pending = 0
@@ -54,10 +59,8 @@ class Strategy:
         yield self._new(space.shapes)
         yield self._new(replace(self._shape(), acf=acf) for acf in self._ready_made)
         yield self._new(itertools.islice(space.tweaks(self._shape(), spills=True), 3))
-        for _ in range(1000):  # a resumed search passes quickly through the generations that it has seen
-            if not self._source:
-                break
-            yield self._generation() + self._new(self._moves(), _MOVES_PER_GENERATION)
+        while generation := self._generation():
+            yield generation + self._new(self._moves(), _MOVES_PER_GENERATION)
         while moves := self._new(self._moves(), _ROUND_WITHOUT_ACFS):
             yield moves
 
@@ -74,23 +77,18 @@ class Strategy:
         return fresh
 
     def _generation(self) -> list[Controls]:
-        assert self._source is not None
-        known = {
-            (record.controls.acf, record.controls.nvcc_acf): record
-            for record in reversed(self._state.records)
-        }
-        while True:
+        while self._source:
             try:
                 proposals = self._source.ask()
             except Error as error:
                 self._state.notes.append(f"Only documented controls were searched. {error.cause} {error.fix}")
                 self._source = None
-                return []
+                break
             shape, fresh = self._shape(), []
             for proposal in proposals:
                 controls = replace(shape, acf=proposal.acf, nvcc_acf=proposal.nvcc_acf)
-                if record := known.get(proposal[:2]):
-                    self._source.tell(proposal, self._state.relative_score(record))
+                if self._earlier:
+                    self._source.tell(proposal, self._state.relative_score(self._earlier.popleft()))
                 elif self._new([controls]):
                     self._tickets[controls] = proposal
                     fresh.append(controls)
@@ -98,48 +96,47 @@ class Strategy:
                     self._source.tell(proposal, FAILED)
             if fresh or not proposals:
                 return fresh
+        return []
 
     def _shape(self) -> Controls:
         """The register budget that has done best, unless the first has done about as well."""
         return self._shapes()[0]
 
     def _shapes(self) -> list[Controls]:
-        best: dict[Controls, float] = {}
+        best = dict.fromkeys(self._space.shapes, FAILED)
         for record in self._state.records:
             shape = self._shape_of(record.controls)
             best[shape] = min(best.get(shape, FAILED), self._state.relative_score(record))
-        first = self._space.shapes[0]
-        return sorted(
-            self._space.shapes, key=lambda s: best.get(s, FAILED) * (_CLEAR_GAIN if s == first else 1)
-        )
+        best[self._space.shapes[0]] *= _CLEAR_GAIN
+        return sorted(best, key=best.__getitem__)
 
     def _shape_of(self, controls: Controls) -> Controls:
+        """What the controls write into the PTX, which stays while ACFs and flags vary."""
+        start = self._space.start
         return replace(
-            self._space.start,
-            max_registers=controls.max_registers,
-            max_threads=controls.max_threads,
-            constants=controls.constants,
+            controls, acf=start.acf, nvcc_acf=None, ptxas_options=start.ptxas_options, shared_spills=False
         )
 
     def _moves(self) -> Iterator[Controls]:
-        """Neighbours of the leaders: crossings and tweaks in turn, the best leader's first."""
-        ranked = self._state.ranked()
-        by_acf: dict[object, Record] = {}
-        for record in ranked:
-            by_acf.setdefault((record.controls.acf, record.controls.nvcc_acf), record)
+        """Neighbours of the leaders: hints, crossings, then flags, the best leader's first."""
+        ranked = self._state.ranked([*self._state.records, self._state.baseline])
         shapes = self._shapes()[:3]
-        for leaders in (list(by_acf.values())[:2], ranked):
+        for leaders in (_first_of_each_acf(ranked)[:2], ranked):
             for record in leaders:
                 controls = record.controls
-                crossed = [
-                    replace(
-                        controls,
-                        max_registers=s.max_registers,
-                        max_threads=s.max_threads,
-                        constants=s.constants,
-                    )
-                    for s in shapes
-                ]
+                crossed = [replace(shape, acf=controls.acf, nvcc_acf=controls.nvcc_acf) for shape in shapes]
                 tweaks = list(self._space.tweaks(controls, bool(record.resources.spills)))
-                yield from crossed
-                yield from tweaks[:5] if leaders is not ranked else self._random.sample(tweaks, len(tweaks))
+                hints = len(self._space.hints)
+                yield from (*tweaks[:hints], *crossed)
+                yield from (
+                    tweaks[hints : hints + 3]
+                    if leaders is not ranked
+                    else self._random.sample(tweaks, len(tweaks))
+                )
+
+
+def _first_of_each_acf(records: Sequence[Record]) -> list[Record]:
+    first: dict[object, Record] = {}
+    for record in records:
+        first.setdefault((record.controls.acf, record.controls.nvcc_acf), record)
+    return list(first.values())

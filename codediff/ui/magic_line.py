@@ -40,6 +40,8 @@ def read(text: str, variables: Mapping[str, Any], stages: Collection[str] = ()) 
     for piece in pieces:
         if piece not in others:
             name, _, value = piece.partition("=")
+            if value[:1].isspace() and not name[-1].isspace() and value.endswith(")") and not others:
+                raise Error(f"{name}= has no value.", _USAGE)  # and the call after it must not be made
             request.options[name.strip()] = scope.option(name.strip(), value.strip(), stages)
         elif (
             stages and not request.targets and piece in stages and (len(others) > 1 or piece not in variables)

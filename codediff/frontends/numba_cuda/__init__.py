@@ -69,7 +69,7 @@ class NumbaCuda(Frontend):
         return Code(compiled.llvm(lines=False), "llvm", self.name, origin, compiled.entry, twin)
 
     def locate(self, file: str, line: int) -> Source | None:
-        file = debug_info.file_name(file)
+        file, line = debug_info.real_place(file, line)
         return None if _NUMBA_FILE.search(file) else super().locate(file, line)
 
     def module(self, lines: bool = False) -> PtxModule:

@@ -40,7 +40,6 @@ class Compiled:
                 )
             else:
                 self.kernel = dispatcher.CUDADispatcher(function, dict(options)).compile_device(argtypes)
-                self.kernel.target_context.remove_user_function(self.kernel.entry_point)
             self.library = self.kernel.library
             self.entry: str = self.kernel.fndesc.llvm_func_name
             linker = _Gatherer(cc=self._cc, lto=self.library._lto)

@@ -7,9 +7,11 @@ become metadata here, in text that is never launched.
 
 import itertools
 import re
+import zlib
 from typing import Any
 
 LOCATION = "_codediff_location"  # the attribute that holds an llvmlite object's (file, line)
+_LINES_PER_FILE = 1_000_000
 _ATTACHMENT = re.compile(r",? !dbg !\d+")
 _NAMED_METADATA = re.compile(r"^!llvm\.(dbg\.cu|module\.flags) = .*$", re.MULTILINE)
 
@@ -79,6 +81,8 @@ class _Metadata:
         scope = self._node(
             f"!DILexicalBlockFile(scope: {subprogram}, file: {self._file(file)}, discriminator: 0)"
         )
+        # ptxas takes equal line numbers for one place, even in different files, so each file gets its own range.
+        line += _LINES_PER_FILE * (zlib.crc32(file.encode(errors="replace")) % 997)
         return self._node(f"!DILocation(line: {line}, column: 1, scope: {scope})")
 
     def text(self) -> str:
@@ -89,7 +93,9 @@ class _Metadata:
         return f"\n!llvm.dbg.cu = !{{{self._unit}}}\n!llvm.module.flags = !{{{flag}}}\n{nodes}"
 
 
-def file_name(written: str) -> str:
-    """The file that a name in the line information stands for."""
-    match = re.search(r"/((?:[0-9a-f]{2})+)\.line$", written)
-    return bytes.fromhex(match[1]).decode(errors="replace") if match else written
+def real_place(file: str, line: int) -> tuple[str, int]:
+    """The file and the line that a place in the line information stands for."""
+    match = re.search(r"/((?:[0-9a-f]{2})+)\.line$", file)
+    return (
+        (bytes.fromhex(match[1]).decode(errors="replace"), line % _LINES_PER_FILE) if match else (file, line)
+    )

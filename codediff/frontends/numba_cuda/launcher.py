@@ -1,6 +1,6 @@
 """Launches a finished binary through Numba's own dispatcher, so that it behaves as any kernel does."""
 
-import math
+import functools
 import re
 import types as python_types
 from collections.abc import Sequence
@@ -53,32 +53,40 @@ class TunedKernel(dispatcher.CUDADispatcher):  # type: ignore[misc]
 class _Selector:
     """Stands where Numba's compiled kernel does, and runs the first variant that fits each launch."""
 
-    objectmode, entry_point = False, None
+    objectmode, entry_point, launch_config_sensitive = False, None, False
 
     def __init__(self, interface: Interface, variants: Sequence[Variant], argtypes: tuple[Any, ...]) -> None:
         self._choices = [(variant, _load(interface, variant, argtypes)) for variant in variants]
         self._general = self._choices[-1][1]
+        keyword = "is_cooperative" if dispatcher.CUDA_CORE_GE_1_0 else "cooperative_launch"
+        # Numba builds this anew for each launch; keeping it pays for checking the variant.
+        self._config = functools.lru_cache(64)(
+            functools.partial(LaunchConfig, **{keyword: self._general.cooperative})
+        )
+        self._argtypes = argtypes
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._choices[0][1], name)
 
     def launch(self, args: Any, grid: Any, block: Any, stream: Any, shared: int) -> None:
-        general, threads = self._general, math.prod(block)
-        if general.debug:  # its launch also fetches exceptions
-            fitting = (k for v, k in self._choices if threads <= v.max_threads and not v.constants)
-            next(fitting, general).launch(args, grid, block, stream, shared)
-            return
+        chosen, prepare = self._general, self._general._prepare_args
         copies_back: list[Any] = []
         values: list[Any] = []
-        for argtype, value in zip(general.argument_types, args, strict=True):
-            general._prepare_args(argtype, value, stream, copies_back, values)
-        chosen = general
+        for argtype, value in zip(self._argtypes, args, strict=True):
+            prepare(argtype, value, stream, copies_back, values)
         for variant, kernel in self._choices:
-            if threads <= variant.max_threads and all(values[i] == value for i, value in variant.constants):
+            if variant.fits(block, values):
                 chosen = kernel
                 break
-        config = LaunchConfig(grid=grid, block=block, shmem_size=shared, **chosen.launch_options)
-        launch(stream, config, chosen.library.get_cufunc().kernel, *values)
+        if chosen.debug:  # its own launch also fetches exceptions
+            chosen.launch(args, grid, block, stream, shared)
+            return
+        launch(
+            stream,
+            self._config(grid=grid, block=block, shmem_size=shared),
+            chosen._codelibrary.get_cufunc().kernel,
+            *values,
+        )
         for copy_back in copies_back:
             copy_back()
 
@@ -98,8 +106,6 @@ def _load(interface: Interface, variant: Variant, argtypes: tuple[Any, ...]) -> 
         extensions=live.extensions if live else [],
         shared_memory_carveout=details["carveout"],
     )
-    keyword = "is_cooperative" if dispatcher.CUDA_CORE_GE_1_0 else "cooperative_launch"
-    kernel.launch_options = {keyword: details["cooperative"]}
     kernel.bind()
     return kernel
 

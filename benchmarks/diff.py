@@ -1,0 +1,125 @@
+"""How few rows one-line edits give, and how fast the diff is, beside difflib.
+
+python -m benchmarks.diff
+"""
+
+import difflib
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from numba import cuda, float32, float64, uint64
+
+from codediff import call, code_diff
+from examples import benchmark_kernels as kernels
+from tests.support.cells import edited
+
+TYPES = {
+    "stencil": (float64[:, :, ::1], float64[:, :, ::1], float64[::1]),
+    "lbm": (float64[:, ::1], float64[:, ::1], float64),
+    "nbody": (float32[:, ::1],) * 2,
+    "gemm": (float32[:, ::1],) * 3,
+    "matpow": (float64[:, :, ::1],) * 2,
+    "mixer": (uint64[:, ::1],) * 2,
+}
+EDITS = [
+    ("stencil", "        out[z", "        s *= s\n        out[z"),
+    ("stencil", "out[z, y, x] = s", "out[z, y, x] = s + 1.0"),
+    ("stencil", "s = k[0] * col[8]", "s = k[0] * col[7]"),
+    ("stencil", "or y >= ny - 8", "or y >= ny - 9"),
+    ("lbm", "uu = 1.5 *", "uu = 1.25 *"),
+    ("lbm", "    uu = ", "    ux *= ux\n    uu = "),
+    ("lbm", "if i >= src", "if i > src"),
+    ("nbody", "ax, ay, az\n", "ax, ay, az * az\n"),
+    ("nbody", "x, y, z = pos[i, 0],", "x, y, z = pos[i, 3],"),
+    ("gemm", "        cuda.syncthreads()\n    for i", "    for i"),
+    ("matpow", "range(2, 40)", "range(2, 41)"),
+    ("matpow", "    for _ in", "    p[0, 0] += 1.0\n    for _ in"),
+    ("mixer", "s[0] ^= uint64(rnd)", "s[0] += uint64(rnd)"),
+    ("mixer", "    for rnd in", "    s[3] ^= s[4]\n    for rnd in"),
+]
+TIMED_DIFF = """
+import pathlib, re, sys, time, codediff
+start = time.perf_counter()
+codediff.code_diff(*sys.argv[1:]).to_html()
+print(time.perf_counter() - start, re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+"""
+
+
+def edits():
+    print(f"{'kernel':8} {'edit':36} {'lines':>6} {'ours':>5} {'moved':>6} {'difflib':>8}")
+    for name, old, new in EDITS:
+        function = getattr(kernels, name)
+        diff = code_diff(
+            *(call(cuda.jit(f))(*TYPES[name]) for f in (function, edited(function, old, new))), arch="sm_90"
+        )
+        texts = (side.text.split("\n") for side in (diff.left, diff.right))
+        marked = sum(line[0] in "+-" for line in difflib.unified_diff(*texts, n=0)) - 2
+        ours = diff.counts.added + diff.counts.removed + diff.counts.changed
+        edit = new.strip().split("\n")[0] if "gemm" not in name else "(one barrier less)"
+        print(
+            f"{name:8} {edit:36} {len(diff.left.lines):6} {ours:5} {diff.counts.moved:6} {max(marked, 0):8}"
+        )
+
+
+def ours_seconds(left, right):
+    start = time.perf_counter()
+    code_diff(left, right).to_html()
+    return time.perf_counter() - start
+
+
+def real_pair(length):
+    """`stencil` before and after `s *= s`, each repeated with its own labels until it is long enough."""
+    name, old, new = EDITS[0]
+    jobs = (call(cuda.jit(f))(*TYPES[name]) for f in (kernels.stencil, edited(kernels.stencil, old, new)))
+    diff, texts = code_diff(*jobs, arch="sm_90", cleanup=False), []
+    for side in (diff.left, diff.right):
+        rows = [
+            re.sub(r"/\*.*?\*/", "", line.text).rstrip()
+            for line in side.lines
+            if line.instruction or line.role == "label"
+        ]
+        copies = (
+            "\n".join(rows).replace(".L_x_", f".L_x_{copy}_") for copy in range(length // len(rows) + 1)
+        )
+        lines = "\n".join(copies).split("\n")
+        body = (
+            row if row.endswith(":") else f"        /*{16 * n:04x}*/ {row}" for n, row in enumerate(lines)
+        )
+        texts.append('\t.target sm_90\n\t.section .text.k,"ax",@progbits\n' + "\n".join(body) + "\n")
+    return texts
+
+
+def speed():
+    left, right = real_pair(20_000)
+    ours = min(ours_seconds(left, right) for _ in range(2))
+    start = time.perf_counter()
+    difflib.HtmlDiff().make_table(left.split("\n"), right.split("\n"))
+    print(
+        f"20,000 instructions: {ours:.2f} s, {(time.perf_counter() - start) / ours:.1f} times as fast as difflib.HtmlDiff"
+    )
+
+
+def scaling():
+    """Each size in a process of its own, so that neither warms the other's caches."""
+    figures = []
+    with tempfile.TemporaryDirectory() as folder:
+        for length in (10_000, 100_000):
+            paths = [Path(folder, f"{side}.sass") for side in "ab"]
+            for path, text in zip(paths, real_pair(length), strict=True):
+                path.write_text(text)
+            figures.append(
+                subprocess.run(
+                    [sys.executable, "-c", TIMED_DIFF, *paths], capture_output=True, check=True
+                ).stdout.split()
+            )
+    (small, _), (large, kilobytes) = ([float(word) for word in words] for words in figures)
+    print(f"100,000 take {large / small:.1f} times as long as 10,000, in {kilobytes / 1024:.0f} MB")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("edits", "scaling", "speed"):
+        {"edits": edits, "scaling": scaling, "speed": speed}[part]()
