@@ -99,7 +99,8 @@ def speed():
     start = time.perf_counter()
     difflib.HtmlDiff().make_table(left.split("\n"), right.split("\n"))
     print(
-        f"20,000 instructions: {ours:.2f} s, {(time.perf_counter() - start) / ours:.1f} times as fast as difflib.HtmlDiff"
+        f"20,000 instructions: {ours:.2f} s, {(time.perf_counter() - start) / ours:.1f} times as fast "
+        "as difflib.HtmlDiff"
     )
 
 

@@ -57,7 +57,8 @@ def main(folder):
         code_for(call(kernel(f"x[i] *= {number}"))(float64[::1]) if number % 4 == 0 else job, "ptx").to_html()
         sizes.append(psutil.Process().memory_info().rss / 2**20)
     print(
-        f"Memory after 200, 600 and 1,000 inspections: {sizes[200]:.0f}, {sizes[600]:.0f} and {sizes[1000]:.0f} MB."
+        f"Memory after 200, 600 and 1,000 inspections: {sizes[200]:.0f}, {sizes[600]:.0f} and "
+        f"{sizes[1000]:.0f} MB."
     )
 
 

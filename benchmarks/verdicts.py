@@ -54,7 +54,8 @@ def main():
     planted = bench(job(x, out, 2000), job(x, out, 2064), rtol=1.0)
     low, high = planted.interval
     print(
-        f"3.2% more steps: {planted.verdict}, speed-up {planted.speedup:.4f} ({low:.4f} to {high:.4f}) on {planted.gpu}"
+        f"3.2% more steps: {planted.verdict}, speed-up {planted.speedup:.4f} ({low:.4f} to "
+        f"{high:.4f}) on {planted.gpu}"
     )
     tuned = tune(job(x, out, 1), "time", 8, specialize=True, search_space=False).kernel
     arguments = (cuda.to_device(x), cuda.to_device(out), 1)

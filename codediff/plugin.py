@@ -7,5 +7,16 @@ from codediff.model.code import Code, Instruction, Line, Origin, Source
 from codediff.model.job import Call, Job, SourceFile
 
 __all__ = [
-    "Call", "Code", "Dialect", "Flow", "Frontend", "Instruction", "Job", "Line", "Origin", "PtxModule", "Source", "SourceFile",
-]  # fmt: skip
+    "Call",
+    "Code",
+    "Dialect",
+    "Flow",
+    "Frontend",
+    "Instruction",
+    "Job",
+    "Line",
+    "Origin",
+    "PtxModule",
+    "Source",
+    "SourceFile",
+]

@@ -62,7 +62,14 @@ def test_a_real_change_is_never_a_rename_or_a_move(stage, before, after):
 
 @pytest.mark.parametrize("stage", ["ptx", "sass", "llvm"])
 def test_recompiling_or_renaming_is_identical(stage):
-    source = "@cuda.jit\ndef {}(x):\n    t = cuda.shared.array(8, float32)\n    t[cuda.grid(1)] = x[1] / x[2]\n    x[0] = t[3]\n    print('a', x[0])"
+    source = """
+        @cuda.jit
+        def {}(x):
+            t = cuda.shared.array(8, float32)
+            t[cuda.grid(1)] = x[1] / x[2]
+            x[0] = t[3]
+            print("a", x[0])
+    """
     first, second = (call(run_cell(source.format(name))[name])(X) for name in ("add", "größer"))
     result = code_diff(first, second, stage)
     assert result.identical

@@ -145,13 +145,13 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_repeat_runs_no_tool_and_damage_is_rebuilt(folder, monkeypatch):
-    expected = cuda_stats(WITH_CALL).to_dict() | {"log": ""}
+    expected = cuda_stats(WITH_CALL).to_dict()
     with monkeypatch.context() as patch:
         patch.setattr(process, "run", None)
-        assert cuda_stats(WITH_CALL).to_dict() | {"log": ""} == expected
+        assert cuda_stats(WITH_CALL).to_dict() == expected
     for entry in folder.iterdir():
         entry.write_bytes(entry.read_bytes()[:-9] + bytes(9))
-    assert cuda_stats(WITH_CALL).to_dict() | {"log": ""} == expected
+    assert cuda_stats(WITH_CALL).to_dict() == expected
 
 
 def test_an_unusable_cache_is_only_a_miss(folder):

@@ -107,7 +107,7 @@ def test_newer_ptx_is_tried_at_the_tools_version(route):
 def test_files_as_people_save_them(form, language, contents, tmp_path):
     (clean := tmp_path / f"k.{language}").write_text(contents[language])
     (odd := tmp_path / f"-é k $(x).{language.upper()}").write_bytes(SAVED_AS[form](contents[language]))
-    assert cuda_stats(odd).to_dict() | {"log": ""} == cuda_stats(clean).to_dict() | {"log": ""}
+    assert cuda_stats(odd).to_dict() == cuda_stats(clean).to_dict()
     assert code_diff(clean, odd).identical
 
 

@@ -119,10 +119,10 @@ def test_the_panel(shell, tmp_path):
         panel.buttons[button].click()
         assert len(tuning.wait().trials) == panel.progress.value == trials
     assert "not measured" in panel.summary.value
-    assert panel.chart.value[:4] == b"\x89PNG"
     panel.trials.value = 3
     for thread in threading.enumerate():
-        thread.join() if thread.name == "codediff-detail" else None
+        thread.join() if thread.name == "codediff-draw" else None
+    assert panel.chart.value[:4] == b"\x89PNG"
     assert "Trial 3 against the baseline" in panel.detail.value
     panel.path.value = str(tmp_path / "t.tuning")
     panel.buttons["Save"].click()

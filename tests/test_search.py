@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 import threading
 import zipfile
 from concurrent.futures import ProcessPoolExecutor
@@ -227,6 +228,8 @@ def test_damaged_and_newer_files_are_refused(tuned, tmp_path):
     cases = {
         json.dumps(whole)[:-100]: "not a whole",
         json.dumps({**whole, "version": 2}): "Upgrade codediff",
+        json.dumps({**whole, "module": {**whole["module"], "ptxas": "/bin/sh"}}): "names a program",
+        json.dumps({**whole, "module": {**whole["module"], "flags": ["-o", "x"]}}): "input, output",
         json.dumps({**whole, "baseline": broken_binary}): "checksum",
         json.dumps({**whole, "seed": "__import__('os')"}): "belongs",
     }
@@ -266,3 +269,8 @@ def test_only_arrays_that_are_never_written_are_loaded_as_constant(body, constan
         assert [fits(distance) for distance in (-128, -124, 0, 124, 128)] == [True, False, False, False, True]
         assert not fits(128, size=31)
         assert not fits(128, block=(16, 2, 1))
+
+
+def test_compileiq_starts_twice_at_once(search_spaces):
+    script = "from codediff.tuning.compileiq import *; a, b = AcfSource(0), AcfSource(1); a.close(); b.ask(); b.close()"
+    assert process.run([sys.executable, "-c", script]).returncode == 0

@@ -190,14 +190,16 @@ def _findings(totals: Mapping[Source | None, Mapping[str, float]]) -> Iterator[F
     for source, factor in _wasteful(totals, "L2 Theoretical Sectors Global"):
         yield Finding(
             "uncoalesced",
-            f"Global accesses here move {factor:.1f} times the sectors that their data needs. Let neighbouring "
+            f"Global accesses here move {factor:.1f} times the sectors that their data needs. Let "
+            "neighbouring "
             "threads (threadIdx.x) touch neighbouring elements, or stage the data through shared memory.",
             source,
         )
     for source, factor in _wasteful(totals, "L1 Wavefronts Shared"):
         yield Finding(
             "bank_conflict",
-            f"Shared-memory accesses here take {factor:.1f} times the passes that they need, because threads of a "
+            f"Shared-memory accesses here take {factor:.1f} times the passes that they need, because "
+            "threads of a "
             "warp hit the same bank. Pad the array's last dimension by one, or swizzle the index.",
             source,
         )

@@ -37,9 +37,10 @@ def line_changes(left: Document, right: Document) -> list[LineChange]:
     sources: dict[object, Source | None] = {}
     totals, local = ([Counter[object](), Counter[object]()] for _ in range(2))
     for side, tally in enumerate(tallies):
+        first = next(source.line for source, _ in tally if source)
         for (source, kind), count in tally.items():
-            # Lines pair by their text, so that two cells compare; an edited line pairs by its number.
-            key = source and (source.text.strip() if source.text.strip() in unedited else source.line)
+            # Lines pair by their text, so that two cells compare; an edited line pairs by its place.
+            key = source and (source.text.strip() if source.text.strip() in unedited else source.line - first)
             sources[key] = source
             totals[side][key] += count
             local[side][key] += count * (kind == "local")

@@ -45,7 +45,8 @@ def code_diff(left: Any, right: Any = None, /, type: str | None = None, **option
     if right is None and not has_sides(options):
         raise Error(
             "A diff needs two sides.",
-            "Give two targets, or one with an option for one side, such as max_registers_2=64 or acf_2='best.acf'.",
+            "Give two targets, or one with an option for one side, such as max_registers_2=64 or "
+            "acf_2='best.acf'.",
         )
     sides = two_sides([left] if right is None else [left, right], {**options, "type": type})
     documents = in_parallel(*(functools.partial(_document, side) for side in sides))

@@ -43,8 +43,10 @@ def job_for(target: Any, language: str | None) -> Job:
         return replace(compilation.job, opened=compilation.frontend)
     if isinstance(target, Result) or target is None:
         raise Error(
-            f"{'None' if target is None else f'A {type(target).__name__}'} is not one kernel, so it cannot be a target.",
-            "Give a call, a path, or one side of a result, such as diff.left. A kernel that was really launched "
+            f"{'None' if target is None else f'A {type(target).__name__}'} is not one kernel, so it "
+            "cannot be a target.",
+            "Give a call, a path, or one side of a result, such as diff.left. A kernel that was "
+            "really launched "
             "returns None: record it with call(kernel)[grid, block](...).",
         )
     recorded = call(target)

@@ -120,7 +120,7 @@ def called_first(entry: str | None, uses: Mapping[str, Iterable[str]]) -> list[s
 
 def opcode_table(text: str) -> dict[str, tuple[str, str]]:
     """Each opcode's kind and description, from rows of `OPCODES | description` under `[kind]` headings."""
-    kind, table = "other", {}
+    kind, table = "other", dict[str, tuple[str, str]]()
     for row in filter(None, map(str.strip, text.splitlines())):
         if row.startswith("["):
             kind = row[1:-1]

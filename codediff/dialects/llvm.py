@@ -103,7 +103,7 @@ def _outline(
     places: dict[int, list[Source | None]] = {}
     starts = [index for index, row in enumerate(rows) if row.startswith("; ModuleID") and index]
     for start, end in zip([0, *starts], [*starts, len(rows)], strict=True):
-        nodes = dict(match.groups() for row in rows[start:end] if (match := _NODE.match(row)))
+        nodes = {match[1]: match[2] for row in rows[start:end] if (match := _NODE.match(row))}
         frames, opened = _Frames(nodes, code), None
         for index in range(start, end):
             row = rows[index]

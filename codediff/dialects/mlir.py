@@ -59,7 +59,7 @@ class Mlir(Ssa):
 
     def read(self, code: Code) -> Iterator[Line]:
         rows, locate = code.text.split("\n"), locator(code)
-        aliases = dict(match.groups() for row in rows if (match := _ALIAS.match(row)))
+        aliases = {match[1]: match[2] for row in rows if (match := _ALIAS.match(row))}
         names = distinct_names(_SYMBOL.findall(code.text), short_name)
 
         def places(location: str, depth: int = 0) -> Iterator[tuple[str, int]]:

@@ -55,7 +55,9 @@ class Spirv(Ssa):
 
     def read(self, code: Code) -> Iterator[Line]:
         rows = [
-            (index, *m.groups()) for index, row in enumerate(code.text.split("\n")) if (m := _ROW.match(row))
+            (index, m[1], m[2], m[3])
+            for index, row in enumerate(code.text.split("\n"))
+            if (m := _ROW.match(row))
         ]
         locate, strings = (
             locator(code),
@@ -72,7 +74,7 @@ class Spirv(Ssa):
         shown, numbers, source = {None, *called_first(entry, uses)}, dict[str, str](), None
         for (index, result, opcode, rest), owner in zip(rows, owners, strict=True):
             if opcode in ("OpLine", "OpNoLine", "OpFunction"):
-                file, line, *_ = *rest.split(), "", ""
+                file, line = [*rest.split(), "", ""][:2]
                 source = locate(strings[file], int(line)) if file in strings and line.isdigit() else None
             if opcode not in _DEBUG and owner in shown:
                 text = f"{'  ' * bool(owner)}{f'{result} = ' if result else ''}{opcode}{rest}".rstrip()

@@ -23,6 +23,8 @@ from codediff.toolchain.arrays import describe_array, is_array
 from codediff.toolchain.device import cuda_arch
 from codediff.toolchain.symbols import choose_entry, demangle
 
+_NVRTC_ONLY = "--device-as-default-execution-space"
+
 
 class CudaCpp(Frontend):
     id = "cuda_cpp"
@@ -70,7 +72,11 @@ class CudaCpp(Frontend):
 
     def module(self, lines: bool = False) -> PtxModule:
         caps = tuple("-" + flag.lstrip("-") for flag in self._flags if "maxrregcount" in flag)
-        source = CudaSource(self._source.text, self._file, (*self._flags, *["-lineinfo"] * lines))
+        source = CudaSource(
+            self._source.text,
+            self._file,
+            (*(f for f in self._flags if f != _NVRTC_ONLY), *["-lineinfo"] * lines),
+        )
         return PtxModule(self._compile(lines).ptx, self._entry, cuda_arch(self.arch), caps, source=source)
 
     @property
@@ -170,11 +176,7 @@ def _cupy_flags(kernel: Any) -> tuple[str, ...]:
         )
     from cupy._core.core import assemble_cupy_compiler_options
 
-    return (
-        *assemble_cupy_compiler_options(tuple(kernel.options)),
-        "-ftz=true",
-        "--device-as-default-execution-space",
-    )
+    return (*assemble_cupy_compiler_options(tuple(kernel.options)), "-ftz=true", _NVRTC_ONLY)
 
 
 def _bind(interface: Interface, config: Any, args: Sequence[Any]) -> KernelCall:

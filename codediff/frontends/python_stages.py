@@ -79,7 +79,8 @@ def declared_signature(dispatcher: Any, given: tuple[Any, ...]) -> tuple[Any, ..
         match = dispatcher.typingctx.resolve_overload(dispatcher.py_func, known, given, {})
     if match is None:
         raise Error(
-            f"{name} is declared for {' or '.join(str(signature.args) for signature in known)}, and is given {given}.",
+            f"{name} is declared for {' or '.join(str(signature.args) for signature in known)}, and "
+            f"is given {given}.",
             "Pass arguments of the declared types.",
         )
     return tuple(match.args)

@@ -90,7 +90,8 @@ def bind(interface: Interface, launch: Launch, values: Mapping[str, Any]) -> Ker
         name, kind = parameter["name"], parameter["kind"]
         if not details["plain"] or not (kind in _FORMATS or (kind[0] == "*" and is_array(values[name]))):
             raise Error(
-                "codediff launches Triton kernels on tensors and numbers, without clusters or scratch memory.",
+                "codediff launches Triton kernels on tensors and numbers, without clusters or "
+                "scratch memory.",
                 "Tuples, tensor descriptors and types can be inspected and tuned for spills, but not timed.",
             )
         parameters.append(
@@ -128,7 +129,8 @@ class TunedKernel(DriverKernel):
             original[config](*args, **kwargs)
         elif misfit:
             raise Error(
-                f"The argument {misfit} does not fit the kernel that was tuned: ({', '.join(self._interface.signature)}).",
+                f"The argument {misfit} does not fit the kernel that was tuned: "
+                f"({', '.join(self._interface.signature)}).",
                 "Pass arguments like those, or tune it again for these.",
             )
         else:

@@ -141,7 +141,8 @@ class Checker:
             if tolerance := comparison.noise_tolerance(arrays):
                 self._tolerances[name] = tolerance
                 self.warnings.append(
-                    f"The baseline's {name} varies from run to run, as float atomics do, so it is compared within that noise."
+                    f"The baseline's {name} varies from run to run, as float atomics do, so it is "
+                    "compared within that noise."
                 )
             else:
                 self.doubt = f"The kernel's {name} differs from run to run by more than rounding explains."

@@ -25,7 +25,8 @@ class Memory:
             raise Error(
                 f"Checking needs three copies of the arguments, {needed / 2**30:.1f} GiB of GPU memory, "
                 f"and {free / 2**30:.1f} GiB is free.",
-                "Use smaller arrays, or free GPU memory; arrays passed from the host take none in this process.",
+                "Use smaller arrays, or free GPU memory; arrays passed from the host take none in "
+                "this process.",
             )
         self._given, self._working, self._kept = (
             [int(cu.MemAlloc(size)) for size in self._sizes] for _ in range(3)

@@ -141,5 +141,6 @@ def _blamed_on_the_kernel() -> Iterator[None]:
     except (DriverError, Hung) as error:
         raise Error(
             f"The kernel itself fails on these arguments: {getattr(error, 'status', error)}.",
-            "Check its launch shape, its indices and its loops; %cuda_stats tells whether the block can launch.",
+            "Check its launch shape, its indices and its loops; %cuda_stats tells whether the block "
+            "can launch.",
         ) from None

@@ -42,7 +42,8 @@ class Compilation:
         module = self.frontend.module()
         if module is None:
             raise Error(
-                f"{self.frontend.name} has no PTX here, so it cannot be built again, tuned or steered by options.",
+                f"{self.frontend.name} has no PTX here, so it cannot be built again, tuned or steered "
+                "by options.",
                 "Give the kernel or its .ptx file, for an NVIDIA architecture.",
             )
         return module
@@ -64,7 +65,8 @@ class Compilation:
         needs_ptxas = job.controls.acf or job.ptxas or (job.controls and job.route == own)
         if job.route not in routes.WITH_PTXAS and needs_ptxas:
             raise Error(
-                f"Route {job.route!r} has a compiler built in, which takes no ACF and cannot be another ptxas.",
+                f"Route {job.route!r} has a compiler built in, which takes no ACF and cannot be "
+                "another ptxas.",
                 "Leave route out, or choose 'ptxas' or 'rdc'.",
             )
         return job.route
@@ -106,7 +108,8 @@ class Compilation:
     def check_stage(self, stage: str) -> None:
         if stage not in self.frontend.stages:
             raise Error(
-                f"{self.frontend.name} has no {stage} stage{f' for {self.frontend.arch}' if self.frontend.arch else ''}.",
+                f"{self.frontend.name} has no {stage} "
+                f"stage{f' for {self.frontend.arch}' if self.frontend.arch else ''}.",
                 f"Its stages are: {', '.join(self.frontend.stages)}.",
             )
 
@@ -114,7 +117,8 @@ class Compilation:
         self.check_stage(stage)
         if not self.is_cuda and (self.job.controls or self.job.route or self.job.ptxas):
             raise Error(
-                f"ACFs, routes and ptxas's options are for NVIDIA code, and {self.frontend.name} is not built as that here.",
+                f"ACFs, routes and ptxas's options are for NVIDIA code, and {self.frontend.name} is "
+                "not built as that here.",
                 "Leave them out, or give them to the other side alone, as in acf_1=.",
             )
         if stage == "ptx":

@@ -28,7 +28,7 @@ class Note:
 class Table:
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
-    align: str  # a letter for each column: l(eft), r(ight) or c(ode); the last one repeats
+    align: str  # a letter for each column: l(eft), r(ight), c(ode) or d(im); the last one repeats
 
     def alignment(self, column: int) -> str:
         return self.align[min(column, len(self.align) - 1)]

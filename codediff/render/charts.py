@@ -1,9 +1,11 @@
 """Charts, in colours that read on light and dark pages. matplotlib is imported when one is drawn."""
 
 import io
+import threading
 from collections.abc import Sequence
 from typing import Any
 
+_drawing = threading.Lock()  # the panel draws on threads, and matplotlib shares its fonts
 _INK = "#858b93"
 _SERIES = ("#2b83f6", "#e0720c", "#12a89d")
 _DASHES = ("-", "--", ":")
@@ -75,5 +77,6 @@ def _figure(columns: int, height: float) -> tuple[Any, list[Any]]:
 
 def _png(figure: Any) -> bytes:
     output = io.BytesIO()
-    figure.savefig(output, format="png", dpi=130, transparent=True, metadata={"Software": None})
+    with _drawing:
+        figure.savefig(output, format="png", dpi=130, transparent=True, metadata={"Software": None})
     return output.getvalue()

@@ -15,7 +15,7 @@ _MANY_ROWS = 20  # with fewer changes, the rows tell the story themselves
 def view(comparison: Comparison, deltas: Sequence[Delta], context: int, with_source: bool) -> Iterator[Block]:
     counts = comparison.counts
     if comparison.identical:
-        yield Note("Identical: both sides are the same code.", "good")
+        yield Note(f"Identical: both sides have the same {comparison.left.code.language}.", "good")
     elif any(counts.values()):
         yield Note(
             "   ".join(f"{SIGNS[status]} {count:,} {status}" for status, count in counts.items() if count)

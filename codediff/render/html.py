@@ -83,6 +83,7 @@ def _table(table: blocks.Table, budget: Budget) -> str:
     def cell(tag: str, column: int, text: str) -> str:
         align, content = table.alignment(column), _text(text, budget)
         content = f"{PRE}{content}</pre>" if align == "c" and tag == "td" else content
+        content = f"<small>{content}</small>" if align == "d" and tag == "td" else content
         return f'<{tag} style="text-align:{"right" if align == "r" else "left"}">{content}</{tag}>'
 
     head = "".join(cell("th", column, text) for column, text in enumerate(table.headers))

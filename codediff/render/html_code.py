@@ -11,7 +11,7 @@ from codediff.render import blocks, segments
 from codediff.render.blocks import describe
 from codediff.render.segments import Fold, Segment, SourceChanges
 
-PRE = '<pre style="margin:0;text-align:left">'
+PRE = '<pre style="margin:0;text-align:left;background:none">'
 _TINTS = {"left": "248,81,73", "right": "46,160,67", "moved": "128,128,255"}
 _PALETTE = (
     "31,119,180",
@@ -209,7 +209,8 @@ def linked(block: blocks.Linked, budget: Budget) -> str:
     for title, length, lines in columns:
         shown = Budget(budget.left / len(columns)).take(lines)
         more = left_out(f"the last {length - len(shown):,} lines") if len(shown) < length else ""
-        heads.append(f'<th style="text-align:left">{escape(title)}</th>')
+        stage, _, origin = escape(title).partition(" · ")
+        heads.append(f'<th style="text-align:left">{stage} <small>{origin}</small></th>')
         cells.append(f'<td style="vertical-align:top"><div class=column>{"".join(shown)}{more}</div></td>')
     hover = ",".join(f".cd .rows:has(.t{tag}:hover) .t{tag}" for tag in range(min(len(tags), 500)))
     table = _table([""] * len(columns), ["<tr>", *heads, "</tr><tr>", *cells, "</tr>"])

@@ -139,7 +139,8 @@ def _occupancy(figures: Figures) -> Iterator[Block]:
     if filled and filled.limit:
         step = f" One more block fits at {filled.next_registers} registers." if filled.next_registers else ""
         yield Note(
-            f"At {filled.block} threads, {filled.blocks} block{'s' * (filled.blocks != 1)} ({filled.warps} warps) "
+            f"At {filled.block} threads, {filled.blocks} block{'s' * (filled.blocks != 1)} "
+            f"({filled.warps} warps) "
             f"fit a multiprocessor, limited by {filled.limit}.{step}"
         )
     elif filled:
@@ -181,7 +182,7 @@ def _by_line(figures: Figures) -> Table:
         "Shared",
         *("Live", "registers") * bool(most),
     )
-    return Table(headers, rows, "rcrrrrrrl")
+    return Table(headers, rows, "rcrrrrrrd")
 
 
 def _pressure(sides: Sequence[Figures], names: Sequence[str]) -> Iterator[Block]:

@@ -19,7 +19,8 @@ class Stats(Result, Figures):
     _compilation: Compilation | None = field(default=None, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(plain(self))
+        """Without the log, whose compile times differ from run to run."""
+        return {name: value for name, value in plain(self).items() if name != "log"}
 
     def _blocks(self) -> Iterator[Block]:
         yield from stats_view.single(self)

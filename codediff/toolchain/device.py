@@ -38,7 +38,8 @@ def require_gpu() -> str:
     if present is None:
         raise Error(
             "This needs an NVIDIA GPU and its driver, and none was found.",
-            "Run it on a machine with one. Listings, diffs, statistics and the search for fewer spills need none.",
+            "Run it on a machine with one. Listings, diffs, statistics and the search for fewer "
+            "spills need none.",
         )
     return present
 

@@ -13,6 +13,9 @@ from codediff.toolchain.text import decode
 from codediff.toolchain.tools import Tool
 
 _FIRST_WITH_ACFS = (10, 0)
+_CODE_OPTION = re.compile(
+    r"--?([DUOG]\w*|std|lineinfo|use_fast_math|ftz|fmad|prec-\w+|maxrregcount|restrict|(expt|extra)-[\w-]+)(=[\w.+-]*)?"
+)
 
 
 def build(
@@ -78,12 +81,17 @@ def _to_ptx(source: CudaSource, arch: str, acf: bytes | None, deadline: float | 
     if acf and re.search(r"apply-controls|controls file", log):
         raise ptxas.AcfRefused(
             f"{tool} refuses this ACF for {arch}: {log}",
-            "With route='nvcc', acf= is one of NVCC's own, for this release; give one of ptxas's as ptxas_acf=.",
+            "With route='nvcc', acf= is one of NVCC's own, for this release; give one of ptxas's as "
+            "ptxas_acf=.",
         )
     raise Error(f"{tool} failed:\n{log}", "Correct the source. nvcc also needs a host compiler, such as g++.")
 
 
 def _plain(flag: str) -> str:
-    if not re.fullmatch(r"-[\w=.,+:/-]+", flag):
-        raise Error(f"nvcc would let a shell read the option {flag!r}.", "Put that definition in the source.")
+    """Other options could make nvcc run a program, or have its shell read the value."""
+    if not _CODE_OPTION.fullmatch(flag):
+        raise Error(
+            f"Route 'nvcc' does not pass on the option {flag!r}.",
+            "Put a definition in the source, or use another route.",
+        )
     return flag

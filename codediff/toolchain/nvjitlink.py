@@ -46,7 +46,8 @@ def link(inputs: Sequence[tuple[str, bytes]], options: Sequence[str]) -> tuple[b
     except api.nvJitLinkError as error:
         raise Error(
             f"{name()} failed:\n{excerpt(_log(api, handle, 'error_log')) or error}",
-            "Link every function that the kernel calls, with an nvJitLink no older than what made its inputs.",
+            "Link every function that the kernel calls, with an nvJitLink no older than what made "
+            "its inputs.",
         ) from None
     finally:
         api.destroy(handle)

@@ -22,7 +22,7 @@ _PROBE = PtxModule(
 )
 _NEWEST_PTX = re.compile(r"Unsupported \.version [\d.]+; current version is '([\d.]+)'")
 _RESERVED = re.compile(
-    r"--?(o|output-file|arch|gpu-name|optf|options-file|apply-controls|ias|input-as-string)(=|$)"
+    r"--?(o|output-file|arch|gpu-name|optf|options-file|apply-controls|ias|input-as-string)(=|$)|-o[/.]"
 )
 
 
@@ -128,7 +128,8 @@ def at_own_version(text: str, tool: object, compile_text: Callable[[str], T]) ->
     except Error as error:
         raise Error(
             f"This is PTX {written}, and {tool} reads up to {newest[1]}. Read as {newest[1]}, it fails.\n{error.cause}",
-            f"Use a tool that reads PTX {written}: pip install -U nvidia-cuda-nvcc, or choose one with ptxas=.",
+            f"Use a tool that reads PTX {written}: pip install -U nvidia-cuda-nvcc, or choose one "
+            "with ptxas=.",
         ) from None
 
 

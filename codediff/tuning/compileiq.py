@@ -15,6 +15,7 @@ from codediff.toolchain import process
 RELEASE = (13, 3)  # of the compilers that the published search spaces fit
 POOL = 16
 SPACES = ("ptxas", "nvcc", "both")
+_starting = threading.Lock()  # two at once would register CompileIQ's engine twice, which breaks it
 
 
 class Proposal(NamedTuple):
@@ -37,8 +38,10 @@ class AcfSource:
         self._stack = contextlib.ExitStack()
         self._search: Future[Any] = Future()
         self._search.set_running_or_notify_cancel()
-        self._unscored = 0
-        threading.Thread(target=self._start, args=(seed,), daemon=True).start()
+        self._unscored, self._closed = 0, False
+        threading.Thread(
+            target=self._start, args=(seed,)
+        ).start()  # not a daemon: native code aborts if cut off
 
     def ask(self) -> list[Proposal]:
         """The next generation, or nothing while some of the last one have no score."""
@@ -65,6 +68,7 @@ class AcfSource:
 
     def close(self) -> None:
         """CompileIQ's own finaliser fails at exit, so it is closed here, as soon as it has started."""
+        self._closed = True
         self._search.add_done_callback(lambda _: self._stack.close())
 
     def __enter__(self) -> Self:
@@ -75,12 +79,14 @@ class AcfSource:
 
     def _start(self, seed: int) -> None:
         try:
-            self._search.set_result(self._open(seed))
+            with _starting:
+                self._search.set_result(None if self._closed else self._open(seed))
         except Exception as error:  # a failed download, a damaged file or a broken installation
             self._search.set_exception(
                 Error(
                     f"CompileIQ's search space did not load: {str(error)[:300]}",
-                    "It downloads from GitHub on first use. Offline, set CIQ_SEARCH_SPACES_DIR to a folder with "
+                    "It downloads from GitHub on first use. Offline, set CIQ_SEARCH_SPACES_DIR to a "
+                    "folder with "
                     "that release's files, or name one file with search_space=.",
                 )
             )

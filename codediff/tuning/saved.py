@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from codediff.model.code import Origin
 from codediff.model.errors import Error
 from codediff.model.job import Controls
 from codediff.model.launch import Interface
+from codediff.toolchain import ptxas
 from codediff.toolchain.files import write_atomically
 from codediff.toolchain.text import decode, read_bytes
 from codediff.tuning.state import Confirmation, Objective, Record, State, Status
@@ -56,7 +58,7 @@ def to_json(state: State) -> dict[str, Any]:
             **{"code": state.code, "setup": _dump(state.setup)},
         },
         "interface": _dump(dataclasses.replace(state.interface, live=None)),
-        "module": _dump(state.module),
+        "module": _dump(dataclasses.replace(state.module, ptxas=None)),
     }
 
 
@@ -111,6 +113,11 @@ def _state(data: Mapping[str, Any]) -> State:
     )
     if [record.number for record in (state.baseline, *state.records)] != list(range(len(state.records) + 1)):
         raise ValueError("its trials are not numbered in order")
+    # Trials are built again on request, so the file must name no program and no output for ptxas.
+    if state.module.ptxas or not re.fullmatch(r"ptxas \d+(\.\d+)*", state.ptxas):
+        raise ValueError("it names a program")
+    flags = (flag for record in (state.baseline, *state.records) for flag in record.controls.ptxas_options)
+    ptxas.check_options((*state.module.flags, *flags))
     if not state.baseline.build or not state.best.build or environment["arch"] != state.module.arch:
         raise ValueError("a binary is missing, or is for another architecture")
     return state

@@ -40,7 +40,7 @@ class Search:
         if settings.checkpoint and Path(settings.checkpoint).exists():
             self._resume(settings.checkpoint)
         if self._no_acfs:
-            self._note(f"Only documented controls are searched. {self._no_acfs}")
+            self.note(f"Only documented controls are searched. {self._no_acfs}")
         self.obstacle: Error | None = None  # what keeps the kernel from being measured
         self._workload: Workload | None = None
         try:
@@ -52,7 +52,7 @@ class Search:
             if settings.objective == "time":
                 raise
             self.obstacle = error
-            self._note(f"Speed and results are not measured. {error.cause}")
+            self.note(f"Speed and results are not measured. {error.cause}")
         self._session: Session | None = None
         self._first = 0  # trials before this run; going on past a flat start is the user's choice
 
@@ -136,7 +136,7 @@ class Search:
         # Its binaries keep the symbol of the compile that they came from, and so must those to come.
         self.state = replace(earlier, interface=self.state.interface, notes=[])
 
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         if text not in self.state.notes:
             self.state.notes.append(text)
 
@@ -252,7 +252,7 @@ class Search:
         if not fits(registers, resources.shared) and fits(
             state.baseline.resources.registers, state.baseline.resources.shared
         ):
-            return f"it cannot launch {state.threads} threads with {registers} registers and {resources.shared} bytes of shared memory"
+            return f"{state.threads} threads cannot launch with {registers} registers and {resources.shared} B shared"
         return None
 
     def _reason_to_stop(self) -> str:

@@ -2,15 +2,16 @@
 
 import ast
 import builtins
+import contextlib
 import inspect
 import io
 import keyword
-import os
 import re
 import tokenize
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from codediff.api.targets import call
@@ -31,11 +32,7 @@ class Request:
 def read(text: str, variables: Mapping[str, Any], stages: Collection[str] = ()) -> Request:
     """`stages` are the words that may stand first."""
     request, scope = Request(), _Scope(variables)
-    pieces = split(
-        _BARE_PATH.sub(
-            lambda path: repr(path[0]) if os.path.isfile(os.path.expanduser(path[0])) else path[0], text
-        )
-    )  # noqa: PTH111, PTH113
+    pieces = split(_BARE_PATH.sub(_quoted_if_a_file, text))
     others = [piece for piece in pieces if not re.match(r"\w+\s*=(?!=)", piece)]
     for piece in pieces:
         if piece not in others:
@@ -61,6 +58,13 @@ def read(text: str, variables: Mapping[str, Any], stages: Collection[str] = ()) 
         else:
             request.targets.append(scope.target(piece))
     return request
+
+
+def _quoted_if_a_file(word: re.Match[str]) -> str:
+    with contextlib.suppress(OSError, RuntimeError):
+        if Path(word[0]).expanduser().is_file():
+            return repr(word[0])
+    return word[0]
 
 
 def split(text: str) -> list[str]:

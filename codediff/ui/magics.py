@@ -129,8 +129,10 @@ def _as_magic(shell: Any, function: Callable[..., Any]) -> Any:
             request = magic_line.read(f"{line}\n{cell or ''}", {**shell.user_ns, **(local_ns or {})}, stages)
             if not 1 <= len(request.targets) <= most:
                 raise Error(
-                    f"%{name} takes {'one target' if most == 1 else 'one or two targets'}, and has {len(request.targets)}.",
-                    f"A target is a call, such as kernel[grid, block](x, y), or a path. %{name}? shows examples.",
+                    f"%{name} takes {'one target' if most == 1 else 'one or two targets'}, and has "
+                    f"{len(request.targets)}.",
+                    f"A target is a call, such as kernel[grid, block](x, y), or a path. %{name}? "
+                    "shows examples.",
                 )
             return function(shell, *request.targets, **request.options)
         except Error as error:  # printed, not raised, so that the rest of a notebook still runs

@@ -87,7 +87,8 @@ class Panel:
         self.on_restart: Callable[[], None] = lambda: None
         self._drawn = {"text": 0.0, "chart": 0.0}
         self._publish: Callable[[], object] = lambda: None
-        self._pick_lock, self._follows_best, self._listing = threading.Lock(), True, False
+        self._pick_lock, self._chart_lock = threading.Lock(), threading.Lock()
+        self._follows_best, self._listing = True, False
 
         narrow = {"layout": {"width": "auto"}, "style": {"description_width": "initial"}}
         self.objective = widgets.Dropdown(
@@ -108,7 +109,8 @@ class Panel:
         for name, action in actions.items():
             self.buttons[name].on_click(lambda _, action=action: self._act(action))
         self.progress = widgets.IntProgress(min=0, max=1, layout={"width": "98%"})
-        self.message, self.summary, self.detail = widgets.HTML(), widgets.HTML(), widgets.HTML()
+        self.message, self.summary = widgets.HTML(), widgets.HTML()
+        self.detail = widgets.HTML(layout={"max_height": "36em", "overflow": "auto"})
         self.chart = widgets.Image(format="png", layout={"max_width": "720px", "display": "none"})
         self.trials = widgets.Select(options=[], rows=7, layout={"width": "98%"})
         self.trials.add_class("cd-trials").observe(self._picked, "value")
@@ -196,7 +198,7 @@ class Panel:
             self.summary.value = html.fragment(tuning_view.summary(state, runner.activity)) + _TRIALS_STYLE
             self._list_trials()
         if state.records and self._is_due("chart", _CHART_SECONDS):
-            self.chart.value, self.chart.layout.display = tuning_view.chart(state).png(), None
+            self._later(self._chart_lock, self._draw_chart)
         if not busy:
             self._publish()
 
@@ -220,16 +222,26 @@ class Panel:
             self._follows_best = False
             self._show_later()
 
+    def _later(self, lock: threading.Lock, draw: Callable[[], None]) -> None:
+        """Charts and disassembly take up to a second, which neither the search nor Stop should wait for."""
+
+        def run() -> None:
+            with lock:
+                draw()
+
+        threading.Thread(target=run, name="codediff-draw").start()
+
+    def _draw_chart(self) -> None:
+        self.chart.value, self.chart.layout.display = tuning_view.chart(self.runner.search.state).png(), None
+
     def _show_later(self) -> None:
-        """Disassembly takes a second, which neither the search nor a click should wait for."""
         number = self.trials.value
 
         def show() -> None:
-            with self._pick_lock:
-                if self.trials.value == number:
-                    self.detail.value = html.fragment(self._detail(number), html.INLINE_BYTES // 2)
+            if self.trials.value == number:
+                self.detail.value = html.fragment(self._detail(number), html.INLINE_BYTES // 2)
 
-        threading.Thread(target=show, daemon=True, name="codediff-detail").start()
+        self._later(self._pick_lock, show)
 
     def _detail(self, number: int | None) -> Iterable[blocks.Block]:
         result = self._result

@@ -74,7 +74,8 @@ def text(steps, language):
     ]
     if language == "ptx":
         body = "\n".join(row if row.endswith(":") else f"\t{row};" for row in rows)
-        return f".version 8.0\n.target sm_90\n.address_size 64\n.entry k()\n{{\n.reg .b32 %r<40>;\n.reg .pred %p<1>;\n{body}\nret;\n}}\n"
+        header = ".version 8.0\n.target sm_90\n.address_size 64"
+        return f"{header}\n.entry k()\n{{\n.reg .b32 %r<40>;\n.reg .pred %p<1>;\n{body}\nret;\n}}\n"
     addresses = iter(range(0, 1 << 30, 16))
     body = "\n".join(
         row if row.endswith(":") else f"        /*{next(addresses):04x}*/  {row} ;" for row in [*rows, "EXIT"]

@@ -103,7 +103,8 @@ class NumbaCuda(Frontend):
             hasattr(value, "__cuda_array_interface__") for value in library.referenced_objects.values()
         ):
             raise Error(
-                f"{self.name} uses a global device array or a set-up callback, which exist in this process only.",
+                f"{self.name} uses a global device array or a set-up callback, which exist in this "
+                "process only.",
                 "Pass the array as an argument, so that it can be copied to the measuring process.",
             )
         parameters = arguments.parameters(self._argtypes, self._arguments)
@@ -136,7 +137,8 @@ class NumbaCuda(Frontend):
 
         if config.ENABLE_CUDASIM:
             raise Error(
-                "NUMBA_ENABLE_CUDASIM is set. The simulator runs kernels as plain Python, replaces Numba's CUDA "
+                "NUMBA_ENABLE_CUDASIM is set. The simulator runs kernels as plain Python, replaces "
+                "Numba's CUDA "
                 "compiler and drops the decorator's options, so only the ast and bytecode stages exist.",
                 "Unset it and restart Python: codediff compiles without a GPU.",
             )
