@@ -1,5 +1,6 @@
 """The controls that ptxas documents, as a space to move in."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -88,17 +89,13 @@ def _inputs_apart(module: PtxModule, call: KernelCall) -> tuple[tuple[int, int, 
     arrays = {n: describe_array(p.array) for n, p in enumerate(call.parameters) if isinstance(p, Pointer)}
     written = ptx_edits.pointer_use(module.text, module.entry, frozenset(arrays))[1]
     pairs = []
-    for read in arrays.keys() - written:
-        own = []
-        for other in written:
-            a, b = arrays[read], arrays[other]
-            distance = b.address - a.address
-            own.append(
-                (read, other, a.span[0] - b.span[1] + distance, a.span[1] - b.span[0] + distance, distance)
-            )
-        if not any(low < distance < high for _, _, low, high, distance in own):
-            pairs += [pair[:4] for pair in own]
-    return tuple(sorted(pairs))
+    for read, other in itertools.product(sorted(arrays.keys() - written), sorted(written)):
+        (start, end), (other_start, other_end) = arrays[read].span, arrays[other].span
+        if start < other_end and other_start < end:
+            return ()
+        distance = arrays[other].address - arrays[read].address
+        pairs.append((read, other, start - other_end + distance, end - other_start + distance))
+    return tuple(pairs)
 
 
 def _can_spill_to_shared(module: PtxModule) -> bool:
