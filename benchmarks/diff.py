@@ -13,8 +13,9 @@ from pathlib import Path
 
 from numba import cuda, float32, float64, uint64
 
-from codediff import call, code_diff
+from codediff import call, code_diff, code_for
 from examples import benchmark_kernels as kernels
+from tests.support import programs
 from tests.support.cells import edited
 
 TYPES = {
@@ -121,6 +122,19 @@ def scaling():
     print(f"100,000 take {large / small:.1f} times as long as 10,000, in {kilobytes / 1024:.0f} MB")
 
 
+def reading():
+    """Files of real size and of a hundred times that."""
+    for language in ("ptx", "sass"):
+        seconds = []
+        for length in (10_000, 1_000_000):
+            text, start = programs.text(programs.program(0, length), language), time.perf_counter()
+            code_for(text, language)
+            seconds.append((time.perf_counter() - start) / length)
+        print(
+            f"{language}: each of 1,000,000 lines takes {seconds[1] / seconds[0]:.1f} times as long as each of 10,000"
+        )
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("edits", "scaling", "speed"):
-        {"edits": edits, "scaling": scaling, "speed": speed}[part]()
+    for part in sys.argv[1:] or ("edits", "scaling", "speed", "reading"):
+        {"edits": edits, "scaling": scaling, "speed": speed, "reading": reading}[part]()

@@ -108,6 +108,7 @@ def test_ignored_caps():
     assert "raised your cap of 8" in ignored(max_registers=8)[0]
     assert "launch bounds override it" in ignored(max_registers=32, launch_bounds=256)[0]
     assert ignored(max_registers=128) == []
+    assert findings(LBM, max_registers=8)[-1].source.text.startswith("def lbm")
 
 
 def test_a_ptxas_warning_is_passed_on():

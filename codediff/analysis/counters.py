@@ -52,7 +52,7 @@ class Counters:
     findings: list[Finding]
 
 
-def read(name: str, raw_page: str, source_page: str, sass: Document) -> Counters:
+def read(name: str, raw_page: str, source_page: str, sass: Document | None) -> Counters:
     metrics = _metrics(raw_page)
 
     def total(*names: str) -> float | None:
@@ -169,11 +169,11 @@ def _roofline(metrics: Mapping[str, float], dram: float | None) -> Roofline | No
     )
 
 
-def _by_source(page: str, sass: Document) -> dict[Source | None, dict[str, float]]:
+def _by_source(page: str, sass: Document | None) -> dict[Source | None, dict[str, float]]:
     """The per-instruction counters, summed by source line. ncu lists the kernel's instructions in order."""
     rows = _rows(page)
     header = next((row for row in rows if row[:1] == ["Address"]), [])
-    lines: list[Line] = [line for line in sass.lines if line.instruction]
+    lines: list[Line] = [line for line in (sass.lines if sass else ()) if line.instruction]
     totals: dict[Source | None, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for position, row in enumerate(
         row for row in rows if len(row) == len(header) > 1 and row[0].startswith("0x")

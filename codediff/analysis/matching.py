@@ -64,7 +64,8 @@ class Matcher:
         self._match_unique(Side.progeny)
         self._match_unique(lambda side: side.keys)
         self._match_in_gaps(lambda side, i: side.keys[i])
-        self._match_leftovers()
+        self._match_leftovers(same_key=True)
+        self._match_leftovers(same_key=False)
         self._match_in_gaps(lambda side, i: _family(side.lines[i]))
         self._match_in_gaps(lambda side, i: side.lines[i].role)
 
@@ -126,16 +127,19 @@ class Matcher:
                         self._spread([(ours[a], theirs[b])])
             i0, j0 = i1 + 1, j1 + 1
 
-    def _match_leftovers(self) -> None:
-        """Equal instructions on equal operands, wherever they stand, in their order."""
+    def _match_leftovers(self, same_key: bool) -> None:
+        """Instructions on equal operands, wherever they stand, in their order.
+
+        With another key, they are mostly one operation spelt two ways, as `MOV` and `IMAD.MOV` are.
+        """
         left, right = self.left, self.right
         waiting: dict[Hashable, list[int]] = {}
         for j in reversed(right.free()):
-            waiting.setdefault((right.keys[j], *right.makers[j]), []).append(j)
+            if same_key or max(right.makers[j], default=NONE) != NONE:
+                waiting.setdefault((same_key and right.keys[j], *right.makers[j]), []).append(j)
         for i in left.free():
-            candidates = waiting.get(
-                (left.keys[i], *(left.partner[m] if m != NONE else m for m in left.makers[i])), []
-            )
+            makers = (left.partner[maker] if maker != NONE else NONE for maker in left.makers[i])
+            candidates = waiting.get((same_key and left.keys[i], *makers), [])
             while candidates and left.partner[i] == NONE:
                 if right.partner[j := candidates.pop()] == NONE:
                     self._pair(i, j)

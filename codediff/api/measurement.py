@@ -44,7 +44,7 @@ def profile(target: Any, other: Any = None, /, **options: Any) -> Profile:
     """Read the hardware's counters for one or two kernels, with Nsight Compute."""
     sides = _compilations(target, other, options)
     require_gpu()
-    tool, listings = ncu.find(), [side.document("sass") for side in sides]
+    tool, listings = ncu.find(), [side.document("sass") if side.build().cubin else None for side in sides]
     workload = launching.workload_of(sides, Measuring())
     recordings, report = ncu.record(tool, workload, launching.binaries_of(sides), sides[0].module.arch)
     parts = zip(sides, recordings, listings, strict=True)

@@ -1,14 +1,22 @@
 """The assembly files that LLVM writes, for CPUs and for AMD's GPUs."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import ClassVar
 
-from codediff.dialects.base import Dialect, called_first, distinct_names, locator, split_operands, user_frames
+from codediff.dialects.base import (
+    Dialect,
+    Flow,
+    called_first,
+    distinct_names,
+    locator,
+    split_operands,
+    user_frames,
+)
 from codediff.model.code import Code, Instruction, Line, Source
 from codediff.toolchain.symbols import short_name
 
-LABEL = re.compile(r"\.L\d+\b")
 _SYMBOL = re.compile(r'"[^"]+"|(?<![\w.])[A-Za-z_.][\w.$]*')
 _DEFINITION = re.compile(r'("[^"]+"|[\w.$]+):')
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+(?:"([^"]*)"\s+)?"([^"]*)"', re.MULTILINE)
@@ -17,9 +25,16 @@ _DATA = re.compile(r"\s*\.(quad|long|short|byte|zero|asciz|ascii|xword|word)\b")
 
 class Assembler(Dialect):
     COMMENT: ClassVar[re.Pattern[str]]
+    # (a pattern for the start of an opcode, its kind, what it does); the first that matches counts
+    FAMILIES: ClassVar[tuple[tuple[str, str, str], ...]]
 
-    def kind(self, opcode: str, operands: tuple[str, ...]) -> str:
-        return "other"
+    def describe(self, instruction: Instruction) -> str | None:
+        return _family(self.FAMILIES, instruction.opcode)[1]
+
+    def flow(self, line: Line) -> Flow:
+        """For a line that is no instruction."""
+        is_label = line.text.startswith(".L")
+        return Flow(".L:", writes=(line.text[:-1],), effect="control") if is_label else Flow(line.text)
 
     def read(self, code: Code) -> Iterator[Line]:
         raw = code.text.split("\n")
@@ -49,19 +64,24 @@ class Assembler(Dialect):
                 row = rows[index]
                 if row.startswith(".loc"):
                     frames = user_frames(sources.at(raw[index]))
-                elif row.endswith(":") and row[:-1] in jumps:
+                elif row.endswith(":") and row.startswith(".LBB") and row[:-1] in names:
                     yield Line(f"{names[row[:-1]]}:", role="label", function=names[name], raw_index=index)
                 elif row and row[0] != "." and not row.endswith(":"):
                     opcode, _, rest = " ".join(row.split()).partition(" ")
                     operands = split_operands(
                         _SYMBOL.sub(lambda symbol: names.get(symbol[0], symbol[0]), rest)
                     )
-                    instruction = Instruction(opcode, (), operands, kind=self.kind(opcode, operands))
+                    instruction = Instruction(opcode, (), operands, kind=_family(self.FAMILIES, opcode)[0])
                     text = f"  {opcode} {', '.join(operands)}".rstrip()
                     yield Line(text, frames[0], "instruction", instruction, names[name], frames[1], index)
         for symbol in (symbol for symbol in used if symbol.startswith(".LCPI") and symbol in data):
             values = "; ".join(" ".join(rows[index].split()) for index in data[symbol])
             yield Line(f"{names[symbol]}: {values}", role="directive", raw_index=data[symbol][0])
+
+
+@functools.lru_cache(maxsize=4096)
+def _family(families: tuple[tuple[str, str, str], ...], opcode: str) -> tuple[str, str | None]:
+    return next(((kind, text) for start, kind, text in families if re.match(start, opcode)), ("other", None))
 
 
 def _outline(rows: list[str]) -> tuple[dict[str, range], dict[str, list[int]]]:

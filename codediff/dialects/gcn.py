@@ -1,6 +1,5 @@
 """AMDGCN, the machine code of AMD's GPUs."""
 
-import functools
 import re
 
 from pygments.lexer import Lexer
@@ -8,10 +7,9 @@ from pygments.lexer import Lexer
 from codediff.dialects.assembler import Assembler
 from codediff.dialects.base import Access, Flow
 from codediff.dialects.lexers import AmdgcnLexer
-from codediff.model.code import Code, Instruction, Line
+from codediff.model.code import Code, Line
 
 _NAME = re.compile(r"\b([vsa])(?:(\d{1,3})\b|\[(\d{1,3}):(\d{1,3})\])|\b(?:vcc|exec)(?=_lo|_hi|\b)|\.L\d+\b")
-# (the start of an opcode, its kind, what it does); the first that matches counts
 _FAMILIES = (
     ("s_nop|s_delay_alu|s_code_end", "nop", "Lets a few cycles pass"),
     ("s_barrier", "barrier", "Waits for the waves of the workgroup"),
@@ -54,25 +52,16 @@ _ACCUMULATES = re.compile(r"v_(dual_)?(pk_)?f?mac_|v_writelane|s_(addk|mulk|cmov
 
 
 class Gcn(Assembler):
+    FAMILIES = _FAMILIES
     COMMENT = re.compile(r"(;|//).*")
 
     def lexer(self) -> Lexer:
         return AmdgcnLexer()
 
-    def kind(self, opcode: str, operands: tuple[str, ...]) -> str:
-        return _family(opcode)[0]
-
-    def describe(self, instruction: Instruction) -> str | None:
-        return _family(instruction.opcode)[1]
-
     def flow(self, line: Line) -> Flow:
         key = _NAME.sub(lambda name: name[1] or name[0][:2], line.text)
         if line.instruction is None:
-            return (
-                Flow(key, writes=(line.text[:-1],), effect="control")
-                if line.text.startswith(".L")
-                else Flow(key)
-            )
+            return super().flow(line)
         opcode, kind, operands = line.instruction.opcode, line.instruction.kind, line.instruction.operands
         count = 0 if _NO_RESULT.match(opcode) else 2 if _TWO_RESULTS.match(opcode) else 1
         both = _ACCUMULATES.match(opcode) or kind == "atomic"
@@ -138,11 +127,6 @@ class Gcn(Assembler):
             "stack": figures["scratch"],
             "shared": figures["lds"],
         }
-
-
-@functools.lru_cache(maxsize=4096)
-def _family(opcode: str) -> tuple[str, str | None]:
-    return next(((kind, text) for start, kind, text in _FAMILIES if re.match(start, opcode)), ("other", None))
 
 
 def _names(operands: tuple[str, ...]) -> list[str]:

@@ -1,6 +1,5 @@
 """A CPU's assembly. On x86-64, in either syntax, the diff follows registers; elsewhere it compares text."""
 
-import functools
 import re
 
 from pygments.lexer import Lexer
@@ -8,7 +7,7 @@ from pygments.lexer import Lexer
 from codediff.dialects.assembler import Assembler
 from codediff.dialects.base import Access, Flow
 from codediff.dialects.lexers import NativeLexer
-from codediff.model.code import Code, Instruction, Line
+from codediff.model.code import Code, Line
 
 _NAME = re.compile(
     r"(?<![\w.])(?:([xyz]mm)(\d+)|(r\d+)([dwb]?)|[re]?([abcd])[xlh]|[re]?(si|di|bp|sp)l?|(k[0-7])|\.L\d+)\b"
@@ -43,25 +42,16 @@ _READS_FLAGS = re.compile(r"j(?!mp)|cmov|set|adc|sbb")
 
 
 class Native(Assembler):
+    FAMILIES = _FAMILIES
     COMMENT = re.compile(r"(#\s|//).*")
 
     def lexer(self) -> Lexer:
         return NativeLexer()
 
-    def kind(self, opcode: str, operands: tuple[str, ...]) -> str:
-        return _family(opcode)[0]
-
-    def describe(self, instruction: Instruction) -> str | None:
-        return _family(instruction.opcode)[1]
-
     def flow(self, line: Line) -> Flow:
         key = _NAME.sub(lambda name: name[1] or (".L" if name[0][0] == "." else _size(name[0])), line.text)
         if line.instruction is None:
-            return (
-                Flow(key, writes=(line.text[:-1],), effect="control")
-                if line.text.startswith(".L")
-                else Flow(key)
-            )
+            return super().flow(line)
         opcode, operands = line.instruction.opcode, list(line.instruction.operands)
         if "%" in line.text or "$" in line.text:  # AT&T puts the result last
             operands.reverse()
@@ -110,11 +100,6 @@ class Native(Assembler):
         ]
         is_x86 = any(re.search(r"\b(r[sb]p|r[ads][xi])\b", line.text) for line in lines)
         return {"vector_width": max(widths, default=0) if is_x86 else None}
-
-
-@functools.lru_cache(maxsize=4096)
-def _family(opcode: str) -> tuple[str, str]:
-    return next((kind, text) for start, kind, text in _FAMILIES if re.match(start, opcode))
 
 
 def _names(operands: list[str]) -> list[str]:
