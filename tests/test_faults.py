@@ -188,7 +188,7 @@ def test_a_full_disk_loses_nothing(folder, tmp_path, monkeypatch):
     assert (path.read_text(), sorted(tmp_path.iterdir())) == (listing.text, [folder, path])
 
 
-def test_an_interrupt_leaves_no_process_or_file(tmp_path, monkeypatch):
+def test_an_interrupt_leaves_no_process_or_file(tmp_path, monkeypatch, request):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     before = psutil.Process().children(recursive=True)
 
@@ -196,6 +196,9 @@ def test_an_interrupt_leaves_no_process_or_file(tmp_path, monkeypatch):
         with process.scratch({"input": b""}) as scratch:
             process.run(["sleep", "600"], folder=scratch)
 
+    # A test run that was started in the background ignores SIGINT.
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     threading.Timer(0.5, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         process.in_parallel(slow_tool, slow_tool)

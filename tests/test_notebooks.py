@@ -50,10 +50,8 @@ def test_a_lesson_is_committed_small_and_with_clean_outputs(path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_manuals_code_runs(page, tmp_path):
-    cells = [
-        nbformat.v4.new_code_cell(code)
-        for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    ]
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    cells = [nbformat.v4.new_code_cell(code) for block in blocks for code in re.split(r"\n(?=%)", block)]
     assert "text/html" in run(nbformat.v4.new_notebook(cells=cells), tmp_path)
 
 
