@@ -21,7 +21,7 @@ def view(state: State, command: str) -> Iterator[Block]:
     if failed := [record for record in state.records if record.status in ("invalid", "rejected")]:
         rows = [(str(record.number), record.status, record.reason) for record in failed[:_TRIALS_SHOWN]]
         yield Section(
-            f"{len(failed)} trials failed", [Table(("Trial", "Status", "Reason"), rows, "rl")], open=False
+            f"Failed trials: {len(failed)}", [Table(("Trial", "Status", "Reason"), rows, "rl")], open=False
         )
     if state.best.number:
         yield Section(
