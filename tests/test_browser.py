@@ -1,5 +1,6 @@
 """Real JupyterLab, on loopback, in headless Chromium. CODEDIFF_SCREENSHOTS names a folder for pictures."""
 
+import contextlib
 import json
 import os
 import re
@@ -10,6 +11,7 @@ import sys
 import time
 
 import nbformat
+import psutil
 import pytest
 
 CELLS = [
@@ -91,7 +93,10 @@ def lab(tmp_path):
             time.sleep(0.5)
             yield f"{json.loads(found[0].read_text())['url']}lab/tree/t.ipynb?token={token}", tmp_path
         finally:
-            server.terminate()
+            # The server's own shutdown can wait for ever on a kernel that was just starting.
+            for started in (*psutil.Process(server.pid).children(recursive=True), server):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    started.kill()
 
 
 @pytest.fixture

@@ -116,6 +116,9 @@ def open_search(
         raise unknown("objective", objective, ("spills", "time"))
     if specialize and objective != "time":
         raise Error("specialize=True is part of the search for time.", 'Add objective="time".')
+    for name, path in (("search_space", search_space), ("checkpoint", checkpoint)):
+        if not isinstance(path, str | os.PathLike | bool | None) or (name, path) == ("checkpoint", True):
+            raise Error(f"{name} is {path!r}.", "Give a path.")
     how = measuring(rtol, atol, reference, flush_l2, gpu_executor)
     if search_space in ("nvcc", "both"):
         options = {"route": "nvcc", **options}
