@@ -106,20 +106,19 @@ def speed():
 
 
 def scaling():
-    """Each size in a process of its own, so that neither warms the other's caches."""
+    """The best of three, each in a process of its own, so that neither warms the other's caches."""
     figures = []
     with tempfile.TemporaryDirectory() as folder:
         for length in (10_000, 100_000):
             paths = [Path(folder, f"{side}.sass") for side in "ab"]
             for path, text in zip(paths, real_pair(length), strict=True):
                 path.write_text(text)
-            figures.append(
-                subprocess.run(
-                    [sys.executable, "-c", TIMED_DIFF, *paths], capture_output=True, check=True
-                ).stdout.split()
-            )
-    (small, _), (large, kilobytes) = ([float(word) for word in words] for words in figures)
-    print(f"100,000 take {large / small:.1f} times as long as 10,000, in {kilobytes / 1024:.0f} MB")
+            command = [sys.executable, "-c", TIMED_DIFF, *paths]
+            figures.append(min(tuple(map(float, subprocess.check_output(command).split())) for _ in range(3)))
+    (small, _), (large, kilobytes) = figures
+    print(
+        f"{large:.1f} s: 100,000 take {large / small:.1f} times as long as 10,000, in {kilobytes / 1024:.0f} MB"
+    )
 
 
 def reading():

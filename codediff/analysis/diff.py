@@ -1,8 +1,6 @@
 """The rows of a diff. A pair is unchanged only if it is the same operation on the same values."""
 
 import bisect
-import contextlib
-import gc
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +11,7 @@ from codediff.analysis.dataflow import PARTS, Origins
 from codediff.analysis.matching import NONE, Matcher, Side, in_order
 from codediff.dialects.registry import dialect
 from codediff.model.code import Document, Line
+from codediff.toolchain import collector
 from codediff.toolchain.alignment import common_subsequence
 from codediff.toolchain.symbols import short_name
 
@@ -54,7 +53,7 @@ class Comparison:
 
 
 def compare(left: Document, right: Document) -> Comparison:
-    with _no_collection():
+    with collector.paused():
         ours, theirs = _nameless(left), _nameless(right)
         if [line.text for line in ours] == [line.text for line in theirs]:
             rows = [Row("same", index, index) for index in range(len(ours))]
@@ -64,18 +63,6 @@ def compare(left: Document, right: Document) -> Comparison:
         else:
             rows = list(_by_text(ours, theirs))
     return Comparison(left, right, tuple(rows), tuple(_unseen(left, right, rows)))
-
-
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """The cycle collector would walk these millions of small objects again and again, and free none."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _nameless(document: Document) -> Sequence[Line]:

@@ -8,6 +8,7 @@ from typing import cast
 
 from codediff.dialects.base import Dialect
 from codediff.model.code import Code, Document, Line
+from codediff.toolchain import collector
 from codediff.toolchain.alignment import common_subsequence
 
 ENTRY_POINT_GROUP = "codediff.dialects"
@@ -33,6 +34,7 @@ def dialect(language: str) -> Dialect:
     return Dialect()
 
 
+@collector.paused()
 def read(code: Code, cleanup: bool = True) -> Document:
     lines = list(dialect(code.language).read(code))
     if code.twin:

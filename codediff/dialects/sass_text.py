@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from codediff.model.errors import Error
+from codediff.toolchain import collector
 
 _INSTRUCTION = re.compile(
     r"[ \t]*(?:/\*([0-9a-f]{4,16})\*/[ \t]*)?(?:\{[ \t]*)?((?:@!?U?P\w+[ \t]+)?[A-Z][A-Z0-9_]+(?![\w:])[^;/]*);"
@@ -42,6 +43,7 @@ class Section:
     closed_by: str | None = None  # what its printer puts at the end, until that is seen
 
 
+@collector.paused()
 def sections(text: str, arch: str | None = None) -> list[Section]:
     """The sections for one architecture: `arch` if the text has several, else the first."""
     found: list[Section] = []
