@@ -20,7 +20,7 @@ INSTALL = {
     "clang": "conda install -c conda-forge clang rocm-device-libs",
     "spirv-dis": "conda install -c conda-forge spirv-tools",
 }
-_VERSION = re.compile(r"(?:, V|[Vv]ersion |SPIRV-Tools v)(\d+(?:\.\d+)+)")
+_VERSION = re.compile(r"(?:, V|[Vv]ersion |SPIRV-Tools v?)(\d+(?:\.\d+)+)")
 
 
 @dataclass(frozen=True)
