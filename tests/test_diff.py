@@ -12,7 +12,7 @@ from codediff.dialects.registry import read
 from codediff.model.code import Code
 from codediff.toolchain.alignment import common_subsequence
 from examples.benchmark_kernels import stencil
-from tests.support import programs
+from tests.support import machine, programs
 from tests.support.cells import edited, kernel, run_cell
 
 X = float32[::1]
@@ -168,6 +168,55 @@ def test_a_planted_change_is_always_reported(seed, language):
                 real(diff(programs.text(steps, language), programs.text(planted, language), language).counts)
                 > 0
             )
+
+
+@seeded
+def test_moves_alone_never_change_a_result(seed):
+    generator, harmless = random.Random(seed), 0
+    for steps in (machine.program(8 * seed + n) for n in range(8)):
+        for _ in range(20):
+            at, moved = generator.randrange(len(steps)), list(steps)
+            moved.insert(max(0, at + generator.randint(-6, 6)), moved.pop(at))
+            if not real(diff(machine.sass(steps), machine.sass(moved)).counts):
+                harmless += 1
+                results = ((machine.run(steps, data), machine.run(moved, data)) for data in range(24))
+                assert all(ours == theirs for ours, theirs in results if ours and theirs)
+    assert harmless > 20
+
+
+def ptx(lines):
+    return f".version 8.0\n.target sm_90\n.entry k() {{\n{sass(lines)}\n}}"
+
+
+def assembly(lines):
+    return ".type k,@function\nk:\n" + lines.replace(" | ", "\n") + "\n.Lfunc_end0:"
+
+
+@pytest.mark.parametrize(
+    ("language", "template", "first", "second"),
+    [
+        # The arms of an if and its else.
+        ("sass", "@P0 BRA `(.L_x_0) | {} | BRA `(.L_x_1) | .L_x_0: | {} | .L_x_1: | STS [RZ], R0", "MOV R0, 0x1", "MOV R0, 0x2"),
+        # A sum that starts again in each turn of the outer loop.
+        ("sass", "{} | {} | .L_x_1: | FADD R0, R0, 1 | @P0 BRA `(.L_x_1) | @P1 BRA `(.L_x_0)", "MOV R0, RZ", ".L_x_0:"),
+        ("sass", "MOV R0, RZ | {} | {} | STS [RZ], R0", "@P0 MOV R0, 0x1", "@P1 MOV R0, 0x2"),
+        ("ptx", "{} | {} | addc.u32 %r3, 0, 0", "add.cc.u32 %r1, %r0, 1", "add.cc.u32 %r2, %r0, 2"),
+        ("gcn", "{} | {} | s_cselect_b32 s3, 1, 0", "s_and_b32 s1, s0, 1", "s_lshl_b32 s2, s0, 2"),
+        ("gcn", "{} | {} | v_accvgpr_read_b32 v2, a0", "v_accvgpr_write_b32 a0, 1", "v_accvgpr_write_b32 a0, 2"),
+        ("gcn", "{} | {} | v_not_b32 v2, v1", "v_dual_mov_b32 v0, 0 :: v_dual_mov_b32 v1, 1", "v_mov_b32 v1, 2"),
+        ("native", "{} | {}", "vmovups %zmm0, (%rdi) {%k1}", "vmovups (%rsi), %zmm1"),
+    ],
+)  # fmt: skip
+def test_a_swap_that_matters_is_changed(language, template, first, second):
+    wrap = {"sass": sass, "ptx": ptx}.get(language, assembly)
+    sides = (wrap(template.format(*pair)) for pair in ((first, second), (second, first)))
+    assert real(diff(*sides, language).counts) > 0
+
+
+def test_writes_under_opposite_guards_may_swap():
+    writes = "@P0 MOV R0, 0x1", "@!P0 MOV R0, 0x2"
+    counts = diff(*(sass(f"{a} | {b} | STS [RZ], R0") for a, b in (writes, writes[::-1]))).counts
+    assert (real(counts), counts["moved"]) == (0, 1)
 
 
 def test_long_inputs_align_across_a_large_insertion():

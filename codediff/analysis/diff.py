@@ -1,12 +1,11 @@
 """The rows of a diff. A pair is unchanged only if it is the same operation on the same values."""
 
-import bisect
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from codediff.analysis import dataflow
+from codediff.analysis import dataflow, ordering
 from codediff.analysis.dataflow import PARTS, Origins
 from codediff.analysis.matching import NONE, Matcher, Side, in_order
 from codediff.dialects.registry import dialect
@@ -17,10 +16,8 @@ from codediff.toolchain.symbols import short_name
 
 Status = Literal["same", "renamed", "moved", "changed", "added", "removed"]
 COUNTED: tuple[Status, ...] = ("added", "removed", "changed", "moved", "renamed")
-_MAX_CROSSINGS = 512  # an access that passes more than this is called changed, unexamined
 _OTHER_VALUE = "It reads another value."
 _OTHER_TARGET = "It jumps elsewhere."
-_OTHER_ORDER = "It changed places with a barrier, a branch or an access that may overlap."
 
 
 class Row(NamedTuple):
@@ -116,7 +113,7 @@ class _Judge:
         self._spine = in_order(left.partner)
         self._displaced = {i for i, j in enumerate(left.partner) if j != NONE} - {i for i, _ in self._spine}
         self._unwritten = self._pair_unwritten()
-        self._reordered = self._find_reordered()
+        self._misplaced = ordering.misplaced(left, right, self._displaced)
 
     def rows(self) -> Iterator[Row]:
         left, right = self.left, self.right
@@ -148,8 +145,8 @@ class _Judge:
             return Row(
                 "changed", i, j, None, _OTHER_TARGET if names[0][0] in ours.targets else _OTHER_VALUE, names
             )
-        if i in self._reordered:
-            return Row("changed", i, j, None, _OTHER_ORDER)
+        if i in self._misplaced:
+            return Row("changed", i, j, None, self._misplaced[i])
         if i in self._displaced:
             return Row("moved", i, j)
         return Row("same" if left.lines[i].text == right.lines[j].text else "renamed", i, j)
@@ -188,21 +185,6 @@ class _Judge:
                     taken.add(other)
         return paired
 
-    def _find_reordered(self) -> set[int]:
-        """Accesses, barriers and branches that passed one that they must not pass."""
-        left, found = self.left, set[int]()
-        earlier: list[int] = []  # the partners of those seen so far, sorted
-        for i, flow in enumerate(left.graph.flows if self._displaced else ()):
-            if flow.effect and left.partner[i] != NONE:
-                position = bisect.bisect(earlier, left.partner[i])
-                if len(earlier) - position > _MAX_CROSSINGS and i in self._displaced:
-                    found.add(i)
-                for j in earlier[position : position + _MAX_CROSSINGS]:
-                    if _conflict(left, i, other := self.right.partner[j]):
-                        found.add(i if i in self._displaced else other)
-                earlier.insert(position, left.partner[i])
-        return found
-
 
 def _uncopied(side: Side, values: Origins) -> set[int]:
     """The values behind any copies that the other side does without."""
@@ -217,27 +199,6 @@ def _uncopied(side: Side, values: Origins) -> set[int]:
         else:
             found.add(value)
     return found
-
-
-def _conflict(side: Side, i: int, k: int) -> bool:
-    first, second = side.graph.flows[i], side.graph.flows[k]
-    effects, accesses = (
-        {first.effect, second.effect},
-        [flow.access for flow in (first, second) if flow.access],
-    )
-    if effects == {"load"} or effects == {"load", "control"}:
-        return False
-    if effects & {"fence", "control"}:
-        return not any(access.space == "local" for access in accesses)  # no other thread sees it
-    if len(accesses) < 2:
-        return True
-    a, b = accesses
-    if a.space != b.space:
-        return "generic" in (a.space, b.space)
-    if a.base is None or b.base is None:
-        return True
-    same_base = [side.graph.inputs[i][n] for n in a.base] == [side.graph.inputs[k][n] for n in b.base]
-    return not same_base or (a.offset < b.offset + b.size and b.offset < a.offset + a.size)
 
 
 def _unseen(left: Document, right: Document, rows: list[Row]) -> Iterator[str]:

@@ -5,7 +5,7 @@ import re
 from pygments.lexer import Lexer
 
 from codediff.dialects.assembler import Assembler
-from codediff.dialects.base import Access, Flow
+from codediff.dialects.base import Access, Flow, split_operands
 from codediff.dialects.lexers import AmdgcnLexer
 from codediff.model.code import Code, Line
 
@@ -45,10 +45,13 @@ _STATED = {
     "waves": "Occupancy",
 }
 _NO_RESULT = re.compile(
-    r"\w+_(store|write)|s_(cmp|bitcmp|c?branch|wait|barrier|nop|endpgm|setpc|setprio|sendmsg|clause|delay)"
+    r"(?!v_)\w+_(store|write)|s_(cmp|bitcmp|c?branch|wait|barrier|nop|endpgm|setpc|setprio|sendmsg|clause|delay)"
 )
 _TWO_RESULTS = re.compile(r"v_\w+_co_|v_mad_[ui]64|v_div_scale")
 _ACCUMULATES = re.compile(r"v_(dual_)?(pk_)?f?mac_|v_writelane|s_(addk|mulk|cmov)")
+_READS_VCC = re.compile(r"s_cbranch_vcc|v_div_fmas|v_dual_cndmask")
+_READS_SCC = re.compile(r"s_(cselect|cmov|addc|subb|cbranch_scc)")
+_SETS_SCC = re.compile(r"s_(cmp|bitcmp|add|sub|min|max|abs|n?and|[nx]*or|not|lsh[lr]|ashr|bfe|bcnt|wqm)")
 
 
 class Gcn(Assembler):
@@ -62,17 +65,15 @@ class Gcn(Assembler):
         key = _NAME.sub(lambda name: name[1] or name[0][:2], line.text)
         if line.instruction is None:
             return super().flow(line)
-        opcode, kind, operands = line.instruction.opcode, line.instruction.kind, line.instruction.operands
-        count = 0 if _NO_RESULT.match(opcode) else 2 if _TWO_RESULTS.match(opcode) else 1
-        both = _ACCUMULATES.match(opcode) or kind == "atomic"
-        reads, writes = _names(operands[0 if both else count :]), _names(operands[:count])
+        opcode, kind = line.instruction.opcode, line.instruction.kind
+        reads, writes = list[str](), list[str]()
+        for half in line.text.split("::"):  # RDNA issues two instructions as one
+            _add_operands(half, kind, reads, writes)
         if not opcode.startswith("s_") or "exec" in opcode:  # every lane's work depends on the mask
             reads.append("exec")
-        reads += [flag for flag in ("vcc", "scc") if flag in opcode] + ["scc"] * bool(
-            re.match("s_(cselect|addc|subb)", opcode)
-        )
+        reads += ["vcc"] * bool(_READS_VCC.search(line.text)) + ["scc"] * bool(_READS_SCC.match(opcode))
         writes += ["exec"] * bool(re.search("saveexec|cmpx", opcode)) + ["scc"] * bool(
-            re.match("s_(cmp|bitcmp|add|sub)", opcode)
+            _SETS_SCC.match(opcode)
         )
         if kind == "control":
             targets = tuple(name for name in reads if name[0] == ".")
@@ -91,7 +92,7 @@ class Gcn(Assembler):
                 key,
                 tuple(reads),
                 tuple(writes),
-                effect="load" if count and kind != "atomic" else "store",
+                effect="load" if writes and kind != "atomic" else "store",
                 access=access,
             )
         return Flow(key, tuple(reads), tuple(writes), effect="fence" if kind == "barrier" else None)
@@ -110,23 +111,30 @@ class Gcn(Assembler):
         figures |= {
             f"{kind}_spills": _first(rf"\.{kind}_spill_count: +(\d+)", described) for kind in ("vgpr", "sgpr")
         }
-        arch = code.origin.arch or ""
-        most = (
-            8
-            if re.match("gfx9(0a|[45])", arch)
-            else 20
-            if arch.startswith("gfx101")
-            else 16
-            if arch.startswith("gfx1")
-            else 10
-        )
         return {
             **figures,
-            "max_waves": most,
+            "max_waves": _most_waves(code.origin.arch or ""),
             "registers": figures["vgprs"],
             "stack": figures["scratch"],
             "shared": figures["lds"],
         }
+
+
+def _most_waves(arch: str) -> int:
+    """What one SIMD unit can hold."""
+    if re.match("gfx9(0a|[45])", arch):
+        return 8
+    if arch.startswith("gfx1"):
+        return 20 if arch.startswith("gfx101") else 16
+    return 10
+
+
+def _add_operands(text: str, kind: str, reads: list[str], writes: list[str]) -> None:
+    opcode, _, rest = text.strip().partition(" ")
+    operands = split_operands(rest)
+    results = 0 if _NO_RESULT.match(opcode) else 2 if _TWO_RESULTS.match(opcode) else 1
+    reads += _names(operands[0 if _ACCUMULATES.match(opcode) or kind == "atomic" else results :])
+    writes += _names(operands[:results])
 
 
 def _names(operands: tuple[str, ...]) -> list[str]:

@@ -1,5 +1,6 @@
 """A CPU's assembly. On x86-64, in either syntax, the diff follows registers; elsewhere it compares text."""
 
+import platform
 import re
 
 from pygments.lexer import Lexer
@@ -49,13 +50,15 @@ class Native(Assembler):
         return NativeLexer()
 
     def flow(self, line: Line) -> Flow:
-        key = _NAME.sub(lambda name: name[1] or (".L" if name[0][0] == "." else _size(name[0])), line.text)
         if line.instruction is None:
             return super().flow(line)
+        if platform.machine() != "x86_64":  # with its registers unknown, no move is known to be harmless
+            return Flow(line.text, effect="fence")
+        key = _NAME.sub(lambda name: name[1] or (".L" if name[0][0] == "." else _size(name[0])), line.text)
         opcode, operands = line.instruction.opcode, list(line.instruction.operands)
         if "%" in line.text or "$" in line.text:  # AT&T puts the result last
             operands.reverse()
-        in_memory = [operand.endswith((")", "]")) for operand in operands]
+        in_memory = ["(" in operand or "[" in operand for operand in operands]
         has_result = bool(operands) and not _NO_RESULT.match(opcode)
         writes = _names(operands[:1]) if has_result and not in_memory[0] else []
         is_zeroing = "xor" in opcode and len(set(operands)) == 1
@@ -111,15 +114,11 @@ def _names(operands: list[str]) -> list[str]:
 def _size(register: str) -> str:
     if register[0] == "k":
         return "k"
-    return (
-        "r8"
-        if register[-1] in "blh"
-        else "r32"
-        if register[0] == "e" or register[-1] == "d"
-        else "r64"
-        if register[0] == "r" and register[-1] != "w"
-        else "r16"
-    )
+    if register[-1] in "blh":
+        return "r8"
+    if register[0] == "e" or register[-1] == "d":
+        return "r32"
+    return "r64" if register[0] == "r" and register[-1] != "w" else "r16"
 
 
 DIALECTS = {"native": Native()}

@@ -36,6 +36,7 @@ _REGISTER = re.compile(rf"%(?!{_SPECIAL})[\w$]+|\$L\d+\b")
 _VARIABLE = re.compile(rf"({ptx.NAME})\s*(?:\[\d*\]\s*)*(?:=|;)")
 _NO_RESULT = frozenset({"bra", "brx", "ret", "exit", "trap", "call", "nanosleep", "setmaxnreg"})
 _FENCES = frozenset({"bar", "barrier", "membar", "fence", "call", "mbarrier", "cp"})
+_CARRY = "CC.CF"  # a flag that no operand names
 
 _Statement = tuple[int, str]  # its offset, and its text on one line
 
@@ -215,6 +216,10 @@ def _flow(instruction: Instruction) -> Flow:
     if access and not effect and "nc" not in modifiers and (kind != "constant" or opcode == "st"):
         effect = "load" if opcode.startswith("ld") else "store"
     writes = tuple(_REGISTER.findall(operands[0])) if results else ()
+    if opcode in ("addc", "subc", "madc"):
+        reads.append(_CARRY)
+    if "cc" in modifiers:
+        writes += (_CARRY,)
     copies = opcode == "mov" and key.endswith(" %,%") and not guard
     return Flow(key, tuple(reads), writes, guard, effect=effect, access=access, copies=copies)
 

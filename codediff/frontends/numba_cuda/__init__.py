@@ -1,4 +1,4 @@
-"""Numba CUDA kernels and device functions. Numba's private names are used in this package alone."""
+"""Numba CUDA kernels and device functions. numba-cuda's private names are used in this package alone."""
 
 import functools
 import inspect
