@@ -1,6 +1,5 @@
 """CUDA C++: a string, a `.cu` file, or a CuPy RawKernel."""
 
-import functools
 import hashlib
 import re
 import sys
@@ -18,12 +17,13 @@ from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.job import Job, Launch, SourceFile
 from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, Variant, cuda_launch
-from codediff.toolchain import logs, nvrtc, process, ptx
+from codediff.toolchain import logs, nvcc, nvrtc, process, ptx, tools
 from codediff.toolchain.arrays import describe_array, is_array
 from codediff.toolchain.device import cuda_arch
 from codediff.toolchain.symbols import choose_entry, demangle
 
 _NVRTC_ONLY = "--device-as-default-execution-space"
+_HOST_CODE = re.compile(r"cannot open source file|not allowed in JIT mode")
 
 
 class CudaCpp(Frontend):
@@ -54,6 +54,7 @@ class CudaCpp(Frontend):
             *process.flags("options", overrides.get("options") or ()),
         )
         self._wanted = job.entry or (target.name if self._cupy else None)
+        self._compiles: dict[bool, nvrtc.Compiled] = {}
         compiled = self._compile(lines=False)
         self._entry = compiled.symbol or choose_entry(
             ptx.entries(compiled.ptx), self._wanted, label(self._source)
@@ -72,12 +73,8 @@ class CudaCpp(Frontend):
 
     def module(self, lines: bool = False) -> PtxModule:
         caps = tuple("-" + flag.lstrip("-") for flag in self._flags if "maxrregcount" in flag)
-        source = CudaSource(
-            self._source.text,
-            self._file,
-            (*(f for f in self._flags if f != _NVRTC_ONLY), *["-lineinfo"] * lines),
-        )
-        return PtxModule(self._compile(lines).ptx, self._entry, cuda_arch(self.arch), caps, source=source)
+        text, source = self._compile(lines).ptx, self._for_nvcc(lines)
+        return PtxModule(text, self._entry, cuda_arch(self.arch), caps, source=source)
 
     @property
     def own_route(self) -> str | None:
@@ -122,26 +119,34 @@ class CudaCpp(Frontend):
         return call.config, call.args
 
     def _compile(self, lines: bool) -> nvrtc.Compiled:
-        is_template = self._wanted and "<" in self._wanted and "(" not in self._wanted
-        arch = (
-            f"-arch={self.arch}" if self._cupy else f"-arch={cuda_arch(self.arch).replace('sm', 'compute')}"
-        )
-        flags = (
-            *self._flags,
-            *(f"-I{folder}" for folder in nvrtc.include_folders()),
-            arch,
-            *["-lineinfo"] * lines,
-        )
-        if flags not in self._compiles:
-            extra = ("--ptxas-options=-v", "--no-cache") if self._cupy else ()
-            self._compiles[flags] = nvrtc.compile(
-                self._source.text, self._file, flags + extra, self._wanted if is_template else None
-            )
-        return self._compiles[flags]
+        """With NVRTC; but a whole program, with host headers or a `main`, needs nvcc."""
+        if lines not in self._compiles:
+            try:
+                self._compiles[lines] = self._with_nvrtc(lines)
+            except Error as error:
+                if self._cupy or not _HOST_CODE.search(error.cause):
+                    raise
+                text = nvcc.to_ptx(self._for_nvcc(lines), cuda_arch(self.arch))
+                self._compiles[lines] = nvrtc.Compiled(text, b"", "", None)
+                self.ptx_tool, self.notes = (
+                    str(tools.find("nvcc")),
+                    ("it has host code, so nvcc made the PTX",),
+                )
+        return self._compiles[lines]
 
-    @functools.cached_property
-    def _compiles(self) -> dict[tuple[str, ...], nvrtc.Compiled]:
-        return {}
+    def _with_nvrtc(self, lines: bool) -> nvrtc.Compiled:
+        arch = cuda_arch(self.arch)
+        flags = [*self._flags, *(f"-I{folder}" for folder in nvrtc.include_folders()), *["-lineinfo"] * lines]
+        if self._cupy:  # CuPy has NVRTC make the binary too
+            flags += [f"-arch={arch}", "--ptxas-options=-v", "--no-cache"]
+        else:
+            flags.append(f"-arch={arch.replace('sm', 'compute')}")
+        is_template = self._wanted and "<" in self._wanted and "(" not in self._wanted
+        return nvrtc.compile(self._source.text, self._file, flags, self._wanted if is_template else None)
+
+    def _for_nvcc(self, lines: bool) -> CudaSource:
+        flags = (flag for flag in self._flags if flag != _NVRTC_ONLY)
+        return CudaSource(self._source.text, self._file, (*flags, *["-lineinfo"] * lines))
 
 
 class TunedKernel(DriverKernel):

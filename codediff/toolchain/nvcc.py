@@ -48,7 +48,7 @@ def compile_source(module: PtxModule, acf: bytes | None, deadline: float | None 
     if acf:
         check_takes_acfs(module)
     assert module.source is not None
-    text = _to_ptx(module.source, module.arch, acf, deadline)
+    text = to_ptx(module.source, module.arch, acf, deadline)
     symbols = ptx.entries(text)
     entry = (
         module.entry
@@ -58,7 +58,7 @@ def compile_source(module: PtxModule, acf: bytes | None, deadline: float | None 
     return replace(module, text=text, entry=entry)
 
 
-def _to_ptx(source: CudaSource, arch: str, acf: bytes | None, deadline: float | None) -> str:
+def to_ptx(source: CudaSource, arch: str, acf: bytes | None = None, deadline: float | None = None) -> str:
     tool = tools.find("nvcc")
     name = source.file.replace("\\", "\\\\").replace('"', '\\"').replace("\n", " ")
     files = {
