@@ -4,22 +4,27 @@ import copy
 import functools
 import re
 import sys
+import threading
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from codediff.frontends import triton_arguments
 from codediff.frontends.base import Frontend, with_spills
 from codediff.frontends.compiler_errors import explained
+from codediff.frontends.patching import replaced
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.job import Job, Launch
 from codediff.model.launch import Interface, KernelCall, Variant, dim3
+from codediff.toolchain import ptxas
 from codediff.toolchain.arrays import describe_array, is_array
 from codediff.toolchain.device import DEFAULT_AMD_ARCH, capability, cuda_arch
 
 _KINDS = ("JITFunction", "Autotuner", "Heuristics")
 _ASM_KEYS = {"llvm": "llir", "gcn": "amdgcn"}
+_compiling = threading.Lock()  # two replacements of one name must not interleave
 
 
 class Triton(Frontend):
@@ -172,6 +177,7 @@ class Triton(Frontend):
         arch = self.arch or ""
         if self._is_amd:
             return make_backend(GPUTarget("hip", arch, 32 if arch.startswith("gfx1") else 64))
+        ptxas.check_arch(arch)  # or Triton would print the whole module
         return make_backend(GPUTarget("cuda", int(arch[3:].rstrip("af")), 32))
 
     @functools.cached_property
@@ -203,15 +209,27 @@ class Triton(Frontend):
         import triton
 
         values, specialisation, kwargs = self._specialised
-        function = copy.copy(
-            self._function
-        )  # Triton remembers a kernel's hash, even when what it calls has changed
-        function.hash = None
-        with explained(self.name, "Triton"):
+        function = self._function
+        with _compiling, explained(self.name, "Triton"), _fresh_hashes(function):
             options, *parts = function._pack_args(self._backend, dict(kwargs), values, specialisation, {})
-            return triton.compile(
-                triton.compiler.ASTSource(function, *parts), self._backend.target, vars(options)
-            )
+            source = triton.compiler.ASTSource(function, *parts)
+            return triton.compile(source, self._backend.target, vars(options))
+
+
+def _fresh_hashes(kernel: Any) -> AbstractContextManager[None]:
+    """Triton remembers each function's hash, even after a global or a callee has changed. So copies are hashed."""
+    copies: dict[int, Any] = {}
+
+    def cache_key(real: Any, function: Any) -> Any:
+        if function.__module__.startswith("triton."):
+            return real(function)
+        if id(function) not in copies:
+            copies[id(function)] = copy.copy(function)
+            copies[id(function)].hash = None
+        return real(copies[id(function)])
+
+    owner = next(kind for kind in type(kernel).__mro__ if "cache_key" in vars(kind))
+    return replaced(owner, "cache_key", cache_key)
 
 
 FRONTEND = Triton

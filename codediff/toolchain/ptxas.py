@@ -210,7 +210,7 @@ def _failure(tool: Tool, log: str, status: int, has_acf: bool) -> Error:
     )
     if "gpu-name" in log:
         fix = f"Choose an arch= that this ptxas knows: {', '.join(architectures(tool))}."
-    elif re.search("Unknown option|for option|argument expected", log):
+    elif re.search("Unknown (option|function)|for option|argument expected", log) or status == 0:
         fix = "Check ptxas_options against `ptxas --help`."
     else:
         fix = "Try it without the ACF." if has_acf else "Correct the PTX, or try another arch= or ptxas=."
@@ -221,6 +221,13 @@ def _failure(tool: Tool, log: str, status: int, has_acf: bool) -> Error:
 def architectures(tool: Tool) -> list[str]:
     names = set(re.findall(r"'(sm_\d+)'", process.run([tool.path, "--help"]).stdout))
     return sorted(names, key=lambda name: int(name[3:]))
+
+
+def check_arch(arch: str) -> None:
+    """That some installed ptxas knows it."""
+    known = dict.fromkeys(name for tool in tools.installed("ptxas") for name in architectures(tool))
+    if known and arch.rstrip("af") not in known:
+        raise Error(f"No installed ptxas compiles for {arch}.", f"Choose an arch= from: {', '.join(known)}.")
 
 
 def uncapped(module: PtxModule) -> PtxModule:
