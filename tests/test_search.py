@@ -188,6 +188,13 @@ def test_a_killed_search_resumes(tuned, tmp_path):
     assert controls(load(path)) == controls(resumed)
 
 
+def test_a_search_from_the_users_acf_resumes(acf, tmp_path):
+    options = {"acf": acf, "arch": "sm_90", "seed": 1}
+    tune(HOPELESS, budget=6, checkpoint=tmp_path / "t.tuning", **options)
+    resumed = tune(HOPELESS, budget=9, checkpoint=tmp_path / "t.tuning", **options)
+    assert binaries(resumed) == binaries(tune(HOPELESS, budget=9, **options))
+
+
 def test_what_is_saved_loads_whole(tuned, tmp_path):
     loaded = load(tuned.save(tmp_path / "t.json"))
     assert loaded.to_dict() == tuned.to_dict()

@@ -31,9 +31,9 @@ class Strategy:
         self._proposed = {record.controls for record in state.records}
         self._tickets: dict[Controls, Proposal] = {}
         # A resumed search replays its scores. A seed repeats an ACF's meaning, not its bytes, so they go by order.
-        evolved = [
-            r for r in state.records if r.controls.nvcc_acf or r.controls.acf not in (None, *ready_made)
-        ]
+        start = space.start
+        given = {(acf, start.nvcc_acf) for acf in (start.acf, *ready_made)}
+        evolved = [r for r in state.records if (r.controls.acf, r.controls.nvcc_acf) not in given]
         self._earlier = deque(_first_of_each_acf(evolved))
         self._rounds = self._plan()
         self._queue: deque[Controls] = deque()
@@ -114,7 +114,11 @@ class Strategy:
         """What the controls write into the PTX, which stays while ACFs and flags vary."""
         start = self._space.start
         return replace(
-            controls, acf=start.acf, nvcc_acf=None, ptxas_options=start.ptxas_options, shared_spills=False
+            controls,
+            acf=start.acf,
+            nvcc_acf=start.nvcc_acf,
+            ptxas_options=start.ptxas_options,
+            shared_spills=False,
         )
 
     def _moves(self) -> Iterator[Controls]:
