@@ -5,6 +5,7 @@ import pytest
 from pygments.token import Error as ErrorToken
 
 from codediff import Error, bench, call, code_diff, code_for, cuda_stats, load, tune
+from codediff.analysis.occupancy import amd_occupancy
 from codediff.dialects.registry import dialect
 from tests.support import other_kernels as kernels
 from tests.support.cells import run_cell
@@ -97,6 +98,63 @@ def test_gcn_statistics():
         stats = code_for(target, "gcn_stats")
         assert min(stats.vgprs, stats.sgprs, stats.mix["global"]) > 0
         assert (stats.vgpr_spills, stats.scratch, stats.lds, stats.occupancy.ratio) == (0, 0, lds, 1)
+
+
+MATMUL = """
+import triton, triton.language as tl
+
+@triton.jit
+def product(a, b, c):
+    at = tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 128)[None, :]
+    tl.store(c + at, tl.dot(tl.load(a + at), tl.load(b + at)))
+"""
+
+
+def test_amd_occupancy_counts_the_lds_that_triton_asks_for_at_launch():
+    pytest.importorskip("triton")
+    half = np.zeros(128 * 128, np.float16)
+    stats = cuda_stats(call(run_cell(MATMUL)["product"])[(1,)](half, half, half), arch="gfx942", num_warps=8)
+    assert stats.lds >= 32 * 1024
+    assert stats.occupancy.warps <= (64 * 1024 // stats.lds) * 8 // 4
+    assert amd_occupancy("gfx942", 5, 8, 32 * 1024, 256).warps == 2
+    assert amd_occupancy("gfx950", 5, 8, 32 * 1024, 256).limit is None
+
+
+def test_triton_shows_a_changed_global_of_a_callee_and_leaves_no_hash():
+    tl = pytest.importorskip("triton.language")
+    cell = run_cell("""
+        import triton, triton.language as tl
+        FACTOR = tl.constexpr(3)
+
+        @triton.jit
+        def scaled(v):
+            return v * FACTOR
+
+        @triton.jit
+        def k(x):
+            tl.store(x, scaled(tl.load(x)))
+    """)
+    job = call(cell["k"])[(1,)](arrays()[0])
+    before = code_for(job, "ptx")
+    cell["FACTOR"] = tl.constexpr(5)
+    assert code_diff(before, job, "ptx").counts["changed"] == 1
+    assert cell["k"].hash is cell["scaled"].hash is None
+    with pytest.raises(Error, match="No installed ptxas compiles for sm_999"):
+        code_for(job, arch="sm_999")
+
+
+def test_a_whole_program_goes_through_nvcc():
+    program = """#include <stdio.h>
+        template <class T> __global__ void twice(T* x) { x[threadIdx.x] *= 2; }
+        int main() { twice<<<1, 1>>>((double*) 0); printf("done"); }
+    """
+    for source in (program, program.partition("\n")[2].replace('printf("done");', "")):
+        listing = code_for(source)
+        assert (listing.kernel, "nvcc made the PTX" in listing.notes[0]) == ("twice<double>(double*)", True)
+        assert next(line.source.text for line in listing.lines if "DADD" in line.text).endswith("*= 2; }")
+    assert code_diff(program, route_2="nvcc").identical
+    with pytest.raises(Error, match=r"nowhere\.h"):
+        code_for(program.replace("stdio", "nowhere"))
 
 
 def test_an_autotuned_kernel_says_which_config_it_shows():

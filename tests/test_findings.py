@@ -79,6 +79,16 @@ def test_a_block_that_cannot_launch():
     assert "launch bounds allow 128" in findings(LBM, 256, launch_bounds=128)[0].message
 
 
+def test_an_axis_that_is_too_long():
+    def messages(grid, block):
+        return [finding.message for finding in cuda_stats(call(kernel("x[i] = 1"))[grid, block](X)).findings]
+
+    assert "block's z size of 128" in messages(1, (1, 1, 128))[0]
+    assert "grid's y size of 70,000" in messages((1, 70_000), 32)[0]
+    assert len(messages(1, 2048)) == 1
+    assert messages((70_000, 65_535), (1, 16, 64)) == []
+
+
 def test_just_over_an_occupancy_step():
     body = "t = cuda.shared.array({}, float32)\nt[i] = x[i]\ncuda.syncthreads()\nx[i] = t[i ^ 1]"
     (over,) = findings(call(kernel(body.format(11500)))(X))

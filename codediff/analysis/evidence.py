@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from codediff.model.binary import Resources
 from codediff.model.code import Document, Origin
+from codediff.model.job import Launch
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,15 @@ class Evidence:
     ptx: Document | None = None
     live: Mapping[int, int] = field(default_factory=dict)  # live registers at each address of the kernel
     threads: int | None = None  # in a block
-    dynamic_shared: int = 0
+    launch: Launch | None = None
     data_types: frozenset[str] = frozenset()
     cap: int | None = None  # the register cap that the user asked for
     block_bound: int | None = None  # the most threads that launch bounds allow
     uncapped: Resources | None = None  # the same PTX without cap and bounds, if this build spills under them
     whole: Resources | None = None  # the same PTX as a whole program, if this build is relocatable
     stated: Mapping[str, int | None] = field(default_factory=dict)  # figures that a compiler reports itself
+
+    @property
+    def shared(self) -> int:
+        """A block's shared memory, static and dynamic."""
+        return (self.resources.shared or 0) + (self.launch.shared if self.launch else 0)

@@ -11,6 +11,7 @@ from codediff.analysis.evidence import Evidence
 from codediff.analysis.occupancy import Occupancy
 from codediff.dialects.registry import dialect
 from codediff.model.code import Document, Line, Source
+from codediff.toolchain import ptx
 from codediff.toolchain.symbols import short_name
 
 _FEW_REGISTERS = 4
@@ -30,6 +31,7 @@ def find(evidence: Evidence, occupancy: Occupancy | None) -> tuple[Finding, ...]
     arrays = _local_array_lines(evidence)
     return (
         *_launch(evidence, occupancy),
+        *_launch_shape(evidence),
         *_spill(evidence, arrays),
         *_relocatable(evidence),
         *_fp64(evidence),
@@ -70,13 +72,25 @@ def _launch(evidence: Evidence, occupancy: Occupancy | None) -> Iterator[Finding
             f"or max_registers={occupancy.next_registers}"
         )
     elif occupancy and occupancy.blocks == 0:
-        shared = (evidence.resources.shared or 0) + evidence.dynamic_shared
-        problem = f"it takes {shared:,} bytes of shared memory, and {arch} allows {hardware.shared_for(arch, 1):,}. Use less"
+        allowed = hardware.shared_for(arch, 1)
+        problem = (
+            f"it takes {evidence.shared:,} bytes of shared memory, and {arch} allows {allowed:,}. Use less"
+        )
     else:
         return
     yield Finding(
         "launch", f"A block of {threads:,} threads cannot launch: {problem}.", _first_source(evidence)
     )
+
+
+def _launch_shape(evidence: Evidence) -> Iterator[Finding]:
+    if launch := evidence.launch:
+        limits = {"block": (launch.block, hardware.MAX_BLOCK), "grid": (launch.grid, hardware.MAX_GRID)}
+        for name, (sizes, most) in limits.items():
+            for axis, size, limit in zip("xyz", sizes, most, strict=True):
+                if size > limit != hardware.MAX_THREADS:  # too many threads is reported above
+                    problem = f"The {name}'s {axis} size of {size:,} cannot launch: the most is {limit:,}."
+                    yield Finding("launch", f"{problem} Spread it over other axes.", _first_source(evidence))
 
 
 def _spill(evidence: Evidence, arrays: list[Line]) -> Iterator[Finding]:
@@ -195,10 +209,7 @@ def _local_array_lines(evidence: Evidence) -> list[Line]:
 
 def _local_array(evidence: Evidence, accesses: list[Line]) -> Iterator[Finding]:
     loads = [line for line in accesses if line.instruction and line.instruction.opcode == "ld"]
-    debug = any(
-        line.text.startswith(".target") and "debug" in line.text
-        for line in (evidence.ptx.lines if evidence.ptx else ())
-    )
+    debug = evidence.ptx and ptx.is_debug(evidence.ptx.code.text)
     if loads and evidence.resources.stack and _lines(evidence.machine, "LDL") and not debug:
         yield Finding(
             "local_array",
@@ -253,7 +264,7 @@ def _occupancy(evidence: Evidence, now: Occupancy | None) -> Iterator[Finding]:
     registers, arch = evidence.resources.registers, evidence.origin.arch
     if not (now and now.blocks and now.block and registers and arch):
         return
-    shared = (evidence.resources.shared or 0) + evidence.dynamic_shared
+    shared = evidence.shared
     if (
         now.next_registers
         and registers - now.next_registers <= _FEW_REGISTERS

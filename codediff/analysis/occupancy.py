@@ -7,6 +7,7 @@ from codediff.toolchain.device import capability
 
 WARP = 32
 MAX_THREADS = 1024
+MAX_BLOCK, MAX_GRID = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
 MAX_REGISTERS = 255
 MIN_REGISTERS = 24  # ptxas raises a lower cap
 _PARTITIONS = 4  # each warp lives in one quarter of the multiprocessor
@@ -34,6 +35,13 @@ _LIMITS = {
     **dict.fromkeys([(9, 0), (10, 0), (10, 3)], Limits(64, 32, 228 * 1024)),
     **dict.fromkeys([(10, 1), (11, 0)], Limits(48, 24, 228 * 1024)),
 }
+# What four SIMD units share: a compute unit's LDS, or on RDNA a workgroup processor's. The first match counts.
+_AMD_LDS = {
+    "gfx950": 160 * 1024,
+    "gfx9": 64 * 1024,
+    **dict.fromkeys(("gfx10", "gfx11", "gfx120"), 128 * 1024),
+}
+_AMD_SIMDS = 4
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,17 @@ def occupancy(arch: str, registers: int, shared: int, threads: int) -> Occupancy
     blocks = fits[limit]
     step = registers_for(blocks + 1, threads) if limit == "registers" else None
     return Occupancy(threads, blocks * warps, blocks * warps / hardware.warps, limit, blocks, step)
+
+
+def amd_occupancy(arch: str, waves: int, most: int, lds: int, threads: int | None) -> Occupancy:
+    """Waves on each SIMD unit. The compiler's own figure, `waves`, leaves out LDS that is asked for at launch."""
+    capacity = next((size for name, size in _AMD_LDS.items() if arch.startswith(name)), None)
+    if capacity and lds and threads:
+        lanes = 32 if arch.startswith("gfx1") else 64
+        by_lds = -(-(capacity // lds) * -(-threads // lanes) // _AMD_SIMDS)
+        if by_lds < waves:
+            return Occupancy(threads, by_lds, by_lds / most, "shared memory")
+    return Occupancy(threads, waves, waves / most, None)
 
 
 def registers_for(blocks: int, threads: int) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from codediff.analysis.evidence import Evidence
 from codediff.analysis.findings import Finding, find, is_fp64
-from codediff.analysis.occupancy import Occupancy, occupancy
+from codediff.analysis.occupancy import Occupancy, amd_occupancy, occupancy
 from codediff.analysis.ptx_usage import ptx_usage
 from codediff.dialects.base import locator
 from codediff.dialects.sass_flow import access_bytes
@@ -111,10 +111,11 @@ def headline_figures(evidence: Evidence) -> Figures:
     known: dict[str, Any] = {name: getattr(resources, name) for name in _RESOURCES}
     known |= {name: value for name, value in stated.items() if value is not None}
     if waves and most:
-        known["occupancy"] = Occupancy(evidence.threads, waves, waves / most, None)
+        known["occupancy"] = amd_occupancy(
+            origin.arch or "", waves, most, stated.get("lds") or 0, evidence.threads
+        )
     elif origin.arch and _is_cuda(evidence) and known["registers"] and evidence.threads:
-        shared = (resources.shared or 0) + evidence.dynamic_shared
-        known["occupancy"] = occupancy(origin.arch, known["registers"], shared, evidence.threads)
+        known["occupancy"] = occupancy(origin.arch, known["registers"], evidence.shared, evidence.threads)
     if evidence.machine:
         counted = [instruction for _, instruction in instructions(evidence.machine)]
         mix, opcodes = Counter([i.kind for i in counted]), Counter([i.opcode for i in counted])

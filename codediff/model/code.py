@@ -55,18 +55,12 @@ class Instruction(NamedTuple):
     modifiers: tuple[str, ...] = ()  # without dots: ("E", "64"), ("global", "f32")
     operands: tuple[str, ...] = ()
     predicate: str | None = None  # "@!P0"
-    kind: str = "other"  # one of INSTRUCTION_KINDS
+    # fp16, fp32, fp64, integer, tensor, special, convert, move, predicate, uniform, control, barrier, warp or nop;
+    # or the memory that it reads or writes: global, shared, local, constant, generic, atomic or texture
+    kind: str = "other"
     address: int | None = None
     schedule: int | None = None  # scheduling bits, where the text has encodings
     reuse: int = 0  # a bit for each operand that is kept in the reuse cache
-
-
-# The memory kinds name the space that is accessed, whether read or written.
-INSTRUCTION_KINDS = (
-    *("fp16", "fp32", "fp64", "integer", "tensor", "special", "convert", "move", "predicate", "uniform"),
-    *("global", "shared", "local", "constant", "generic", "atomic", "texture"),
-    *("control", "barrier", "warp", "nop", "other"),
-)
 
 
 class Line(NamedTuple):

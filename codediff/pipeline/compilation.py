@@ -115,7 +115,8 @@ class Compilation:
 
     def document(self, stage: str, cleanup: bool = True) -> Document:
         self.check_stage(stage)
-        if not self.is_cuda and (self.job.controls or self.job.route or self.job.ptxas):
+        is_steered = self.job.controls or self.job.route or self.job.ptxas
+        if is_steered and not self.is_cuda:
             raise Error(
                 f"ACFs, routes and ptxas's options are for NVIDIA code, and {self.frontend.name} is "
                 "not built as that here.",
@@ -123,7 +124,7 @@ class Compilation:
             )
         if stage == "ptx":
             code = self._ptx()
-        elif stage == "sass" and (self.has_binary or self.job.controls or self.job.route or self.job.ptxas):
+        elif stage == "sass" and (self.has_binary or is_steered):
             code = self._sass()
         else:
             code = self.frontend.emit(stage)

@@ -31,7 +31,7 @@ def brief(compilation: Compilation, machine: Document | None) -> Evidence:
         machine.code.origin if machine else compilation.build().origin,
         machine=machine,
         threads=compilation.job.threads or (launch.threads if launch else None),
-        dynamic_shared=launch.shared if launch else 0,
+        launch=launch,
     )
     if machine:
         stated = dialect(machine.code.language).figures(machine.code, machine.lines)
@@ -102,7 +102,7 @@ def _as_whole_program(compilation: Compilation) -> Resources | None:
     separate = route in _RELOCATABLE_ROUTES or (
         route == compilation.frontend.own_route and module.relocatable
     )
-    if separate and not re.search(r"\.target[^\n]*debug", module.text):
+    if separate and not ptx.is_debug(module.text):
         with contextlib.suppress(Error):
             build = compilation.varied(route="ptxas").build()
             return build.resources if build.origin.route == "ptxas" else None

@@ -116,6 +116,10 @@ def target(text: str) -> str | None:
     return match[2] if match else None
 
 
+def is_debug(text: str) -> bool:
+    return bool(re.search(r"^[ \t]*\.target\b[^\n/]*\bdebug\b", text, re.MULTILINE))
+
+
 def with_version(text: str, new: str) -> str:
     return _VERSION.sub(rf"\g<1>{new}", text, count=1)
 

@@ -1,7 +1,6 @@
 """The controls that ptxas documents, as a space to move in."""
 
 import itertools
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -99,5 +98,4 @@ def _inputs_apart(module: PtxModule, call: KernelCall) -> tuple[tuple[int, int, 
 
 
 def _can_spill_to_shared(module: PtxModule) -> bool:
-    is_debug = re.search(r"\.target[^\n]*debug", module.text)
-    return not (module.relocatable or is_debug or ptx.has_dynamic_shared(module.text))
+    return not (module.relocatable or ptx.is_debug(module.text) or ptx.has_dynamic_shared(module.text))
