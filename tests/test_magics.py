@@ -45,6 +45,8 @@ def run(shell, cell):
         "%code_for ptx k(float(len({'$a': '} %'})), np.array([v * len(x) for v in x], 'f4'))",
         "%code_for ptx k(float(len(f'{x!r:>{4}}')), float32[::1])",
         "%code_for ptx kernels['a'][1, 1](*[2.0, x])",
+        "%code_for ptx k.forall(x.size)(2.0, x)",
+        "%code_for ptx (k if x.size else None)(2.0, x)",
         "%%code_for ptx\nk(\n    2.0,  # a\n    x,\n)\narch='sm_90'",
         "def f(mine):\n    result = %code_for ptx k(*[mine[n] for n in (0, 1)])\n    return result\nf((2.0, x))",
     ],
@@ -52,6 +54,16 @@ def run(shell, cell):
 def test_lines_as_people_write_them(shell, line):
     assert "mul.f64" in run(shell, line).text
     assert (shell.user_ns["x"] == 1).all()
+
+
+def test_a_method_is_shown_and_not_called(shell):
+    run(
+        shell,
+        "class Model:\n    async def step(self, v):\n        pass\n    def run(self, v):\n        v[0] = 7",
+    )
+    assert "STORE_SUBSCR" in run(shell, "%code_for bytecode Model().run(x)").text
+    assert "AsyncFunctionDef" in run(shell, "%code_for ast Model().step").text
+    assert shell.user_ns["x"][0] == 1
 
 
 def test_splitting():
@@ -70,6 +82,8 @@ def test_each_magic_returns_its_result(shell, tmp_path, monkeypatch):
     assert run(shell, "s = %cuda_stats k[1, 128](2.0, x)\ns").occupancy.block == 128
     assert not run(shell, "%code_diff sass k(2.0, x) k(np.float32(2), x)").identical
     assert run(shell, "%code_diff ./k.ptx Path('k.ptx')").identical
+    assert run(shell, "import os\n%code_diff os.path.join('.', 'k.ptx') Path('k.ptx').read_text()").identical
+    assert run(shell, "%cuda_stats sass k.forall(1000, 64)(2.0, x)").occupancy.block == 64
     assert len(run(shell, "%cuda_stats s fastmath_2=True")) == 2
     assert run(shell, "%code_for ptx sass s").to_html().count("<div class=column>") == 3
 
@@ -81,6 +95,7 @@ def test_each_magic_returns_its_result(shell, tmp_path, monkeypatch):
         ("%code_for k(2.0, y)", "name 'y' is not defined"),
         ("%code_for k(2.0, x", "not closed"),
         ("%code_for k('a', x)", "cannot compile"),
+        ("%code_for k(2.0, None)", "Line 6: x[cuda.grid(1)] *= a"),
         ("%code_for arch= k(2.0, x)", "has no value"),
         ("%cuda_stats", "takes one or two targets"),
         ("%cuda_tune budgt=3 k(2.0, x)", "Did you mean 'budget'"),

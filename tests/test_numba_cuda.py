@@ -228,11 +228,27 @@ def test_bad_targets_name_the_cause(monkeypatch):
         code_for(call(kernel("x[i] = 1"))(X, X))
     with pytest.raises(Error, match="no type for the argument x"):
         code_for(call(kernel("x[i] = 1"))(object()))
-    with pytest.raises(Error, match="cannot compile a int"):
+    with pytest.raises(Error, match="cannot compile an object of type int"):
         code_for(3)
     monkeypatch.setattr(tools, "installed", lambda name: [])
     with pytest.raises(Error, match="pip install nvidia-cuda-nvdisasm"):
         code_for(call(kernel("x[i] = 1"))(X))
+
+
+def test_a_typing_error_names_the_innermost_line():
+    cell = run_cell("""
+        @cuda.jit(device=True)
+        def inner(x):
+            return x.nothing
+
+        @cuda.jit
+        def outer(x):
+            x[0] = inner(x)
+    """)
+    with pytest.raises(Error, match=r"Line 3: return x\.nothing\nCorrect that line"):
+        code_for(call(cell["outer"])(X))
+    with pytest.raises(Error, match=r"Line 4: x\[i\] = missing"):
+        code_for(call(kernel("x[i] = missing"))(X))
 
 
 @pytest.mark.skipif(gpu_arch() is not None, reason="there is a GPU")

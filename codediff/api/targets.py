@@ -1,5 +1,6 @@
 """Whatever a user gives as a target, as a job."""
 
+import inspect
 import os
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,6 +35,10 @@ def call(kernel: Any) -> Recording:
         return kernel
     if type(kernel).__name__ == "_LaunchConfiguration":  # Numba's kernel[grid, block]
         return Recording(kernel.dispatcher, (kernel.griddim, kernel.blockdim, 0, kernel.sharedmem))
+    if type(kernel).__name__ == "ForAll":  # without a block size, the driver chooses one at launch
+        block = kernel.thread_per_block
+        config = (max(1, -(-kernel.ntasks // block)), block, 0, kernel.sharedmem) if block else None
+        return Recording(kernel.dispatcher, config)
     return Recording(kernel)
 
 
@@ -52,4 +57,7 @@ def job_for(target: Any, language: str | None) -> Job:
     recorded = call(target)
     if isinstance(recorded.function, str | os.PathLike):
         recorded = replace(recorded, function=open_source(recorded.function, language))
+    elif inspect.ismethod(method := recorded.function):
+        args = None if recorded.args is None else (method.__self__, *recorded.args)
+        recorded = replace(recorded, function=method.__func__, args=args)
     return Job(recorded)

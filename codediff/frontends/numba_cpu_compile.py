@@ -1,6 +1,7 @@
 """Compiles for a CPU. LLVM fixes the CPU and the syntax once for a process, so other ones need a new process."""
 
 import pickle
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,12 +63,9 @@ def _compile(request: Request) -> dict[str, Code]:
     with explained(name):
         result = build()
         # A debug build lends its lines. It would otherwise check bounds, which changes the code.
-        twin = build(
-            debug=True,
-            _dbg_extend_lifetimes=False,
-            _dbg_optnone=False,
-            boundscheck=bool(request.options.get("boundscheck")),
-        )
+        with warnings.catch_warnings(action="ignore"):  # the real build has given those that matter
+            checks = bool(request.options.get("boundscheck"))
+            twin = build(debug=True, _dbg_extend_lifetimes=False, _dbg_optnone=False, boundscheck=checks)
     origin = Origin(
         request.cpu or result.library.codegen._get_host_cpu_name(), "numba", f"Numba {numba.__version__}"
     )

@@ -100,7 +100,7 @@ def _syntax(code: types.CodeType) -> ast.AST:
         return tree
     for node in ast.walk(tree):
         if (
-            isinstance(node, ast.FunctionDef | ast.Lambda)
+            isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
             and getattr(node, "name", "<lambda>") == code.co_name
         ):
             first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))

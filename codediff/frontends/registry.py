@@ -55,6 +55,6 @@ def frontend_for(job: Job) -> type[Frontend]:
             "Give a .ptx, .cubin, .sass, .cu, .cl or .slang file, or name its language with language=.",
         )
     raise Error(
-        f"codediff cannot compile a {type(target).__name__}.",
+        f"codediff cannot compile an object of type {type(target).__name__}.",
         "Give a call of a kernel or function, such as kernel[grid, block](x, y), or the path of a file.",
     )

@@ -7,6 +7,7 @@ import inspect
 import io
 import keyword
 import re
+import sys
 import tokenize
 import warnings
 from collections.abc import Collection, Mapping
@@ -19,6 +20,7 @@ from codediff.model.errors import Error, unknown
 
 _USAGE = "Write an optional stage, then name=value options, then calls such as kernel[grid, block](x, y)."
 _BARE_PATH = re.compile(r"(?<!\S)[\w./~-]+\.(?:ptx|sass|cubin|cu|cl|slang)(?!\S)", re.IGNORECASE)
+_BEFORE_BRACKET = re.compile(r"^\s*(\w+)(?=\s+[(\[])")  # `ast (lambda: 1)` is no call of `ast`
 _CONSTANTS = ("True", "False", "None")
 _SKIPPED = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.ENDMARKER)
 
@@ -32,6 +34,9 @@ class Request:
 def read(text: str, variables: Mapping[str, Any], stages: Collection[str] = ()) -> Request:
     """`stages` are the words that may stand first."""
     request, scope = Request(), _Scope(variables)
+    text = _BEFORE_BRACKET.sub(
+        lambda word: word[0] + "," * (word[1] in stages and word[1] not in variables), text
+    )
     pieces = split(_BARE_PATH.sub(_quoted_if_a_file, text))
     others = [piece for piece in pieces if not re.match(r"\w+\s*=(?!=)", piece)]
     for piece in pieces:
@@ -103,6 +108,13 @@ def split(text: str) -> list[str]:
     return [wrapped[start:end] for start, end in spans]
 
 
+def _makes_target(callee: Any) -> bool:
+    """Classes, and the functions of Python and of codediff, are really called: `Path(...)` is no kernel."""
+    package = (getattr(callee, "__module__", None) or "").partition(".")[0]
+    is_known = inspect.isroutine(callee) and (package == "codediff" or package in sys.stdlib_module_names)
+    return inspect.isclass(callee) or inspect.isbuiltin(callee) or is_known
+
+
 class _Scope(dict[str, Any]):
     """One namespace, since a comprehension cannot see a separate one of locals."""
 
@@ -119,14 +131,7 @@ class _Scope(dict[str, Any]):
         if not isinstance(node, ast.Call):
             return self._callee(node, text)
         callee = self._callee(node.func, text)
-        # Path(...), str(...) and codediff's own functions make a target; they are not one.
-        is_ours = inspect.isroutine(callee) and (getattr(callee, "__module__", None) or "").startswith(
-            "codediff"
-        )
-        makes_target = (
-            inspect.isclass(callee) or inspect.isbuiltin(callee) or inspect.ismethod(callee) or is_ours
-        )
-        self["__callee__"] = callee if makes_target else call(callee)
+        self["__callee__"] = callee if _makes_target(callee) else call(callee)
         return self._evaluate(ast.Call(ast.Name("__callee__", ast.Load()), node.args, node.keywords), text)
 
     def _callee(self, node: ast.expr, text: str) -> Any:
