@@ -116,6 +116,7 @@ def test_amd_occupancy_counts_the_lds_that_triton_asks_for_at_launch():
     stats = cuda_stats(call(run_cell(MATMUL)["product"])[(1,)](half, half, half), arch="gfx942", num_warps=8)
     assert stats.lds >= 32 * 1024
     assert stats.occupancy.warps <= (64 * 1024 // stats.lds) * 8 // 4
+    assert ("limited by LDS" in str(stats)) == bool(stats.occupancy.limit)
     assert amd_occupancy("gfx942", 5, 8, 32 * 1024, 256).warps == 2
     assert amd_occupancy("gfx950", 5, 8, 32 * 1024, 256).limit is None
 

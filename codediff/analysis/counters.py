@@ -191,16 +191,16 @@ def _findings(totals: Mapping[Source | None, Mapping[str, float]]) -> Iterator[F
         yield Finding(
             "uncoalesced",
             f"Global accesses here move {factor:.1f} times the sectors that their data needs. Let "
-            "neighbouring "
-            "threads (threadIdx.x) touch neighbouring elements, or stage the data through shared memory.",
+            "neighbouring threads (threadIdx.x) touch neighbouring elements, or stage the data through "
+            "shared memory.",
             source,
         )
     for source, factor in _wasteful(totals, "L1 Wavefronts Shared"):
         yield Finding(
             "bank_conflict",
             f"Shared-memory accesses here take {factor:.1f} times the passes that they need, because "
-            "threads of a "
-            "warp hit the same bank. Pad the array's last dimension by one, or swizzle the index.",
+            "threads of a warp hit the same bank. Pad the array's last dimension by one, or swizzle the "
+            "index.",
             source,
         )
 

@@ -94,9 +94,8 @@ class _Function:
         block = _Block()
         labelled: dict[str, _Block] = {}
         jumps: list[tuple[_Block, str]] = []
-        guarded: dict[
-            str, tuple[str, Origins, int]
-        ] = {}  # a register's last guard, that guard's value, and its own
+        # A register's last guard, that guard's value, and its own.
+        guarded: dict[str, tuple[str, Origins, int]] = {}
         for index in range(self._start, self._end):
             flow = flows[index]
             if flow.writes and self._lines[index].role == "label":

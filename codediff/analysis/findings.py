@@ -67,9 +67,8 @@ def _launch(evidence: Evidence, occupancy: Occupancy | None) -> Iterator[Finding
         problem = f"{limit}. Use a smaller block"
     elif occupancy and occupancy.blocks == 0 and occupancy.limit == "registers":
         problem = (
-            f"at {registers} registers each, they do not fit the multiprocessor's 65,536. Use a "
-            "smaller block, "
-            f"or max_registers={occupancy.next_registers}"
+            f"at {registers} registers each, they do not fit the multiprocessor's 65,536. Use a smaller "
+            f"block, or max_registers={occupancy.next_registers}"
         )
     elif occupancy and occupancy.blocks == 0:
         allowed = hardware.shared_for(arch, 1)
@@ -130,11 +129,10 @@ def _relocatable(evidence: Evidence) -> Iterator[Finding]:
         calls = _lines(evidence.machine, "CALL")
         yield Finding(
             "relocatable",
-            f"Separate compilation costs here: {built.registers} registers and "
-            f"{built.spill_stores or 0} bytes of "
-            f"spill stores, against {whole.registers} and {whole.spill_stores} for the same PTX as a "
-            "whole program. "
-            "Load the PTX as a module, not through a linker; or turn on link-time optimisation.",
+            f"Separate compilation costs here: {built.registers} registers and {built.spill_stores or 0} "
+            f"bytes of spill stores, against {whole.registers} and {whole.spill_stores} for the same PTX as "
+            "a whole program. Load the PTX as a module, not through a linker; or turn on link-time "
+            "optimisation.",
             calls[0].source if calls else None,
         )
 
@@ -163,10 +161,9 @@ def _fp64(evidence: Evidence) -> Iterator[Finding]:
     for source, _ in _busiest(arithmetic):
         yield Finding(
             "fp64",
-            f"Float32 data is computed in float64: {totals[source]} FP64 instructions, which many "
-            "GPUs run up to 64 "
-            "times slower. A plain 0.1 or 0.0, a Python float argument or a 64-bit integer widens it. "
-            "Write float32(0.1), or 0.1f in C++.",
+            f"Float32 data is computed in float64: {totals[source]} FP64 instructions, which many GPUs run "
+            "up to 64 times slower. A plain 0.1 or 0.0, a Python float argument or a 64-bit integer widens "
+            "it. Write float32(0.1), or 0.1f in C++.",
             source,
         )
 
@@ -213,11 +210,9 @@ def _local_array(evidence: Evidence, accesses: list[Line]) -> Iterator[Finding]:
     if loads and evidence.resources.stack and _lines(evidence.machine, "LDL") and not debug:
         yield Finding(
             "local_array",
-            f"A local array lives in memory, in a stack frame of {evidence.resources.stack:,} bytes; "
-            "that is not a "
-            "spill. An index that is unknown at compile time keeps it out of registers. Index it "
-            "with constants "
-            "or in short fixed loops, or use shared memory.",
+            f"A local array lives in memory, in a stack frame of {evidence.resources.stack:,} bytes; that "
+            "is not a spill. An index that is unknown at compile time keeps it out of registers. Index it "
+            "with constants or in short fixed loops, or use shared memory.",
             _busiest(loads)[0][0] if _busiest(loads) else None,
         )
 

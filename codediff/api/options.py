@@ -20,33 +20,26 @@ from codediff.toolchain.process import flags
 
 _PLATFORMS: dict[str, Platform] = {"cuda": "cuda", "rocm": "amd", "one": "spirv", "mtl": "metal"}
 _NATIVE = {"cuda": "ptx", "rocm": "gcn", "one": "spirv", "mtl": "msl"}
+_ON_ANY_PLATFORM = ("ast", "bytecode", "typed", "llvm", "mlir", "triton", "ttir", "ttgir", "stats")
 # Each name, with the stage and the platform that it stands for.
 STAGES: dict[str, tuple[str, Platform | None]] = {
-    **{
-        name: (name, None)
-        for name in ("ast", "bytecode", "typed", "llvm", "mlir", "triton", "ttir", "ttgir", "stats")
-    },
-    **{"ptx": ("ptx", "cuda"), "sass": ("sass", "cuda"), "native": ("native", "cpu"), "gcn": ("gcn", "amd")},
-    **{"spirv": ("spirv", "spirv"), "msl": ("msl", "metal")},
-    **{"ptx_stats": ("stats", "cuda"), "sass_stats": ("stats", "cuda"), "gcn_stats": ("stats", "amd")},
+    **{name: (name, None) for name in _ON_ANY_PLATFORM},
+    "ptx": ("ptx", "cuda"),
+    "sass": ("sass", "cuda"),
+    "native": ("native", "cpu"),
+    "gcn": ("gcn", "amd"),
+    "spirv": ("spirv", "spirv"),
+    "msl": ("msl", "metal"),
+    "ptx_stats": ("stats", "cuda"),
+    "sass_stats": ("stats", "cuda"),
+    "gcn_stats": ("stats", "amd"),
     **{f"{p}_{s}": (s, platform) for p, platform in _PLATFORMS.items() for s in ("typed", "llvm", "stats")},
     **{f"{prefix}_native": (stage, _PLATFORMS[prefix]) for prefix, stage in _NATIVE.items()},
 }
 JOB_OPTIONS = (
-    *(
-        "arch",
-        "acf",
-        "ptxas_acf",
-        "ptxas",
-        "ptxas_options",
-        "route",
-        "entry",
-        "frontend",
-        "language",
-        "block",
-    ),
-    *("max_registers", "launch_bounds"),
-)
+    "arch", "acf", "ptxas_acf", "ptxas", "ptxas_options", "route", "entry", "frontend", "language", "block",
+    "max_registers", "launch_bounds",
+)  # fmt: skip
 VIEW_OPTIONS = ("type", "cleanup", "source", "dbinfo", "context")
 
 
@@ -155,13 +148,9 @@ def _job(target: Any, options: Mapping[str, Any], platform: Platform | None, als
 
 
 def _ptxas_choice(value: Any) -> str:
-    return (
-        ".".join(map(str, value))
-        if isinstance(value, tuple)
-        else os.fspath(value)
-        if hasattr(value, "__fspath__")
-        else str(value)
-    )
+    if isinstance(value, tuple):
+        return ".".join(map(str, value))
+    return os.fspath(value) if hasattr(value, "__fspath__") else str(value)
 
 
 def _controls(job: Job, given: Mapping[str, Any], frontend: type[Frontend]) -> Controls:
@@ -179,15 +168,9 @@ def _controls(job: Job, given: Mapping[str, Any], frontend: type[Frontend]) -> C
         cap = whole_number("max_registers", given["max_registers"], 1, 255)
         controls = controls if "max_registers" in frontend.options else replace(controls, max_registers=cap)
     if "launch_bounds" in given:
-        written = (
-            given["launch_bounds"]
-            if isinstance(given["launch_bounds"], tuple | list)
-            else [given["launch_bounds"]]
-        )
-        threads, blocks, *_ = (
-            *(whole_number("launch_bounds", bound, 1, 1024) for bound in written or [None]),
-            None,
-        )
+        bounds = given["launch_bounds"]
+        written = bounds if isinstance(bounds, tuple | list) and bounds else [bounds]
+        threads, blocks, *_ = (*(whole_number("launch_bounds", bound, 1, 1024) for bound in written), None)
         if "launch_bounds" not in frontend.options:
             controls = replace(controls, max_threads=threads, min_blocks=blocks)
     return controls

@@ -50,9 +50,8 @@ def job_for(target: Any, language: str | None) -> Job:
         raise Error(
             f"{'None' if target is None else f'A {type(target).__name__}'} is not one kernel, so it "
             "cannot be a target.",
-            "Give a call, a path, or one side of a result, such as diff.left. A kernel that was "
-            "really launched "
-            "returns None: record it with call(kernel)[grid, block](...).",
+            "Give a call, a path, or one side of a result, such as diff.left. A kernel that was really "
+            "launched returns None: record it with call(kernel)[grid, block](...).",
         )
     recorded = call(target)
     if isinstance(recorded.function, str | os.PathLike):

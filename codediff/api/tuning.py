@@ -22,9 +22,9 @@ from codediff.tuning.settings import Settings, misfit
 
 DEFAULT_BUDGET = 160
 TUNING_OPTIONS = (
-    *("objective", "budget", "seconds", "seed", "specialize", "inexact", "acfs", "search_space", "executor"),
-    *("timeout", "checkpoint", "confirm", "progress", *MEASURING_OPTIONS),
-)
+    "objective", "budget", "seconds", "seed", "specialize", "inexact", "acfs", "search_space", "executor",
+    "timeout", "checkpoint", "confirm", "progress", *MEASURING_OPTIONS,
+)  # fmt: skip
 
 
 def tune(
@@ -71,9 +71,8 @@ def load(path: str | os.PathLike[str], target: Any = None, /, **options: Any) ->
 def limits(budget: Any, seconds: Any) -> tuple[int | None, float | None]:
     if budget is None and seconds is None:
         return DEFAULT_BUDGET, None
-    return budget and whole_number("budget", budget, 0), None if seconds is None else max(
-        amount("seconds", seconds), 1e-9
-    )
+    trials = budget and whole_number("budget", budget, 0)
+    return trials, None if seconds is None else max(amount("seconds", seconds), 1e-9)  # 0 would mean no limit
 
 
 def run(search: Search, budget: int | None, seconds: float | None, confirm: bool) -> Iterator[None]:

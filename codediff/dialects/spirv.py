@@ -17,9 +17,8 @@ _DEBUG = frozenset(
 
 
 class Spirv(Ssa):
-    VALUE = re.compile(
-        r"%\d+\b"
-    )  # named ids are types, constants and variables, whose names say what they are
+    # Named ids are types, constants and variables, whose names say what they are.
+    VALUE = re.compile(r"%\d+\b")
     OPCODE = re.compile(r"(Op\w+)")
     OPCODES = opcode_table("""
         [generic]

@@ -31,9 +31,8 @@ class Fingerprint:
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self._parts: list[Hashable] = []
-        self._seen: dict[
-            tuple[int, frozenset[str]], Any
-        ] = {}  # holds each object, so that its id stays its own
+        # It holds each object, so that its id stays its own.
+        self._seen: dict[tuple[int, frozenset[str]], Any] = {}
         for root in roots:
             self._visit(root, frozenset())
 

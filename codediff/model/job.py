@@ -95,6 +95,5 @@ class Job:
     controls: Controls = Controls()
     overrides: Mapping[str, Any] = field(default_factory=dict)  # the front end's own options
     threads: int | None = None  # a block's size, for a target that has no launch
-    opened: Any = field(
-        default=None, repr=False
-    )  # the front end, where this job must reuse an earlier compile
+    # The front end, where this job must reuse an earlier compile.
+    opened: Any = field(default=None, repr=False)

@@ -18,16 +18,9 @@ SIGNS = {"added": "+", "removed": "-", "changed": "!", "moved": "↕", "renamed"
 MAX_SHOWN_LENGTH = 2000  # an initialised array can fill megabytes on one line
 # Most specific first: (m)odifier, (d)irective, (k)eyword, (v)ariable, (l)abel, (p)redicate, ...
 _STYLES = (
-    *((Keyword.Type, "m"), (Keyword.Pseudo, "d"), (Keyword, "k"), (Name.Function, "k"), (Name.Variable, "v")),
-    *(
-        (Name.Label, "l"),
-        (Name.Decorator, "p"),
-        (Name.Builtin, "m"),
-        (Number, "n"),
-        (String, "s"),
-        (Comment, "c"),
-    ),
-)
+    (Keyword.Type, "m"), (Keyword.Pseudo, "d"), (Keyword, "k"), (Name.Function, "k"), (Name.Variable, "v"),
+    (Name.Label, "l"), (Name.Decorator, "p"), (Name.Builtin, "m"), (Number, "n"), (String, "s"), (Comment, "c"),
+)  # fmt: skip
 _WORD = re.compile(r"[\w$%]+|[^\w\s$%]")
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

@@ -112,13 +112,14 @@ def routes(
     )
     rows = [
         (
-            *(side.route or "", side.arch or "", side.tool or "", number(side.registers)),
+            side.route or "",
+            side.arch or "",
+            side.tool or "",
+            number(side.registers),
             *(number(size, "B") for size in (side.spill_stores, side.spill_loads, side.stack)),
-            *(
-                number(side.calls),
-                number(side.instructions),
-                *[duration(times.get(side.route or ""))] * bool(times),
-            ),
+            number(side.calls),
+            number(side.instructions),
+            *[duration(times.get(side.route or ""))] * bool(times),
         )
         for side in sides
     ]
@@ -136,15 +137,14 @@ def _counted(counts: Mapping[str, int]) -> str:
 
 def _occupancy(figures: Figures) -> Iterator[Block]:
     filled = figures.occupancy
-    if filled and filled.limit:
+    if filled and filled.blocks is not None:
         step = f" One more block fits at {filled.next_registers} registers." if filled.next_registers else ""
         yield Note(
-            f"At {filled.block} threads, {filled.blocks} block{'s' * (filled.blocks != 1)} "
-            f"({filled.warps} warps) "
-            f"fit a multiprocessor, limited by {filled.limit}.{step}"
+            f"At {filled.block} threads, {filled.blocks} block{'s' * (filled.blocks != 1)} ({filled.warps} "
+            f"warps) fit a multiprocessor, limited by {filled.limit}.{step}"
         )
     elif filled:
-        yield Note(f"{filled.warps} waves fit each SIMD unit.")
+        yield Note(f"{filled.warps} waves fit each SIMD unit{', limited by LDS' * bool(filled.limit)}.")
     elif figures.registers and (figures.arch or "").startswith("sm_"):
         yield Note("For occupancy, give a launch, as in kernel[grid, block](...), or block=256.")
 

@@ -23,25 +23,15 @@ from codediff.render.segments import Fold, Segment, SourceChanges, printable
 
 SIDE_BY_SIDE_FROM = 100  # columns
 _COLOURS = {
-    **{"k": "bold", "m": "cyan", "d": "cyan", "v": "blue", "n": "yellow", "l": "magenta", "p": "magenta"},
-    **{
-        "s": "red",
-        "c": "dim",
-        "": "none",
-        "plain": "none",
-        "good": "green",
-        "warning": "yellow",
-        "command": "none",
-    },
-    **{
-        "added": "bold green",
-        "removed": "bold red",
-        "changed": "bold yellow",
-        "moved": "blue",
-        "renamed": "dim",
-        "same": "none",
-    },
-}
+    # syntax
+    "k": "bold", "m": "cyan", "d": "cyan", "v": "blue", "n": "yellow", "l": "magenta", "p": "magenta",
+    "s": "red", "c": "dim", "": "none",
+    # notes
+    "plain": "none", "good": "green", "warning": "yellow", "command": "none",
+    # rows
+    "added": "bold green", "removed": "bold red", "changed": "bold yellow", "moved": "blue", "renamed": "dim",
+    "same": "none",
+}  # fmt: skip
 
 
 def wants_colour() -> bool:

@@ -39,9 +39,8 @@ class AcfSource:
         self._search: Future[Any] = Future()
         self._search.set_running_or_notify_cancel()
         self._unscored, self._closed = 0, False
-        threading.Thread(
-            target=self._start, args=(seed,)
-        ).start()  # not a daemon: native code aborts if cut off
+        # Not a daemon: native code aborts if it is cut off.
+        threading.Thread(target=self._start, args=(seed,)).start()
 
     def ask(self) -> list[Proposal]:
         """The next generation, or nothing while some of the last one have no score."""
@@ -85,9 +84,8 @@ class AcfSource:
             self._search.set_exception(
                 Error(
                     f"CompileIQ's search space did not load: {str(error)[:300]}",
-                    "It downloads from GitHub on first use. Offline, set CIQ_SEARCH_SPACES_DIR to a "
-                    "folder with "
-                    "that release's files, or name one file with search_space=.",
+                    "It downloads from GitHub on first use. Offline, set CIQ_SEARCH_SPACES_DIR to a folder "
+                    "with that release's files, or name one file with search_space=.",
                 )
             )
 

@@ -29,16 +29,13 @@ _BINARIES_KEPT = 8  # the others can be built again from their controls
 
 def to_json(state: State) -> dict[str, Any]:
     kept = {state.best.number, *(record.number for record in state.improvements()[:_BINARIES_KEPT])}
-
     confirmation = state.confirmation
     return {
-        **{
-            "format": FORMAT,
-            "version": VERSION,
-            "kernel": state.name,
-            "objective": state.objective,
-            "seed": state.seed,
-        },
+        "format": FORMAT,
+        "version": VERSION,
+        "kernel": state.name,
+        "objective": state.objective,
+        "seed": state.seed,
         "verdict": state.verdict,
         "speedup": confirmation and confirmation.speedup.estimate,
         "interval": confirmation and list(confirmation.speedup.interval),
@@ -49,13 +46,12 @@ def to_json(state: State) -> dict[str, Any]:
         "trials": [trial_json(record, record.number in kept) for record in list(state.records)],
         "confirmation": _dump(confirmation),
         "environment": {
-            **{
-                "arch": state.module.arch,
-                "route": state.route,
-                "ptxas": state.ptxas,
-                "threads": state.threads,
-            },
-            **{"code": state.code, "setup": _dump(state.setup)},
+            "arch": state.module.arch,
+            "route": state.route,
+            "ptxas": state.ptxas,
+            "threads": state.threads,
+            "code": state.code,
+            "setup": _dump(state.setup),
         },
         "interface": _dump(dataclasses.replace(state.interface, live=None)),
         "module": _dump(dataclasses.replace(state.module, ptxas=None)),
@@ -132,18 +128,14 @@ def _record(trial: Mapping[str, Any]) -> Record:
             raise ValueError("a binary does not match its checksum")
         build = Build(cubin, _load(str, binary["entry"]), _load(Origin, binary["origin"]), resources)
     return Record(
-        *(
-            _load(int, trial["number"]),
-            _load(Controls, trial["controls"]),
-            _load(Status, trial["status"]),
-            resources,
-        ),
-        *(
-            _load(str, trial["reason"]),
-            _load(float | None, trial["time"]),
-            _load(str, trial["identity"]),
-            build,
-        ),
+        number=_load(int, trial["number"]),
+        controls=_load(Controls, trial["controls"]),
+        status=_load(Status, trial["status"]),
+        resources=resources,
+        reason=_load(str, trial["reason"]),
+        time=_load(float | None, trial["time"]),
+        identity=_load(str, trial["identity"]),
+        build=build,
     )
 
 

@@ -260,13 +260,9 @@ class Search:
         state = self.state
         if state.objective == "spills":
             fewest = next(iter(state.improvements()), state.baseline)
-            return (
-                ""
-                if fewest.resources.spills
-                else "No spills are left."
-                if fewest.number
-                else "The kernel has no spills."
-            )
+            if not fewest.resources.spills:
+                return "No spills are left." if fewest.number else "The kernel has no spills."
+            return ""
         if len(state.records) == _FLAT_AFTER > self._first and state.baseline.time:
             ratios = sorted(record.time / state.baseline.time for record in state.records if record.time)
             if not ratios or (ratios[0] > 0.992 and ratios[len(ratios) // 2] < 1.01):

@@ -70,20 +70,16 @@ def first_state(compilation: Compilation, settings: Settings, tool: Tool) -> Sta
     baseline = Record(0, compilation.job.controls, "ok", build.resources, identity=identity, build=build)
     launch = frontend.launch()
     return State(
-        *(
-            frontend.name,
-            settings.objective,
-            settings.seed,
-            module,
-            code_digest(module),
-            frontend.interface(),
-        ),
-        *(
-            candidate_route(compilation),
-            str(tool),
-            baseline,
-            launch.threads if launch else compilation.job.threads,
-        ),
+        name=frontend.name,
+        objective=settings.objective,
+        seed=settings.seed,
+        module=module,
+        code=code_digest(module),
+        interface=frontend.interface(),
+        route=candidate_route(compilation),
+        ptxas=str(tool),
+        baseline=baseline,
+        threads=launch.threads if launch else compilation.job.threads,
     )
 
 
@@ -97,19 +93,15 @@ def code_digest(module: PtxModule) -> str:
 def misfit(saved: State, compilation: Compilation) -> Error | None:
     """Why a saved result is not this kernel's, if it is not."""
     module, signature = compilation.module, compilation.frontend.interface().signature
+    chosen = compilation.job.ptxas
     if module.arch != saved.module.arch:
         reason = f"it is for {saved.module.arch}, and the kernel is compiled for {module.arch}"
     elif signature != saved.interface.signature:
         reason = f"its argument types are ({', '.join(saved.interface.signature)}), and the call's ({', '.join(signature)})"
     elif code_digest(module) != saved.code:
         reason = "the kernel's code, its options or its compiler have changed since"
-    elif saved.ptxas not in map(
-        str,
-        [tools.find("ptxas", compilation.job.ptxas)] if compilation.job.ptxas else tools.installed("ptxas"),
-    ):
-        reason = (
-            f"it was made with {saved.ptxas}, and here there is {tools.find('ptxas', compilation.job.ptxas)}"
-        )
+    elif saved.ptxas not in map(str, [tools.find("ptxas", chosen)] if chosen else tools.installed("ptxas")):
+        reason = f"it was made with {saved.ptxas}, and here there is {tools.find('ptxas', chosen)}"
     else:
         return None
     return Error(

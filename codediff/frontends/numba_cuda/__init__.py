@@ -137,9 +137,9 @@ class NumbaCuda(Frontend):
 
         if config.ENABLE_CUDASIM:
             raise Error(
-                "NUMBA_ENABLE_CUDASIM is set. The simulator runs kernels as plain Python, replaces "
-                "Numba's CUDA "
-                "compiler and drops the decorator's options, so only the ast and bytecode stages exist.",
+                "NUMBA_ENABLE_CUDASIM is set. The simulator runs kernels as plain Python, replaces Numba's "
+                "CUDA compiler and drops the decorator's options, so only the ast and bytecode stages "
+                "exist.",
                 "Unset it and restart Python: codediff compiles without a GPU.",
             )
         from codediff.frontends.numba_cuda.compiled import Compiled
