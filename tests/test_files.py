@@ -2,9 +2,11 @@
 
 import codecs
 import json
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from pygments.lexers import get_lexer_by_name
@@ -186,6 +188,20 @@ def test_the_command_line(ptx_file, capsys):
     assert capsys.readouterr().err.startswith("codediff: The file missing.ptx does not exist.")
 
 
+def test_the_command_line_reads_pipes_and_spares_its_input(ptx_file, capsys):
+    before = Path(ptx_file).read_bytes()
+    assert main(["stats", ptx_file, "-o", ptx_file]) == 2
+    assert "would overwrite" in capsys.readouterr().err
+    assert Path(ptx_file).read_bytes() == before
+    reading, writing = os.pipe()
+    os.write(writing, before)
+    os.close(writing)
+    command = [sys.executable, "-m", "codediff", "diff", "-", f"/dev/fd/{reading}", "--exit-code"]
+    done = subprocess.run(command, input=before, pass_fds=[reading], capture_output=True)
+    os.close(reading)
+    assert (done.returncode, done.stdout[:9]) == (0, b"Identical")
+
+
 def test_the_doctor(capsys, monkeypatch):
     assert main(["doctor", "--json"]) == 0
     checks = {check["name"]: check for check in json.loads(capsys.readouterr().out)["checks"]}
@@ -206,6 +222,7 @@ def test_tuning_a_file_writes_an_acf_that_plain_ptxas_confirms(samples, search_s
         check=True,
     )
     assert "from 48 to 0 bytes" in done.stdout
+    assert "--apply-controls=w8_spill.tuned.acf w8_spill.tuned.ptx" in done.stdout
     command = [
         tools.find("ptxas", "13.3").path,
         "-v",

@@ -28,7 +28,11 @@ def open_source(target: str | os.PathLike[str], language: str | None = None) -> 
         text = normalise(target)
         return SourceFile(language or _recognise(text) or "python", text)
     path = os.fspath(target)
-    data = read_bytes(path)
+    return source_of(read_bytes(path), path, language)
+
+
+def source_of(data: bytes, path: str, language: str | None = None) -> SourceFile:
+    """A file's content. Its language is the one given, else what its name or its text says."""
     if not data.strip():
         raise Error(f"The file {path} is empty.", "Check the command that wrote it.")
     suffix = Path(path).suffix.lower().removeprefix(".")

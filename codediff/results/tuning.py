@@ -75,6 +75,7 @@ class Tuning(Result):
     def __init__(self, state: State, base: Compilation, ptxas_choice: str | None = None) -> None:
         self._state, self._base = state, base
         self._ptxas = ptxas_choice or state.ptxas.split()[-1]
+        self._stem = re.sub(r"\W+", "_", state.name.partition("(")[0])[:60] + ".tuned"  # of exported files
         self._trials: dict[int, Trial] = {}
         self._launchers: dict[int, Any] = {}
 
@@ -122,7 +123,9 @@ class Tuning(Result):
     @property
     def command(self) -> str:
         """The ptxas command that builds the best again from the files that `export()` writes."""
-        return self._command(self._stem)
+        best = self._state.best
+        relocatable = best.build is not None and best.build.origin.route == "rdc"
+        return ptxas.command_line(self._state.module, best.controls, relocatable, self._stem)
 
     @property
     def kernel(self) -> Any:
@@ -153,15 +156,6 @@ class Tuning(Result):
     @property
     def _compilation(self) -> Compilation:
         return self.best._compilation
-
-    @property
-    def _stem(self) -> str:
-        return re.sub(r"\W+", "_", self._state.name.partition("(")[0])[:60] + ".tuned"
-
-    def _command(self, stem: str) -> str:
-        state = self._state
-        relocatable = state.best.build is not None and state.best.build.origin.route == "rdc"
-        return ptxas.command_line(state.module, state.best.controls, relocatable, stem)
 
     def _trial(self, record: Record) -> Trial:
         if record.number not in self._trials or self._trials[record.number]._record is not record:

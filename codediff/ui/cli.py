@@ -1,6 +1,7 @@
 """The command line. Exit status: 0 for success, 2 for a user's error, 1 for a difference under --exit-code."""
 
 import argparse
+import contextlib
 import itertools
 import json
 import os
@@ -11,8 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import codediff
+from codediff.frontends.sources import source_of
+from codediff.model.job import SourceFile
 from codediff.render.segments import printable
 from codediff.results.base import Result
+from codediff.toolchain.text import MAX_FILE_BYTES
 from codediff.ui import demo, doctor
 
 # (option, type, help)
@@ -56,23 +60,45 @@ def _run(parsed: argparse.Namespace) -> int:
     options = {
         name: value for name, value in vars(parsed).items() if name not in _NOT_OPTIONS and value is not None
     }
-    results = _results(parsed.command, [Path(file) for file in getattr(parsed, "files", ())], options)
+    names, output = getattr(parsed, "files", ()), getattr(parsed, "output", None)
+    if (
+        output
+        and Path(output).exists()
+        and any(Path(name).exists() and Path(name).samefile(output) for name in names)
+    ):
+        raise codediff.Error(f"--output would overwrite the input {output}.", "Name another file.")
+    results = _results(parsed.command, [_target(name, options.get("language")) for name in names], options)
+    tunings = results if parsed.command == "tune" else []
+    _name_exports(tunings, names)
     if parsed.json:
         dicts = [result.to_dict() for result in results]
         print(json.dumps(dicts if len(dicts) > 1 else dicts[0], indent=1))
     for result in () if parsed.json else results:
         result.show()
-    if output := getattr(parsed, "output", None):
+    if output:
         if len(results) > 1:
             raise codediff.Error("--output holds one result.", "Give one file at a time.")
         print(f"Saved {results[0].save(output)}", file=sys.stderr)
-    if parsed.command == "tune":
-        for file, tuning in zip(parsed.files, results, strict=True):
-            _export(tuning, Path(file).stem, sys.stderr if parsed.json else sys.stdout)
+    for tuning in tunings:
+        if tuning.best.number:
+            print(f"Wrote {' and '.join(path.name for path in tuning.export())}", file=sys.stderr)
     return int(getattr(parsed, "exit_code", False) and not results[0].identical)
 
 
-def _results(command: str, files: list[Path], options: dict[str, Any]) -> list[Any]:
+def _target(name: str, language: str | None) -> Path | SourceFile:
+    """A path; or what comes through a pipe, as with `-` or the shell's `<(cuobjdump -sass a.out)`."""
+    if name != "-" and not Path(name).is_fifo():
+        return Path(name)
+    with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as pipe:
+        data = pipe.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise codediff.Error(
+            f"{name} has over {MAX_FILE_BYTES:,} bytes.", "Cut it down to the kernel of interest."
+        )
+    return source_of(data, name, language)
+
+
+def _results(command: str, files: list[Path | SourceFile], options: dict[str, Any]) -> list[Any]:
     if command == "doctor":
         return [doctor.Report()]
     if command == "diff":
@@ -93,15 +119,16 @@ def _results(command: str, files: list[Path], options: dict[str, Any]) -> list[A
     return results
 
 
-def _export(tuning: codediff.Tuning, name: str, stream: Any) -> None:
-    """Into the working folder, under a name that no file has."""
-    if tuning.best.number:
+def _name_exports(tunings: Sequence[codediff.Tuning], files: Sequence[str]) -> None:
+    """In the working folder, under names that no file has. Each result's command then reads those files."""
+    taken = (
+        {path.stem for suffix in ("ptx", "acf") for path in Path().glob(f"*.{suffix}")} if tunings else set()
+    )
+    for tuning, file in zip(tunings, files, strict=False):
+        name = "stdin" if file == "-" else Path(file).stem
         stems = (f"{name}.tuned{number if number > 1 else ''}" for number in itertools.count(1))
-        stem = next(
-            stem for stem in stems if not any(Path(stem + suffix).exists() for suffix in (".ptx", ".acf"))
-        )
-        written = " and ".join(path.name for path in tuning.export(stem))
-        print(f"\nWrote {written}. To build it:\n  {tuning._command(stem)}", file=stream)
+        tuning._stem = next(stem for stem in stems if stem not in taken)
+        taken.add(tuning._stem)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -116,7 +143,7 @@ def _parser() -> argparse.ArgumentParser:
     }
     for name, purpose in purposes.items():
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        command.add_argument("files", nargs="+", metavar="FILE")
+        command.add_argument("files", nargs="+", metavar="FILE", help="a path, or - for standard input")
         for option, kind, text in _BUILD_OPTIONS:
             command.add_argument(f"--{option}", type=kind, help=text)
             for side in "12" if name in ("diff", "stats") else "":
