@@ -35,6 +35,7 @@ def lines(body, *types):
         (LOCAL.format("i & 31"), [X], "local_array", "a[i & 15] += 1"),
         ("j = i + 1\nx[j // y] = 1", [X, int64], "slow_division", "x[j // y] = 1"),
         ("j = i % x.size\nx[j] = 1", [X], "slow_division", "j = i % x.size"),
+        ("for j in range(i // y):\n    x[j] = 1", [X, int64], "slow_division", "for j in range(i // y):"),
     ],
 )
 def test_fires(body, types, kind, line):
@@ -53,6 +54,7 @@ def test_fires(body, types, kind, line):
         (LOCAL.format("3").replace("i & 15", "3"), [X]),
         ("x[i // 7] = i % 32", [X]),
         ("x[uint32(i) // y] = 1", [X, uint32]),
+        ("for j in range(i, x.size, cuda.gridsize(1)):\n    x[j] = 1", [X]),
     ],
 )
 def test_stays_quiet(body, types):

@@ -223,7 +223,7 @@ def _slow_division(evidence: Evidence) -> Iterator[Finding]:
     slow, source = [], None
     for line in lines:
         source = line.source or source  # the call itself may have lost its line to the test before it
-        if re.match(r"\s*(@\S+ )?CALL.*(div|rem)_[su]64", line.text):
+        if re.match(r"\s*(@\S+ )?CALL.*(div|rem)_[su]64", line.text) and not _only_counts_steps(source):
             slow.append(line._replace(source=source))
     for place, _ in _busiest(slow):
         yield Finding(
@@ -232,6 +232,12 @@ def _slow_division(evidence: Evidence) -> Iterator[Finding]:
             "Divide by a constant, or make both operands unsigned 32-bit integers.",
             place,
         )
+
+
+def _only_counts_steps(source: Source | None) -> bool:
+    """A grid-stride loop divides once, inside `range`, to find its length."""
+    code = source.text.partition("#")[0] if source else ""
+    return "range(" in code and not re.search(r"[/%]|divmod", code)
 
 
 def _ignored_option(evidence: Evidence) -> Iterator[Finding]:
