@@ -40,14 +40,15 @@ def main(folder):
     os.environ["CODEDIFF_CACHE_DIR"] = str(folder / "cache")
     driverless.install()
     rounds = []
-    for number in range(8):  # each round has a new kernel; the first warms both up
+    for number in range(22):  # each round has a new kernel; the first warms both up
         function = edited(lbm, "1.5 *", f"1.{number + 1}1 *")
         job = call(cuda.jit(function))(*TYPES)
         alone = seconds(lambda: compilers_alone(function, folder))  # noqa: B023
         rounds.append((alone, *(seconds(lambda: code_for(job)) for _ in range(2))))  # noqa: B023
-    alone, first, again = map(statistics.median, zip(*rounds[1:], strict=True))
-    print(f"A first inspection takes {first / alone:.2f} times the compilers' own {alone:.2f} s.")
-    print(f"A repeat is {first / again:.0f} times as fast as the first.")
+    figures = [(alone, first / alone, first / again) for alone, first, again in rounds[1:]]
+    alone, overhead, gain = map(statistics.median, zip(*figures, strict=True))
+    print(f"A first inspection takes {overhead:.2f} times the compilers' own {alone:.2f} s.")
+    print(f"A repeat is {gain:.0f} times as fast as the first.")
     script = "import sys, codediff; print(sorted({'numba', 'compileiq', 'matplotlib'} & sys.modules.keys()))"
     print(
         "`import codediff` loads:", subprocess.check_output([sys.executable, "-c", script], text=True).strip()

@@ -144,6 +144,14 @@ def test_triton_shows_a_changed_global_of_a_callee_and_leaves_no_hash():
         code_for(job, arch="sm_999")
 
 
+def test_a_jump_table_keeps_its_targets():
+    cases = "".join(f"case {n}: x[{n * n + 1}] = __shfl_sync(~0, x[2], {n}); break;" for n in range(24))
+    listing = code_for(f"__global__ void k(int* x) {{ switch (x[0]) {{ {cases} }} }}")
+    jumps = [line.text for line in listing.lines if "BRX" in line.text]
+    assert jumps
+    assert all(".L" in jump for jump in jumps)
+
+
 def test_a_whole_program_goes_through_nvcc():
     program = """#include <stdio.h>
         template <class T> __global__ void twice(T* x) { x[threadIdx.x] *= 2; }

@@ -125,7 +125,7 @@ class Compilation:
         if stage == "ptx":
             code = self._ptx()
         elif stage == "sass" and (self.has_binary or is_steered):
-            code = self._sass()
+            code = self._sass(annotated=not cleanup)
         else:
             code = self.frontend.emit(stage)
         return registry.read(
@@ -148,29 +148,29 @@ class Compilation:
             return None
         return twin if twin and twin.text != self.module.text else None
 
-    def _sass(self) -> Code:
+    def _sass(self, annotated: bool) -> Code:
         """The disassembly of the real binary. A twin with line information stands in only if its code is equal."""
         if self.route == "driver":
             raise Error(
                 f"There is no SASS to show: {jit.NO_BINARY}.", "Use %cuda_stats, or route='driver_link'."
             )
-        build, twin = process.in_parallel(self.build, self._disassembled_twin)
+        build, twin = process.in_parallel(self.build, lambda: self._disassembled_twin(annotated))
         assert build.cubin is not None
         cubin = Cubin(build.cubin)
         if twin and Cubin(twin[0]).code_digest() == cubin.code_digest():
             text, lender = twin[1], None
         else:
-            text, lender = nvdisasm.disassemble(build.cubin), twin[1] if twin else None
+            text, lender = nvdisasm.disassemble(build.cubin, annotated), twin[1] if twin else None
         return Code(
             text, "sass", self.frontend.name, build.origin, build.entry, lender, data=cubin.data_digest()
         )
 
-    def _disassembled_twin(self) -> tuple[bytes, str] | None:
+    def _disassembled_twin(self, annotated: bool) -> tuple[bytes, str] | None:
         if not self.frontend.has_twin:
             return None
         try:
             cubin = self.build(lines=True).cubin
-            return (cubin, nvdisasm.disassemble(cubin)) if cubin else None
+            return (cubin, nvdisasm.disassemble(cubin, annotated)) if cubin else None
         except Error:  # the real build reports whatever matters
             return None
 

@@ -10,9 +10,14 @@ _LIVE = re.compile(
 )
 
 
-def disassemble(cubin: bytes) -> str:
-    """The code sections, with encodings and with whatever line information the cubin has."""
-    return _run(cubin, ("-c", "-gi", "-hex"))
+def disassemble(cubin: bytes, annotated: bool = False) -> str:
+    """The code sections, with encodings and with whatever line information the cubin has.
+
+    nvdisasm's annotations take a quarter of its time. Clean-up keeps only the targets of indirect branches.
+    """
+    flags = ("-c", "-gi", "-hex")
+    plain = None if annotated else _run(cubin, (*flags, "--no-dataflow"))
+    return _run(cubin, flags) if plain is None or " BRX" in plain or " JMX" in plain else plain
 
 
 def live_registers(cubin: bytes, entry: str) -> dict[int, int]:
