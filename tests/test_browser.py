@@ -35,8 +35,16 @@ x = y = np.ones(1024, np.float32)""",
     "%code_diff sass blend(x, y) blend32(x, y)",
     "%code_for ptx sass blend32(x, y)",
     "%cuda_stats blend[4, 256](x, y)",
-    """from codediff.ui import demo_kernel as demo
-tuning = %cuda_tune start=False budget=5000 max_registers=32 demo.kernel[demo.launch](*demo.arguments)""",
+    """from concurrent.futures import Future, ThreadPoolExecutor
+from codediff.ui import demo_kernel as demo
+
+class Stalling(ThreadPoolExecutor):  # so that the search is still running when Stop is pressed
+    left = 24
+    def submit(self, *task):
+        self.left -= 1
+        return super().submit(*task) if self.left >= 0 else Future()
+
+tuning = %cuda_tune start=False executor=Stalling(2) max_registers=32 demo.kernel[demo.launch](*demo.arguments)""",
     "print('meanwhile', len(tuning.trials) > 0)",
 ]
 QUIET = [
