@@ -193,6 +193,7 @@ def test_the_command_line_reads_pipes_and_spares_its_input(ptx_file, capsys):
     assert main(["stats", ptx_file, "-o", ptx_file]) == 2
     assert "would overwrite" in capsys.readouterr().err
     assert Path(ptx_file).read_bytes() == before
+    assert main(["stats", "x" * 5000, "-o", "x.html"]) == 2
     reading, writing = os.pipe()
     os.write(writing, before)
     os.close(writing)

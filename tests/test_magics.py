@@ -63,6 +63,8 @@ def test_a_method_is_shown_and_not_called(shell):
     )
     assert "STORE_SUBSCR" in run(shell, "%code_for bytecode Model().run(x)").text
     assert "AsyncFunctionDef" in run(shell, "%code_for ast Model().step").text
+    run(shell, "exec('def made(v): v[0] = 7', scope := {})")
+    assert "STORE_SUBSCR" in run(shell, "%code_for bytecode scope['made'](x)").text
     assert shell.user_ns["x"][0] == 1
 
 

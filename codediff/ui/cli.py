@@ -61,11 +61,7 @@ def _run(parsed: argparse.Namespace) -> int:
         name: value for name, value in vars(parsed).items() if name not in _NOT_OPTIONS and value is not None
     }
     names, output = getattr(parsed, "files", ()), getattr(parsed, "output", None)
-    if (
-        output
-        and Path(output).exists()
-        and any(Path(name).exists() and Path(name).samefile(output) for name in names)
-    ):
+    if output and any(_is_same_file(name, output) for name in names):
         raise codediff.Error(f"--output would overwrite the input {output}.", "Name another file.")
     results = _results(parsed.command, [_target(name, options.get("language")) for name in names], options)
     tunings = results if parsed.command == "tune" else []
@@ -85,12 +81,24 @@ def _run(parsed: argparse.Namespace) -> int:
     return int(getattr(parsed, "exit_code", False) and not results[0].identical)
 
 
+def _is_same_file(first: str, second: str) -> bool:
+    try:
+        return Path(first).samefile(second)
+    except OSError:
+        return False
+
+
 def _target(name: str, language: str | None) -> Path | SourceFile:
     """A path; or what comes through a pipe, as with `-` or the shell's `<(cuobjdump -sass a.out)`."""
-    if name != "-" and not Path(name).is_fifo():
-        return Path(name)
-    with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as pipe:
-        data = pipe.read(MAX_FILE_BYTES + 1)
+    try:
+        if name != "-" and not Path(name).is_fifo():
+            return Path(name)
+        with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as pipe:
+            data = pipe.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise codediff.Error(
+            f"{name} cannot be read: {error.strerror}.", "Check its name and permissions."
+        ) from None
     if len(data) > MAX_FILE_BYTES:
         raise codediff.Error(
             f"{name} has over {MAX_FILE_BYTES:,} bytes.", "Cut it down to the kernel of interest."

@@ -110,8 +110,9 @@ def split(text: str) -> list[str]:
 
 def _makes_target(callee: Any) -> bool:
     """Classes, and the functions of Python and of codediff, are really called: `Path(...)` is no kernel."""
-    package = (getattr(callee, "__module__", None) or "").partition(".")[0]
-    is_known = inspect.isroutine(callee) and (package == "codediff" or package in sys.stdlib_module_names)
+    scope = callee.__globals__ if inspect.isfunction(getattr(callee, "__func__", callee)) else {}
+    package = scope.get("__name__", "").partition(".")[0]  # `__module__` can say "builtins" after an exec
+    is_known = package == "codediff" or package in sys.stdlib_module_names
     return inspect.isclass(callee) or inspect.isbuiltin(callee) or is_known
 
 
