@@ -115,12 +115,7 @@ class _Function:
                 last = guarded.pop(name, None) if guarded else None
                 if not guard:
                     certain[name] = (value,)
-                elif (
-                    last
-                    and last[1] == row[0]
-                    and last[0] != guard
-                    and last[0].lstrip("!") == guard.lstrip("!")
-                ):
+                elif last and last[1] == row[0] and are_opposite(last[0], guard):
                     certain[name] = (last[2], value)  # one or the other happens
                 else:
                     held = certain if name in certain else possible
@@ -154,6 +149,11 @@ class _Function:
                     pending += other.predecessors
             block.incoming[name] = tuple(sorted(found))
         return block.incoming[name]
+
+
+def are_opposite(first: str | None, second: str | None) -> bool:
+    """Whether two guards are one predicate and its negation."""
+    return bool(first and second and first != second and first.lstrip("!") == second.lstrip("!"))
 
 
 def _union(first: Origins, second: Origins) -> Origins:

@@ -84,12 +84,12 @@ def _launch(evidence: Evidence, occupancy: Occupancy | None) -> Iterator[Finding
 
 def _launch_shape(evidence: Evidence) -> Iterator[Finding]:
     if launch := evidence.launch:
-        limits = {"block": (launch.block, hardware.MAX_BLOCK), "grid": (launch.grid, hardware.MAX_GRID)}
-        for name, (sizes, most) in limits.items():
-            for axis, size, limit in zip("xyz", sizes, most, strict=True):
-                if size > limit != hardware.MAX_THREADS:  # too many threads is reported above
-                    problem = f"The {name}'s {axis} size of {size:,} cannot launch: the most is {limit:,}."
-                    yield Finding("launch", f"{problem} Spread it over other axes.", _first_source(evidence))
+        axes = [("block", "z", launch.block[2], hardware.MAX_BLOCK_Z)]
+        axes += [("grid", *axis) for axis in zip("xyz", launch.grid, hardware.MAX_GRID, strict=True)]
+        for name, axis, size, limit in axes:
+            if size > limit:
+                problem = f"The {name}'s {axis} size of {size:,} cannot launch: the most is {limit:,}."
+                yield Finding("launch", f"{problem} Spread it over other axes.", _first_source(evidence))
 
 
 def _spill(evidence: Evidence, arrays: list[Line]) -> Iterator[Finding]:

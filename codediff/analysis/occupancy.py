@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from codediff.toolchain.device import capability
+from codediff.toolchain.device import capability, wave_size
 
 WARP = 32
 MAX_THREADS = 1024
-MAX_BLOCK, MAX_GRID = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
+MAX_BLOCK_Z = 64  # a block's x and y are bound by MAX_THREADS alone
+MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_REGISTERS = 255
 MIN_REGISTERS = 24  # ptxas raises a lower cap
 _PARTITIONS = 4  # each warp lives in one quarter of the multiprocessor
@@ -81,8 +82,7 @@ def amd_occupancy(arch: str, waves: int, most: int, lds: int, threads: int | Non
     """Waves on each SIMD unit. The compiler's own figure, `waves`, leaves out LDS that is asked for at launch."""
     capacity = next((size for name, size in _AMD_LDS.items() if arch.startswith(name)), None)
     if capacity and lds and threads:
-        lanes = 32 if arch.startswith("gfx1") else 64
-        by_lds = -(-(capacity // lds) * -(-threads // lanes) // _AMD_SIMDS)
+        by_lds = -(-(capacity // lds) * -(-threads // wave_size(arch)) // _AMD_SIMDS)
         if by_lds < waves:
             return Occupancy(threads, by_lds, by_lds / most, "shared memory")
     return Occupancy(threads, waves, waves / most, None)

@@ -4,9 +4,10 @@ import bisect
 import itertools
 from collections.abc import Iterator, Set
 
-from codediff.analysis.dataflow import PARTS
+from codediff.analysis.dataflow import PARTS, are_opposite
 from codediff.analysis.matching import NONE, Side
 
+_Merge = tuple[int, list[int]]  # a read's line, and its writers' lines in order
 _MAX_CROSSINGS = 512  # an access that passes more than this is called changed, unexamined
 _OTHER_ORDER = "It changed places with a barrier, a branch or an access that may overlap."
 _OTHER_TURN = "It changed places with another use of the same register."
@@ -17,9 +18,10 @@ def misplaced(left: Side, right: Side, displaced: Set[int]) -> dict[int, str]:
     """The left lines whose new place matters, each with the reason. `displaced` are those out of order."""
     if not displaced:
         return {}
+    merges = list(_merges(left))
     return {
-        **dict.fromkeys(_on_other_paths(left), _OTHER_PATH),
-        **dict.fromkeys(_out_of_turn(left, displaced), _OTHER_TURN),
+        **dict.fromkeys(_on_other_paths(left, merges), _OTHER_PATH),
+        **dict.fromkeys(_out_of_turn(left, merges, displaced), _OTHER_TURN),
         **dict.fromkeys(_past_a_conflict(left, right, displaced), _OTHER_ORDER),
     }
 
@@ -59,8 +61,8 @@ def _conflict(side: Side, i: int, k: int) -> bool:
     return not same_base or (a.offset < b.offset + b.size and b.offset < a.offset + a.size)
 
 
-def _merges(side: Side) -> Iterator[tuple[int, list[int]]]:
-    """Each read that several writes may reach: its line, and theirs in order. Unpaired lines are left out."""
+def _merges(side: Side) -> Iterator[_Merge]:
+    """Each read that several writes may reach. Unpaired lines are left out."""
     for reader, row in enumerate(side.graph.inputs):
         for found in row:
             if len(found) > 1 and side.partner[reader] != NONE:
@@ -68,9 +70,9 @@ def _merges(side: Side) -> Iterator[tuple[int, list[int]]]:
                 yield reader, sorted(line for line in lines if side.partner[line] != NONE)
 
 
-def _out_of_turn(side: Side, displaced: Set[int]) -> Iterator[int]:
+def _out_of_turn(side: Side, merges: list[_Merge], displaced: Set[int]) -> Iterator[int]:
     """Where several writes reach a read, the order of them all decides which one it gets."""
-    for reader, writers in _merges(side):
+    for reader, writers in merges:
         lines = sorted({reader, *writers})
         if not displaced.isdisjoint(lines):
             for first, second in itertools.combinations(lines, 2):
@@ -80,12 +82,11 @@ def _out_of_turn(side: Side, displaced: Set[int]) -> Iterator[int]:
 
 def _exclusive(side: Side, first: int, second: int) -> bool:
     """Whether they have opposite guards, so that only one of them runs."""
-    ours, theirs = (side.graph.flows[line].guard or "" for line in (first, second))
-    opposite = bool(ours) and ours != theirs and ours.lstrip("!") == theirs.lstrip("!")
-    return opposite and side.graph.inputs[first][0] == side.graph.inputs[second][0]
+    flows, inputs = side.graph.flows, side.graph.inputs
+    return are_opposite(flows[first].guard, flows[second].guard) and inputs[first][0] == inputs[second][0]
 
 
-def _on_other_paths(side: Side) -> Iterator[int]:
+def _on_other_paths(side: Side, merges: list[_Merge]) -> Iterator[int]:
     """Where several writes reach a read, so does the block that each of them stands in."""
     forks = [
         line
@@ -93,6 +94,6 @@ def _on_other_paths(side: Side) -> Iterator[int]:
         if side.partner[line] != NONE and (flow.targets or side.lines[line].role == "label")
     ]
     their_forks = sorted(side.partner[line] for line in forks)
-    for line in {writer for _, writers in _merges(side) for writer in writers}:
+    for line in {writer for _, writers in merges for writer in writers}:
         if bisect.bisect(forks, line) != bisect.bisect(their_forks, side.partner[line]):
             yield line

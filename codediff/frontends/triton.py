@@ -20,7 +20,7 @@ from codediff.model.job import Job, Launch
 from codediff.model.launch import Interface, KernelCall, Variant, dim3
 from codediff.toolchain import ptxas
 from codediff.toolchain.arrays import describe_array, is_array
-from codediff.toolchain.device import DEFAULT_AMD_ARCH, capability, cuda_arch
+from codediff.toolchain.device import DEFAULT_AMD_ARCH, capability, cuda_arch, wave_size
 
 _KINDS = ("JITFunction", "Autotuner", "Heuristics")
 _ASM_KEYS = {"llvm": "llir", "gcn": "amdgcn"}
@@ -176,7 +176,7 @@ class Triton(Frontend):
 
         arch = self.arch or ""
         if self._is_amd:
-            return make_backend(GPUTarget("hip", arch, 32 if arch.startswith("gfx1") else 64))
+            return make_backend(GPUTarget("hip", arch, wave_size(arch)))
         ptxas.check_arch(arch)  # or Triton would print the whole module
         return make_backend(GPUTarget("cuda", int(arch[3:].rstrip("af")), 32))
 

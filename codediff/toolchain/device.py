@@ -71,6 +71,11 @@ def capability(arch: str) -> tuple[int, int]:
     return divmod(int(arch.removeprefix("sm_").rstrip("af")), 10)
 
 
+def wave_size(amd_arch: str) -> int:
+    """The lanes in a wave: RDNA has 32, and the others 64."""
+    return 32 if amd_arch.startswith("gfx1") else 64
+
+
 def normalise_arch(value: object) -> str:
     """One spelling for `sm_90`, `90`, `"9.0"` and `(9, 0)`; other names pass unchanged."""
     if isinstance(value, tuple | list) and len(value) in (2, 3):
