@@ -52,11 +52,14 @@ class Triton(Frontend):
         """Peel off the autotuner and the heuristics, collecting the keyword arguments that they would add."""
         self._kernel, self._grid, self._args, self._kwargs = kernel, grid, args, dict(kwargs)
         self._heuristics: dict[str, Any] = {}
+        self._hooks: list[Any] = []
         while type(kernel).__name__ in _KINDS[1:]:
             named = {**dict(zip(kernel.arg_names, args or (), strict=False)), **self._kwargs}
             with explained("this kernel", "Triton"):
                 if type(kernel).__name__ == "Autotuner":
-                    self._kwargs |= self._choose_config(kernel, named, overrides.get("config")).all_kwargs()
+                    config = self._choose_config(kernel, named, overrides.get("config"))
+                    self._kwargs |= config.all_kwargs()
+                    self._hooks += filter(None, [config.pre_hook])
                 for name, rule in getattr(kernel, "values", {}).items():
                     self._heuristics[name] = rule
                     self._kwargs[name] = named[name] = rule(named)
@@ -154,7 +157,7 @@ class Triton(Frontend):
 
     def interface(self) -> Interface:
         values, specialisation, _ = self._specialised
-        module, live = self.module(), (self._kernel, self._heuristics)
+        module, live = self.module(), triton_arguments.Live(self._kernel, self._heuristics, self._hooks)
         assert module is not None
         return triton_arguments.describe(
             self.id, values, specialisation, self._compiled.metadata, module, live

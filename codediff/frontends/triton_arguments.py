@@ -2,8 +2,8 @@
 
 import struct
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from codediff.frontends.driver_launch import DriverKernel
 from codediff.model.binary import PtxModule
@@ -30,6 +30,14 @@ _FORMATS = {
 }
 _DIVISOR = 16  # Triton compiles apart for pointers and integers that it divides
 _PLAIN = (bool, int, float, str, type(None))
+
+
+class Live(NamedTuple):
+    """The Python that a launch runs, which a saved result does not hold."""
+
+    kernel: Any
+    heuristics: Mapping[str, Callable[[Mapping[str, Any]], Any]]
+    hooks: Sequence[Callable[[Mapping[str, Any]], Any]]  # the autotuner's config has these run first
 
 
 class _Tensor:
@@ -62,7 +70,7 @@ def describe(
     specialisation: Sequence[Any],
     metadata: Any,
     module: PtxModule,
-    live: Any,
+    live: Live,
 ) -> Interface:
     signature, parameters = [], []
     for (name, value), (kind, fact) in zip(values.items(), specialisation, strict=True):
@@ -79,7 +87,7 @@ def describe(
         "shared": metadata.shared,
         "cooperative": bool(metadata.launch_cooperative_grid),
         "plain": metadata.num_ctas == 1 and not metadata.global_scratch_size,
-        "has_heuristics": bool(live[1]),
+        "needs_source": bool(live.heuristics or live.hooks),
     }
     return Interface(frontend, tuple(signature), details, live)
 
@@ -110,17 +118,23 @@ class TunedKernel(DriverKernel):
 
     def __init__(self, interface: Interface, variants: Sequence[Variant]) -> None:
         super().__init__(variants)
-        if interface.details["has_heuristics"] and interface.live is None:
-            raise Error("A saved result does not hold the kernel's heuristics.", "Give load() its call too.")
+        if interface.details["needs_source"] and interface.live is None:
+            raise Error(
+                "A saved result does not hold the kernel's heuristics or its pre_hook.",
+                "Load it together with its kernel: load(path, call(kernel)[grid](...)).",
+            )
         self._interface = interface
 
     def run(self, config: Any, /, *args: Any, **kwargs: Any) -> None:
-        details, (original, heuristics) = self._interface.details, self._interface.live or (None, {})
+        details, (original, heuristics, hooks) = (
+            self._interface.details,
+            self._interface.live or (None, {}, ()),
+        )
         parameters = details["parameters"]
-        values = {**dict(zip((p["name"] for p in parameters), args, strict=False)), **kwargs}
+        values = {p["name"]: p["fixed"] for p in parameters if p["kind"] == "constexpr"}
+        values |= dict(zip((p["name"] for p in parameters), args, strict=False), **kwargs)
         for name, rule in heuristics.items():
             values[name] = rule(values)
-        values = {**{p["name"]: p["fixed"] for p in parameters if p["kind"] == "constexpr"}, **values}
         misfit = next(
             (p["name"] for p in parameters if p["name"] not in values or not _fits(p, values[p["name"]])),
             None,
@@ -134,6 +148,8 @@ class TunedKernel(DriverKernel):
                 "Pass arguments like those, or tune it again for these.",
             )
         else:
+            for hook in hooks:
+                hook(values)
             torch = sys.modules.get("torch")
             launch = Launch(
                 dim3(config(values) if callable(config) else config, "grid"),
