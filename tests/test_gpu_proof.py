@@ -13,8 +13,12 @@ from numba import cuda
 
 from codediff import Error, bench, call, code_diff, cuda_stats, load, tune
 from codediff.analysis.occupancy import occupancy
+from codediff.api.tuning import open_search
+from codediff.model.job import Controls
+from codediff.model.launch import Variant
 from codediff.toolchain.device import gpu_arch
 from codediff.toolchain.driver import cu
+from codediff.tuning.candidates import compile_candidate
 from examples import benchmark_kernels
 from tests.support.cells import kernel
 
@@ -181,6 +185,33 @@ def test_the_tuned_kernel_launches_saves_and_falls_back(tmp_path):
         np.testing.assert_array_equal(got.copy_to_host(), expected)
     with pytest.raises(Error, match="was tuned for"):
         loaded.kernel[case.grid, case.block](u.astype(np.float32), out, k)
+
+
+def test_a_kernel_tuned_for_aligned_and_separate_arrays_is_right_on_others():
+    body = "for j in range(8):\n    y[8 * i + j] = x[8 * i + j] + x[8 * i + (j + 7) % 8]"
+    k, memory = kernel(body, "x, y"), data(16 * N + 8)
+    search = open_search(call(k)[LAUNCH](memory[: 8 * N], memory[8 * N : 16 * N]), "time", specialize=True)
+    state, space = search.state, search._space()
+    assumed = {move.field: move.value for move in space.outline if move.field in ("aligned", "apart")}
+    controls = replace(space.first, **assumed)
+    build = compile_candidate(state.module, controls, state.route, search.tool, 60).build
+    variants = [
+        Variant(build.cubin, build.entry, state.module.arch, 256, controls),
+        Variant(state.baseline.build.cubin, state.baseline.build.entry, state.module.arch),
+    ]
+    tuned, unguarded = (
+        search.compilation.frontend.launcher(state.interface, each)
+        for each in (variants, [replace(variants[0], controls=Controls())])
+    )
+
+    def result(kernel, x_at, y_at):
+        on_gpu = cuda.to_device(memory)
+        kernel[LAUNCH](on_gpu[x_at : x_at + 8 * N], on_gpu[y_at : y_at + 8 * N])
+        return on_gpu.copy_to_host()
+
+    for places in ((0, 8 * N), (0, 0), (1, 8 * N + 3)):
+        np.testing.assert_array_equal(result(tuned, *places), result(k, *places))
+    assert not np.array_equal(result(unguarded, 0, 0), result(k, 0, 0))
 
 
 def test_the_search_for_spills_ends_in_a_verdict():

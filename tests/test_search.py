@@ -14,19 +14,17 @@ import psutil
 import pytest
 from numba import cuda, float32, float64
 
-from codediff import Error, bench, call, code_diff, code_for, cuda_stats, load, tune
+from codediff import Error, bench, call, code_diff, cuda_stats, load, tune
 from codediff.api import tuning as api
 from codediff.gpu import timing
-from codediff.model.job import Controls
-from codediff.model.launch import Variant
 from codediff.render import tuning_view
 from codediff.toolchain import acf as acf_files
 from codediff.toolchain import process, tools
 from codediff.toolchain.device import gpu_arch
-from codediff.tuning import compileiq, documented
+from codediff.tuning import compileiq
 from codediff.tuning.state import Confirmation
 from examples.benchmark_kernels import lbm
-from tests.support.cells import edited, kernel
+from tests.support.cells import edited
 from tests.support.files import WITH_CALL, spilling
 
 TYPES = (float64[:, ::1], float64[:, ::1], float64)
@@ -244,38 +242,6 @@ def test_damaged_and_newer_files_are_refused(tuned, tmp_path):
         path.write_text(content)
         with pytest.raises(Error, match=message):
             load(path)
-
-
-@pytest.mark.parametrize(
-    ("body", "constant_loads"),
-    [
-        ("y[i] += x[i]", 1),
-        ("y[i] = x[i]\nif y[0] < 0:\n    x[0] = 1", 0),
-        ("y[i] = x[i]\ncuda.atomic.add(x, 0, 1)", 0),
-        ("(x if y[0] > 0 else y)[i] = x[1]", 0),
-    ],
-)
-def test_only_arrays_that_are_never_written_are_loaded_as_constant(body, constant_loads):
-    def specialised(*arrays):
-        compilation = code_for(call(kernel(body, "x, y"))[1, 32](*arrays), "ptx")._compilation
-        resources, launch = compilation.build().resources, compilation.frontend.kernel_call()
-        space = documented.for_time(compilation.module, Controls(), False, resources, launch, specialize=True)
-        return compilation.varied(controls=next(space.tweaks(space.shapes[0], False)))
-
-    memory = np.zeros(64, np.float32)
-    apart = specialised(memory[:32], memory[32:])
-    assert apart.document("ptx").code.text.count("ld.global.nc") == constant_loads
-    assert apart.build().resources.registers
-    assert ".nc" not in specialised(memory[:32], memory[31:63]).document("ptx").code.text
-    if constant_loads:
-        variant = Variant(b"", "k", "sm_90", 32, apart.job.controls)
-
-        def fits(distance, size=32, block=(32, 1, 1)):
-            return variant.fits(block, [0, 0, size, 4, 4096, size, 4, 0, 0, 32, 4, 4096 + distance, 32, 4])
-
-        assert [fits(distance) for distance in (-128, -124, 0, 124, 128)] == [True, False, False, False, True]
-        assert not fits(128, size=31)
-        assert not fits(128, block=(16, 2, 1))
 
 
 def test_compileiq_starts_twice_at_once(search_spaces):

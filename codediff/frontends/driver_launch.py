@@ -7,7 +7,7 @@ from typing import Any
 
 from codediff.model.errors import Error
 from codediff.model.launch import KernelCall, Pointer, Variant
-from codediff.toolchain.arrays import describe_array
+from codediff.toolchain.arrays import describe_array, pointer_spans
 from codediff.toolchain.device import require_gpu_for
 from codediff.toolchain.driver import cu, launch_kernel
 
@@ -33,7 +33,9 @@ class DriverKernel:
         values = [_address(p) if isinstance(p, Pointer) else p.data for p in call.parameters]
         numbers = [int.from_bytes(value, "little", signed=True) for value in values]
         fitting = (
-            index for index, variant in enumerate(self._variants) if variant.fits(call.launch.block, numbers)
+            index
+            for index, variant in enumerate(self._variants)
+            if variant.fits(call.launch.block, numbers, lambda _: pointer_spans(call))
         )
         function = self._function(next(fitting, len(self._variants) - 1))
         if call.launch.shared > _DEFAULT_SHARED_BYTES // 2:

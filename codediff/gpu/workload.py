@@ -143,7 +143,7 @@ def with_reference(workload: Workload, reference: Any, call: Call, kernel_call: 
 def _to_numpy(value: Any) -> NDArray[Any]:
     for method in ("copy_to_host", "get", "cpu"):
         value = getattr(value, method)() if hasattr(value, method) else value
-    return np.array(value)
+    return np.asarray(value).copy()  # np.array would ask a tensor for a copy in a way that it lacks
 
 
 def _device_of(address: int) -> int:

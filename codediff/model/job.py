@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 Platform = Literal["cuda", "amd", "spirv", "metal", "cpu"]
 Dim3 = tuple[int, int, int]
+VECTOR_BYTES = 16  # the widest load, which must be aligned to its size
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,12 @@ class Controls:
     block: Dim3 | None = None  # .reqntid, with the block's size as constants
     prefetch: int | None = None  # bytes that each global load brings into L2
     shared_spills: bool = False  # .pragma "enable_smem_spilling"
+    known_signs: bool = False  # no tests of the sign of what cannot be negative
     constants: tuple[tuple[int, int], ...] = ()  # (parameter index, value) pairs folded into the PTX
-    # (read, written, low, high): two pointer parameters whose difference is never between low and high.
+    aligned: tuple[int, ...] = ()  # pointer parameters that are multiples of VECTOR_BYTES
+    # (read, written): two pointer parameters whose arrays do not overlap.
     # The first one's array is then constant while the kernel runs, and is loaded as such.
-    apart: tuple[tuple[int, int, int, int], ...] = ()
+    apart: tuple[tuple[int, int], ...] = ()
 
     def __bool__(self) -> bool:
         return self != Controls()
@@ -75,7 +78,9 @@ class Controls:
             f".reqntid {'×'.join(map(str, self.block))}" if self.block else "",
             f"L2::{self.prefetch}B" if self.prefetch else "",
             "spills to shared memory" if self.shared_spills else "",
+            "no needless sign tests" if self.known_signs else "",
             "fixed shapes" if self.constants else "",
+            "aligned arrays" if self.aligned else "",
             "inputs apart from outputs" if self.apart else "",
         ]
         return ", ".join(part for part in parts if part) or "default"

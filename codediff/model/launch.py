@@ -1,11 +1,13 @@
 """A launch, described so that a process without the kernel's compiler can make it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from codediff.model.errors import Error
-from codediff.model.job import Controls, Dim3, Launch
+from codediff.model.job import VECTOR_BYTES, Controls, Dim3, Launch
+
+Span = tuple[int, int]  # an array's lowest address, and the one past its highest
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,26 @@ class Variant:
     max_threads: int = 1024
     controls: Controls = Controls()  # noqa: RUF009 - it is immutable
 
-    def fits(self, block: Dim3, values: Any) -> bool:
-        """`values` holds each parameter as an integer."""
+    def fits(self, block: Dim3, values: Any, spans_of: Callable[[Any], Mapping[int, Span]]) -> bool:
+        """`values` holds each parameter as an integer; `spans_of` them has a span for each pointer."""
         controls = self.controls
         if block[0] * block[1] * block[2] > self.max_threads or (controls.block and controls.block != block):
             return False
         for index, value in controls.constants:
             if values[index] != value:
                 return False
-        return not any(low < values[b] - values[a] < high for a, b, low, high in controls.apart)
+        for index in controls.aligned:
+            if values[index] % VECTOR_BYTES:
+                return False
+        spans = spans_of(values) if controls.apart else {}
+        for read, written in controls.apart:  # noqa: SIM110 - a generator would slow every launch
+            if overlap(spans[read], spans[written]):
+                return False
+        return True
+
+
+def overlap(first: Span, second: Span) -> bool:
+    return first[0] < second[1] and second[0] < first[1]
 
 
 def cuda_launch(config: Any) -> Launch | None:

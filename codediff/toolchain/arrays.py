@@ -1,12 +1,14 @@
 """Where an array's elements are, for NumPy, CuPy, PyTorch and Numba's device arrays alike."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from codediff.model.errors import Error
+from codediff.model.launch import KernelCall, Pointer, Span
 
 
 @dataclass(frozen=True)
@@ -23,13 +25,24 @@ class ArrayLayout:
         return math.prod(self.shape)
 
     @property
-    def span(self) -> tuple[int, int]:
-        """The lowest address, and the one past the highest."""
-        if self.size == 0:
-            return self.address, self.address
-        reach = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
-        low, high = sum(step for step in reach if step < 0), sum(step for step in reach if step > 0)
-        return self.address + low, self.address + high + self.dtype.itemsize
+    def span(self) -> Span:
+        return span_of(self.address, self.shape, self.strides, self.dtype.itemsize)
+
+
+def span_of(address: int, shape: Sequence[int], strides: Sequence[int], itemsize: int) -> Span:
+    if 0 in shape:
+        return address, address
+    low, high = address, address + itemsize
+    for length, stride in zip(shape, strides, strict=True):
+        if stride < 0:
+            low += (length - 1) * stride
+        else:
+            high += (length - 1) * stride
+    return low, high
+
+
+def pointer_spans(call: KernelCall) -> dict[int, Span]:
+    return {n: describe_array(p.array).span for n, p in enumerate(call.parameters) if isinstance(p, Pointer)}
 
 
 def is_array(value: Any) -> bool:

@@ -4,8 +4,8 @@ import functools
 import re
 from collections import defaultdict
 
-from codediff.model.job import Controls
-from codediff.toolchain import ptx
+from codediff.model.job import VECTOR_BYTES, Controls
+from codediff.toolchain import ptx, ptx_signs
 
 _REGISTER = re.compile(r"%[\w$]+")
 _STATEMENT = re.compile(r"(?<![\w.%$])([a-z]\w*)((?:\.[\w:]+)+)\s+([^;]*);")
@@ -36,10 +36,19 @@ def with_controls(text: str, entry: str, controls: Controls) -> str:
     if controls.constants:
         names = _parameter_names(text, entry)
         body = _fold(body, {names[index]: value for index, value in controls.constants})
+    if controls.aligned:
+        names = _parameter_names(text, entry)
+        body = _align(body, {names[index] for index in controls.aligned})
     for axis, size in zip("xyz", controls.block or (), strict=False):
         body = re.sub(rf"(mov\.[bu]32\s+%\w+,\s*)%ntid\.{axis};", rf"\g<1>{size};", body)
+    if controls.known_signs:
+        body = ptx_signs.without_sign_tests(body)
     pragma = '\n\t.pragma "enable_smem_spilling";' if controls.shared_spills else ""
     return f"{text[: function.start]}{header}{{{pragma}{body}{text[function.end :]}"
+
+
+def has_needless_sign_tests(text: str, entry: str) -> bool:
+    return with_controls(text, entry, Controls(known_signs=True)) != text
 
 
 def without_bounds(text: str, entry: str) -> str:
@@ -91,7 +100,7 @@ def pointer_use(text: str, entry: str, pointers: frozenset[int]) -> tuple[dict[s
 def _hint_loads(body: str, text: str, entry: str, controls: Controls) -> str:
     read_only = {pair[0] for pair in controls.apart}
     origins = (
-        pointer_use(text, entry, frozenset(n for pair in controls.apart for n in pair[:2]))[0]
+        pointer_use(text, entry, frozenset(n for pair in controls.apart for n in pair))[0]
         if read_only
         else {}
     )
@@ -111,6 +120,15 @@ def _parameter_names(text: str, entry: str) -> list[str]:
 
 def _without_directive(header: str, name: str) -> str:
     return re.sub(rf"\.{name}\s+\d+(?:\s*,\s*\d+)*\n?", "", header)
+
+
+def _align(body: str, names: set[str]) -> str:
+    """Clearing bits that are zero already tells ptxas so, and it joins neighbouring loads into vectors."""
+    return re.sub(
+        rf"(?<=[;{{\n])\s*ld\.param(?:::entry)?\.[ub]64\s+(%\w+),\s*\[({ptx.NAME})\];",
+        lambda load: load[0] + f"\n\tand.b64 \t{load[1]}, {load[1]}, -{VECTOR_BYTES};" * (load[2] in names),
+        body,
+    )
 
 
 def _fold(body: str, values: dict[str, int]) -> str:

@@ -1,25 +1,25 @@
 """Which candidate to try next.
 
-ACFs and documented controls are searched together. CompileIQ evolves ACFs on top of the best register budget
-so far. Between its generations, the best ACFs are tried on the other budgets, since a good one tends to stay
-good, and the leaders get one documented flag changed at a time.
+ACFs and documented controls are searched together. CompileIQ evolves ACFs on top of the best outline so far:
+a register budget, with edits to the PTX. Beside each generation the leaders get one thing changed, since a good
+ACF tends to stay good, and the outline that suits it need not be the one that did best without it.
 """
 
-import itertools
-import random
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from codediff.model.errors import Error
 from codediff.model.job import Controls
 from codediff.tuning.compileiq import AcfSource, Proposal
 from codediff.tuning.documented import Space
+from codediff.tuning.moves import Experience
 from codediff.tuning.state import FAILED, Record, State
 
-_CLEAR_GAIN = 0.99  # a smaller one may be noise
+_OPENING = {"spills": (3,), "time": (5, 3)}  # moves in each round before the first generation
 _MOVES_PER_GENERATION = 4
 _ROUND_WITHOUT_ACFS = 8
+_LEADERS = 3
 
 
 class Strategy:
@@ -27,7 +27,9 @@ class Strategy:
         self, state: State, space: Space, source: AcfSource | None, ready_made: Sequence[bytes]
     ) -> None:
         self._state, self._space, self._source, self._ready_made = state, space, source, ready_made
-        self._random = random.Random(state.seed)
+        self._experience = Experience((*space.details, *space.outline))
+        for record in (state.baseline, *state.records):
+            self._experience.add(record.controls, state.relative_score(record))
         self._proposed = {record.controls for record in state.records}
         self._tickets: dict[Controls, Proposal] = {}
         # A resumed search replays its scores. A seed repeats an ACF's meaning, not its bytes, so they go by order.
@@ -50,23 +52,24 @@ class Strategy:
 
     def learn(self, record: Record) -> None:
         self._pending -= 1
+        score = self._state.relative_score(record)
+        self._experience.add(record.controls, score)
         if self._source and record.controls in self._tickets:
-            self._source.tell(self._tickets.pop(record.controls), self._state.relative_score(record))
+            self._source.tell(self._tickets.pop(record.controls), score)
 
     def _plan(self) -> Iterator[list[Controls]]:
         """Rounds of candidates. Each is drawn up only when the one before has its results."""
         space = self._space
-        yield self._new(space.shapes)
-        yield self._new(replace(self._shape(), acf=acf) for acf in self._ready_made)
-        yield self._new(itertools.islice(space.tweaks(self._shape(), spills=True), 3))
+        yield self._new([space.first, *(move.applied_to(space.first) for move in space.outline), space.start])
+        yield self._new(replace(self._outline(), acf=acf) for acf in self._ready_made)
+        for count in _OPENING[self._state.objective] if not self._earlier else ():
+            yield self._new(self._moves(), count)
         while generation := self._generation():
             yield generation + self._new(self._moves(), _MOVES_PER_GENERATION)
         while moves := self._new(self._moves(), _ROUND_WITHOUT_ACFS):
             yield moves
 
-    def _new(
-        self, candidates: Iterator[Controls] | Sequence[Controls], most: int | None = None
-    ) -> list[Controls]:
+    def _new(self, candidates: Iterable[Controls], most: int | None = None) -> list[Controls]:
         fresh: list[Controls] = []
         for controls in candidates:
             if controls not in self._proposed:
@@ -84,9 +87,9 @@ class Strategy:
                 self._state.notes.append(f"Only documented controls were searched. {error.cause} {error.fix}")
                 self._source = None
                 break
-            shape, fresh = self._shape(), []
+            outline, fresh = self._outline(), []
             for proposal in proposals:
-                controls = replace(shape, acf=proposal.acf, nvcc_acf=proposal.nvcc_acf)
+                controls = replace(outline, acf=proposal.acf, nvcc_acf=proposal.nvcc_acf)
                 if self._earlier:
                     self._source.tell(proposal, self._state.relative_score(self._earlier.popleft()))
                 elif self._new([controls]):
@@ -98,45 +101,37 @@ class Strategy:
                 return fresh
         return []
 
-    def _shape(self) -> Controls:
-        """The register budget that has done best, unless the first has done about as well."""
-        return self._shapes()[0]
+    def _ranked(self) -> list[Record]:
+        """The baseline comes last in a tie, since its compiler may not be the candidates'."""
+        return self._state.ranked([*self._state.records, self._state.baseline])
 
-    def _shapes(self) -> list[Controls]:
-        best = dict.fromkeys(self._space.shapes, FAILED)
-        for record in self._state.records:
-            shape = self._shape_of(record.controls)
-            best[shape] = min(best.get(shape, FAILED), self._state.relative_score(record))
-        best[self._space.shapes[0]] *= _CLEAR_GAIN
-        return sorted(best, key=best.__getitem__)
-
-    def _shape_of(self, controls: Controls) -> Controls:
-        """What the controls write into the PTX, which stays while ACFs and flags vary."""
+    def _outline(self) -> Controls:
+        """What the leader writes into the PTX."""
         start = self._space.start
         return replace(
-            controls,
+            self._ranked()[0].controls,
             acf=start.acf,
             nvcc_acf=start.nvcc_acf,
             ptxas_options=start.ptxas_options,
-            shared_spills=False,
+            shared_spills=start.shared_spills,
         )
 
     def _moves(self) -> Iterator[Controls]:
-        """Neighbours of the leaders: hints, crossings, then flags, the best leader's first."""
-        ranked = self._state.ranked([*self._state.records, self._state.baseline])
-        shapes = self._shapes()[:3]
-        for leaders in (_first_of_each_acf(ranked)[:2], ranked):
-            for record in leaders:
-                controls = record.controls
-                crossed = [replace(shape, acf=controls.acf, nvcc_acf=controls.nvcc_acf) for shape in shapes]
-                tweaks = list(self._space.tweaks(controls, bool(record.resources.spills)))
-                hints = len(self._space.hints)
-                yield from (*tweaks[:hints], *crossed)
-                yield from (
-                    tweaks[hints : hints + 3]
-                    if leaders is not ranked
-                    else self._random.sample(tweaks, len(tweaks))
+        """The leaders' neighbours, by the score that they promise; after those, everyone's."""
+        ranked = self._ranked()
+        for parents in (_first_of_each_acf(ranked)[:_LEADERS], *([record] for record in ranked)):
+            hopes = [
+                (
+                    self._state.relative_score(parent)
+                    * (1 - self._experience.promise(move, parent.controls)),
+                    move,
+                    parent,
                 )
+                for parent in parents
+                for move in self._space.moves_from(parent.controls, bool(parent.resources.spills))
+            ]
+            for _, move, parent in sorted(hopes, key=lambda hope: hope[0]):
+                yield move.applied_to(parent.controls)
 
 
 def _first_of_each_acf(records: Sequence[Record]) -> list[Record]:

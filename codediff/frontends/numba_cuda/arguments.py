@@ -1,7 +1,7 @@
 """A call's arguments as Numba types, and as the raw parameters of its kernel."""
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from numba.cuda.np.numpy_support import as_dtype
 from numba.cuda.typing.typeof import Purpose, typeof
 
 from codediff.model.errors import Error
-from codediff.model.launch import Pointer, Scalar
-from codediff.toolchain.arrays import describe_array
+from codediff.model.launch import Pointer, Scalar, Span
+from codediff.toolchain.arrays import describe_array, span_of
 
 
 def is_type(value: Any) -> bool:
@@ -89,6 +89,42 @@ def _flatten(argtype: Any, name: str, value: Any) -> Iterator[Scalar | Pointer]:
             f"The argument {name} is a {argtype}, which cannot be copied to the measuring process.",
             "Pass arrays, numbers, records or tuples of them.",
         )
+
+
+class Spans:
+    """Where a launch's arrays lie, read from its raw parameters in the order that `_flatten` gives them."""
+
+    def __init__(self, argtypes: tuple[Any, ...]) -> None:
+        self._pointers: list[tuple[int, Any]] = []
+        self._place(argtypes, 0)
+
+    def __call__(self, values: Sequence[int]) -> dict[int, Span]:
+        spans = {}
+        for at, argtype in self._pointers:
+            start = values[at]
+            if isinstance(argtype, int):
+                spans[at] = start, start + argtype
+            elif argtype.layout != "A":
+                spans[at] = start, start + values[at - 2] * values[at - 1]
+            else:
+                middle = at + 1 + argtype.ndim
+                shape, strides = values[at + 1 : middle], values[middle : middle + argtype.ndim]
+                spans[at] = span_of(start, shape, strides, values[at - 1])
+        return spans
+
+    def _place(self, argtypes: Any, at: int) -> int:
+        for argtype in argtypes:
+            if isinstance(argtype, types.BaseTuple):
+                at = self._place(argtype, at)
+            elif isinstance(argtype, types.Array):
+                self._pointers.append((at + 4, argtype))
+                at += 5 + 2 * argtype.ndim
+            elif isinstance(argtype, types.Record):
+                self._pointers.append((at, argtype.size))
+                at += 1
+            else:
+                at += 2 if isinstance(argtype, types.Complex) else 1
+        return at
 
 
 def _word(value: int, layout: bool = False) -> Scalar:

@@ -10,6 +10,7 @@ from cuda.core import LaunchConfig, ObjectCode, launch
 from numba.cuda import dispatcher, types, typing
 from numba.cuda.codegen import CUDACodeLibrary
 
+from codediff.frontends.numba_cuda.arguments import Spans
 from codediff.model.errors import Error
 from codediff.model.launch import Interface, Variant
 from codediff.toolchain.device import require_gpu_for
@@ -63,7 +64,7 @@ class _Selector:
         self._config = functools.lru_cache(64)(
             functools.partial(LaunchConfig, **{keyword: self._general.cooperative})
         )
-        self._argtypes = argtypes
+        self._argtypes, self._spans = argtypes, Spans(argtypes)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._choices[0][1], name)
@@ -75,7 +76,7 @@ class _Selector:
         for argtype, value in zip(self._argtypes, args, strict=True):
             prepare(argtype, value, stream, copies_back, values)
         for variant, kernel in self._choices:
-            if variant.fits(block, values):
+            if variant.fits(block, values, self._spans):
                 chosen = kernel
                 break
         if chosen.debug:  # its own launch also fetches exceptions
