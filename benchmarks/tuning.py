@@ -1,6 +1,6 @@
 """Our search beside CompileIQ used alone, on six kernels and one GPU.
 
-    python -m benchmarks.tuning [--budget 320] [--seed 0] [KERNEL ...]
+    python -m benchmarks.tuning [--budget 320] [--seed 0] [--others] [KERNEL ...]
 
 Both are timed by the same rig. Each search picks its own winner; all winners are then measured afresh,
 in turns with Numba's default build.
@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from numba import cuda
 
+from benchmarks import other_kernels
 from codediff import call
 from codediff.api.tuning import open_search
 from codediff.gpu import timing
@@ -21,21 +22,21 @@ from codediff.model.job import Controls
 from codediff.tuning import proof
 from codediff.tuning.candidates import compile_candidate
 from codediff.tuning.compileiq import AcfSource
-from examples.benchmark_kernels import cases
+from examples import benchmark_kernels
 
 PEER_POOL = 32
 COLUMNS = ("CompileIQ alone", "ours, half budget", "ours", "ours, specialize")
 
 
 def compileiq_alone(search, session, budget, seed):
-    """CompileIQ's own evolution of ACFs on the default build, scored by time."""
+    """CompileIQ's own evolution of ACFs, with its default settings, on the default build, scored by time."""
     state = search.state
     proof.set_up(state, session)
 
     def build(proposal):
         return compile_candidate(state.module, Controls(acf=proposal.acf), state.route, search.tool, 30)
 
-    with AcfSource(seed, pool=PEER_POOL) as source, ThreadPoolExecutor() as pool:
+    with AcfSource(seed, pool=PEER_POOL, breeding={}) as source, ThreadPoolExecutor() as pool:
         while len(state.records) < budget:
             proposals = source.ask()[: budget - len(state.records)]
             for proposal, compiled in zip(proposals, pool.map(build, proposals), strict=True):
@@ -78,7 +79,7 @@ def measure(case, budget, seed):
     assert not any(samples.faults)
     speedups = [timing.speedup(samples.times[0], times).estimate for times in samples.times[1:]]
     print(
-        f"{case.name:8}",
+        f"{case.name:10}",
         *(f"{value:18.3f}" for value in speedups),
         f"  {len(full.records)} trials; {full.best.controls}",
         flush=True,
@@ -91,12 +92,14 @@ def main():
     parser.add_argument("kernels", nargs="*")
     parser.add_argument("--budget", type=int, default=320)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--others", action="store_true", help="six kernels that the search was not made on")
     arguments = parser.parse_args()
-    print(f"{'':8}", *(f"{name:>18}" for name in COLUMNS))
-    chosen = [case for case in cases() if case.name in (arguments.kernels or [case.name])]
+    print(f"{'':10}", *(f"{name:>18}" for name in COLUMNS))
+    cases = (other_kernels if arguments.others else benchmark_kernels).cases()
+    chosen = [case for case in cases if case.name in (arguments.kernels or [case.name])]
     rows, setups = zip(*(measure(case, arguments.budget, arguments.seed) for case in chosen), strict=True)
     print(
-        f"{'geomean':8}",
+        f"{'geomean':10}",
         *(f"{statistics.geometric_mean(column):18.3f}" for column in zip(*rows, strict=True)),
     )
     print(f"Speed-ups over the default build on {setups[0].gpu}, {setups[0].driver}; seed {arguments.seed}.")

@@ -5,8 +5,10 @@ import importlib.util
 import os
 import tempfile
 import threading
+from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 from codediff.model.errors import Error, install_extra
@@ -14,6 +16,8 @@ from codediff.toolchain import process
 
 RELEASE = (13, 3)  # of the compilers that the published search spaces fit
 POOL = 16
+# With CompileIQ's defaults so small a pool soon breeds one binary over and over.
+BREEDING = MappingProxyType({"survivor_count": 8, "mutation_probability": 0.2})
 SPACES = ("ptxas", "nvcc", "both")
 _starting = threading.Lock()  # two at once would register CompileIQ's engine twice, which breaks it
 
@@ -31,10 +35,16 @@ def is_installed() -> bool:
 class AcfSource:
     """One evolving population. It starts in the background, since loading CompileIQ takes seconds."""
 
-    def __init__(self, seed: int, space: str | os.PathLike[str] = "ptxas", pool: int = POOL) -> None:
+    def __init__(
+        self,
+        seed: int,
+        space: str | os.PathLike[str] = "ptxas",
+        pool: int = POOL,
+        breeding: Mapping[str, float] = BREEDING,
+    ) -> None:
         if not is_installed():
             raise Error("CompileIQ is not installed, so no ACFs can be made.", install_extra("acf"))
-        self._space, self._pool = space, pool
+        self._space, self._pool, self._breeding = space, pool, breeding
         self._stack = contextlib.ExitStack()
         self._search: Future[Any] = Future()
         self._search.set_running_or_notify_cancel()
@@ -102,7 +112,7 @@ class AcfSource:
             search_space=spaces.get(str(self._space)) or LocalSearchSpaceBin(self._space),
             search_config=SearchConfiguration(generations=1_000_000, pool_size=self._pool),
             worker_type=WorkerTypes.MANUAL,
-            engine=EngineConfig(name="amber", options={"seed": seed}),
+            engine=EngineConfig(name="amber", options={"seed": seed, **self._breeding}),
             cache_folder=Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="codediff-"))),
             exit_on_failure=False,
             disable_progress_bar=True,

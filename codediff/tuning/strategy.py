@@ -20,6 +20,7 @@ _OPENING = {"spills": (3,), "time": (5, 3)}  # moves in each round before the fi
 _MOVES_PER_GENERATION = 4
 _ROUND_WITHOUT_ACFS = 8
 _LEADERS = 3
+_COST_OF_AN_EDIT = 0.01
 
 
 class Strategy:
@@ -32,6 +33,7 @@ class Strategy:
             self._experience.add(record.controls, state.relative_score(record))
         self._proposed = {record.controls for record in state.records}
         self._tickets: dict[Controls, Proposal] = {}
+        self._bred: set[str] = set()  # the binaries that CompileIQ has a score for
         # A resumed search replays its scores. A seed repeats an ACF's meaning, not its bytes, so they go by order.
         start = space.start
         given = {(acf, start.nvcc_acf) for acf in (start.acf, *ready_made)}
@@ -52,10 +54,15 @@ class Strategy:
 
     def learn(self, record: Record) -> None:
         self._pending -= 1
-        score = self._state.relative_score(record)
-        self._experience.add(record.controls, score)
+        self._experience.add(record.controls, self._state.relative_score(record))
         if self._source and record.controls in self._tickets:
-            self._source.tell(self._tickets.pop(record.controls), score)
+            self._source.tell(self._tickets.pop(record.controls), self._fitness(record))
+
+    def _fitness(self, record: Record) -> float:
+        """One ACF stands for each binary, or its twins would crowd all others out of the population."""
+        is_twin = record.identity in self._bred
+        self._bred.add(record.identity)
+        return FAILED if is_twin else self._state.relative_score(record)
 
     def _plan(self) -> Iterator[list[Controls]]:
         """Rounds of candidates. Each is drawn up only when the one before has its results."""
@@ -91,7 +98,7 @@ class Strategy:
             for proposal in proposals:
                 controls = replace(outline, acf=proposal.acf, nvcc_acf=proposal.nvcc_acf)
                 if self._earlier:
-                    self._source.tell(proposal, self._state.relative_score(self._earlier.popleft()))
+                    self._source.tell(proposal, self._fitness(self._earlier.popleft()))
                 elif self._new([controls]):
                     self._tickets[controls] = proposal
                     fresh.append(controls)
@@ -106,10 +113,15 @@ class Strategy:
         return self._state.ranked([*self._state.records, self._state.baseline])
 
     def _outline(self) -> Controls:
-        """What the leader writes into the PTX."""
+        """What the leader writes into the PTX. A small gain is luck that other ACFs will not share."""
         start = self._space.start
+
+        def cost(record: Record) -> float:
+            edits = sum(move.is_in(record.controls) for move in self._space.outline)
+            return self._state.relative_score(record) * (1 + _COST_OF_AN_EDIT * edits)
+
         return replace(
-            self._ranked()[0].controls,
+            min(self._ranked(), key=cost).controls,
             acf=start.acf,
             nvcc_acf=start.nvcc_acf,
             ptxas_options=start.ptxas_options,
