@@ -278,6 +278,51 @@ def test_triton_is_tuned_and_relaunched(tmp_path):
     assert got[-1] == y[-1]
 
 
+SUM = """
+import triton, triton.language as tl
+
+@triton.autotune(
+    [triton.Config({"BLOCK": size}, pre_hook=lambda named: named["total"].zero_()) for size in (256, 1024)], key=[]
+)
+@triton.heuristics({"WHOLE": lambda named: named["n"] % named["BLOCK"] == 0})
+@triton.jit
+def add_up(x, total, n, BLOCK: tl.constexpr, WHOLE: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(total, tl.sum(tl.load(x + i) if WHOLE else tl.load(x + i, mask=i < n, other=0)))
+"""
+
+
+@pytest.mark.gpu
+def test_a_tuned_triton_kernel_keeps_its_heuristics_and_its_hook(tmp_path):
+    torch, add_up = pytest.importorskip("torch"), run_cell(SUM)["add_up"]
+    x, total = torch.arange(N, dtype=torch.int64).cuda(), torch.zeros(1, dtype=torch.int64).cuda()
+
+    def grid(named):
+        return (-(-named["n"] // named["BLOCK"]),)
+
+    launched = add_up[grid](x, total, N)
+    (tmp_path / "launched.cubin").write_bytes(launched.asm["cubin"])
+    job = call(add_up)[grid](x, total, N)
+    assert code_diff(job, tmp_path / "launched.cubin").identical
+    tuning = tune(job, "time", 4, search_space=False)
+    path = tuning.save(tmp_path / "t.tuning")
+    for kernel in (tuning.kernel, load(path, job).kernel):
+        for n in (N, N - 16):
+            kernel[grid](x, total, n)
+            assert total.item() == n * (n - 1) // 2
+    with pytest.raises(Error, match="heuristics or its pre_hook"):
+        load(path).kernel[grid](x, total, N)
+
+
+@pytest.mark.gpu
+def test_helion_is_timed_and_tuned():
+    job = kernels.helion()
+    x, y = (tensor.cuda() for tensor in job.args)
+    assert bench(job(x, y), reference=x + 3 * y).time > 0
+    assert not bench(job(x, y), kernels.helion(scale=5)(x, y)).outputs_match
+    assert tune(job(x, y), "time", 4, search_space=False).verdict in ("same", "faster")
+
+
 @pytest.mark.gpu
 def test_cupy_is_tuned_and_relaunched():
     cupy, job = pytest.importorskip("cupy"), kernels.cupy()

@@ -21,6 +21,7 @@ _INEXACT_FLAGS = (("--fmad=false",), ("--optimize-float-atomics",))
 _RARE_FLAGS = (("--dont-merge-basicblocks",), ("--disable-optimizer-constants",))
 _SHARED_SPILLS = Move("shared_spills", True, False)
 _PREFETCH_BYTES = 256
+_FACTS = ("block", "known_signs", "constants", "aligned", "apart")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Space:
     first: Controls  # that, with what is likeliest to help
     outline: tuple[Move, ...]  # register budgets and edits to the PTX, which stay while ACFs and flags vary
     details: tuple[Move | Flag, ...]
+
+    def with_all_facts(self, controls: Controls) -> Controls:
+        """These controls, with all that the compiler can be told about the kernel and its launch."""
+        return replace(controls, **{move.field: move.value for move in self.outline if move.field in _FACTS})
 
     def moves_from(self, controls: Controls, spills: bool) -> list[Move | Flag]:
         is_idle = not (spills or controls.shared_spills)

@@ -5,6 +5,7 @@ a register budget, with edits to the PTX. Beside each generation the leaders get
 ACF tends to stay good, and the outline that suits it need not be the one that did best without it.
 """
 
+import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -13,12 +14,14 @@ from codediff.model.errors import Error
 from codediff.model.job import Controls
 from codediff.tuning.compileiq import AcfSource, Proposal
 from codediff.tuning.documented import Space
-from codediff.tuning.moves import Experience
+from codediff.tuning.moves import Experience, Flag, Move
 from codediff.tuning.state import FAILED, Record, State
 
 _OPENING = {"spills": (3,), "time": (5, 3)}  # moves in each round before the first generation
 _MOVES_PER_GENERATION = 4
 _ROUND_WITHOUT_ACFS = 8
+# A fact can mislead ptxas's defaults and yet open far better code to an ACF, so early ACFs try both.
+_SPLIT_GENERATIONS = 2
 _LEADERS = 3
 _COST_OF_AN_EDIT = 0.01
 
@@ -41,7 +44,7 @@ class Strategy:
         self._earlier = deque(_first_of_each_acf(evolved))
         self._rounds = self._plan()
         self._queue: deque[Controls] = deque()
-        self._pending = 0
+        self._pending = self._generations = 0
 
     def propose(self) -> Controls | None:
         """The next candidate; None when all of this round are out, or, with none out, when nothing is left."""
@@ -94,8 +97,11 @@ class Strategy:
                 self._state.notes.append(f"Only documented controls were searched. {error.cause} {error.fix}")
                 self._source = None
                 break
-            outline, fresh = self._outline(), []
-            for proposal in proposals:
+            outlines, fresh = [self._outline()], []
+            self._generations += 1
+            if self._generations <= _SPLIT_GENERATIONS:
+                outlines.append(self._space.with_all_facts(outlines[0]))
+            for proposal, outline in zip(proposals, itertools.cycle(outlines)):
                 controls = replace(outline, acf=proposal.acf, nvcc_acf=proposal.nvcc_acf)
                 if self._earlier:
                     self._source.tell(proposal, self._fitness(self._earlier.popleft()))
@@ -132,18 +138,15 @@ class Strategy:
         """The leaders' neighbours, by the score that they promise; after those, everyone's."""
         ranked = self._ranked()
         for parents in (_first_of_each_acf(ranked)[:_LEADERS], *([record] for record in ranked)):
-            hopes = [
-                (
-                    self._state.relative_score(parent)
-                    * (1 - self._experience.promise(move, parent.controls)),
-                    move,
-                    parent,
-                )
+            hopes = {
+                move.applied_to(parent.controls): self._hope(parent, move)
                 for parent in parents
                 for move in self._space.moves_from(parent.controls, bool(parent.resources.spills))
-            ]
-            for _, move, parent in sorted(hopes, key=lambda hope: hope[0]):
-                yield move.applied_to(parent.controls)
+            }
+            yield from sorted(hopes, key=hopes.__getitem__)
+
+    def _hope(self, parent: Record, move: Move | Flag) -> float:
+        return self._state.relative_score(parent) * (1 - self._experience.promise(move, parent.controls))
 
 
 def _first_of_each_acf(records: Sequence[Record]) -> list[Record]:
