@@ -1,8 +1,8 @@
 """Which candidate to try next.
 
-ACFs and documented controls are searched together. CompileIQ evolves ACFs on top of the best outline so far:
-a register budget, with edits to the PTX. Beside each generation the leaders get one thing changed, since a good
-ACF tends to stay good, and the outline that suits it need not be the one that did best without it.
+ACFs and documented controls are searched together. CompileIQ evolves ACFs, most of them on the best outline so
+far: a register budget, with edits to the PTX. Beside each generation the leaders get one thing changed, since a
+good ACF tends to stay good.
 """
 
 import itertools
@@ -20,8 +20,7 @@ from codediff.tuning.state import FAILED, Record, State
 _OPENING = {"spills": (3,), "time": (5, 3)}  # moves in each round before the first generation
 _MOVES_PER_GENERATION = 4
 _ROUND_WITHOUT_ACFS = 8
-# A fact can mislead ptxas's defaults and yet open far better code to an ACF, so early ACFs try both.
-_SPLIT_GENERATIONS = 2
+_SPLIT_GENERATIONS = 2  # in which ACFs also get all the facts, whatever ptxas's defaults made of those
 _LEADERS = 3
 _COST_OF_AN_EDIT = 0.01
 
@@ -97,11 +96,8 @@ class Strategy:
                 self._state.notes.append(f"Only documented controls were searched. {error.cause} {error.fix}")
                 self._source = None
                 break
-            outlines, fresh = [self._outline()], []
-            self._generations += 1
-            if self._generations <= _SPLIT_GENERATIONS:
-                outlines.append(self._space.with_all_facts(outlines[0]))
-            for proposal, outline in zip(proposals, itertools.cycle(outlines)):
+            self._generations, fresh = self._generations + 1, []
+            for proposal, outline in zip(proposals, itertools.cycle(self._outlines())):
                 controls = replace(outline, acf=proposal.acf, nvcc_acf=proposal.nvcc_acf)
                 if self._earlier:
                     self._source.tell(proposal, self._fitness(self._earlier.popleft()))
@@ -117,6 +113,16 @@ class Strategy:
     def _ranked(self) -> list[Record]:
         """The baseline comes last in a tie, since its compiler may not be the candidates'."""
         return self._state.ranked([*self._state.records, self._state.baseline])
+
+    def _outlines(self) -> list[Controls]:
+        """What a generation's ACFs are tried on, in turn. One that is poor alone may be the best with an ACF."""
+        space, best = self._space, self._outline()
+        if self._generations <= _SPLIT_GENERATIONS:
+            return list(dict.fromkeys((best, space.with_all_facts(best), space.with_all_facts(space.first))))
+        hopeful = [move for move in space.outline if self._experience.promise(move, best) > 0]
+        if not hopeful:
+            return [best]
+        return [best, best, best, hopeful[self._generations % len(hopeful)].applied_to(best)]
 
     def _outline(self) -> Controls:
         """What the leader writes into the PTX. A small gain is luck that other ACFs will not share."""
