@@ -199,9 +199,9 @@ def test_a_kernel_tuned_for_aligned_and_separate_arrays_is_right_on_others():
         Variant(build.cubin, build.entry, state.module.arch, 256, controls),
         Variant(state.baseline.build.cubin, state.baseline.build.entry, state.module.arch),
     ]
-    tuned, unguarded = (
+    tuned, untuned, unguarded = (
         search.compilation.frontend.launcher(state.interface, each)
-        for each in (variants, [replace(variants[0], controls=Controls())])
+        for each in (variants, variants[1:], [replace(variants[0], controls=Controls())])
     )
 
     def result(kernel, x_at, y_at):
@@ -211,6 +211,9 @@ def test_a_kernel_tuned_for_aligned_and_separate_arrays_is_right_on_others():
 
     for places in ((0, 8 * N), (0, 0), (1, 8 * N + 3)):
         np.testing.assert_array_equal(result(tuned, *places), result(k, *places))
+    for each in (tuned, untuned):
+        each.forall(N)(cuda.to_device(memory[: 8 * N]), y := cuda.to_device(memory[: 8 * N] * 0))
+        np.testing.assert_array_equal(y.copy_to_host(), result(k, 0, 8 * N)[8 * N : 16 * N])
     assert not np.array_equal(result(unguarded, 0, 0), result(k, 0, 0))
 
 

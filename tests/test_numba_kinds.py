@@ -89,8 +89,9 @@ def test_the_worker_and_the_tuned_kernel_compute_what_numba_does(name):
 
     kernel, expected = KINDS[name]()
     got = KINDS[name]()[1]
-    tuning = tune(job(name), objective="time", budget=3, search_space=False, reference=by_numba, rtol=0)
+    tuning = tune(job(name), "time", 12, specialize=True, search_space=False, reference=by_numba, rtol=0)
     assert tuning.baseline.time > 0
+    assert [trial.reason for trial in tuning.trials if trial.status == "rejected"] == []
     kernel[LAUNCH](*expected)
     tuning.kernel[LAUNCH](*got)
     for ours, theirs in zip(arrays(got), arrays(expected), strict=True):

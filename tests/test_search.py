@@ -24,7 +24,7 @@ from codediff.toolchain.device import gpu_arch
 from codediff.tuning import compileiq
 from codediff.tuning.state import Confirmation
 from examples.benchmark_kernels import lbm
-from tests.support.cells import edited
+from tests.support.cells import edited, kernel
 from tests.support.files import WITH_CALL, spilling
 
 TYPES = (float64[:, ::1], float64[:, ::1], float64)
@@ -74,6 +74,15 @@ def test_the_printed_command_builds_the_best(tuned, tmp_path, monkeypatch):
     tuned.export()
     process.run([tools.find("ptxas", "13.3").path, *shlex.split(tuned.command)[1:]])
     assert code_diff(tuned.best, "lbm.tuned.cubin").identical
+
+
+def test_the_tuned_kernel_is_neither_a_target_nor_a_device_function(tuned):
+    with pytest.raises(Error, match=r"tuning\.recommended"):
+        cuda_stats(call(tuned.kernel)[8, 256](*TYPES))
+    caller = kernel("lbm(x, x, 1.0)")
+    caller.py_func.__globals__["lbm"] = tuned.kernel
+    with pytest.raises(Error, match="can_only_be_launched"):
+        cuda_stats(call(caller)(TYPES[0]))
 
 
 def test_a_slower_best_recommends_the_baseline(tuned, tmp_path):

@@ -54,6 +54,8 @@ def job_for(target: Any, language: str | None) -> Job:
             "launched returns None: record it with call(kernel)[grid, block](...).",
         )
     recorded = call(target)
+    if type(recorded.function).__name__ == "TunedKernel":
+        raise Error("tuning.kernel can only be launched.", "Give tuning.recommended, which is the same code.")
     if isinstance(recorded.function, str | os.PathLike):
         recorded = replace(recorded, function=open_source(recorded.function, language))
     elif inspect.ismethod(method := recorded.function):

@@ -4,7 +4,7 @@ import functools
 import re
 import types as python_types
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from cuda.core import LaunchConfig, ObjectCode, launch
 from numba.cuda import dispatcher, types, typing
@@ -32,6 +32,16 @@ class TunedKernel(dispatcher.CUDADispatcher):  # type: ignore[misc]
         if argtypes not in self.overloads:
             self.add_overload(_Selector(self._interface, self._variants, self._fit(argtypes)), argtypes)
         return self.overloads[argtypes]
+
+    def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Any:
+        """The default block is the one that was tuned for."""
+        tuned = self._variants[0].max_threads if len(self._variants) > 1 else 0
+        return super().forall(ntasks, tpb or tuned, stream, sharedmem)
+
+    def specialize(self, *args: Any) -> Self:
+        """`forall` calls it, and Numba's own would compile the placeholder."""
+        self._compile_for_args(*args)
+        return self
 
     def _fit(self, given: tuple[Any, ...]) -> tuple[Any, ...]:
         fitted = []
@@ -126,9 +136,13 @@ def _parse_type(name: str) -> Any:
 
 
 def _placeholder(name: str, count: int) -> Any:
-    """The dispatcher learns the number of arguments from a Python function."""
+    """The dispatcher learns the number of arguments from a Python function. Compiling this one fails."""
     names = tuple(f"argument_{index}" for index in range(count))
-    code = (lambda: None).__code__.replace(
-        co_name=name, co_argcount=count, co_nlocals=count, co_varnames=names
+    code = (lambda: print).__code__.replace(
+        co_names=("a_tuned_kernel_can_only_be_launched",),
+        co_name=name,
+        co_argcount=count,
+        co_nlocals=count,
+        co_varnames=names,
     )
     return python_types.FunctionType(code, {"__name__": __name__})
