@@ -9,10 +9,12 @@ from collections import Counter
 import numpy as np
 from numba import cuda, float32
 
-from codediff import bench, call, tune
+from codediff import bench, call
 from codediff.api.tuning import open_search
 from codediff.gpu import timing
 from codediff.gpu.workload import Binary
+from codediff.model.launch import Variant
+from codediff.tuning.candidates import compile_candidate
 
 SIZE = 1 << 20
 LAUNCH = (SIZE // 256, 256)
@@ -36,8 +38,19 @@ def self_comparisons(job, count):
         return Counter(timing.speedup(*sample.times).verdict for sample in samples)
 
 
+def most_guarded(job):
+    """A tuned kernel with every assumption that a launch can have to check."""
+    search = open_search(job, "time", specialize=True)
+    state, space = search.state, search._space()
+    controls = space.with_all_facts(space.first)
+    build = compile_candidate(state.module, controls, state.route, search.tool, 60).build
+    variant = Variant(build.cubin, build.entry, state.module.arch, LAUNCH[1], controls)
+    general = Variant(state.baseline.build.cubin, state.baseline.build.entry, state.module.arch)
+    return search.compilation.frontend.launcher(state.interface, [variant, general])
+
+
 def launch_seconds(kernel, arguments, count=3000):
-    configured = kernel[1, 32]
+    configured = kernel[1, LAUNCH[1]]
     start = time.perf_counter()
     for _ in range(count):
         configured(*arguments)
@@ -57,7 +70,7 @@ def main():
         f"3.2% more steps: {planted.verdict}, speed-up {planted.speedup:.4f} ({low:.4f} to "
         f"{high:.4f}) on {planted.gpu}"
     )
-    tuned = tune(job(x, out, 1), "time", 8, specialize=True, search_space=False).kernel
+    tuned = most_guarded(job(x, out, 1))
     arguments = (cuda.to_device(x), cuda.to_device(out), 1)
     rounds = [[launch_seconds(kernel, arguments) for kernel in (iterate, tuned)] for _ in range(5)]
     numba_time, tuned_time = map(min, zip(*rounds, strict=True))
