@@ -95,6 +95,7 @@ def test_a_launch_finds_every_array_among_its_parameters():
     expected = pointer_spans(KernelCall(None, launch))
     assert len(expected) == 5
     assert Spans(argtypes)(numbers(launch)) == expected
+    assert Spans(argtypes).indices == [n for n, p in enumerate(launch) if isinstance(p, Pointer) or p.layout]
 
 
 @pytest.mark.parametrize(

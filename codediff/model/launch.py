@@ -61,17 +61,12 @@ class Variant:
         controls = self.controls
         if block[0] * block[1] * block[2] > self.max_threads or (controls.block and controls.block != block):
             return False
-        for index, value in controls.constants:
-            if values[index] != value:
-                return False
-        for index in controls.aligned:
-            if values[index] % VECTOR_BYTES:
-                return False
         spans = spans_of(values) if controls.apart else {}
-        for read, written in controls.apart:  # noqa: SIM110 - a generator would slow every launch
-            if overlap(spans[read], spans[written]):
-                return False
-        return True
+        return (
+            all(values[index] == value for index, value in controls.constants)
+            and not any(values[index] % VECTOR_BYTES for index in controls.aligned)
+            and not any(overlap(spans[read], spans[written]) for read, written in controls.apart)
+        )
 
 
 def overlap(first: Span, second: Span) -> bool:

@@ -96,6 +96,7 @@ class Spans:
 
     def __init__(self, argtypes: tuple[Any, ...]) -> None:
         self._pointers: list[tuple[int, Any]] = []
+        self.indices: list[int] = []  # of each parameter that is an address, a size or a stride
         self._place(argtypes, 0)
 
     def __call__(self, values: Sequence[int]) -> dict[int, Span]:
@@ -118,9 +119,11 @@ class Spans:
                 at = self._place(argtype, at)
             elif isinstance(argtype, types.Array):
                 self._pointers.append((at + 4, argtype))
+                self.indices += range(at + 2, at + 5 + 2 * argtype.ndim)
                 at += 5 + 2 * argtype.ndim
             elif isinstance(argtype, types.Record):
                 self._pointers.append((at, argtype.size))
+                self.indices.append(at)
                 at += 1
             else:
                 at += 2 if isinstance(argtype, types.Complex) else 1

@@ -1,6 +1,7 @@
 """Launches a finished binary through Numba's own dispatcher, so that it behaves as any kernel does."""
 
 import functools
+import operator
 import re
 import types as python_types
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from codediff.frontends.numba_cuda.arguments import Spans
 from codediff.model.errors import Error
 from codediff.model.launch import Interface, Variant
 from codediff.toolchain.device import require_gpu_for
+
+_MOST_REMEMBERED = 1024
 
 
 class TunedKernel(dispatcher.CUDADispatcher):  # type: ignore[misc]
@@ -75,20 +78,20 @@ class _Selector:
             functools.partial(LaunchConfig, **{keyword: self._general.cooperative})
         )
         self._argtypes, self._spans = argtypes, Spans(argtypes)
+        self._arrays_in = operator.itemgetter(*self._spans.indices) if self._spans.indices else len
+        self._remembered: dict[Any, Any] = {}  # the choice for a block and arrays
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._choices[0][1], name)
 
     def launch(self, args: Any, grid: Any, block: Any, stream: Any, shared: int) -> None:
-        chosen, prepare = self._general, self._general._prepare_args
+        prepare = self._general._prepare_args
         copies_back: list[Any] = []
         values: list[Any] = []
         for argtype, value in zip(self._argtypes, args, strict=True):
             prepare(argtype, value, stream, copies_back, values)
-        for variant, kernel in self._choices:
-            if variant.fits(block, values, self._spans):
-                chosen = kernel
-                break
+        key = block, self._arrays_in(values)
+        chosen = self._remembered.get(key) or self._choose(key, block, values)
         if chosen.debug:  # its own launch also fetches exceptions
             chosen.launch(args, grid, block, stream, shared)
             return
@@ -100,6 +103,13 @@ class _Selector:
         )
         for copy_back in copies_back:
             copy_back()
+
+    def _choose(self, key: Any, block: Any, values: list[Any]) -> Any:
+        fitting = (kernel for variant, kernel in self._choices if variant.fits(block, values, self._spans))
+        if len(self._remembered) >= _MOST_REMEMBERED:
+            self._remembered.clear()
+        self._remembered[key] = chosen = next(fitting, self._general)
+        return chosen
 
 
 def _load(interface: Interface, variant: Variant, argtypes: tuple[Any, ...]) -> Any:
