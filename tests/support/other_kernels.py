@@ -115,7 +115,7 @@ def triton(scale=3):
 
 def helion(scale=3):
     torch = pytest.importorskip("torch")
-    pytest.importorskip("helion")
+    pytest.importorskip("helion", exc_type=ImportError)
     return call(run_cell(HELION.replace("SCALE", f"{scale}.0"))["saxpy"])(*map(torch.from_numpy, arrays()))
 
 
