@@ -236,6 +236,16 @@ def test_a_result_that_no_longer_fits_is_refused(tuned, tmp_path):
         load(path, LBM, arch=90)
 
 
+def test_every_control_of_version_1_loads(pytestconfig, tmp_path):
+    whole = json.loads((pytestconfig.rootpath / "tests" / "data" / "version_1.tuning").read_text())
+    edits = {"known_signs": True, "constants": [[5, 27]], "aligned": [4], "apart": [[4, 13]], "prefetch": 256}
+    whole["trials"][0]["controls"] |= edits
+    (tmp_path / "t.tuning").write_text(json.dumps(whole))
+    loaded = load(tmp_path / "t.tuning")
+    assert loaded.trials[0].controls.apart == ((4, 13),)
+    assert edits.items() <= loaded.to_dict()["trials"][0]["controls"].items()
+
+
 def test_damaged_and_newer_files_are_refused(tuned, tmp_path):
     whole, path = tuned.to_dict(), tmp_path / "t.tuning"
     broken_binary = {**whole["baseline"], "binary": {**whole["baseline"]["binary"], "cubin": "AAAA"}}
