@@ -86,7 +86,6 @@ def test_a_launch_that_breaks_an_assumption_does_not_fit():
 
 
 def test_a_launch_finds_every_array_among_its_parameters():
-
     square, records = np.zeros((8, 6)), np.zeros(2, [("a", "f4"), ("b", "f8")])
     values = (1j, square[::-2, 1:4], (np.float32(1), square.T, (MEMORY[:0],)), records[1], 3, MEMORY)
     named = {f"argument{n}": value for n, value in enumerate(values)}

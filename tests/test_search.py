@@ -30,6 +30,7 @@ from tests.support.files import WITH_CALL, spilling
 TYPES = (float64[:, ::1], float64[:, ::1], float64)
 LBM = call(cuda.jit(lbm, max_registers=64))[8, 256](*TYPES)
 HOPELESS = spilling(200)
+VERSION_1 = Path(__file__).parent / "data" / "version_1.tuning"
 
 
 @pytest.fixture(scope="module")
@@ -210,7 +211,7 @@ def test_what_is_saved_loads_whole(tuned, tmp_path):
 
 
 def test_version_1_still_loads():
-    loaded = load(Path(__file__).parent / "data" / "version_1.tuning")
+    loaded = load(VERSION_1)
     assert (loaded.baseline.stats.registers, loaded.best.controls.shared_spills, loaded.verdict) == (
         32,
         True,
@@ -236,8 +237,8 @@ def test_a_result_that_no_longer_fits_is_refused(tuned, tmp_path):
         load(path, LBM, arch=90)
 
 
-def test_every_control_of_version_1_loads(pytestconfig, tmp_path):
-    whole = json.loads((pytestconfig.rootpath / "tests" / "data" / "version_1.tuning").read_text())
+def test_every_control_of_version_1_loads(tmp_path):
+    whole = json.loads(VERSION_1.read_text())
     edits = {"known_signs": True, "constants": [[5, 27]], "aligned": [4], "apart": [[4, 13]], "prefetch": 256}
     whole["trials"][0]["controls"] |= edits
     (tmp_path / "t.tuning").write_text(json.dumps(whole))

@@ -22,9 +22,9 @@ _KNOWN = re.compile(
     r"(mov|add|mul\.lo|mul\.wide|mad\.lo|shl|shr|and|or|selp|cvt)(?:\.[su](32|64))?\.[sub](32|64)"
 )
 _SIGN_TEST = re.compile(
-    r"(?P<shift>\bshr\.s64\s+%\w+,\s*)(%\w+)(?=,\s*63;)"
-    r"|(?P<zero>\bsetp\.(?:lt|ge)\.s64\s+%\w+,\s*)(%\w+)(?=,\s*0;)"
-    r"|(?P<below>\bsetp\.(?:lt|le|gt|ge)\.s64\s+%\w+,\s*)(%\w+)(?=,\s*-[1-9]\d{0,9};)"
+    r"(\bshr\.s64\s+%\w+,\s*)(%\w+)(?=,\s*63;)"
+    r"|(\bsetp\.(?:lt|ge)\.s64\s+%\w+,\s*)(%\w+)(?=,\s*0;)"
+    r"|(\bsetp\.(?:lt|le|gt|ge)\.s64\s+%\w+,\s*)(%\w+)(?=,\s*-[1-9]\d{0,9};)"
 )
 
 
