@@ -19,7 +19,7 @@ from codediff.api.tuning import open_search
 from codediff.gpu import timing
 from codediff.gpu.workload import Binary
 from codediff.model.job import Controls
-from codediff.tuning import proof
+from codediff.tuning import confirmation
 from codediff.tuning.candidates import compile_candidate
 from codediff.tuning.compileiq import AcfSource
 from examples import benchmark_kernels
@@ -31,7 +31,7 @@ COLUMNS = ("CompileIQ alone", "ours, half budget", "ours", "ours, specialize")
 def compileiq_alone(search, session, budget, seed):
     """CompileIQ's own evolution of ACFs, with its default settings, on the default build, scored by time."""
     state = search.state
-    proof.set_up(state, session)
+    confirmation.set_up(state, session)
 
     def build(proposal):
         return compile_candidate(state.module, Controls(acf=proposal.acf), state.route, search.tool, 30)
@@ -73,7 +73,7 @@ def measure(case, budget, seed):
             ours(specialised, session, budget),
         ]
         for state in states:
-            proof.confirm(state, session)
+            confirmation.confirm(state, session)
         builds = [state.recommended.build for state in states]
         samples = session.compare([Binary(build.cubin, build.entry) for build in builds])
     assert not any(samples.faults)

@@ -10,7 +10,7 @@ from codediff import Error, call, code_diff, code_for
 from codediff.analysis.diff import compare
 from codediff.dialects.registry import read
 from codediff.model.code import Code
-from codediff.toolchain.alignment import common_subsequence
+from codediff.support.alignment import common_subsequence
 from examples.benchmark_kernels import stencil
 from tests.support import machine, programs
 from tests.support.cells import edited, kernel, run_cell

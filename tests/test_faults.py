@@ -21,7 +21,8 @@ from codediff.analysis.ptx_usage import ptx_usage
 from codediff.dialects import registry
 from codediff.model.code import Code
 from codediff.render import blocks, html
-from codediff.toolchain import cache, logs, process
+from codediff.support import cache, process
+from codediff.toolchain import logs
 from codediff.toolchain.cubin import Cubin
 from codediff.ui import magic_line
 from tests.support import other_kernels

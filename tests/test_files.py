@@ -13,7 +13,8 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Error as ErrorToken
 
 from codediff import Error, code_diff, code_for, cuda_stats
-from codediff.toolchain import process, text, tools
+from codediff.support import process, text
+from codediff.toolchain import tools
 from codediff.ui.cli import main
 from tests.support.files import TWO_KERNELS, WITH_CALL, spilling
 

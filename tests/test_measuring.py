@@ -18,7 +18,7 @@ from codediff.gpu.session import Session
 from codediff.gpu.workload import Binary
 from codediff.model.job import Launch
 from codediff.model.launch import KernelCall, Pointer
-from codediff.toolchain import process
+from codediff.support import process
 
 UNRULY = (sys.executable, str(Path(__file__).parent / "support" / "unruly_worker.py"))
 
@@ -119,7 +119,7 @@ def test_nothing_outlives_a_killed_kernel():
         import threading
         from codediff.gpu.supervisor import Worker
         from codediff.gpu.workload import Binary
-        from codediff.toolchain import process
+        from codediff.support import process
         threading.Thread(target=process.run, args=(["sleep", "600"],)).start()
         worker = Worker({UNRULY!r})
         worker.request("race", Binary(b"", "fine"), 1)

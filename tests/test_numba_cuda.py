@@ -262,7 +262,7 @@ def test_times_need_a_gpu():
 
 
 def test_compiles_are_not_kept_for_ever():
-    from codediff.frontends.numba_cuda.compiled import Compiled
+    from codediff.frontends.numba_cuda.compiled import NumbaCompile
 
     cells = run_cell("@cuda.jit(device=True)\ndef f(v): return v * A\n@cuda.jit\ndef k(x): x[0] = f(x[1])")
 
@@ -271,7 +271,7 @@ def test_compiles_are_not_kept_for_ever():
             code_for(call(cells["k"])(X), "typed", max_registers=32 + cells["A"])
         gc.collect()
         alive = gc.get_objects()
-        assert sum(type(thing) is Compiled for thing in alive) < 40
+        assert sum(type(thing) is NumbaCompile for thing in alive) < 40
         return sum(type(thing).__name__ == "CUDACodeLibrary" for thing in alive)
 
     assert libraries_after(20) + 5 > libraries_after(60)

@@ -31,7 +31,7 @@ def test_reaches_sass_with_source_lines(name):
 @every_kind
 def test_line_information_changes_no_code(name):
     listing = code_for(job(name), "sass")
-    assert listing._document.code.twin is None  # its twin had the same bytes, and stood in for it
+    assert listing._document.code.with_lines is None  # that build had the same bytes, and stood in
     assert any(line.source for line in listing.lines)
 
 

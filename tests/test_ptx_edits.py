@@ -11,7 +11,7 @@ from codediff import call, code_for
 from codediff.frontends.numba_cuda.arguments import Spans, parameters, type_of
 from codediff.model.job import Controls
 from codediff.model.launch import KernelCall, Pointer, Variant
-from codediff.toolchain.arrays import describe_array, pointer_spans
+from codediff.support.arrays import describe_array, pointer_spans
 from codediff.toolchain.ptx_signs import never_negative
 from codediff.tuning import documented
 from codediff.tuning.moves import Experience, Flag, Move

@@ -18,8 +18,9 @@ from codediff import Error, bench, call, code_diff, cuda_stats, load, tune
 from codediff.api import tuning as api
 from codediff.gpu import timing
 from codediff.render import tuning_view
+from codediff.support import process
 from codediff.toolchain import acf as acf_files
-from codediff.toolchain import process, tools
+from codediff.toolchain import tools
 from codediff.toolchain.device import gpu_arch
 from codediff.tuning import compileiq
 from codediff.tuning.state import Confirmation

@@ -10,8 +10,8 @@ from codediff.analysis.dataflow import PARTS, Origins
 from codediff.analysis.matching import NONE, Matcher, Side, in_order
 from codediff.dialects.registry import dialect
 from codediff.model.code import Document, Line
-from codediff.toolchain import collector
-from codediff.toolchain.alignment import common_subsequence
+from codediff.support import collector
+from codediff.support.alignment import common_subsequence
 from codediff.toolchain.symbols import short_name
 
 Status = Literal["same", "renamed", "moved", "changed", "added", "removed"]

@@ -10,8 +10,8 @@ from codediff.analysis import occupancy as hardware
 from codediff.analysis.evidence import Evidence
 from codediff.analysis.occupancy import Occupancy
 from codediff.dialects.registry import dialect
+from codediff.ir import ptx
 from codediff.model.code import Document, Line, Source
-from codediff.toolchain import ptx
 from codediff.toolchain.symbols import short_name
 
 _FEW_REGISTERS = 4

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from codediff.analysis.dataflow import PARTS, Graph
 from codediff.model.code import Line
-from codediff.toolchain.alignment import common_subsequence, longest_increasing
+from codediff.support.alignment import common_subsequence, longest_increasing
 
 NONE = -1
 _MAX_FAN_OUT = 64  # a value with more users than this says little about any one of them

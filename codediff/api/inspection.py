@@ -11,12 +11,12 @@ from codediff.dialects import registry
 from codediff.model.code import Code, Delta, Document, Origin
 from codediff.model.errors import Error
 from codediff.model.job import Platform
-from codediff.pipeline import all_routes, evidence
+from codediff.pipeline import all_routes, gathering
 from codediff.pipeline.compilation import Compilation
 from codediff.results.diff import Diff
 from codediff.results.listing import Listing
 from codediff.results.stats import Stats, StatsTable
-from codediff.toolchain.process import in_parallel
+from codediff.support.process import in_parallel
 
 
 def code_for(
@@ -77,7 +77,7 @@ def cuda_stats(target: Any, other: Any = None, /, **options: Any) -> Any:
 
 
 def stats_of(compilation: Compilation, with_pressure: bool = True) -> Stats:
-    figures = statistics.measure(evidence.full(compilation, with_pressure))
+    figures = statistics.measure(gathering.full(compilation, with_pressure))
     log = compilation.build().log if compilation.has_binary else ""
     return Stats(**vars(figures), log=log, _compilation=compilation)
 
@@ -97,13 +97,13 @@ def _deltas(sides: Sequence[Side], documents: Sequence[Document]) -> list[Delta]
     """The statistics that changed. Those of a PTX diff come from the binaries, where they can be built."""
     figures = []
     for side, document in zip(sides, documents, strict=True):
-        is_machine_code = side.stage == evidence.machine_stage(side.compilation)
+        is_machine_code = side.stage == gathering.machine_stage(side.compilation)
         if not is_machine_code and side.stage != "ptx":
             return []
         try:
             figures.append(
                 statistics.headline_figures(
-                    evidence.brief(side.compilation, document if is_machine_code else None)
+                    gathering.brief(side.compilation, document if is_machine_code else None)
                 )
             )
         except Error:  # PTX can be compared without a working ptxas

@@ -13,10 +13,10 @@ from codediff.model.errors import Error, unknown
 from codediff.model.job import Controls, Job, Platform
 from codediff.model.launch import dim3
 from codediff.pipeline.compilation import Compilation, on_equal_terms
+from codediff.support.process import flags
 from codediff.toolchain import ptxas
 from codediff.toolchain.acf import read_acf
 from codediff.toolchain.device import normalise_arch, platform_of
-from codediff.toolchain.process import flags
 
 _PLATFORMS: dict[str, Platform] = {"cuda": "cuda", "rocm": "amd", "one": "spirv", "mtl": "metal"}
 _NATIVE = {"cuda": "ptx", "rocm": "gcn", "one": "spirv", "mtl": "msl"}

@@ -13,9 +13,9 @@ from codediff.frontends.stored import Stored
 from codediff.model.errors import Error, unknown
 from codediff.pipeline.compilation import Compilation
 from codediff.results.tuning import Tuning
+from codediff.support.text import read_bytes
 from codediff.toolchain import nvcc
 from codediff.toolchain.acf import read_acf, read_pack
-from codediff.toolchain.text import read_bytes
 from codediff.tuning import compileiq, saved
 from codediff.tuning.search import Search
 from codediff.tuning.settings import Settings, misfit

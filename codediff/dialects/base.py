@@ -8,7 +8,7 @@ from pygments.lexer import Lexer
 from pygments.lexers.special import TextLexer
 
 from codediff.model.code import Code, Instruction, Line, Source
-from codediff.toolchain.text import source_line
+from codediff.support.text import source_line
 
 
 class Access(NamedTuple):

@@ -20,8 +20,8 @@ from codediff.dialects.base import (
     user_frames,
 )
 from codediff.dialects.lexers import PtxLexer
+from codediff.ir import ptx
 from codediff.model.code import Code, Instruction, Line, Source
-from codediff.toolchain import ptx
 from codediff.toolchain.symbols import short_name
 
 _STATEMENT = re.compile(

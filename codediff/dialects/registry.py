@@ -8,8 +8,8 @@ from typing import cast
 
 from codediff.dialects.base import Dialect
 from codediff.model.code import Code, Document, Line
-from codediff.toolchain import collector
-from codediff.toolchain.alignment import common_subsequence
+from codediff.support import collector
+from codediff.support.alignment import common_subsequence
 
 ENTRY_POINT_GROUP = "codediff.dialects"
 _MODULES = {
@@ -37,8 +37,10 @@ def dialect(language: str) -> Dialect:
 @collector.paused()
 def read(code: Code, cleanup: bool = True) -> Document:
     lines = list(dialect(code.language).read(code))
-    if code.twin:
-        _borrow_sources(lines, list(dialect(code.language).read(replace(code, text=code.twin, twin=None))))
+    if code.with_lines:
+        _borrow_sources(
+            lines, list(dialect(code.language).read(replace(code, text=code.with_lines, with_lines=None)))
+        )
     if cleanup:
         return Document(code, tuple(lines))
     known = {line.raw_index: line for line in lines}
@@ -46,10 +48,10 @@ def read(code: Code, cleanup: bool = True) -> Document:
     return Document(code, tuple(known.get(index, Line(""))._replace(text=text) for index, text in raw), False)
 
 
-def _borrow_sources(lines: list[Line], twin: list[Line]) -> None:
-    """Give each instruction the source of the one that it aligns with in the twin."""
+def _borrow_sources(lines: list[Line], with_lines: list[Line]) -> None:
+    """Give each instruction the source of the one that it aligns with in the build with line information."""
     ours = [index for index, line in enumerate(lines) if line.instruction]
-    theirs = [line for line in twin if line.instruction]
+    theirs = [line for line in with_lines if line.instruction]
     left = [lines[index].instruction[:2] for index in ours]  # type: ignore[index]
     right = [line.instruction[:2] for line in theirs]  # type: ignore[index]
     for i, j in common_subsequence(left, right):

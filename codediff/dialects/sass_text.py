@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from codediff.model.errors import Error
-from codediff.toolchain import collector
+from codediff.support import collector
 
 _INSTRUCTION = re.compile(
     r"[ \t]*(?:/\*([0-9a-f]{4,16})\*/[ \t]*)?(?:\{[ \t]*)?((?:@!?U?P\w+[ \t]+)?[A-Z][A-Z0-9_]+(?![\w:])[^;/]*);"

@@ -10,9 +10,9 @@ from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.job import Controls, Job, Launch
 from codediff.model.launch import Interface, KernelCall, Variant, cuda_launch
+from codediff.support.text import source_line
 from codediff.toolchain import ptxas, routes
 from codediff.toolchain.cubin import Cubin
-from codediff.toolchain.text import source_line
 
 
 class Frontend(ABC):
@@ -26,7 +26,9 @@ class Frontend(ABC):
     stages: tuple[str, ...]  # in order; the last is the default
     ptx_tool: str | None = None  # what writes its PTX, with the version
     notes: tuple[str, ...] = ()  # for the header: what was chosen on the user's behalf
-    has_twin = False  # whether `lines=True` gives another build, where the real one has no line information
+    has_line_build = (
+        False  # whether `lines=True` gives another build, where the real one has no line information
+    )
 
     def __init__(self, job: Job) -> None:
         self.job = job

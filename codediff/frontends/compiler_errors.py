@@ -8,8 +8,8 @@ from typing import Any
 
 from codediff.model.code import Source
 from codediff.model.errors import Error
-from codediff.toolchain.process import Stopped
-from codediff.toolchain.text import source_line
+from codediff.support.process import Stopped
+from codediff.support.text import source_line
 
 _NOISE = re.compile(
     r"Failed in \w+ mode pipeline|During: (Pass|typing of|lowering|resolving)|Of which \d+ did not match"

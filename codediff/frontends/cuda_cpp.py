@@ -12,13 +12,15 @@ import numpy as np
 from codediff.frontends.base import Frontend
 from codediff.frontends.driver_launch import DriverKernel, stream_in
 from codediff.frontends.sources import label, line_of
+from codediff.ir import ptx
 from codediff.model.binary import Build, CudaSource, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.job import Job, Launch, SourceFile
 from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, Variant, cuda_launch
-from codediff.toolchain import logs, nvcc, nvrtc, process, ptx, tools
-from codediff.toolchain.arrays import describe_array, is_array
+from codediff.support import process
+from codediff.support.arrays import describe_array, is_array
+from codediff.toolchain import logs, nvcc, nvrtc, tools
 from codediff.toolchain.device import cuda_arch
 from codediff.toolchain.symbols import choose_entry, demangle
 
@@ -30,7 +32,7 @@ class CudaCpp(Frontend):
     id = "cuda_cpp"
     options = frozenset({"options", "fastmath", "debug"})
     stages = ("ptx", "sass")
-    has_twin = True
+    has_line_build = True
 
     @classmethod
     def accepts(cls, job: Job) -> bool:
@@ -54,7 +56,7 @@ class CudaCpp(Frontend):
             *process.flags("options", overrides.get("options") or ()),
         )
         self._wanted = job.entry or (target.name if self._cupy else None)
-        self._compiles: dict[bool, nvrtc.Compiled] = {}
+        self._compiles: dict[bool, nvrtc.NvrtcOutput] = {}
         compiled = self._compile(lines=False)
         self._entry = compiled.symbol or choose_entry(
             ptx.entries(compiled.ptx), self._wanted, label(self._source)
@@ -118,7 +120,7 @@ class CudaCpp(Frontend):
             return (named["grid"], named["block"], 0, named.get("shared_mem") or 0), tuple(named["args"])
         return call.config, call.args
 
-    def _compile(self, lines: bool) -> nvrtc.Compiled:
+    def _compile(self, lines: bool) -> nvrtc.NvrtcOutput:
         """With NVRTC; but a whole program, with host headers or a `main`, needs nvcc."""
         if lines not in self._compiles:
             try:
@@ -127,14 +129,14 @@ class CudaCpp(Frontend):
                 if self._cupy or not _HOST_CODE.search(error.cause):
                     raise
                 text = nvcc.to_ptx(self._for_nvcc(lines), cuda_arch(self.arch))
-                self._compiles[lines] = nvrtc.Compiled(text, b"", "", None)
+                self._compiles[lines] = nvrtc.NvrtcOutput(text, b"", "", None)
                 self.ptx_tool, self.notes = (
                     str(tools.find("nvcc")),
                     ("it has host code, so nvcc made the PTX",),
                 )
         return self._compiles[lines]
 
-    def _with_nvrtc(self, lines: bool) -> nvrtc.Compiled:
+    def _with_nvrtc(self, lines: bool) -> nvrtc.NvrtcOutput:
         arch = cuda_arch(self.arch)
         flags = [*self._flags, *(f"-I{folder}" for folder in nvrtc.include_folders()), *["-lineinfo"] * lines]
         if self._cupy:  # CuPy has NVRTC make the binary too

@@ -7,7 +7,7 @@ from typing import Any
 
 from codediff.model.errors import Error
 from codediff.model.launch import KernelCall, Pointer, Variant
-from codediff.toolchain.arrays import describe_array, pointer_spans
+from codediff.support.arrays import describe_array, pointer_spans
 from codediff.toolchain.device import require_gpu_for
 from codediff.toolchain.driver import cu, launch_kernel
 

@@ -3,11 +3,11 @@
 from codediff.dialects import sass_text
 from codediff.frontends.base import Frontend
 from codediff.frontends.sources import label
+from codediff.ir import ptx
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin
 from codediff.model.errors import Error
 from codediff.model.job import Job, SourceFile
-from codediff.toolchain import ptx
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.device import capability, cuda_arch
 from codediff.toolchain.symbols import choose_entry, demangle

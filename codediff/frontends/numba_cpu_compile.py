@@ -9,7 +9,7 @@ from codediff.frontends import python_stages
 from codediff.frontends.compiler_errors import explained
 from codediff.model.code import Code, Origin
 from codediff.model.errors import Error
-from codediff.toolchain import process
+from codediff.support import process
 
 
 class Request(NamedTuple):
@@ -65,7 +65,9 @@ def _compile(request: Request) -> dict[str, Code]:
         # A debug build lends its lines. It would otherwise check bounds, which changes the code.
         with warnings.catch_warnings(action="ignore"):  # the real build has given those that matter
             checks = bool(request.options.get("boundscheck"))
-            twin = build(debug=True, _dbg_extend_lifetimes=False, _dbg_optnone=False, boundscheck=checks)
+            with_lines = build(
+                debug=True, _dbg_extend_lifetimes=False, _dbg_optnone=False, boundscheck=checks
+            )
     origin = Origin(
         request.cpu or result.library.codegen._get_host_cpu_name(), "numba", f"Numba {numba.__version__}"
     )
@@ -74,8 +76,10 @@ def _compile(request: Request) -> dict[str, Code]:
         {"typed": python_stages.typed(result.type_annotation, name, origin)},
     )
     for stage, method in (("llvm", "get_llvm_str"), ("native", "get_asm_str")):
-        text, lender = (getattr(built.library, method)() for built in (result, twin))
-        found[stage] = Code(text, stage, name, origin, entry, lender.replace(twin.fndesc.mangled_name, entry))
+        text, lender = (getattr(built.library, method)() for built in (result, with_lines))
+        found[stage] = Code(
+            text, stage, name, origin, entry, lender.replace(with_lines.fndesc.mangled_name, entry)
+        )
     return found
 
 

@@ -22,9 +22,9 @@ from codediff.model.code import Code, Origin
 from codediff.model.errors import Error, install_extra
 from codediff.model.job import Job
 from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, Variant, cuda_launch
-from codediff.toolchain.arrays import describe_array, is_array
+from codediff.support.arrays import describe_array, is_array
+from codediff.support.text import normalise
 from codediff.toolchain.device import capability, cuda_arch
-from codediff.toolchain.text import normalise
 
 _recent: RecentCompiles[dict[str, Any]] = RecentCompiles()
 _CARRIED_OVER = ("max_registers", "launch_bounds", "fastmath", "debug", "device")
@@ -34,7 +34,7 @@ class NumbaMlir(Frontend):
     id = "numba_mlir"
     options = frozenset({"max_registers", "launch_bounds", "fastmath", "debug", "lto", "opt_level"})
     stages = (*python_stages.STAGES, "mlir", "llvm", "ptx", "sass")
-    has_twin = True
+    has_line_build = True
 
     @classmethod
     def accepts(cls, job: Job) -> bool:

@@ -8,10 +8,11 @@ from codediff.frontends.sources import label, line_of
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.job import Job, SourceFile
-from codediff.toolchain import process, spirv, tools
+from codediff.support import process
+from codediff.support.text import decode
+from codediff.toolchain import spirv, tools
 from codediff.toolchain.device import DEFAULT_AMD_ARCH
 from codediff.toolchain.symbols import choose_entry
-from codediff.toolchain.text import decode
 
 _FILE = "kernel.cl"
 _LINES = "-gline-tables-only"

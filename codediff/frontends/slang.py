@@ -14,10 +14,11 @@ from codediff.model.binary import PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error, install_extra
 from codediff.model.job import Job, SourceFile
-from codediff.toolchain import nvrtc, process
+from codediff.support import process
+from codediff.support.text import decode
+from codediff.toolchain import nvrtc
 from codediff.toolchain.device import cuda_arch
 from codediff.toolchain.symbols import choose_entry
-from codediff.toolchain.text import decode
 
 _FILE = "kernel.slang"
 _ENTRY = re.compile(r"\[(?:shader|numthreads)\([^\]]*\]\s*(?:\[[^\]]*\]\s*)*\w+\s+(\w+)\s*\(")
@@ -28,7 +29,7 @@ _lock = threading.Lock()  # one session serves every compile, and is not thread-
 class Slang(Frontend):
     id = "slang"
     options = frozenset({"options"})
-    has_twin = True
+    has_line_build = True
 
     @classmethod
     def accepts(cls, job: Job) -> bool:
@@ -54,7 +55,7 @@ class Slang(Frontend):
         if stage == "msl":
             return Code(self._compile("metal"), stage, self.name, origin)
         return Code(
-            self._compile("spirv-asm"), stage, self.name, origin, twin=self._compile("spirv-asm", "-g1")
+            self._compile("spirv-asm"), stage, self.name, origin, with_lines=self._compile("spirv-asm", "-g1")
         )
 
     def locate(self, file: str, line: int) -> Source | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from codediff.model.code import Source
 from codediff.model.errors import Error
 from codediff.model.job import SourceFile
-from codediff.toolchain.text import decode, normalise, read_bytes
+from codediff.support.text import decode, normalise, read_bytes
 
 _BY_SUFFIX = {"cu": "cuda", "cuh": "cuda", "cl": "opencl", "py": "python"}
 _KNOWN_SUFFIXES = {*_BY_SUFFIX, "ptx", "sass", "cubin", "slang"}

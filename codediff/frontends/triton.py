@@ -18,8 +18,8 @@ from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.job import Job, Launch
 from codediff.model.launch import Interface, KernelCall, Variant, dim3
+from codediff.support.arrays import describe_array, is_array
 from codediff.toolchain import ptxas
-from codediff.toolchain.arrays import describe_array, is_array
 from codediff.toolchain.device import DEFAULT_AMD_ARCH, capability, cuda_arch, wave_size
 
 _KINDS = ("JITFunction", "Autotuner", "Heuristics")

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from codediff.frontends.driver_launch import DriverKernel
+from codediff.ir import ptx
 from codediff.model.binary import PtxModule
 from codediff.model.errors import Error
 from codediff.model.job import Launch
 from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, Variant, dim3
-from codediff.toolchain import ptx
-from codediff.toolchain.arrays import describe_array, is_array
+from codediff.support.arrays import describe_array, is_array
 
 _FORMATS = {
     "i1": "b",

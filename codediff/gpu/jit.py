@@ -7,11 +7,12 @@ from typing import Any
 from codediff.gpu.messages import Fault
 from codediff.gpu.supervisor import Worker
 from codediff.gpu.workload import Binary
+from codediff.ir import ptx
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Origin
 from codediff.model.errors import Error
 from codediff.model.job import Controls
-from codediff.toolchain import logs, ptx, ptx_edits, ptxas
+from codediff.toolchain import logs, ptx_edits, ptxas
 from codediff.toolchain.device import capability, check_runs_on, require_gpu
 
 NO_BINARY = "loading a module gives back its log and attributes, and no binary"

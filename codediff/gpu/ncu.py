@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from codediff.gpu import supervisor
 from codediff.gpu.workload import Binary, Workload
 from codediff.model.errors import Error
-from codediff.toolchain import process, tools
+from codediff.support import process
+from codediff.toolchain import tools
 from codediff.toolchain.tools import Tool
 
 

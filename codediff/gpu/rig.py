@@ -12,8 +12,8 @@ from codediff.gpu.memory import Memory
 from codediff.gpu.messages import Outcome, Samples, Setup
 from codediff.gpu.workload import Binary, Workload
 from codediff.model.errors import Error
+from codediff.support.process import default_deadline
 from codediff.toolchain.driver import DriverError, cu
-from codediff.toolchain.process import default_deadline
 
 _CLEAR_LOSS = 1.03
 _SETTLED = 0.002  # relative noise

@@ -12,7 +12,7 @@ from codediff.gpu import supervisor
 from codediff.gpu.messages import Fault, Outcome, Samples, Setup
 from codediff.gpu.workload import Binary, Workload
 from codediff.model.errors import Error
-from codediff.toolchain import process
+from codediff.support import process
 from codediff.toolchain.device import gpu_arch, require_gpu
 
 _IDLE_SECONDS = 20  # after which an executor's process gives its GPU memory back

@@ -11,7 +11,7 @@ from typing import IO, Any, Self
 from codediff.gpu import messages
 from codediff.gpu.messages import Fault
 from codediff.model.errors import Error
-from codediff.toolchain import process
+from codediff.support import process
 
 COMMAND = process.python_module("codediff.gpu.worker")
 

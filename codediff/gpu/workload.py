@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from codediff.model.errors import Error
 from codediff.model.job import Call, Launch
 from codediff.model.launch import KernelCall, Pointer
-from codediff.toolchain.arrays import ArrayLayout, describe_array
+from codediff.support.arrays import ArrayLayout, describe_array
 from codediff.toolchain.driver import cu
 
 Bytes = NDArray[np.uint8]

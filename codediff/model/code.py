@@ -41,7 +41,7 @@ class Code:
     origin: Origin = Origin()
     entry: str | None = None  # its symbol; clean-up keeps it and what it calls
     # The same stage built with line information. It lends its source lines to `text`, and is never shown.
-    twin: str | None = field(default=None, repr=False)
+    with_lines: str | None = field(default=None, repr=False)
     # For a stage that the front end prints itself: the (file, line) of each line of `text`.
     locations: tuple[tuple[str, int] | None, ...] = field(default=(), repr=False)
     locate: Locator | None = field(default=None, repr=False, compare=False)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from codediff.model.errors import Error
 from codediff.pipeline import launching
 from codediff.pipeline.compilation import ROUTES, Compilation
-from codediff.toolchain import process, routes
+from codediff.support import process
+from codediff.toolchain import routes
 from codediff.toolchain.device import gpu_arch
 
 

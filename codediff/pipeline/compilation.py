@@ -12,7 +12,8 @@ from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Document, Origin
 from codediff.model.errors import Error, unknown
 from codediff.model.job import Job
-from codediff.toolchain import nvcc, nvdisasm, process, ptx_edits, ptxas, routes, tools
+from codediff.support import process
+from codediff.toolchain import nvcc, nvdisasm, ptx_edits, ptxas, routes, tools
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.tools import Tool
 
@@ -133,40 +134,42 @@ class Compilation:
         )
 
     def _ptx(self) -> Code:
-        module, twin = self.module, self._twin_module()
+        module, with_lines = self.module, self._module_with_lines()
         controls = self.job.controls
         if self.route == "nvcc" and module.source:
-            module, twin = nvcc.compile_source(module, controls.nvcc_acf), None
+            module, with_lines = nvcc.compile_source(module, controls.nvcc_acf), None
         origin = Origin(module.arch, self.route, self.frontend.ptx_tool, ptxas.describe(controls))
         text = ptx_edits.with_controls(module.text, module.entry, controls)
-        return Code(text, "ptx", self.frontend.name, origin, module.entry, twin.text if twin else None)
+        return Code(
+            text, "ptx", self.frontend.name, origin, module.entry, with_lines.text if with_lines else None
+        )
 
-    def _twin_module(self) -> PtxModule | None:
+    def _module_with_lines(self) -> PtxModule | None:
         try:
-            twin = self.frontend.module(lines=True) if self.frontend.has_twin else None
+            with_lines = self.frontend.module(lines=True) if self.frontend.has_line_build else None
         except Error:  # the code can be shown without its lines
             return None
-        return twin if twin and twin.text != self.module.text else None
+        return with_lines if with_lines and with_lines.text != self.module.text else None
 
     def _sass(self, annotated: bool) -> Code:
-        """The disassembly of the real binary. A twin with line information stands in only if its code is equal."""
+        """The disassembly of the real binary. A build with line information stands in only if its code is equal."""
         if self.route == "driver":
             raise Error(
                 f"There is no SASS to show: {jit.NO_BINARY}.", "Use %cuda_stats, or route='driver_link'."
             )
-        build, twin = process.in_parallel(self.build, lambda: self._disassembled_twin(annotated))
+        build, with_lines = process.in_parallel(self.build, lambda: self._disassembly_with_lines(annotated))
         assert build.cubin is not None
         cubin = Cubin(build.cubin)
-        if twin and Cubin(twin[0]).code_digest() == cubin.code_digest():
-            text, lender = twin[1], None
+        if with_lines and Cubin(with_lines[0]).code_digest() == cubin.code_digest():
+            text, lender = with_lines[1], None
         else:
-            text, lender = nvdisasm.disassemble(build.cubin, annotated), twin[1] if twin else None
+            text, lender = nvdisasm.disassemble(build.cubin, annotated), with_lines[1] if with_lines else None
         return Code(
             text, "sass", self.frontend.name, build.origin, build.entry, lender, data=cubin.data_digest()
         )
 
-    def _disassembled_twin(self, annotated: bool) -> tuple[bytes, str] | None:
-        if not self.frontend.has_twin:
+    def _disassembly_with_lines(self, annotated: bool) -> tuple[bytes, str] | None:
+        if not self.frontend.has_line_build:
             return None
         try:
             cubin = self.build(lines=True).cubin

@@ -12,7 +12,7 @@ from pygments.token import Comment, Keyword, Name, Number, String
 from codediff.analysis.diff import Comparison, Row
 from codediff.dialects.registry import dialect
 from codediff.model.code import Document, Line, Source
-from codediff.toolchain.alignment import common_subsequence
+from codediff.support.alignment import common_subsequence
 
 SIGNS = {"added": "+", "removed": "-", "changed": "!", "moved": "↕", "renamed": "≈", "same": " "}
 MAX_SHOWN_LENGTH = 2000  # an initialised array can fill megabytes on one line

@@ -11,7 +11,7 @@ from typing import Any
 
 from codediff.render import html, terminal
 from codediff.render.blocks import Block
-from codediff.toolchain.files import write_atomically
+from codediff.support.files import write_atomically
 
 _INLINE_TEXT = 60_000
 

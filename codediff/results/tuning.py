@@ -11,6 +11,7 @@ from typing import Any
 from codediff.analysis import statistics
 from codediff.analysis.evidence import Evidence
 from codediff.frontends.registry import frontend_named
+from codediff.ir import ptx
 from codediff.model.code import Origin
 from codediff.model.errors import Error
 from codediff.model.launch import Variant
@@ -19,8 +20,8 @@ from codediff.render import tuning_view
 from codediff.render.blocks import Block, Title
 from codediff.results.base import Result
 from codediff.results.stats import Stats
-from codediff.toolchain import nvcc, ptx, ptx_edits, ptxas
-from codediff.toolchain.files import write_atomically
+from codediff.support.files import write_atomically
+from codediff.toolchain import nvcc, ptx_edits, ptxas
 from codediff.tuning import saved
 from codediff.tuning.state import Record, State
 

@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 
 from codediff.model.errors import Error
-from codediff.toolchain.text import decode, read_bytes
+from codediff.support.text import decode, read_bytes
 
 MAX_ACF_BYTES = 4 * 2**20
 MAX_PACK_FILES = 10_000

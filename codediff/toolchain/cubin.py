@@ -9,7 +9,7 @@ from elftools.elf.elffile import ELFFile
 
 from codediff.model.binary import Resources
 from codediff.model.errors import Error
-from codediff.toolchain.cache import digest
+from codediff.support.cache import digest
 
 # Attribute numbers in .nv.info sections, as nvdisasm names them.
 _MAX_THREADS, _REQNTID, _FRAME_SIZE, _MIN_STACK_SIZE, _KPARAM_INFO, _REGCOUNT = (

@@ -3,13 +3,15 @@
 import re
 from dataclasses import replace
 
+from codediff.ir import ptx
 from codediff.model.binary import Build, CudaSource, PtxModule
 from codediff.model.errors import Error
 from codediff.model.job import Controls
-from codediff.toolchain import nvrtc, process, ptx, ptxas, tools
+from codediff.support import process
+from codediff.support.text import decode
+from codediff.toolchain import nvrtc, ptxas, tools
 from codediff.toolchain.device import capability
 from codediff.toolchain.symbols import choose_entry, demangle
-from codediff.toolchain.text import decode
 from codediff.toolchain.tools import Tool
 
 _FIRST_WITH_ACFS = (10, 0)

@@ -3,7 +3,8 @@
 import re
 
 from codediff.model.errors import Error
-from codediff.toolchain import cache, process, tools
+from codediff.support import cache, process
+from codediff.toolchain import tools
 
 _LIVE = re.compile(
     r"^\s*\.section\s+\.text\.([^,]+),|^\s*/\*([0-9a-f]{4,})\*/[^\n]*?// \|\s*(\d*)", re.MULTILINE

@@ -5,7 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 from codediff.model.errors import Error
-from codediff.toolchain.process import excerpt
+from codediff.support.process import excerpt
 
 _INPUT_TYPES = {
     ".cubin": "CUBIN",

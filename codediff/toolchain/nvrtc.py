@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from codediff.model.errors import Error
-from codediff.toolchain.process import excerpt
-from codediff.toolchain.text import decode
+from codediff.support.process import excerpt
+from codediff.support.text import decode
 
 
-class Compiled(NamedTuple):
+class NvrtcOutput(NamedTuple):
     ptx: str
     cubin: bytes  # empty for a virtual architecture
     log: str
@@ -28,7 +28,7 @@ def include_folders() -> list[str]:
     return [folder for folder in found if folder]
 
 
-def compile(source: str, file: str, options: Sequence[str], expression: str | None = None) -> Compiled:
+def compile(source: str, file: str, options: Sequence[str], expression: str | None = None) -> NvrtcOutput:
     """`expression` names an instance of a template, which would otherwise not be compiled."""
     api = _bindings()
     _, program = api.nvrtcCreateProgram(source.encode(), file.encode(), 0, [], [])
@@ -42,7 +42,7 @@ def compile(source: str, file: str, options: Sequence[str], expression: str | No
                 f"{name()} could not compile it:\n{excerpt(log)}", "Correct the source or its options."
             )
         symbol = api.nvrtcGetLoweredName(program, expression.encode())[1].decode() if expression else None
-        return Compiled(decode(_fetch(api, program, "PTX")), _fetch(api, program, "CUBIN"), log, symbol)
+        return NvrtcOutput(decode(_fetch(api, program, "PTX")), _fetch(api, program, "CUBIN"), log, symbol)
     finally:
         api.nvrtcDestroyProgram(program)
 

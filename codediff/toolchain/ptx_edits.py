@@ -4,8 +4,9 @@ import functools
 import re
 from collections import defaultdict
 
+from codediff.ir import ptx
 from codediff.model.job import VECTOR_BYTES, Controls
-from codediff.toolchain import ptx, ptx_signs
+from codediff.toolchain import ptx_signs
 
 _REGISTER = re.compile(r"%[\w$]+")
 _STATEMENT = re.compile(r"(?<![\w.%$])([a-z]\w*)((?:\.[\w:]+)+)\s+([^;]*);")

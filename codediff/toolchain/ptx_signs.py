@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from codediff.toolchain import ptx
+from codediff.ir import ptx
 
 _MOST_STEPS = 2**48  # instructions that one thread can run: days of them
 _SMALL_STEP = 2**10

@@ -8,11 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from codediff.ir import ptx
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Origin
 from codediff.model.errors import Error, install_extra
 from codediff.model.job import Controls
-from codediff.toolchain import cache, logs, nvjitlink, process, ptx, ptx_edits, tools
+from codediff.support import cache, process
+from codediff.toolchain import logs, nvjitlink, ptx_edits, tools
 from codediff.toolchain.tools import Tool
 
 T = TypeVar("T")

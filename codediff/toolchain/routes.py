@@ -1,10 +1,11 @@
 """The routes from PTX to a cubin that need no GPU."""
 
+from codediff.ir import ptx
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Origin
 from codediff.model.errors import Error
 from codediff.model.job import Controls
-from codediff.toolchain import logs, nvcc, nvjitlink, ptx, ptx_edits, ptxas
+from codediff.toolchain import logs, nvcc, nvjitlink, ptx_edits, ptxas
 from codediff.toolchain.tools import Tool
 
 WITH_PTXAS = ("ptxas", "rdc", "nvcc")

@@ -1,7 +1,8 @@
 """Disassembles SPIR-V."""
 
 from codediff.model.errors import Error
-from codediff.toolchain import process, tools
+from codediff.support import process
+from codediff.toolchain import tools
 
 
 def disassemble(binary: bytes) -> str:

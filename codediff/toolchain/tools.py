@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codediff.model.errors import Error
-from codediff.toolchain import process
+from codediff.support import process
 
 INSTALL = {
     "ptxas": "pip install 'nvidia-cuda-nvcc==13.3.*'",

@@ -10,7 +10,7 @@ from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.tools import Tool
 
 
-class Compiled(NamedTuple):
+class BuiltCandidate(NamedTuple):
     build: Build | None
     identity: str = ""
     failure: str = ""
@@ -18,14 +18,14 @@ class Compiled(NamedTuple):
 
 def compile_candidate(
     module: PtxModule, controls: Controls, route: str, tool: Tool, deadline: float
-) -> Compiled:
+) -> BuiltCandidate:
     tool = _same_tool_here(tool)
     try:
         build = routes.build(module, controls, route, tool, deadline, use_cache=False)
         assert build.cubin is not None
-        return Compiled(build, Cubin(build.cubin).identity(build.entry))
+        return BuiltCandidate(build, Cubin(build.cubin).identity(build.entry))
     except Error as error:
-        return Compiled(None, failure=" ".join(error.cause.split())[:300])
+        return BuiltCandidate(None, failure=" ".join(error.cause.split())[:300])
 
 
 def _same_tool_here(tool: Tool) -> Tool:

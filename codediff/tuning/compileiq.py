@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 from codediff.model.errors import Error, install_extra
-from codediff.toolchain import process
+from codediff.support import process
 
 RELEASE = (13, 3)  # of the compilers that the published search spaces fit
 POOL = 16

@@ -4,11 +4,12 @@ import itertools
 from dataclasses import dataclass, replace
 
 from codediff.analysis import occupancy as hardware
+from codediff.ir import ptx
 from codediff.model.binary import PtxModule, Resources
 from codediff.model.job import VECTOR_BYTES, Controls, Launch
 from codediff.model.launch import KernelCall, Pointer, Scalar, overlap
-from codediff.toolchain import ptx, ptx_edits
-from codediff.toolchain.arrays import describe_array, pointer_spans
+from codediff.support.arrays import describe_array, pointer_spans
+from codediff.toolchain import ptx_edits
 from codediff.tuning.moves import Flag, Move
 
 # Flags that exclude each other share a row. The likeliest to matter come first.

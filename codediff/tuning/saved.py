@@ -17,9 +17,9 @@ from codediff.model.code import Origin
 from codediff.model.errors import Error
 from codediff.model.job import Controls
 from codediff.model.launch import Interface
+from codediff.support.files import write_atomically
+from codediff.support.text import decode, read_bytes
 from codediff.toolchain import ptxas
-from codediff.toolchain.files import write_atomically
-from codediff.toolchain.text import decode, read_bytes
 from codediff.tuning.state import Confirmation, Objective, Record, State, Status
 
 FORMAT = "codediff-tuning"

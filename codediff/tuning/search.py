@@ -16,12 +16,12 @@ from codediff.gpu.session import Session, measuring_arch, open_session
 from codediff.gpu.workload import Binary, Workload
 from codediff.model.errors import Error
 from codediff.model.job import Controls
-from codediff.pipeline import evidence, launching
+from codediff.pipeline import gathering, launching
 from codediff.pipeline.compilation import Compilation
-from codediff.toolchain import process
+from codediff.support import process
 from codediff.toolchain.device import check_runs_on, require_gpu
-from codediff.tuning import documented, proof, saved
-from codediff.tuning.candidates import Compiled, compile_candidate
+from codediff.tuning import confirmation, documented, saved
+from codediff.tuning.candidates import BuiltCandidate, compile_candidate
 from codediff.tuning.compileiq import AcfSource
 from codediff.tuning.settings import Settings, choose_ptxas, first_state, misfit
 from codediff.tuning.state import Record, Status
@@ -91,10 +91,10 @@ class Search:
                 source = stack.enter_context(AcfSource(state.seed, self.settings.search_space))
             session = stack.enter_context(self.gpu()) if state.objective == "time" else None
             if session:
-                proof.set_up(state, session)
+                confirmation.set_up(state, session)
             strategy = Strategy(state, self._space(), source, self.settings.ready_made)
             submit = stack.enter_context(self._compiler())
-            ahead: deque[tuple[Controls, Future[Compiled]]] = deque()
+            ahead: deque[tuple[Controls, Future[BuiltCandidate]]] = deque()
             stack.callback(lambda: [future.cancel() for _, future in ahead])
             saved_at = time.monotonic()
             while not (reason := self._reason_to_stop()) and time.monotonic() < end:
@@ -117,7 +117,7 @@ class Search:
 
     def confirm(self) -> None:
         with self.gpu() as session:
-            proof.confirm(self.state, session)
+            confirmation.confirm(self.state, session)
         self.checkpoint()
 
     def checkpoint(self) -> None:
@@ -150,7 +150,7 @@ class Search:
         )
 
     @contextlib.contextmanager
-    def _compiler(self) -> Iterator[Callable[[Controls], Future[Compiled]]]:
+    def _compiler(self) -> Iterator[Callable[[Controls], Future[BuiltCandidate]]]:
         """A function that starts a compile. Leaving the block kills those of our own pool."""
         state, stop = self.state, threading.Event()
         deadline = self.settings.timeout or self._usual_deadline()
@@ -160,7 +160,7 @@ class Search:
             with process.stoppable(stop):
                 context = contextvars.copy_context()
 
-            def submit(controls: Controls) -> Future[Compiled]:
+            def submit(controls: Controls) -> Future[BuiltCandidate]:
                 arguments = (state.module, controls, state.route, self.tool, deadline)
                 if self.settings.executor:
                     return executor.submit(compile_candidate, *arguments)
@@ -181,9 +181,9 @@ class Search:
             )
         return min(max(10.0, 30 * (time.monotonic() - start)), process.default_deadline())
 
-    def _wait_for(self, future: Future[Compiled]) -> Compiled:
+    def _wait_for(self, future: Future[BuiltCandidate]) -> BuiltCandidate:
         try:
-            compiled: Compiled = process.result_of(future, 2 * process.default_deadline())
+            compiled: BuiltCandidate = process.result_of(future, 2 * process.default_deadline())
         except (Error, process.Stopped):
             raise
         except Exception as error:
@@ -192,7 +192,7 @@ class Search:
             ) from None
         return compiled
 
-    def judge(self, controls: Controls, compiled: Compiled, session: Session | None) -> Record:
+    def judge(self, controls: Controls, compiled: BuiltCandidate, session: Session | None) -> Record:
         state, build = self.state, compiled.build
 
         def record(status: Status, reason: str = "", seconds: float | None = None) -> Record:
@@ -230,10 +230,10 @@ class Search:
             else record("rejected", outcome.fault or "")
         )
 
-    def _unfit(self, compiled: Compiled) -> str | None:
+    def _unfit(self, compiled: BuiltCandidate) -> str | None:
         assert compiled.build is not None
         state, resources = self.state, compiled.build.resources
-        registers, cap = resources.registers or 0, evidence.register_cap(self.compilation)
+        registers, cap = resources.registers or 0, gathering.register_cap(self.compilation)
         if (
             state.objective == "spills"
             and cap

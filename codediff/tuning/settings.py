@@ -11,8 +11,8 @@ from codediff.model.code import Code
 from codediff.model.errors import Error, install_extra
 from codediff.pipeline.compilation import Compilation
 from codediff.pipeline.launching import Measuring
+from codediff.support.cache import digest
 from codediff.toolchain import ptxas, routes, tools
-from codediff.toolchain.cache import digest
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.symbols import short_name
 from codediff.toolchain.tools import Tool

@@ -16,7 +16,7 @@ from codediff.frontends.sources import source_of
 from codediff.model.job import SourceFile
 from codediff.render.segments import printable
 from codediff.results.base import Result
-from codediff.toolchain.text import MAX_FILE_BYTES
+from codediff.support.text import MAX_FILE_BYTES
 from codediff.ui import demo, doctor
 
 # (option, type, help)

@@ -13,7 +13,8 @@ from codediff.gpu import ncu
 from codediff.model.errors import Error, install_extra
 from codediff.render.blocks import Block, Note, Table, Title
 from codediff.results.base import Result, plain
-from codediff.toolchain import cache, nvjitlink, nvrtc, tools
+from codediff.support import cache
+from codediff.toolchain import nvjitlink, nvrtc, tools
 from codediff.toolchain.device import require_gpu
 from codediff.tuning import compileiq
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from codediff.api import tuning as api
 from codediff.model.errors import Error
-from codediff.toolchain import process
+from codediff.support import process
 
 
 class Runner:

@@ -21,9 +21,9 @@ from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.device import cuda_arch
 
 if TYPE_CHECKING:
-    from codediff.frontends.numba_cuda.compiled import Compiled
+    from codediff.frontends.numba_cuda.compiled import NumbaCompile
 
-_recent: "RecentCompiles[Compiled]" = RecentCompiles()
+_recent: "RecentCompiles[NumbaCompile]" = RecentCompiles()
 _NUMBA_FILE = re.compile(r"[/\\](numba|numba_cuda)[/\\](numba|cuda|core|cpython|np|misc)[/\\]")
 _STALE = "launches still run an older compile: run the kernel's cell again"
 
@@ -35,7 +35,7 @@ class NumbaCuda(Frontend):
         | {"forceinline", "shared_memory_carveout"}
     )
     stages = (*python_stages.STAGES, "typed", "llvm", "ptx", "sass")
-    has_twin = True
+    has_line_build = True
 
     @classmethod
     def accepts(cls, job: Job) -> bool:
@@ -65,8 +65,8 @@ class NumbaCuda(Frontend):
         origin = Origin(compiled.arch, "numba", self.ptx_tool)
         if stage == "typed":
             return python_stages.typed(compiled.kernel.type_annotation, self.name, origin)
-        twin = None if compiled.has_own_lines else compiled.llvm(lines=True)
-        return Code(compiled.llvm(lines=False), "llvm", self.name, origin, compiled.entry, twin)
+        with_lines = None if compiled.has_own_lines else compiled.llvm(lines=True)
+        return Code(compiled.llvm(lines=False), "llvm", self.name, origin, compiled.entry, with_lines)
 
     def locate(self, file: str, line: int) -> Source | None:
         file, line = debug_info.real_place(file, line)
@@ -132,7 +132,7 @@ class NumbaCuda(Frontend):
         return TunedKernel(interface, variants)
 
     @functools.cached_property
-    def _compiled(self) -> "Compiled":
+    def _compiled(self) -> "NumbaCompile":
         from numba.cuda.core import config
 
         if config.ENABLE_CUDASIM:
@@ -142,11 +142,11 @@ class NumbaCuda(Frontend):
                 "exist.",
                 "Unset it and restart Python: codediff compiles without a GPU.",
             )
-        from codediff.frontends.numba_cuda.compiled import Compiled
+        from codediff.frontends.numba_cuda.compiled import NumbaCompile
 
-        def compile_it() -> tuple[Compiled, list[Any]]:
+        def compile_it() -> tuple[NumbaCompile, list[Any]]:
             with explained(self.name):
-                compiled = Compiled(self._function, self._argtypes, options, cuda_arch(self.arch))
+                compiled = NumbaCompile(self._function, self._argtypes, options, cuda_arch(self.arch))
             return compiled, compiled.sources
 
         options = self._options()

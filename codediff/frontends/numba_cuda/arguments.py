@@ -13,7 +13,7 @@ from numba.cuda.typing.typeof import Purpose, typeof
 
 from codediff.model.errors import Error
 from codediff.model.launch import Pointer, Scalar, Span
-from codediff.toolchain.arrays import describe_array, span_of
+from codediff.support.arrays import describe_array, span_of
 
 
 def is_type(value: Any) -> bool:

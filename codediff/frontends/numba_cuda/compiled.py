@@ -11,17 +11,18 @@ from numba.cuda.cudadrv import driver, nvrtc
 from codediff.frontends.numba_cuda import debug_info
 from codediff.frontends.numba_cuda.isolation import Isolation, linker_capability
 from codediff.frontends.recompile import LinkedFile
+from codediff.ir import ptx
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Origin
 from codediff.model.errors import Error
-from codediff.toolchain import logs, nvjitlink, ptx
-from codediff.toolchain.text import decode
+from codediff.support.text import decode
+from codediff.toolchain import logs, nvjitlink
 
 _Input = tuple[str, bytes]
 _SUFFIXES = {"library": "a", "object": "o"}
 
 
-class Compiled:
+class NumbaCompile:
     def __init__(
         self, function: Any, argtypes: tuple[Any, ...], options: Mapping[str, Any], arch: str
     ) -> None:
@@ -100,20 +101,21 @@ class Compiled:
         return self._links[lines, to_ptx]
 
     def _link_inputs(self, lines: bool) -> list[_Input]:
-        return [self._twin_input, *self._inputs[1:]] if lines and not self.has_own_lines else self._inputs
+        return (
+            [self._input_with_lines, *self._inputs[1:]] if lines and not self.has_own_lines else self._inputs
+        )
 
     @functools.cached_property
     def _annotated(self) -> list[str]:
         return [debug_info.with_lines(module) for module in self.library.modules]
 
     @functools.cached_property
-    def _twin_input(self) -> _Input:
-        twin = object.__new__(type(self.library))  # copy() would go through its pickling, which refuses links
-        vars(twin).update(vars(self.library))
-        twin._llvm_strs, twin._ptx_cache, twin._ltoir_cache = self._annotated, {}, {}
-        return self._inputs[0][0], twin.get_ltoir(self._cc) if twin._lto else twin.get_asm_str(
-            self._cc
-        ).encode()
+    def _input_with_lines(self) -> _Input:
+        copy = object.__new__(type(self.library))  # copy() would go through its pickling, which refuses links
+        vars(copy).update(vars(self.library))
+        copy._llvm_strs, copy._ptx_cache, copy._ltoir_cache = self._annotated, {}, {}
+        code = copy.get_ltoir(self._cc) if copy._lto else copy.get_asm_str(self._cc).encode()
+        return self._inputs[0][0], code
 
 
 def _is_lto(item: _Input) -> bool:

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from codediff.analysis.evidence import Evidence
 from codediff.dialects.registry import dialect
+from codediff.ir import ptx
 from codediff.model.binary import Resources
 from codediff.model.code import Document
 from codediff.model.errors import Error
 from codediff.model.job import Controls
 from codediff.pipeline.compilation import Compilation
-from codediff.toolchain import nvdisasm, process, ptx, ptxas
+from codediff.support import process
+from codediff.toolchain import nvdisasm, ptxas
 from codediff.toolchain.cubin import Cubin
 
 _MACHINE_STAGES = ("sass", "gcn", "native")

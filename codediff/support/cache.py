@@ -10,7 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
-from codediff.toolchain.process import setting
+from codediff.support.process import setting
 
 DEFAULT_MEGABYTES = 512
 _FORMAT = "1"

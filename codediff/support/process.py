@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from codediff.model.errors import Error
-from codediff.toolchain.text import decode
+from codediff.support.text import decode
 
 DEFAULT_DEADLINE = 300.0
 _POLL_SECONDS = 0.05
