@@ -9,7 +9,7 @@ from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.job import Job, SourceFile
 from codediff.support import process
-from codediff.support.text import decode
+from codediff.support.text import from_utf8
 from codediff.toolchain import spirv, tools
 from codediff.toolchain.device import DEFAULT_AMD_ARCH
 from codediff.toolchain.symbols import choose_entry
@@ -38,7 +38,7 @@ class OpenCl(Frontend):
         self.arch = job.arch or ("spirv" if job.platform == "spirv" else DEFAULT_AMD_ARCH)
         machine = "spirv" if job.platform == "spirv" else "gcn"
         self.stages = ("llvm", machine) if job.arch or machine == "spirv" else ("llvm", "spirv", "gcn")
-        self._llvm = decode(self._compile("-S", "-emit-llvm"))
+        self._llvm = from_utf8(self._compile("-S", "-emit-llvm"))
         kernels = re.findall(r"^define [^@\n]*(?:amdgpu|spir)_kernel [^@\n]*@(\w+)", self._llvm, re.MULTILINE)
         self.name = choose_entry(kernels, job.entry, label(self._source))
 
@@ -47,8 +47,8 @@ class OpenCl(Frontend):
         if stage == "spirv":
             return Code(spirv.disassemble(self._compile("-c")), stage, self.name, origin, self.name)
         flags = ("-S", "-emit-llvm") if stage == "llvm" else ("-S",)
-        text = self._llvm if stage == "llvm" else decode(self._compile(*flags))
-        return Code(text, stage, self.name, origin, self.name, decode(self._compile(*flags, _LINES)))
+        text = self._llvm if stage == "llvm" else from_utf8(self._compile(*flags))
+        return Code(text, stage, self.name, origin, self.name, from_utf8(self._compile(*flags, _LINES)))
 
     def locate(self, file: str, line: int) -> Source | None:
         return (

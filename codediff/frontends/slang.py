@@ -15,7 +15,7 @@ from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error, install_extra
 from codediff.model.job import Job, SourceFile
 from codediff.support import process
-from codediff.support.text import decode
+from codediff.support.text import from_utf8
 from codediff.toolchain import nvrtc
 from codediff.toolchain.device import cuda_arch
 from codediff.toolchain.symbols import choose_entry
@@ -92,7 +92,7 @@ class Slang(Frontend):
                 done = library.spProcessCommandLineArguments(request, arguments, len(words)) >= 0
                 done = done and library.spCompile(request) >= 0
                 code = done and library.spGetEntryPointCode(request, 0, ctypes.byref(size))
-                text = decode(
+                text = from_utf8(
                     ctypes.string_at(code, size.value) if code else library.spGetDiagnosticOutput(request)
                 )
             finally:

@@ -39,6 +39,8 @@ def source_of(data: bytes, path: str, language: str | None = None) -> SourceFile
     if data.startswith(b"\x7fELF") or (language or suffix) == "cubin":
         return SourceFile("cubin", data=data, path=path)
     text = decode(data)
+    if not text:
+        raise Error(f"The file {path} is neither text nor GPU code.", "Check that it is the right file.")
     recognised = None if suffix in _KNOWN_SUFFIXES else _recognise(text)
     return SourceFile(language or recognised or _BY_SUFFIX.get(suffix, suffix), text, path=path)
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from codediff.model.errors import Error
-from codediff.support.text import decode
+from codediff.support.text import from_utf8
 
 DEFAULT_DEADLINE = 300.0
 _POLL_SECONDS = 0.05
@@ -77,7 +77,7 @@ def run(
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     output, errors = process.communicate(timeout=_POLL_SECONDS)
                     return subprocess.CompletedProcess(
-                        command, process.returncode, decode(output), decode(errors)
+                        command, process.returncode, from_utf8(output), from_utf8(errors)
                     )
                 check_stop()
         finally:

@@ -1,6 +1,5 @@
 """Reads users' files, however they were saved."""
 
-import codecs
 import linecache
 import stat
 from pathlib import Path
@@ -11,14 +10,6 @@ from codediff.model.errors import Error
 MAX_FILE_BYTES = 256 * 2**20
 MAX_LINE_LENGTH = 16 * 2**20  # PTX puts a whole initialised array on one line
 _MAX_SOURCE_BYTES = 16 * 2**20
-
-_MARKS = (  # UTF-32's little-endian mark begins with UTF-16's, so it comes first
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_bytes(path: str | Path, what: str = "file", limit: int = MAX_FILE_BYTES) -> bytes:
@@ -45,19 +36,15 @@ def read_bytes(path: str | Path, what: str = "file", limit: int = MAX_FILE_BYTES
 
 
 def decode(data: bytes) -> str:
-    """Text from UTF-8, UTF-16, UTF-32 or a Windows code page, as `normalise` leaves it."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and len(data) >= 4:
-        if data[0] and data[2] and not data[1] and not data[3]:
-            encoding = "utf-16-le"
-        elif data[1] and data[3] and not data[0] and not data[2]:
-            encoding = "utf-16-be"
-    if encoding:
-        return normalise(data.decode(encoding, errors="replace"))
-    try:
-        return normalise(data.decode())
-    except UnicodeDecodeError:
-        return normalise(data.decode("cp1252", errors="replace"))
+    """A user's file, in whatever encoding it was saved. It is empty if the bytes are no text."""
+    import charset_normalizer  # late, since it slows `import codediff`
+
+    return normalise(str(charset_normalizer.from_bytes(data).best() or ""))
+
+
+def from_utf8(data: bytes) -> str:
+    """What a tool or a compiler's library wrote."""
+    return normalise(data.decode(errors="replace"))
 
 
 def normalise(text: str) -> str:

@@ -8,7 +8,7 @@ from codediff.model.binary import Build, CudaSource, PtxModule
 from codediff.model.errors import Error
 from codediff.model.job import Controls
 from codediff.support import process
-from codediff.support.text import decode
+from codediff.support.text import from_utf8
 from codediff.toolchain import nvrtc, ptxas, tools
 from codediff.toolchain.device import capability
 from codediff.toolchain.symbols import choose_entry, demangle
@@ -78,7 +78,7 @@ def to_ptx(source: CudaSource, arch: str, acf: bytes | None = None, deadline: fl
         command += [_plain(flag) for flag in source.flags if not flag.startswith("-I")]
         done = process.run(command, folder=folder, deadline=deadline, environment={"TMPDIR": str(folder)})
         if done.returncode == 0:
-            return decode((folder / "kernel.ptx").read_bytes())
+            return from_utf8((folder / "kernel.ptx").read_bytes())
     log = process.excerpt(done.stdout + done.stderr)
     if acf and re.search(r"apply-controls|controls file", log):
         raise ptxas.AcfRefused(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from codediff.model.errors import Error
 from codediff.support.process import excerpt
-from codediff.support.text import decode
+from codediff.support.text import from_utf8
 
 
 class NvrtcOutput(NamedTuple):
@@ -36,13 +36,13 @@ def compile(source: str, file: str, options: Sequence[str], expression: str | No
         if expression:
             api.nvrtcAddNameExpression(program, expression.encode())
         failed = api.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])[0]
-        log = decode(_fetch(api, program, "ProgramLog"))
+        log = from_utf8(_fetch(api, program, "ProgramLog"))
         if failed:
             raise Error(
                 f"{name()} could not compile it:\n{excerpt(log)}", "Correct the source or its options."
             )
         symbol = api.nvrtcGetLoweredName(program, expression.encode())[1].decode() if expression else None
-        return NvrtcOutput(decode(_fetch(api, program, "PTX")), _fetch(api, program, "CUBIN"), log, symbol)
+        return NvrtcOutput(from_utf8(_fetch(api, program, "PTX")), _fetch(api, program, "CUBIN"), log, symbol)
     finally:
         api.nvrtcDestroyProgram(program)
 

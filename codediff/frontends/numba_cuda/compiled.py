@@ -15,7 +15,7 @@ from codediff.ir import ptx
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Origin
 from codediff.model.errors import Error
-from codediff.support.text import decode
+from codediff.support.text import from_utf8
 from codediff.toolchain import logs, nvjitlink
 
 _Input = tuple[str, bytes]
@@ -65,11 +65,11 @@ class NumbaCompile:
         """The PTX that the linker compiles: after link-time optimisation, where that is on."""
         inputs = self._link_inputs(lines)
         if self.library._lto:
-            text, links = decode(self._link(lines, to_ptx=True)[0]), [i for i in inputs if not _is_lto(i)]
+            text, links = from_utf8(self._link(lines, to_ptx=True)[0]), [i for i in inputs if not _is_lto(i)]
         else:
-            text, links = decode(inputs[0][1]), inputs[1:]
+            text, links = from_utf8(inputs[0][1]), inputs[1:]
         relocatable = bool(links) or not self.library._lto
-        links = [(name, decode(data).encode() if name.endswith(".ptx") else data) for name, data in links]
+        links = [(name, from_utf8(data).encode() if name.endswith(".ptx") else data) for name, data in links]
         return PtxModule(text, self.entry, self.arch, tuple(self._cap_flag), tuple(links), relocatable)
 
     def build(self, lines: bool) -> Build:
