@@ -18,7 +18,7 @@ from codediff import call
 from codediff.api.tuning import open_search
 from codediff.gpu import timing
 from codediff.gpu.workload import Binary
-from codediff.model.job import Controls
+from codediff.model.recipe import Recipe
 from codediff.tuning import confirmation
 from codediff.tuning.candidates import compile_candidate
 from codediff.tuning.compileiq import AcfSource
@@ -34,13 +34,13 @@ def compileiq_alone(search, session, budget, seed):
     confirmation.set_up(state, session)
 
     def build(proposal):
-        return compile_candidate(state.module, Controls(acf=proposal.acf), state.route, search.tool, 30)
+        return compile_candidate(state.module, Recipe(acf=proposal.acf), state.route, search.tool, 30)
 
     with AcfSource(seed, pool=PEER_POOL, breeding={}) as source, ThreadPoolExecutor() as pool:
         while len(state.records) < budget:
             proposals = source.ask()[: budget - len(state.records)]
             for proposal, compiled in zip(proposals, pool.map(build, proposals), strict=True):
-                state.records.append(search.judge(Controls(acf=proposal.acf), compiled, session))
+                state.records.append(search.judge(Recipe(acf=proposal.acf), compiled, session))
                 source.tell(proposal, state.relative_score(state.records[-1]))
     return state
 

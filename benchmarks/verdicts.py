@@ -13,7 +13,7 @@ from codediff import bench, call
 from codediff.api.tuning import open_search
 from codediff.gpu import timing
 from codediff.gpu.workload import Binary
-from codediff.model.launch import Variant
+from codediff.model.artifact import Artifact
 from codediff.tuning.candidates import compile_candidate
 
 SIZE = 1 << 20
@@ -44,8 +44,8 @@ def most_guarded(job):
     state, space = search.state, search._space()
     controls = space.with_all_facts(space.first)
     build = compile_candidate(state.module, controls, state.route, search.tool, 60).build
-    variant = Variant(build.cubin, build.entry, state.module.arch, LAUNCH[1], controls)
-    general = Variant(state.baseline.build.cubin, state.baseline.build.entry, state.module.arch)
+    variant = Artifact(build.cubin, build.entry, state.module.arch, LAUNCH[1], controls)
+    general = Artifact(state.baseline.build.cubin, state.baseline.build.entry, state.module.arch)
     return search.compilation.frontend.launcher(state.interface, [variant, general])
 
 

@@ -14,8 +14,8 @@ from numba import cuda
 from codediff import Error, bench, call, code_diff, cuda_stats, load, tune
 from codediff.analysis.occupancy import occupancy
 from codediff.api.tuning import open_search
-from codediff.model.job import Controls
-from codediff.model.launch import Variant
+from codediff.model.artifact import Artifact
+from codediff.model.recipe import Recipe
 from codediff.toolchain.device import gpu_arch
 from codediff.toolchain.driver import cu
 from codediff.tuning.candidates import compile_candidate
@@ -196,12 +196,12 @@ def test_a_kernel_tuned_for_aligned_and_separate_arrays_is_right_on_others():
     controls = replace(space.first, **assumed)
     build = compile_candidate(state.module, controls, state.route, search.tool, 60).build
     variants = [
-        Variant(build.cubin, build.entry, state.module.arch, 256, controls),
-        Variant(state.baseline.build.cubin, state.baseline.build.entry, state.module.arch),
+        Artifact(build.cubin, build.entry, state.module.arch, 256, controls),
+        Artifact(state.baseline.build.cubin, state.baseline.build.entry, state.module.arch),
     ]
     tuned, untuned, unguarded = (
         search.compilation.frontend.launcher(state.interface, each)
-        for each in (variants, variants[1:], [replace(variants[0], controls=Controls())])
+        for each in (variants, variants[1:], [replace(variants[0], controls=Recipe())])
     )
 
     def result(kernel, x_at, y_at):

@@ -16,7 +16,7 @@ from codediff.gpu import comparison, timing, workload
 from codediff.gpu.comparison import Tolerance
 from codediff.gpu.session import Session
 from codediff.gpu.workload import Binary
-from codediff.model.job import Launch
+from codediff.model.geometry import Launch
 from codediff.model.launch import KernelCall, Pointer
 from codediff.support import process
 

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from codediff.toolchain.ptx_signs import never_negative
 
 from codediff import call, code_for
 from codediff.frontends.numba_cuda.arguments import Spans, parameters, type_of
-from codediff.model.job import Controls
-from codediff.model.launch import KernelCall, Pointer, Variant
+from codediff.model.artifact import Artifact
+from codediff.model.launch import KernelCall, Pointer
+from codediff.model.recipe import Recipe
 from codediff.support.arrays import describe_array, pointer_spans
-from codediff.toolchain.ptx_signs import never_negative
 from codediff.tuning import documented
 from codediff.tuning.moves import Experience, Flag, Move
 from tests.support.cells import kernel
@@ -24,9 +25,9 @@ def edited(body, *fields, arrays=(MEMORY[:128], MEMORY[128:]), specialize=False)
     """The kernel with those of these edits that the search would offer."""
     compilation = code_for(call(kernel(body, "x, y"))[1, 32](*arrays), "ptx")._compilation
     resources, launch = compilation.build().resources, compilation.frontend.kernel_call()
-    space = documented.for_time(compilation.module, Controls(), False, resources, launch, specialize)
+    space = documented.for_time(compilation.module, Recipe(), False, resources, launch, specialize)
     offered = {move.field: move.value for move in space.outline if move.field in fields}
-    return compilation.varied(controls=Controls(**offered))
+    return compilation.varied(controls=Recipe(**offered))
 
 
 def text(compilation, stage="ptx"):
@@ -75,7 +76,7 @@ def test_a_launch_that_breaks_an_assumption_does_not_fit():
     def fits(start, size=32, block=(32, 1, 1), **changes):
         arrays = {"x": MEMORY[64 : 64 + size], "y": MEMORY[start : start + size]}
         argtypes = tuple(type_of(*item) for item in arrays.items())
-        variant = Variant(b"", "k", "sm_90", 32, replace(controls, **changes))
+        variant = Artifact(b"", "k", "sm_90", 32, replace(controls, **changes))
         return variant.fits(block, numbers(parameters(argtypes, arrays)), Spans(argtypes))
 
     assert [fits(start) for start in (32, 36, 64, 92, 96)] == [True, False, False, False, True]
@@ -180,7 +181,7 @@ def test_the_search_prefers_moves_that_have_mattered():
         Flag("-O2", ("-O2",)),
         Flag("-dlcm=cg", ("-dlcm=cg",)),
     )
-    experience, plain, leader = Experience(moves), Controls(), Controls(acf=b"an ACF")
+    experience, plain, leader = Experience(moves), Recipe(), Recipe(acf=b"an ACF")
     experience.add(plain, 1.0)
     for move, score in zip(moves, (0.8, 1.1, 1.0, 5.0), strict=True):
         experience.add(move.applied_to(plain), score)

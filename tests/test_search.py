@@ -253,7 +253,7 @@ def test_damaged_and_newer_files_are_refused(tuned, tmp_path):
     broken_binary = {**whole["baseline"], "binary": {**whole["baseline"]["binary"], "cubin": "AAAA"}}
     cases = {
         json.dumps(whole)[:-100]: "not a whole",
-        json.dumps({**whole, "version": 2}): "Upgrade codediff",
+        json.dumps({**whole, "version": 3}): "Upgrade codediff",
         json.dumps({**whole, "module": {**whole["module"], "ptxas": "/bin/sh"}}): "names a program",
         json.dumps({**whole, "module": {**whole["module"], "flags": ["-o", "x"]}}): "input, output",
         json.dumps({**whole, "baseline": broken_binary}): "checksum",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from codediff.model.binary import Resources
 from codediff.model.code import Document, Origin
-from codediff.model.job import Launch
+from codediff.model.geometry import Launch
 
 
 @dataclass(frozen=True)

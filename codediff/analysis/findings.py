@@ -12,6 +12,7 @@ from codediff.analysis.occupancy import Occupancy
 from codediff.dialects.registry import dialect
 from codediff.ir import ptx
 from codediff.model.code import Document, Line, Source
+from codediff.model.geometry import MAX_GRID
 from codediff.toolchain.symbols import short_name
 
 _FEW_REGISTERS = 4
@@ -85,7 +86,7 @@ def _launch(evidence: Evidence, occupancy: Occupancy | None) -> Iterator[Finding
 def _launch_shape(evidence: Evidence) -> Iterator[Finding]:
     if launch := evidence.launch:
         axes = [("block", "z", launch.block[2], hardware.MAX_BLOCK_Z)]
-        axes += [("grid", *axis) for axis in zip("xyz", launch.grid, hardware.MAX_GRID, strict=True)]
+        axes += [("grid", *axis) for axis in zip("xyz", launch.grid, MAX_GRID, strict=True)]
         for name, axis, size, limit in axes:
             if size > limit:
                 problem = f"The {name}'s {axis} size of {size:,} cannot launch: the most is {limit:,}."

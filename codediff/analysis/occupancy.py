@@ -8,7 +8,6 @@ from codediff.toolchain.device import capability, wave_size
 WARP = 32
 MAX_THREADS = 1024
 MAX_BLOCK_Z = 64  # a block's x and y are bound by MAX_THREADS alone
-MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_REGISTERS = 255
 MIN_REGISTERS = 24  # ptxas raises a lower cap
 _PARTITIONS = 4  # each warp lives in one quarter of the multiprocessor

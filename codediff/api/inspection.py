@@ -42,6 +42,8 @@ def code_for(
 
 def code_diff(left: Any, right: Any = None, /, type: str | None = None, **options: Any) -> Diff:
     """Two kernels side by side; or one, with options that end in `_1` and `_2` for the two sides."""
+    if right is None and not has_sides(options) and options.get("edits") is not None:  # a finding's `fix`
+        options["edits_2"] = options.pop("edits")
     if right is None and not has_sides(options):
         raise Error(
             "A diff needs two sides.",

@@ -7,11 +7,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from codediff.api.targets import job_for
+from codediff.edits.base import Subject
+from codediff.edits.ptx.launch_bounds import read_bounds
+from codediff.edits.registry import edit_named, with_chosen
 from codediff.frontends.base import Frontend
 from codediff.frontends.registry import frontend_for, frontends
-from codediff.model.errors import Error, unknown
-from codediff.model.job import Controls, Job, Platform
+from codediff.model.errors import Error, unknown, whole_number
+from codediff.model.job import Job, Platform
 from codediff.model.launch import dim3
+from codediff.model.recipe import Recipe
 from codediff.pipeline.compilation import Compilation, on_equal_terms
 from codediff.support.process import flags
 from codediff.toolchain import ptxas
@@ -38,7 +42,7 @@ STAGES: dict[str, tuple[str, Platform | None]] = {
 }
 JOB_OPTIONS = (
     "arch", "acf", "ptxas_acf", "ptxas", "ptxas_options", "route", "entry", "frontend", "language", "block",
-    "max_registers", "launch_bounds",
+    "max_registers", "launch_bounds", "edits",
 )  # fmt: skip
 VIEW_OPTIONS = ("type", "cleanup", "source", "dbinfo", "context")
 
@@ -74,6 +78,9 @@ def one_side(
     }
     stage, implied = STAGES.get(str(options.get("type")).lower(), (options.get("type"), None))
     compilation = Compilation(_job(target, options, implied or platform, also))
+    if options.get("edits") is not None:
+        recipe = with_chosen(compilation.job.recipe, options["edits"], Subject(compilation.original))
+        compilation = compilation.varied(recipe=recipe)
     if stage is not None and stage != "stats" and stage not in compilation.frontend.stages:
         if not isinstance(stage, str) or stage not in STAGES:
             raise unknown("stage", stage, (*compilation.frontend.stages, "stats"))
@@ -108,13 +115,6 @@ def two_sides(
     return [replace(side, compilation=compilation) for side, compilation in zip(sides, equal, strict=True)]
 
 
-def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
-        span = f"from {least} to {most}" if most < math.inf else f"of {least} or more"
-        raise Error(f"{name} is {value!r}.", f"Give a whole number {span}.")
-    return int(value)
-
-
 def _job(target: Any, options: Mapping[str, Any], platform: Platform | None, also: Collection[str]) -> Job:
     given = {name: value for name, value in options.items() if value is not None}
     job = job_for(target, given.get("language"))
@@ -134,7 +134,7 @@ def _job(target: Any, options: Mapping[str, Any], platform: Platform | None, als
     for name in options:
         if name not in (*JOB_OPTIONS, *VIEW_OPTIONS, *frontend.options):
             raise unknown("option", name, (*JOB_OPTIONS, *VIEW_OPTIONS, *frontend.options, *also))
-    controls = _controls(job, given, frontend)
+    recipe = _recipe(job, given, frontend)
     overrides = {name: value for name, value in options.items() if name in frontend.options}
     is_other_arch = job.opened and job.arch and job.arch.rstrip("a") != (job.opened.arch or "").rstrip("a")
     if overrides or "entry" in given or is_other_arch:
@@ -144,7 +144,7 @@ def _job(target: Any, options: Mapping[str, Any], platform: Platform | None, als
                 "Give load() its kernel's call too.",
             )
         job = replace(job, opened=None)
-    return replace(job, controls=controls, overrides={**job.overrides, **overrides})
+    return replace(job, recipe=recipe, overrides={**job.overrides, **overrides})
 
 
 def _ptxas_choice(value: Any) -> str:
@@ -153,24 +153,27 @@ def _ptxas_choice(value: Any) -> str:
     return os.fspath(value) if hasattr(value, "__fspath__") else str(value)
 
 
-def _controls(job: Job, given: Mapping[str, Any], frontend: type[Frontend]) -> Controls:
-    controls = job.controls
+def _recipe(job: Job, given: Mapping[str, Any], frontend: type[Frontend]) -> Recipe:
+    recipe = job.recipe
     if "acf" in given:
         is_nvccs = job.route == "nvcc" and frontend.id == "cuda_cpp"
-        controls = replace(controls, **{"nvcc_acf" if is_nvccs else "acf": read_acf(given["acf"])})  # type: ignore[arg-type]
+        recipe = replace(recipe, **{"nvcc_acf" if is_nvccs else "acf": read_acf(given["acf"])})  # type: ignore[arg-type]
     if "ptxas_acf" in given:
-        controls = replace(controls, acf=read_acf(given["ptxas_acf"]))
+        recipe = replace(recipe, acf=read_acf(given["ptxas_acf"]))
     if "ptxas_options" in given:
-        controls = replace(controls, ptxas_options=flags("ptxas_options", given["ptxas_options"]))
-        ptxas.check_options(controls.ptxas_options)
+        recipe = replace(recipe, ptxas_options=flags("ptxas_options", given["ptxas_options"]))
+        ptxas.check_options(recipe.ptxas_options)
     # A front end that has these options applies them itself; for the others they become PTX directives.
+    for name, value in _caps(given).items():
+        if name not in frontend.options:
+            recipe = recipe.with_steps(edit_named(name).step(value))
+    return recipe
+
+
+def _caps(given: Mapping[str, Any]) -> dict[str, Any]:
+    caps: dict[str, Any] = {}
     if "max_registers" in given:
-        cap = whole_number("max_registers", given["max_registers"], 1, 255)
-        controls = controls if "max_registers" in frontend.options else replace(controls, max_registers=cap)
+        caps["max_registers"] = whole_number("max_registers", given["max_registers"], 1, 255)
     if "launch_bounds" in given:
-        bounds = given["launch_bounds"]
-        written = bounds if isinstance(bounds, tuple | list) and bounds else [bounds]
-        threads, blocks, *_ = (*(whole_number("launch_bounds", bound, 1, 1024) for bound in written), None)
-        if "launch_bounds" not in frontend.options:
-            controls = replace(controls, max_threads=threads, min_blocks=blocks)
-    return controls
+        caps["launch_bounds"] = read_bounds(given["launch_bounds"])
+    return caps

@@ -45,7 +45,7 @@ def call(kernel: Any) -> Recording:
 def job_for(target: Any, language: str | None) -> Job:
     compilation = getattr(target, "_compilation", None)
     if isinstance(compilation, Compilation):  # an earlier result
-        return replace(compilation.job, opened=compilation.frontend)
+        return replace(compilation.job, opened=compilation.original)
     if isinstance(target, Result) or target is None:
         raise Error(
             f"{'None' if target is None else f'A {type(target).__name__}'} is not one kernel, so it "

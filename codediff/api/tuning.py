@@ -1,4 +1,4 @@
-"""Search for controls, and load what a search saved."""
+"""Search for a better build of a kernel, and load what a search saved."""
 
 import contextlib
 import dataclasses
@@ -8,22 +8,23 @@ from concurrent.futures import Executor
 from typing import Any
 
 from codediff.api.measurement import MEASURING_OPTIONS, amount, as_executor, measuring, with_remote_arch
-from codediff.api.options import one_side, whole_number
+from codediff.api.options import one_side
 from codediff.frontends.stored import Stored
-from codediff.model.errors import Error, unknown
+from codediff.model.errors import Error, unknown, whole_number
 from codediff.pipeline.compilation import Compilation
 from codediff.results.tuning import Tuning
 from codediff.support.text import read_bytes
 from codediff.toolchain import nvcc
 from codediff.toolchain.acf import read_acf, read_pack
-from codediff.tuning import compileiq, saved
+from codediff.tuning import compileiq, fit, loading
+from codediff.tuning import parameters as constants
 from codediff.tuning.search import Search
-from codediff.tuning.settings import Settings, misfit
+from codediff.tuning.settings import Settings
 
 DEFAULT_BUDGET = 160
 TUNING_OPTIONS = (
     "objective", "budget", "seconds", "seed", "specialize", "inexact", "acfs", "search_space", "executor",
-    "timeout", "checkpoint", "confirm", "progress", *MEASURING_OPTIONS,
+    "timeout", "checkpoint", "confirm", "progress", "parameters", "launch", *MEASURING_OPTIONS,
 )  # fmt: skip
 
 
@@ -39,32 +40,36 @@ def tune(
     progress: bool | Callable[[Tuning], None] = False,
     **options: Any,
 ) -> Tuning:
-    """Search for the controls that give the fewest spills or the least time, then prove them on the GPU.
+    """Search for the build with the fewest spills or the least time, then check and time it on the GPU.
 
     It stops after `budget` trials (160, unless `seconds` is given). An interrupt ends it and keeps what it found.
     `progress` is True for a bar, or a function that is called after each trial.
-    Further options: specialize, inexact, acfs, search_space, executor, gpu_executor, timeout, checkpoint,
-    rtol, atol, reference and flush_l2; and those of `code_for`.
+    Further options: specialize, inexact, parameters, launch, acfs, search_space, executor, gpu_executor,
+    timeout, checkpoint, rtol, atol, reference and flush_l2; and those of `code_for`.
     """
     budget, seconds = limits(budget, seconds)
     search = open_search(target, objective, seed, **options)
-    tuning = result_of(search)
+    tuning, resumed = result_of(search), len(search.state.records)
     with contextlib.suppress(KeyboardInterrupt), _reporter(progress, budget) as report:
-        for _ in run(search, budget, seconds, confirm):
-            report(tuning)
+        try:
+            for _ in run(search, budget, seconds, confirm):
+                report(tuning)
+        except Error as error:
+            if len(search.state.records) == resumed:
+                raise
+            search.note(f"The search ended early. {error.cause} {error.fix}")
     return tuning
 
 
 def load(path: str | os.PathLike[str], target: Any = None, /, **options: Any) -> Tuning:
     """Read what `Tuning.save` wrote. With a call as `target`, refuse a result that no longer fits it."""
-    state = saved.read(path)
+    state = loading.read(path)
     assert state.baseline.build is not None
     if target is None:
-        stored = Stored(state.name, state.module, state.baseline.build)
+        stored = Stored(state.name, state.module, state.baseline.build, state.baseline.launch)
         return Tuning(state, Compilation(dataclasses.replace(stored.job, threads=state.threads)))
     compilation = one_side(target, options, "cuda").compilation
-    if error := misfit(state, compilation):
-        raise error
+    fit.check_fits(state, compilation)
     return Tuning(dataclasses.replace(state, interface=compilation.frontend.interface()), compilation)
 
 
@@ -99,6 +104,8 @@ def open_search(
     *,
     specialize: bool = False,
     inexact: bool = False,
+    parameters: Any = None,
+    launch: Any = None,
     acfs: Any = None,
     search_space: Any = None,
     executor: Executor | None = None,
@@ -113,8 +120,9 @@ def open_search(
 ) -> Search:
     if objective not in ("spills", "time"):
         raise unknown("objective", objective, ("spills", "time"))
-    if specialize and objective != "time":
-        raise Error("specialize=True is part of the search for time.", 'Add objective="time".')
+    for name, value in (("specialize=True", specialize), ("parameters=", parameters)):
+        if value and objective != "time":
+            raise Error(f"{name} is part of the search for time.", 'Add objective="time".')
     for name, path in (("search_space", search_space), ("checkpoint", checkpoint)):
         if not isinstance(path, str | os.PathLike | bool | None) or (name, path) == ("checkpoint", True):
             raise Error(f"{name} is {path!r}.", "Give a path.")
@@ -133,8 +141,18 @@ def open_search(
         timeout=None if timeout is None else amount("timeout", timeout),
         checkpoint=checkpoint,
         measuring=how,
+        parameters=_parameters(constants.read(parameters, launch), compilation, objective),
     )
     return Search(compilation, settings)
+
+
+def _parameters(
+    given: constants.Parameters, compilation: Compilation, objective: str
+) -> constants.Parameters:
+    if given:  # a name that the kernel lacks is the user's mistake, and no failed trial
+        compilation.original.with_parameters({name: options[0] for name, options in given.options.items()})
+    starts = compilation.original.starting_parameters() if objective == "time" else ()
+    return dataclasses.replace(given, starts=tuple(starts))
 
 
 def _ready_made(acfs: Any) -> tuple[bytes, ...]:

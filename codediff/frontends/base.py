@@ -1,15 +1,18 @@
 """The contract between a compiler and the rest of codediff."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from codediff.model.artifact import Artifact
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
-from codediff.model.job import Controls, Job, Launch
-from codediff.model.launch import Interface, KernelCall, Variant, cuda_launch
+from codediff.model.geometry import Launch
+from codediff.model.job import Job
+from codediff.model.launch import Interface, KernelCall, cuda_launch
+from codediff.model.recipe import Recipe
 from codediff.support.text import source_line
 from codediff.toolchain import ptxas, routes
 from codediff.toolchain.cubin import Cubin
@@ -58,6 +61,34 @@ class Frontend(ABC):
         """
         return None
 
+    def required_module(self) -> PtxModule:
+        module = self.module()
+        if module is None:
+            raise Error(
+                f"{self.name} has no PTX here, so it cannot be built again, tuned or steered by options.",
+                "Give the kernel or its .ptx file, for an NVIDIA architecture.",
+            )
+        return module
+
+    def draft(self) -> Any:
+        """The kernel in the form that edits before PTX work on; None if this compiler has no such edits."""
+        return None
+
+    def with_draft(self, draft: Any) -> "Frontend":
+        """The same job, compiled from an edited draft. Its kernel keeps its symbol and its parameters."""
+        raise NotImplementedError
+
+    def starting_parameters(self) -> Sequence[Mapping[str, Any]]:
+        """The kernel's own candidates for its constants, such as an autotuner's configs."""
+        return ()
+
+    def with_parameters(self, values: Mapping[str, Any]) -> "Frontend":
+        """The same job, with other values for the user's own constants."""
+        raise Error(
+            f"{self.name} has no constants that codediff can set.",
+            "parameters= serves Numba, Triton and CUDA C++ kernels.",
+        )
+
     @property
     def own_route(self) -> str | None:
         """The name of the way this compiler makes its own binary, if that is not plain ptxas."""
@@ -87,7 +118,7 @@ class Frontend(ABC):
         return Interface(self.id, ())
 
     @classmethod
-    def launcher(cls, interface: Interface, variants: Sequence[Variant]) -> Any:
+    def launcher(cls, interface: Interface, variants: Sequence[Artifact]) -> Any:
         """An object launched as this compiler's kernels are, which runs the first variant that fits."""
         raise Error(
             "This result has no Python kernel to launch.",
@@ -101,9 +132,9 @@ def with_spills(cubin: bytes, module: PtxModule, route: str, linked: bool = Fals
     build = Build(cubin, module.entry, Origin(module.arch, route, own.tool), own.resources(module.entry))
     try:
         if linked and module.relocatable:
-            again = routes.build(module, Controls(), "nvjitlink", None)
+            again = routes.build(module, Recipe(), "nvjitlink", None)
         else:
-            again = ptxas.assemble(module, Controls(), ptxas.default(module, relocatable=False))
+            again = ptxas.assemble(module, Recipe(), ptxas.default(module, relocatable=False))
     except Error:
         return build
     if again.cubin is None or Cubin(again.cubin).code_digest() != own.code_digest():

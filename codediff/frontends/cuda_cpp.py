@@ -13,11 +13,13 @@ from codediff.frontends.base import Frontend
 from codediff.frontends.driver_launch import DriverKernel, stream_in
 from codediff.frontends.sources import label, line_of
 from codediff.ir import ptx
+from codediff.model.artifact import Artifact
 from codediff.model.binary import Build, CudaSource, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
-from codediff.model.job import Job, Launch, SourceFile
-from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, Variant, cuda_launch
+from codediff.model.geometry import Launch
+from codediff.model.job import Job, SourceFile
+from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, cuda_launch
 from codediff.support import process
 from codediff.support.arrays import describe_array, is_array
 from codediff.toolchain import logs, nvcc, nvrtc, tools
@@ -108,7 +110,7 @@ class CudaCpp(Frontend):
         )
 
     @classmethod
-    def launcher(cls, interface: Interface, variants: Sequence[Variant]) -> Any:
+    def launcher(cls, interface: Interface, variants: Sequence[Artifact]) -> Any:
         return TunedKernel(interface, variants)
 
     @property
@@ -154,7 +156,7 @@ class CudaCpp(Frontend):
 class TunedKernel(DriverKernel):
     """`kernel[grid, block](*args)`, or `kernel(grid, block, args)` as with a RawKernel."""
 
-    def __init__(self, interface: Interface, variants: Sequence[Variant]) -> None:
+    def __init__(self, interface: Interface, variants: Sequence[Artifact]) -> None:
         super().__init__(variants)
         self._interface = interface
 

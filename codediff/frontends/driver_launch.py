@@ -5,9 +5,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from codediff.model.artifact import Artifact
 from codediff.model.errors import Error
-from codediff.model.launch import KernelCall, Pointer, Variant
-from codediff.support.arrays import describe_array, pointer_spans
+from codediff.model.launch import KernelCall, Pointer
+from codediff.support.arrays import describe_array, launch_facts
 from codediff.toolchain.device import require_gpu_for
 from codediff.toolchain.driver import cu, launch_kernel
 
@@ -17,7 +18,7 @@ _DEFAULT_SHARED_BYTES = 48 * 1024
 class DriverKernel:
     """`kernel[config](*args)`. A front end says how those become a launch, and on which stream."""
 
-    def __init__(self, variants: Sequence[Variant]) -> None:
+    def __init__(self, variants: Sequence[Artifact]) -> None:
         self._variants = variants
         self._loaded: dict[tuple[int, int], Any] = {}  # by context and variant
 
@@ -31,12 +32,8 @@ class DriverKernel:
         """The first variant that fits; the last fits every launch."""
         require_gpu_for(self._variants[0].arch)
         values = [_address(p) if isinstance(p, Pointer) else p.data for p in call.parameters]
-        numbers = [int.from_bytes(value, "little", signed=True) for value in values]
-        fitting = (
-            index
-            for index, variant in enumerate(self._variants)
-            if variant.fits(call.launch.block, numbers, lambda _: pointer_spans(call))
-        )
+        facts = launch_facts(call)
+        fitting = (index for index, variant in enumerate(self._variants) if not variant.objection(facts))
         function = self._function(next(fitting, len(self._variants) - 1))
         if call.launch.shared > _DEFAULT_SHARED_BYTES // 2:
             limit = cu.types.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

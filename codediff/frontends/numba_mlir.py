@@ -17,11 +17,12 @@ from codediff.frontends.compiler_errors import explained
 from codediff.frontends.driver_launch import DriverKernel, stream_in
 from codediff.frontends.patching import replaced
 from codediff.frontends.recompile import RecentCompiles
+from codediff.model.artifact import Artifact
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin
 from codediff.model.errors import Error, install_extra
 from codediff.model.job import Job
-from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, Variant, cuda_launch
+from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, cuda_launch
 from codediff.support.arrays import describe_array, is_array
 from codediff.support.text import normalise
 from codediff.toolchain.device import capability, cuda_arch
@@ -82,7 +83,7 @@ class NumbaMlir(Frontend):
         )
 
     @classmethod
-    def launcher(cls, interface: Interface, variants: Sequence[Variant]) -> Any:
+    def launcher(cls, interface: Interface, variants: Sequence[Artifact]) -> Any:
         return TunedKernel(interface, variants)
 
     @functools.cached_property
@@ -236,7 +237,7 @@ def _has_order(layout: Any, order: str) -> bool:
 
 
 class TunedKernel(DriverKernel):
-    def __init__(self, interface: Interface, variants: Sequence[Variant]) -> None:
+    def __init__(self, interface: Interface, variants: Sequence[Artifact]) -> None:
         super().__init__(variants)
         self._interface = interface
 

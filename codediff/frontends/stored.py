@@ -3,6 +3,7 @@
 from codediff.frontends.base import Frontend
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code
+from codediff.model.geometry import Launch
 from codediff.model.job import Call, Job
 
 
@@ -10,8 +11,16 @@ class Stored(Frontend):
     id = "stored"
     stages = ("ptx", "sass")
 
-    def __init__(self, name: str, module: PtxModule, baseline: Build) -> None:
+    def __init__(
+        self,
+        name: str,
+        module: PtxModule,
+        baseline: Build | None,
+        launch: Launch | None,
+        notes: tuple[str, ...] = (),
+    ) -> None:
         super().__init__(Job(Call(self), opened=self))
+        self._launch, self.notes = launch, notes
         self.name, self.arch, self._module, self._baseline = name, module.arch, module, baseline
 
     @classmethod
@@ -21,12 +30,16 @@ class Stored(Frontend):
     def emit(self, stage: str) -> Code:
         raise NotImplementedError("the shared tail makes both stages")
 
+    def launch(self) -> Launch | None:
+        return self._launch
+
     def module(self, lines: bool = False) -> PtxModule:
         return self._module
 
     @property
-    def own_route(self) -> str:
-        return "saved"
+    def own_route(self) -> str | None:
+        return "saved" if self._baseline else None
 
     def own_build(self, lines: bool = False) -> Build:
+        assert self._baseline is not None
         return self._baseline

@@ -13,11 +13,13 @@ from codediff.frontends import triton_arguments
 from codediff.frontends.base import Frontend, with_spills
 from codediff.frontends.compiler_errors import explained
 from codediff.frontends.patching import replaced
+from codediff.model.artifact import Artifact
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
-from codediff.model.job import Job, Launch
-from codediff.model.launch import Interface, KernelCall, Variant, dim3
+from codediff.model.geometry import Launch
+from codediff.model.job import Job
+from codediff.model.launch import Interface, KernelCall, dim3
 from codediff.support.arrays import describe_array, is_array
 from codediff.toolchain import ptxas
 from codediff.toolchain.device import DEFAULT_AMD_ARCH, capability, cuda_arch, wave_size
@@ -164,7 +166,7 @@ class Triton(Frontend):
         )
 
     @classmethod
-    def launcher(cls, interface: Interface, variants: Sequence[Variant]) -> Any:
+    def launcher(cls, interface: Interface, variants: Sequence[Artifact]) -> Any:
         return triton_arguments.TunedKernel(interface, variants)
 
     @property

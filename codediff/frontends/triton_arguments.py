@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from codediff.frontends.driver_launch import DriverKernel
 from codediff.ir import ptx
+from codediff.model.artifact import Artifact
 from codediff.model.binary import PtxModule
 from codediff.model.errors import Error
-from codediff.model.job import Launch
-from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, Variant, dim3
+from codediff.model.geometry import Launch
+from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, dim3
 from codediff.support.arrays import describe_array, is_array
 
 _FORMATS = {
@@ -116,7 +117,7 @@ def bind(interface: Interface, launch: Launch, values: Mapping[str, Any]) -> Ker
 class TunedKernel(DriverKernel):
     """`kernel[grid](*args)`. Arguments that Triton would compile apart for go to the original kernel."""
 
-    def __init__(self, interface: Interface, variants: Sequence[Variant]) -> None:
+    def __init__(self, interface: Interface, variants: Sequence[Artifact]) -> None:
         super().__init__(variants)
         if interface.details["needs_source"] and interface.live is None:
             raise Error(

@@ -9,7 +9,7 @@ from typing import Any
 
 from codediff.gpu.workload import Binary, Plan
 from codediff.model.errors import Error
-from codediff.model.job import Launch
+from codediff.model.geometry import Launch
 from codediff.toolchain.device import check_runs_on, require_gpu
 from codediff.toolchain.driver import DriverError, cu, launch_kernel
 

@@ -11,21 +11,21 @@ from codediff.ir import ptx
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Origin
 from codediff.model.errors import Error
-from codediff.model.job import Controls
-from codediff.toolchain import logs, ptx_edits, ptxas
+from codediff.model.recipe import Recipe
+from codediff.toolchain import logs, ptxas
 from codediff.toolchain.device import capability, check_runs_on, require_gpu
 
 NO_BINARY = "loading a module gives back its log and attributes, and no binary"
 
 
-def build(module: PtxModule, controls: Controls, route: str) -> Build:
+def build(module: PtxModule, recipe: Recipe, route: str) -> Build:
     gpu = require_gpu()
     if module.arch[-1].isdigit() and capability(module.arch) < capability(gpu):
         module = replace(
             module, arch=gpu
         )  # the driver compiles for its own GPU, whatever the PTX was written for
     check_runs_on(module.arch, gpu)
-    if controls.ptxas_options:
+    if recipe.ptxas_options:
         raise Error(
             "The driver's compiler takes no ptxas_options.", "Choose route='ptxas', or leave them out."
         )
@@ -47,10 +47,9 @@ def build(module: PtxModule, controls: Controls, route: str) -> Build:
         except Fault as fault:
             raise Error(f"The driver's compiler failed: {fault}.", "Try route='ptxas'.") from None
 
-    text = ptx_edits.with_controls(module.text, module.entry, controls)
-    (driver, log, product), notes = ptxas.at_own_version(text, "the driver", compile_text)
+    (driver, log, product), notes = ptxas.at_own_version(module.text, "the driver", compile_text)
     called = None if module.links else ptx.reachable(module.text, module.entry)
-    origin = Origin(module.arch, route, driver, ptxas.describe(controls) + notes)
+    origin = Origin(module.arch, route, driver, notes)
     if route == "driver_link":
         return Build(product, module.entry, origin, logs.read_build(product, log, module.entry, called), log)
     logged = logs.read_log(log, module.entry, called)

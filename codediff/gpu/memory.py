@@ -1,5 +1,7 @@
 """A workload's buffers on the GPU, each between two guard zones."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from codediff.gpu.context import Context, Kernel
@@ -43,7 +45,8 @@ class Memory:
     def load(self, binary: Binary) -> Kernel:
         plan = self._workload.plans[binary.plan]
         values = [self._address(value) if isinstance(value, View) else value for value in plan.parameters]
-        return self._context.load(binary, plan, values)
+        plan = replace(plan, launch=binary.launch or plan.launch)
+        return self._context.load(binary, plan, [*values, *binary.more_parameters])
 
     def restore(self, indices: list[int]) -> None:
         for index in indices:

@@ -17,7 +17,7 @@ from codediff.gpu.rig import Rig
 from codediff.gpu.workload import Binary, Plan, Workload
 from codediff.model.binary import Resources
 from codediff.model.errors import Error
-from codediff.model.job import Launch
+from codediff.model.geometry import Launch
 from codediff.toolchain.driver import DriverError, cu
 
 _LINK_INPUTS = {"ptx": "PTX", "cubin": "CUBIN", "a": "LIBRARY", "o": "OBJECT", "fatbin": "FATBINARY"}

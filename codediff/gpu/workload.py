@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codediff.model.errors import Error
-from codediff.model.job import Call, Launch
+from codediff.model.geometry import Launch
+from codediff.model.job import Call
 from codediff.model.launch import KernelCall, Pointer
 from codediff.support.arrays import ArrayLayout, describe_array
 from codediff.toolchain.driver import cu
@@ -57,6 +58,8 @@ class Binary:
     entry: str
     plan: int = 0
     max_registers: int | None = None  # for PTX
+    launch: Launch | None = None  # in place of the plan's
+    more_parameters: tuple[bytes, ...] = ()  # after the plan's
 
 
 @dataclass(frozen=True, eq=False)

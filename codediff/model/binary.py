@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 
 from codediff.model.code import Origin
+from codediff.model.geometry import Reshape
+from codediff.model.guards import Guard
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class PtxModule:
     relocatable: bool = False  # the front end itself compiles it separately and links
     ptxas: str | None = None  # the path of the front end's own ptxas, if it has one
     source: CudaSource | None = None
+    guards: tuple[Guard, ...] = ()  # what the edits that made it assume
+    reshape: Reshape | None = None  # the launch that they need in place of the caller's
 
 
 @dataclass(frozen=True)
@@ -70,3 +74,5 @@ class Build:
     resources: Resources
     log: str = field(default="", repr=False)
     loaded_ptx: bytes = field(default=b"", repr=False)  # what the driver compiled, where there is no cubin
+    guards: tuple[Guard, ...] = ()  # its module's
+    reshape: Reshape | None = None

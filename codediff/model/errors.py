@@ -1,7 +1,9 @@
 """The one exception that users see, and the wording that its raisers share."""
 
 import difflib
+import math
 from collections.abc import Iterable
+from typing import Any
 
 
 class Error(Exception):
@@ -22,6 +24,13 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> Error:
     nearest = difflib.get_close_matches(str(name), known, n=1)
     hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
     return Error(f"Unknown {what} {name!r}.", f"{hint}Choose from: {', '.join(known)}.")
+
+
+def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
+        span = f"from {least} to {most}" if most < math.inf else f"of {least} or more"
+        raise Error(f"{name} is {value!r}.", f"Give a whole number {span}.")
+    return int(value)
 
 
 def install_extra(extra: str) -> str:

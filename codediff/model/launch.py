@@ -1,13 +1,11 @@
 """A launch, described so that a process without the kernel's compiler can make it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from codediff.model.errors import Error
-from codediff.model.job import VECTOR_BYTES, Controls, Dim3, Launch
-
-Span = tuple[int, int]  # an array's lowest address, and the one past its highest
+from codediff.model.geometry import Dim3, Launch
 
 
 @dataclass(frozen=True)
@@ -16,6 +14,7 @@ class Scalar:
 
     data: bytes  # as the kernel reads it, little-endian
     layout: bool = False  # a shape or stride, which `specialize=True` may fold into the code
+    integer: bool = False  # an integer argument, which may be a size
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,33 +43,6 @@ class Interface:
     signature: tuple[str, ...]  # the argument types, as that front end prints them
     details: Mapping[str, Any] = field(default_factory=dict)
     live: Any = field(default=None, repr=False, compare=False)  # the compiler's own object; never saved
-
-
-@dataclass(frozen=True)
-class Variant:
-    """A binary, and the launches that it is right for."""
-
-    cubin: bytes = field(repr=False)
-    entry: str
-    arch: str
-    max_threads: int = 1024
-    controls: Controls = Controls()  # noqa: RUF009 - it is immutable
-
-    def fits(self, block: Dim3, values: Any, spans_of: Callable[[Any], Mapping[int, Span]]) -> bool:
-        """`values` holds each parameter as an integer; `spans_of` them has a span for each pointer."""
-        controls = self.controls
-        if block[0] * block[1] * block[2] > self.max_threads or (controls.block and controls.block != block):
-            return False
-        spans = spans_of(values) if controls.apart else {}
-        return (
-            all(values[index] == value for index, value in controls.constants)
-            and not any(values[index] % VECTOR_BYTES for index in controls.aligned)
-            and not any(overlap(spans[read], spans[written]) for read, written in controls.apart)
-        )
-
-
-def overlap(first: Span, second: Span) -> bool:
-    return first[0] < second[1] and second[0] < first[1]
 
 
 def cuda_launch(config: Any) -> Launch | None:

@@ -5,15 +5,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codediff.dialects import registry
+from codediff.edits.applying import edit_ptx, edit_source, ptx_part, source_part
 from codediff.frontends.base import Frontend
 from codediff.frontends.registry import frontend_for
 from codediff.gpu import jit
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Document, Origin
 from codediff.model.errors import Error, unknown
+from codediff.model.geometry import Launch, Reshape
+from codediff.model.guards import Guard
 from codediff.model.job import Job
+from codediff.model.launch import KernelCall, Scalar
+from codediff.model.recipe import Recipe
+from codediff.pipeline import building
 from codediff.support import process
-from codediff.toolchain import nvcc, nvdisasm, ptx_edits, ptxas, routes, tools
+from codediff.toolchain import nvdisasm, ptxas, routes, tools
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.tools import Tool
 
@@ -23,12 +29,27 @@ ROUTES = ("numba", "ptxas", "rdc", "nvjitlink", "nvcc", "driver", "driver_link")
 class Compilation:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.frontend: Frontend = job.opened or frontend_for(job)(job)
+        self.original: Frontend = job.opened or frontend_for(job)(job)  # before the recipe
         self._builds: dict[bool, Build] = {}
+        self._sources: dict[Recipe, tuple[Frontend, tuple[Guard, ...]]] = {}  # shared with its variations
 
     def varied(self, **changes: object) -> "Compilation":
-        """The same compile of the source, with another route, ptxas or controls."""
-        return Compilation(replace(self.job, opened=self.frontend, **changes))  # type: ignore[arg-type]
+        """The same compile of the source, with another route, ptxas or recipe."""
+        varied = Compilation(replace(self.job, opened=self.original, **changes))  # type: ignore[arg-type]
+        varied._sources = self._sources
+        return varied
+
+    @property
+    def _edited(self) -> tuple[Frontend, tuple[Guard, ...]]:
+        key = source_part(self.job.recipe)
+        if key not in self._sources:
+            self._sources.setdefault(key, edit_source(self.original, key))
+        return self._sources[key]
+
+    @property
+    def frontend(self) -> Frontend:
+        """With the recipe's constants, and its edits before PTX."""
+        return self._edited[0]
 
     @property
     def is_cuda(self) -> bool:
@@ -40,22 +61,36 @@ class Compilation:
 
     @functools.cached_property
     def module(self) -> PtxModule:
-        module = self.frontend.module()
-        if module is None:
-            raise Error(
-                f"{self.frontend.name} has no PTX here, so it cannot be built again, tuned or steered "
-                "by options.",
-                "Give the kernel or its .ptx file, for an NVIDIA architecture.",
-            )
-        return module
+        """The front end's PTX, before the recipe's edits to that."""
+        module = self.frontend.required_module()
+        return replace(module, guards=(*module.guards, *self._edited[1]))
+
+    @property
+    def launch(self) -> Launch | None:
+        """The launch that the binary gets, which a recipe may have changed."""
+        asked = self.job.recipe.launch or self.frontend.launch()
+        reshape = self._reshape()
+        return reshape.launch(asked) if reshape and asked else asked
+
+    def kernel_call(self) -> KernelCall:
+        """The call that the binary gets."""
+        call = self.frontend.kernel_call()
+        asked, reshape = self.job.recipe.launch or call.launch, self._reshape()
+        if reshape is None:
+            return replace(call, launch=asked)
+        parameters = (*call.parameters, *map(Scalar, reshape.parameters(asked)))
+        return replace(call, launch=reshape.launch(asked), parameters=parameters)
+
+    def _reshape(self) -> Reshape | None:
+        return edit_ptx(self.module, self.job.recipe).reshape if self.job.recipe.edits else None
 
     @functools.cached_property
     def route(self) -> str:
         job, own = self.job, self.frontend.own_route
         if job.route is None:
-            if job.controls.nvcc_acf:
+            if job.recipe.nvcc_acf:
                 return "nvcc"
-            return own if own and not job.controls and not job.ptxas else self.ptxas_route
+            return own if own and not ptx_part(job.recipe) and not job.ptxas else self.ptxas_route
         if job.route != own and job.route not in ROUTES:
             raise unknown("route", job.route, ROUTES)
         if job.route == "numba" != own:
@@ -63,7 +98,7 @@ class Compilation:
                 f"{self.frontend.name} is no Numba kernel, so it has no route 'numba'.",
                 "Try route='nvjitlink'.",
             )
-        needs_ptxas = job.controls.acf or job.ptxas or (job.controls and job.route == own)
+        needs_ptxas = job.recipe.acf or job.ptxas or (ptx_part(job.recipe) and job.route == own)
         if job.route not in routes.WITH_PTXAS and needs_ptxas:
             raise Error(
                 f"Route {job.route!r} has a compiler built in, which takes no ACF and cannot be "
@@ -84,8 +119,8 @@ class Compilation:
             return None
         if self.job.ptxas:
             return tools.find("ptxas", self.job.ptxas)
-        if self.job.controls.acf:
-            return ptxas.for_acf(self.job.controls.acf)
+        if self.job.recipe.acf:
+            return ptxas.for_acf(self.job.recipe.acf)
         return None if self.route == "nvcc" else ptxas.default(self.module, self.route == "rdc")
 
     def build(self, lines: bool = False) -> Build:
@@ -99,12 +134,11 @@ class Compilation:
 
     def _build(self, lines: bool) -> Build:
         if self.route == self.frontend.own_route:
-            return self.frontend.own_build(lines)
+            own = self.frontend.own_build(lines)
+            return building.as_built_from(own, self.module, self.job.recipe) if self.job.recipe else own
         module = self.frontend.module(lines=True) if lines else self.module
         assert module is not None
-        if self.route in routes.OFFLINE:
-            return routes.build(module, self.job.controls, self.route, self.tool)
-        return jit.build(module, self.job.controls, self.route)
+        return building.build(module, self.job.recipe, self.route, self.tool)
 
     def check_stage(self, stage: str) -> None:
         if stage not in self.frontend.stages:
@@ -116,7 +150,7 @@ class Compilation:
 
     def document(self, stage: str, cleanup: bool = True) -> Document:
         self.check_stage(stage)
-        is_steered = self.job.controls or self.job.route or self.job.ptxas
+        is_steered = self.job.recipe or self.job.route or self.job.ptxas
         if is_steered and not self.is_cuda:
             raise Error(
                 f"ACFs, routes and ptxas's options are for NVIDIA code, and {self.frontend.name} is "
@@ -135,14 +169,12 @@ class Compilation:
 
     def _ptx(self) -> Code:
         module, with_lines = self.module, self._module_with_lines()
-        controls = self.job.controls
         if self.route == "nvcc" and module.source:
-            module, with_lines = nvcc.compile_source(module, controls.nvcc_acf), None
-        origin = Origin(module.arch, self.route, self.frontend.ptx_tool, ptxas.describe(controls))
-        text = ptx_edits.with_controls(module.text, module.entry, controls)
-        return Code(
-            text, "ptx", self.frontend.name, origin, module.entry, with_lines.text if with_lines else None
-        )
+            with_lines = None
+        module = building.final_ptx(module, self.job.recipe, self.route)
+        origin = Origin(module.arch, self.route, self.frontend.ptx_tool, building.notes(self.job.recipe))
+        lender = with_lines.text if with_lines else None
+        return Code(module.text, "ptx", self.frontend.name, origin, module.entry, lender)
 
     def _module_with_lines(self) -> PtxModule | None:
         try:
@@ -179,22 +211,20 @@ class Compilation:
 
 
 def on_equal_terms(sides: Sequence[Compilation]) -> list[Compilation]:
-    """If one side needs ptxas, send the others through the same one, so that only the controls differ."""
+    """If one side needs ptxas, send the others through the same one, so that only the recipes differ."""
     buildable = [side for side in sides if "ptx" in side.frontend.stages]
     steered = [
-        side for side in buildable if (side.job.controls or side.job.ptxas) and side.route in ("ptxas", "rdc")
+        side for side in buildable if (side.job.recipe or side.job.ptxas) and side.route in ("ptxas", "rdc")
     ]
     if not steered:
         return list(sides)
-    by_need = sorted(
-        (side for side in steered if side.job.controls), key=lambda side: not side.job.controls.acf
-    )
+    by_need = sorted((side for side in steered if side.job.recipe), key=lambda side: not side.job.recipe.acf)
     shared = by_need[0].tool.path if by_need and by_need[0].tool else None
 
     def equalised(side: Compilation) -> Compilation:
         if side not in buildable or side.job.route not in (None, "ptxas", "rdc"):
             return side
-        own_choice = side.job.ptxas or side.job.controls.acf
+        own_choice = side.job.ptxas or side.job.recipe.acf
         return side.varied(
             route=side.job.route or side.ptxas_route, ptxas=side.job.ptxas if own_choice else shared
         )

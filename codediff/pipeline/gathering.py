@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from codediff.analysis.evidence import Evidence
 from codediff.dialects.registry import dialect
+from codediff.edits.ptx.rewriting import uncapped
 from codediff.ir import ptx
 from codediff.model.binary import Resources
 from codediff.model.code import Document
 from codediff.model.errors import Error
-from codediff.model.job import Controls
+from codediff.model.recipe import Recipe
 from codediff.pipeline.compilation import Compilation
 from codediff.support import process
 from codediff.toolchain import nvdisasm, ptxas
@@ -27,7 +28,7 @@ def machine_stage(compilation: Compilation) -> str | None:
 def brief(compilation: Compilation, machine: Document | None) -> Evidence:
     """What is known without more work than a build: enough for the figures above a diff."""
     frontend = compilation.frontend
-    launch = frontend.launch()
+    launch = compilation.launch
     evidence = Evidence(
         frontend.name,
         machine.code.origin if machine else compilation.build().origin,
@@ -78,10 +79,12 @@ def full(compilation: Compilation, with_pressure: bool = True) -> Evidence:
 
 
 def register_cap(compilation: Compilation) -> int | None:
-    module, controls = compilation.module, compilation.job.controls
-    flag = re.findall(r"maxrregcount[= ](\d+)", " ".join((*module.flags, *controls.ptxas_options)))
+    module, recipe = compilation.module, compilation.job.recipe
+    flag = re.findall(r"maxrregcount[= ](\d+)", " ".join((*module.flags, *recipe.ptxas_options)))
     directive = ptx.directive(module.text, module.entry, "maxnreg")
-    return controls.max_registers or (int(flag[-1]) if flag else directive[0] if directive else None)
+    return recipe.value_of("max_registers") or (
+        int(flag[-1]) if flag else directive[0] if directive else None
+    )
 
 
 def _live_registers(cubin: bytes, entry: str) -> dict[int, int]:
@@ -93,9 +96,9 @@ def _live_registers(cubin: bytes, entry: str) -> dict[int, int]:
 
 def _uncapped(compilation: Compilation) -> Resources | None:
     with contextlib.suppress(Error):
-        module = ptxas.uncapped(compilation.module)
+        module = uncapped(compilation.module)
         tool = compilation.tool or ptxas.default(module, module.relocatable)
-        return ptxas.assemble(module, Controls(), tool, relocatable=module.relocatable).resources
+        return ptxas.assemble(module, Recipe(), tool, relocatable=module.relocatable).resources
     return None
 
 

@@ -25,7 +25,7 @@ class Measuring:
 
 
 def workload_of(compilations: Sequence[Compilation], how: Measuring) -> Workload:
-    calls = [compilation.frontend.kernel_call() for compilation in compilations]
+    calls = [compilation.kernel_call() for compilation in compilations]
     copied = replace(workload.snapshot(calls), rtol=how.rtol, atol=how.atol, flush_l2=how.flush_l2)
     if how.reference is None:
         return copied

@@ -8,7 +8,7 @@ from codediff.gpu.messages import Setup
 from codediff.gpu.timing import Speedup
 from codediff.render import charts
 from codediff.render.blocks import Block, Chart, Note, Section, Table, Title, Tone, duration, number
-from codediff.tuning.state import Record, State
+from codediff.tuning.state import Confirmation, Record, State
 
 _TRIALS_SHOWN = 10
 
@@ -43,8 +43,23 @@ def summary(state: State, activity: str = "") -> Iterator[Block]:
         yield Note(f"{len(state.records)} trials{tally}. {'' if activity else state.ending}")
     if state.setup and state.confirmation and state.confirmation.number:
         yield Note(f"On {state.setup.gpu}, {state.setup.driver}. Its results are {state.setup.method}.")
-    warnings = state.setup.warnings if state.setup else ()
-    yield from (Note(note, "warning") for note in (*warnings, *state.notes))
+        yield from _what_it_brought(state.confirmation)
+    yield from (Note(note, "warning") for note in state.all_notes())
+
+
+def _what_it_brought(confirmation: Confirmation) -> Iterator[Block]:
+    if confirmation.error and any(confirmation.error):
+        yield Note(
+            "The largest error seen is {:.2g}, and the largest relative one {:.2g}.".format(
+                *confirmation.error
+            )
+        )
+    rows = [
+        (part.label, f"{part.gain:.2f}×" if part.gain else "needed", part.by_hand or "")
+        for part in confirmation.contributions
+    ]
+    if rows:
+        yield Table(("What it changed", "Slower without it", "To do it by hand"), rows, "lrl")
 
 
 def verdict(state: State) -> Note:
@@ -79,7 +94,7 @@ def trial_table(state: State, records: Sequence[Record]) -> Table:
             *(str(record.number or "baseline"), number(record.resources.registers)),
             *(number(record.resources.spill_stores, "B"), number(record.resources.spill_loads, "B")),
             *[duration(record.time)] * timed,
-            str(record.controls) if record.number or not record.build else str(record.build.origin),
+            str(record.recipe) if record.number or not record.build else str(record.build.origin),
         )
         for record in records
     ]
@@ -91,7 +106,7 @@ def trial_row(record: Record) -> str:
     """One line of a list in a fixed-width font."""
     used = record.resources
     figures = f"{number(used.registers):>3} registers {number(used.spills, 'B'):>8} spilled {duration(record.time):>9}"
-    row = f"{record.number:>4}  {record.status:<9} {figures}  {record.controls}  {record.reason}"
+    row = f"{record.number:>4}  {record.status:<9} {figures}  {record.recipe}  {record.reason}"
     return row.replace(" ", "\N{NO-BREAK SPACE}")[:200]
 
 

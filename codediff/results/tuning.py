@@ -5,34 +5,56 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from codediff.analysis import statistics
 from codediff.analysis.evidence import Evidence
+from codediff.edits.applying import ptx_part, source_part
 from codediff.frontends.registry import frontend_named
+from codediff.frontends.stored import Stored
 from codediff.ir import ptx
+from codediff.model.binary import PtxModule
 from codediff.model.code import Origin
+from codediff.model.controls import Controls
 from codediff.model.errors import Error
-from codediff.model.launch import Variant
+from codediff.model.geometry import Dim3
+from codediff.pipeline import building
 from codediff.pipeline.compilation import Compilation
 from codediff.render import tuning_view
 from codediff.render.blocks import Block, Title
 from codediff.results.base import Result
 from codediff.results.stats import Stats
 from codediff.support.files import write_atomically
-from codediff.toolchain import nvcc, ptx_edits, ptxas
-from codediff.tuning import saved
-from codediff.tuning.state import Record, State
+from codediff.toolchain import ptxas
+from codediff.tuning import saving
+from codediff.tuning.state import Contribution, Record, State
+
+
+class LaunchShape(NamedTuple):
+    grid: Dim3
+    block: Dim3
 
 
 class Trial(Result):
-    """One candidate: its `controls`, `stats`, `status`, `reason`, and `time` in seconds. It is a target too."""
+    """One candidate: its `edits`, `parameters`, `launch`, `controls`, `stats`, `status`, `reason`, and `time` in seconds.
+
+    It is a target too.
+    """
 
     def __init__(self, tuning: "Tuning", record: Record) -> None:
         self._tuning, self._record = tuning, record
-        self.number, self.controls, self.status = record.number, record.controls, record.status
-        self.reason, self.time = record.reason, record.time
+        self.number, self.status, self.reason, self.time = (
+            record.number,
+            record.status,
+            record.reason,
+            record.time,
+        )
+        recipe, launch = record.recipe, record.real_launch
+        self.controls, self.parameters = Controls.of(recipe), dict(recipe.parameters)
+        self.edits = tuple(step.name for step in recipe.edits)
+        self.launch = LaunchShape(launch.grid, launch.block) if launch else None
 
     @functools.cached_property
     def stats(self) -> Stats:
@@ -40,19 +62,33 @@ class Trial(Result):
         state, record = self._tuning._state, self._record
         origin = record.build.origin if record.build else Origin(state.module.arch, state.route, state.ptxas)
         figures = statistics.headline_figures(
-            Evidence(state.name, origin, record.resources, threads=state.threads)
+            Evidence(
+                state.name,
+                origin,
+                record.resources,
+                threads=state.threads_of(record),
+                launch=record.real_launch,
+            )
         )
         return Stats(**vars(figures), _compilation=self._compilation)
 
     @functools.cached_property
     def _compilation(self) -> Compilation:
-        base, state = self._tuning._base, self._tuning._state
+        base, state, record = self._tuning._base, self._tuning._state, self._record
         if not self.number:
             return base
-        return base.varied(controls=self.controls, route=state.route, ptxas=self._tuning._ptxas)
+        recipe = record.recipe
+        if isinstance(base.original, Stored):  # there is no source to edit, so the file has the edited PTX
+            notes = building.notes(source_part(recipe))
+            stored = Stored(state.name, record.module or state.module, None, record.launch, notes)
+            base, recipe = (
+                Compilation(replace(stored.job, threads=state.threads_of(record))),
+                ptx_part(recipe),
+            )
+        return base.varied(recipe=recipe, route=state.route, ptxas=self._tuning._ptxas)
 
     def to_dict(self) -> dict[str, Any]:
-        return saved.trial_json(self._record, with_binary=False)
+        return saving.trial_json(self._record)
 
     def _blocks(self) -> Iterable[Block]:
         state = self._tuning._state
@@ -119,14 +155,24 @@ class Tuning(Result):
 
     @property
     def notes(self) -> list[str]:
-        return [*(self._state.setup.warnings if self._state.setup else ()), *self._state.notes]
+        return self._state.all_notes()
+
+    @property
+    def contributions(self) -> list[Contribution]:
+        """Each part of a best that is faster: its `name`, `label`, `gain` and what to write `by_hand`."""
+        return list(self._state.confirmation.contributions) if self._state.confirmation else []
+
+    @property
+    def error(self) -> tuple[float, float] | None:
+        """The largest absolute and relative errors seen in the best's results, under a tolerance."""
+        return self._state.confirmation.error if self._state.confirmation else None
 
     @property
     def command(self) -> str:
         """The ptxas command that builds the best again from the files that `export()` writes."""
         best = self._state.best
         relocatable = best.build is not None and best.build.origin.route == "rdc"
-        return ptxas.command_line(self._state.module, best.controls, relocatable, self._stem)
+        return ptxas.command_line(self._best_module(), best.recipe, relocatable, self._stem)
 
     @property
     def kernel(self) -> Any:
@@ -134,9 +180,8 @@ class Tuning(Result):
         state = self._state
         chosen = state.recommended
         if chosen.number not in self._launchers:
-            variants = [
-                _variant(state, record) for record in (*[chosen] * bool(chosen.number), state.baseline)
-            ]
+            records = [chosen, state.baseline] if chosen.number else [state.baseline]
+            variants = [state.artifact(record) for record in records]
             self._launchers[chosen.number] = frontend_named(state.interface.frontend).launcher(
                 state.interface, variants
             )
@@ -144,7 +189,7 @@ class Tuning(Result):
 
     def export(self, stem: str | os.PathLike[str] | None = None) -> list[Path]:
         """Write the best as `stem`.ptx and, if it has an ACF, `stem`.acf."""
-        suffixes = (".ptx", *[".acf"] * bool(self._state.best.controls.acf))
+        suffixes = (".ptx", ".acf") if self._state.best.recipe.acf else (".ptx",)
         return [self.save(f"{os.fspath(stem or self._stem)}{suffix}") for suffix in suffixes]
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -152,7 +197,7 @@ class Tuning(Result):
         return write_atomically(path, self._file_content(Path(path).suffix.lower()))
 
     def to_dict(self) -> dict[str, Any]:
-        return saved.to_json(self._state)
+        return saving.to_json(self._state)
 
     @property
     def _compilation(self) -> Compilation:
@@ -166,24 +211,23 @@ class Tuning(Result):
     def _blocks(self) -> Iterable[Block]:
         return tuning_view.view(self._state, self.command)
 
+    def _best_module(self) -> PtxModule:
+        state, best = self._state, self._state.best
+        return building.final_ptx(best.module or state.module, ptx_part(best.recipe), state.route)
+
     def _file_content(self, suffix: str) -> bytes:
-        best, module = self._state.best, self._state.module
+        best = self._state.best
         if suffix == ".acf":
-            if not (acf := best.controls.acf or best.controls.nvcc_acf):
+            if not (acf := best.recipe.acf or best.recipe.nvcc_acf):
                 raise Error(
-                    f"The best has no ACF: its controls are {best.controls}.",
+                    f"The best has no ACF: its controls are {best.recipe}.",
                     "export() writes all that it needs.",
                 )
             return acf
         if suffix == ".ptx":
-            module = (
-                nvcc.compile_source(module, best.controls.nvcc_acf)
-                if self._state.route == "nvcc" and module.source
-                else module
-            )
-            return ptx.to_ascii(ptx_edits.with_controls(module.text, module.entry, best.controls))
+            return ptx.to_ascii(_assumptions(self._state, best) + self._best_module().text)
         if suffix == ".cubin":
-            return _variant(self._state, best).cubin
+            return self._state.artifact(best).cubin
         return (
             super()._file_content(suffix)
             if suffix in (".html", ".htm", ".txt")
@@ -191,8 +235,17 @@ class Tuning(Result):
         )
 
 
-def _variant(state: State, record: Record) -> Variant:
-    assert record.build is not None and record.build.cubin is not None
-    # What ran in the check is all that is known to launch: a larger block may not fit its registers.
-    most = state.threads if record.number and state.threads else 1024
-    return Variant(record.build.cubin, record.build.entry, state.module.arch, most, record.controls)
+def _assumptions(state: State, record: Record) -> str:
+    """As a comment for the top of its PTX, since only `Tuning.kernel` checks them."""
+    artifact = state.artifact(record)
+    lines = [f"Tuned by codediff: {record.recipe}.", record.doubt]
+    if artifact.guards:
+        lines += ["It is right only if all of this holds:", *(f"- {guard}" for guard in artifact.guards)]
+    if artifact.relaunch:
+        lines.append(f"Its constants need {artifact.relaunch.instead}.")
+    if artifact.reshape and record.launch:
+        lines.append(f"In place of {record.launch}, launch {record.real_launch},")
+        lines.append(
+            f"with three more 32-bit arguments: the first launch's threads along each axis, {record.launch.extents}."
+        )
+    return "".join(f"// {' '.join(line.split())}\n" for line in lines if line)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from codediff.model.errors import Error
-from codediff.model.launch import KernelCall, Pointer, Span
+from codediff.model.guards import LaunchFacts, Span
+from codediff.model.launch import KernelCall, Pointer
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,13 @@ def span_of(address: int, shape: Sequence[int], strides: Sequence[int], itemsize
     return low, high
 
 
-def pointer_spans(call: KernelCall) -> dict[int, Span]:
-    return {n: describe_array(p.array).span for n, p in enumerate(call.parameters) if isinstance(p, Pointer)}
+def launch_facts(call: KernelCall) -> LaunchFacts:
+    layouts = {n: describe_array(p.array) for n, p in enumerate(call.parameters) if isinstance(p, Pointer)}
+    values = [
+        layouts[n].address if isinstance(p, Pointer) else int.from_bytes(p.data, "little", signed=True)
+        for n, p in enumerate(call.parameters)
+    ]
+    return LaunchFacts(call.launch, values, {n: layout.span for n, layout in layouts.items()})
 
 
 def is_array(value: Any) -> bool:

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from codediff.model.errors import Error
-from codediff.model.job import Launch
+from codediff.model.geometry import Launch
 
 
 class DriverError(Error):

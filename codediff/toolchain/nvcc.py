@@ -6,7 +6,7 @@ from dataclasses import replace
 from codediff.ir import ptx
 from codediff.model.binary import Build, CudaSource, PtxModule
 from codediff.model.errors import Error
-from codediff.model.job import Controls
+from codediff.model.recipe import Recipe
 from codediff.support import process
 from codediff.support.text import from_utf8
 from codediff.toolchain import nvrtc, ptxas, tools
@@ -20,15 +20,11 @@ _CODE_OPTION = re.compile(
 )
 
 
-def build(
-    module: PtxModule, controls: Controls, assembler: Tool | None, deadline: float | None = None
-) -> Build:
-    """nvcc's two halves, run one after the other so that the controls of both can be given."""
+def build(module: PtxModule, recipe: Recipe, assembler: Tool | None, deadline: float | None = None) -> Build:
+    """nvcc's second half. The first is `compile_source`, so that both can be steered."""
     compiler = tools.find("nvcc")
-    if module.source or controls.nvcc_acf:
-        module = compile_source(module, controls.nvcc_acf, deadline)
     assembler = assembler or tools.find("ptxas", compiler.path.removesuffix("nvcc") + "ptxas")
-    built = ptxas.assemble(module, controls, assembler, deadline=deadline)
+    built = ptxas.assemble(module, recipe, assembler, deadline=deadline)
     tool = str(compiler) if assembler.version == compiler.version else f"{compiler}, {assembler}"
     return replace(built, origin=replace(built.origin, route="nvcc", tool=tool))
 

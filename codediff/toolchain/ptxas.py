@@ -4,7 +4,6 @@ import functools
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,9 +11,9 @@ from codediff.ir import ptx
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Origin
 from codediff.model.errors import Error, install_extra
-from codediff.model.job import Controls
+from codediff.model.recipe import Recipe
 from codediff.support import cache, process
-from codediff.toolchain import logs, nvjitlink, ptx_edits, tools
+from codediff.toolchain import logs, nvjitlink, tools
 from codediff.toolchain.tools import Tool
 
 T = TypeVar("T")
@@ -34,28 +33,29 @@ class AcfRefused(Error):
 
 def assemble(
     module: PtxModule,
-    controls: Controls,
+    recipe: Recipe,
     tool: Tool,
     *,
     relocatable: bool = False,
     deadline: float | None = None,
     use_cache: bool = True,
 ) -> Build:
-    """Build the module. One that calls functions it does not define is built relocatable regardless."""
+    """Build the module as it is, with the recipe's flags and ACF.
+
+    One that calls functions it does not define is built relocatable regardless.
+    """
     missing = ptx.externals(module.text)
     is_kernel = ptx.definition(module.text, module.entry).is_kernel
     relocatable = relocatable or bool(missing) or not is_kernel
-    flags = _flags(module, controls, relocatable)
+    flags = _flags(module, recipe, relocatable)
 
     def compile_text(text: str) -> tuple[bytes, str]:
-        run = functools.partial(_run, tool, flags, text, controls.acf, deadline)
-        packed = cache.cached((tool, flags, text, controls.acf or b""), run) if use_cache else run()
+        run = functools.partial(_run, tool, flags, text, recipe.acf, deadline)
+        packed = cache.cached((tool, flags, text, recipe.acf or b""), run) if use_cache else run()
         log, _, cubin = packed.partition(b"\0")
         return cubin, log.decode()
 
-    (cubin, log), notes = at_own_version(
-        ptx_edits.with_controls(module.text, module.entry, controls), tool, compile_text
-    )
+    (cubin, log), notes = at_own_version(module.text, tool, compile_text)
     called: frozenset[str] | None = ptx.reachable(module.text, module.entry)
     if relocatable and is_kernel and (module.links or not missing):
         objects = [("kernel.cubin", cubin)]
@@ -67,7 +67,7 @@ def assemble(
         cubin = _link(objects, module.arch, tool)
     elif missing:
         notes += (f"not linked: {len(missing)} external function{'s' * (len(missing) > 1)}",)
-    origin = Origin(module.arch, "rdc" if relocatable else "ptxas", str(tool), describe(controls) + notes)
+    origin = Origin(module.arch, "rdc" if relocatable else "ptxas", str(tool), notes)
     return Build(cubin, module.entry, origin, logs.read_build(cubin, log, module.entry, called), log)
 
 
@@ -110,10 +110,6 @@ def _link(objects: list[tuple[str, bytes]], arch: str, tool: Tool) -> bytes:
     return cache.cached(("nvlink", tool, arch, *files.values()), make)
 
 
-def describe(controls: Controls) -> tuple[str, ...]:
-    return (str(controls),) if controls else ()
-
-
 def at_own_version(text: str, tool: object, compile_text: Callable[[str], T]) -> tuple[T, tuple[str, ...]]:
     """Compile PTX; if it is newer than the tool, try it at the tool's version and return a note."""
     try:
@@ -135,11 +131,11 @@ def at_own_version(text: str, tool: object, compile_text: Callable[[str], T]) ->
         ) from None
 
 
-def command_line(module: PtxModule, controls: Controls, relocatable: bool, stem: str) -> str:
+def command_line(module: PtxModule, recipe: Recipe, relocatable: bool, stem: str) -> str:
     """The shell command that rebuilds a kernel from `stem`.ptx and `stem`.acf."""
-    acf = [f"--apply-controls={stem}.acf"] if controls.acf else []
+    acf = [f"--apply-controls={stem}.acf"] if recipe.acf else []
     return shlex.join(
-        ["ptxas", *_flags(module, controls, relocatable), *acf, f"{stem}.ptx", "-o", f"{stem}.cubin"]
+        ["ptxas", *_flags(module, recipe, relocatable), *acf, f"{stem}.ptx", "-o", f"{stem}.cubin"]
     )
 
 
@@ -149,7 +145,7 @@ def for_acf(acf: bytes) -> Tool:
     refusals = []
     for tool in candidates:
         try:
-            assemble(_PROBE, Controls(acf=acf), tool)
+            assemble(_PROBE, Recipe(acf=acf), tool)
         except AcfRefused as refusal:
             refusals.append(refusal)
         except Error:
@@ -168,11 +164,14 @@ def check_options(options: tuple[str, ...]) -> None:
             )
 
 
-def _flags(module: PtxModule, controls: Controls, relocatable: bool) -> tuple[str, ...]:
-    # A directive replaces the front end's cap; with both, which one wins depends on the ptxas release.
-    capped = controls.max_registers or controls.min_blocks
-    own = [flag for flag in module.flags if not (capped and "maxrregcount" in flag)]
-    return ("-v", f"-arch={module.arch}", *(["-c"] if relocatable else []), *own, *controls.ptxas_options)
+def _flags(module: PtxModule, recipe: Recipe, relocatable: bool) -> tuple[str, ...]:
+    return (
+        "-v",
+        f"-arch={module.arch}",
+        *(["-c"] if relocatable else []),
+        *module.flags,
+        *recipe.ptxas_options,
+    )
 
 
 def _run(tool: Tool, flags: tuple[str, ...], text: str, acf: bytes | None, deadline: float | None) -> bytes:
@@ -230,9 +229,3 @@ def check_arch(arch: str) -> None:
     known = dict.fromkeys(name for tool in tools.installed("ptxas") for name in architectures(tool))
     if known and arch.rstrip("af") not in known:
         raise Error(f"No installed ptxas compiles for {arch}.", f"Choose an arch= from: {', '.join(known)}.")
-
-
-def uncapped(module: PtxModule) -> PtxModule:
-    """The module without the user's register cap and launch bounds."""
-    flags = tuple(flag for flag in module.flags if "maxrregcount" not in flag)
-    return replace(module, text=ptx_edits.without_bounds(module.text, module.entry), flags=flags)

@@ -1,1 +1,1 @@
-"""The search for controls, its proof, and saved results."""
+"""The search for a better recipe, its confirmation, and saved results."""

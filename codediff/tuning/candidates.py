@@ -1,38 +1,161 @@
-"""Compiles one candidate. It is what an executor runs, so it takes and returns only what pickles."""
+"""Builds candidates side by side: each front-end compile once, here, and ptxas on any executor."""
 
-from typing import NamedTuple
+import contextlib
+import contextvars
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
+from codediff.edits.applying import source_part
+from codediff.edits.base import Refused
 from codediff.model.binary import Build, PtxModule
 from codediff.model.errors import Error
-from codediff.model.job import Controls
-from codediff.toolchain import routes, tools
+from codediff.model.geometry import Launch
+from codediff.model.guards import Guard, equals
+from codediff.model.launch import KernelCall, Scalar
+from codediff.model.recipe import Recipe
+from codediff.pipeline import building
+from codediff.pipeline.compilation import Compilation
+from codediff.support import process
+from codediff.support.arrays import launch_facts
+from codediff.toolchain import tools
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.tools import Tool
+from codediff.tuning.settings import Settings
+from codediff.tuning.state import State
 
 
-class BuiltCandidate(NamedTuple):
+class Candidate(NamedTuple):
     build: Build | None
     identity: str = ""
     failure: str = ""
+    is_refused: bool = False  # by one of its own edits, so it is no trial
+    module: PtxModule | None = None  # the front end's, if the recipe changed that
+    launch: Launch | None = None
 
 
 def compile_candidate(
-    module: PtxModule, controls: Controls, route: str, tool: Tool, deadline: float
-) -> BuiltCandidate:
+    module: PtxModule, recipe: Recipe, route: str, tool: Tool, deadline: float
+) -> Candidate:
+    """It is what an executor runs, so it takes and returns only what pickles."""
     tool = _same_tool_here(tool)
     try:
-        build = routes.build(module, controls, route, tool, deadline, use_cache=False)
+        build = building.build(module, recipe, route, tool, deadline, use_cache=False)
         assert build.cubin is not None
-        return BuiltCandidate(build, Cubin(build.cubin).identity(build.entry))
+        return Candidate(build, Cubin(build.cubin).identity(build.entry))
     except Error as error:
-        return BuiltCandidate(None, failure=" ".join(error.cause.split())[:300])
+        return _failed(error)
+
+
+class Builder:
+    """Leaving its block kills the compiles of its own pool."""
+
+    def __init__(self, compilation: Compilation, state: State, settings: Settings, tool: Tool) -> None:
+        self._compilation, self._state, self._tool = compilation, state, tool
+        self._executor, self._deadline = settings.executor, settings.timeout or self._usual_deadline()
+        self._sources: dict[Recipe, Future[tuple[PtxModule, Launch | None]]] = {}
+        self._stack, stop = contextlib.ExitStack(), threading.Event()
+        # One thread hands each module on, so that an executor gets the candidates in order.
+        self._pool, self._feeder = (self._stack.enter_context(ThreadPoolExecutor(n)) for n in (_cores(), 1))
+        self._stack.callback(stop.set)
+        with process.stoppable(stop):
+            self._context = contextvars.copy_context()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def start(self, recipe: Recipe) -> Callable[[], Candidate]:
+        """Returns what waits for the candidate."""
+        key = source_part(recipe)
+        if key not in self._sources:
+            self._sources[key] = self._on(self._pool, self._compile_source, key)
+        source = self._sources[key]
+        handed_on = self._on(self._feeder, lambda: self._assemble(source.result()[0], recipe))
+        self._stack.callback(
+            lambda: handed_on.cancel() or handed_on.exception() or handed_on.result().cancel()
+        )
+
+        def wait() -> Candidate:
+            try:
+                module, launch = process.result_of(source, 2 * process.default_deadline())
+            except Error as error:
+                return _failed(error)
+            own = None if module is self._state.module else module
+            return _wait_for(handed_on)._replace(module=own, launch=recipe.launch or launch)
+
+        return wait
+
+    def _on(self, pool: ThreadPoolExecutor, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        return pool.submit(lambda: self._context.copy().run(function, *arguments))
+
+    def _compile_source(self, recipe: Recipe) -> tuple[PtxModule, Launch | None]:
+        process.check_stop()
+        if recipe == source_part(self._compilation.job.recipe):
+            return self._state.module, self._compilation.frontend.launch()
+        varied = self._compilation.varied(recipe=recipe)
+        module = varied.module
+        if recipe.parameters:
+            module = replace(module, guards=(*module.guards, *_same_sizes(varied.frontend.kernel_call())))
+        return module, varied.frontend.launch()
+
+    def _assemble(self, module: PtxModule, recipe: Recipe) -> Future[Candidate]:
+        arguments = (module, recipe, self._state.route, self._tool, self._deadline)
+        if self._executor:
+            return self._executor.submit(compile_candidate, *arguments)
+        return self._on(self._pool, compile_candidate, *arguments)
+
+    def _usual_deadline(self) -> float:
+        """Generous beside an ordinary compile, which must itself succeed."""
+        start, state = time.monotonic(), self._state
+        plain = compile_candidate(
+            state.module, state.baseline.recipe, state.route, self._tool, process.default_deadline()
+        )
+        if plain.build is None:
+            raise Error(
+                f"The kernel does not build by route {state.route!r}: {plain.failure}",
+                "Choose another ptxas=.",
+            )
+        return min(max(10.0, 30 * (time.monotonic() - start)), process.default_deadline())
+
+
+def _same_sizes(call: KernelCall) -> list[Guard]:
+    """Other constants, and the grid that goes with them, were checked for one size of problem alone."""
+    values = launch_facts(call).values
+    sizes = (n for n, p in enumerate(call.parameters) if isinstance(p, Scalar) and (p.layout or p.integer))
+    return [equals(n, values[n]) for n in sizes]
+
+
+def _wait_for(handed_on: Future[Future[Candidate]]) -> Candidate:
+    patience = 2 * process.default_deadline()
+    try:
+        candidate: Candidate = process.result_of(process.result_of(handed_on, patience), patience)
+    except (Error, process.Stopped):
+        raise
+    except Exception as error:  # each kind of executor has exceptions of its own
+        raise Error(
+            f"The executor failed: {error!r}.", "Check that its workers run, and have codediff."
+        ) from error
+    return candidate
+
+
+def _failed(error: Error) -> Candidate:
+    return Candidate(None, failure=" ".join(error.cause.split())[:300], is_refused=isinstance(error, Refused))
 
 
 def _same_tool_here(tool: Tool) -> Tool:
     """On another machine it may be at another path, but it must be the same release."""
-    try:
+    with contextlib.suppress(Error):
         if (found := tools.find("ptxas", tool.path)).version == tool.version:
             return found
-    except Error:
-        pass
     return tools.find("ptxas", ".".join(map(str, tool.version)))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -5,17 +5,16 @@ from dataclasses import replace
 
 from codediff.gpu import timing
 from codediff.gpu.messages import Fault
-from codediff.gpu.session import Session
-from codediff.gpu.workload import Binary
 from codediff.model.errors import Error
+from codediff.tuning.evaluator import Evaluator, binary_of
 from codediff.tuning.state import Confirmation, Record, State
 
 _FINALISTS = 4
 _MOST_REJECTIONS = 32
 
 
-def set_up(state: State, session: Session) -> None:
-    setup = session.setup()
+def set_up(state: State, evaluator: Evaluator) -> None:
+    setup = evaluator.setup()
     if setup.doubt:
         raise Error(
             f"{setup.doubt} So no candidate's results can be judged.",
@@ -25,17 +24,19 @@ def set_up(state: State, session: Session) -> None:
     state.baseline = replace(state.baseline, time=state.baseline.time or setup.time)
 
 
-def confirm(state: State, session: Session) -> None:
+def confirm(state: State, evaluator: Evaluator) -> None:
     """Pick among the finalists with one set of launches, then judge the winner with another."""
-    set_up(state, session)
+    set_up(state, evaluator)
     state.confirmation = None
     for _ in range(_MOST_REJECTIONS):
-        finalists = [record for record in state.improvements() if record.build][:_FINALISTS]
+        finalists = [record for record in state.improvements() if record.build and not record.doubt][
+            :_FINALISTS
+        ]
         if not finalists:
             break
-        if not all([_runs_right(state, session, record) for record in finalists]):  # noqa: C419 - each is tried
+        if not all([_runs_right(state, evaluator, record) for record in finalists]):  # noqa: C419 - each is tried
             continue
-        times = _compare(state, session, finalists) if len(finalists) > 1 else [[], [0.0]]
+        times = _compare(state, evaluator, finalists) if len(finalists) > 1 else [[], [0.0]]
         if times is None:
             continue
         medians = {
@@ -45,10 +46,10 @@ def confirm(state: State, session: Session) -> None:
         winner = min(
             finalists, key=lambda record: (by_spills and record.resources.spills, medians[record.number])
         )
-        if times := _compare(state, session, [winner]):
+        if times := _compare(state, evaluator, [winner]):
             _conclude(state, winner.number, timing.speedup(*times))
             return
-    seconds = statistics.median(session.compare([]).times[0])
+    seconds = statistics.median(evaluator.compare([]).times[0])
     _conclude(state, 0, timing.Speedup((seconds, seconds), 1.0, (1.0, 1.0), 0))
 
 
@@ -65,21 +66,14 @@ def _conclude(state: State, number: int, speedup: timing.Speedup) -> None:
     state.confirmation = Confirmation(number, speedup)
 
 
-def _binary(record: Record) -> Binary:
-    assert record.build is not None and record.build.cubin is not None
-    return Binary(record.build.cubin, record.build.entry)
-
-
 def _reject(state: State, record: Record, reason: str) -> None:
-    state.records[record.number - 1] = replace(
-        record, status="rejected", reason=reason, time=None, build=None
-    )
+    state.records[record.number - 1] = record.rejected(reason)
 
 
-def _runs_right(state: State, session: Session, record: Record) -> bool:
+def _runs_right(state: State, evaluator: Evaluator, record: Record) -> bool:
     """Alone first, so that one which takes the worker down is known."""
     if record.time is None:
-        outcome = session.race(_binary(record), 0.0)
+        outcome = evaluator.race(binary_of(record), 0.0)
         if outcome.ratio is None:
             _reject(state, record, outcome.fault or "")
             return False
@@ -87,15 +81,15 @@ def _runs_right(state: State, session: Session, record: Record) -> bool:
     return True
 
 
-def _compare(state: State, session: Session, records: list[Record]) -> list[list[float]] | None:
+def _compare(state: State, evaluator: Evaluator, records: list[Record]) -> list[list[float]] | None:
     """Fresh samples, the baseline's first; None if one of these had to be rejected."""
     try:
-        samples = session.compare([_binary(record) for record in records])
+        samples = evaluator.compare([binary_of(record) for record in records])
     except Fault as fault:
         if len(records) == 1:
             _reject(state, records[0], str(fault))
         for record in records if len(records) > 1 else ():
-            _compare(state, session, [record])
+            _compare(state, evaluator, [record])
         return None
     for record, reason in zip(records, samples.faults[1:], strict=True):
         if reason:

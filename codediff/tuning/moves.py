@@ -1,67 +1,62 @@
-"""One change to a candidate's controls, and what each change has been worth so far."""
+"""One change to a recipe, and what each change has been worth so far."""
 
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
-
-from codediff.model.job import Controls
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 # As fractions of the score.
-_UNTRIED_GAIN = 0.06  # hoped for from the first move; those listed later promise less
 _LEAST_SWING, _MOST_SWING = 0.02, 0.15
 _OPTIMISM = 1.5
 
 
+class Choice(NamedTuple):
+    """One thing that a recipe decides."""
+
+    kind: str  # edit, flag, parameter or acf
+    name: str
+
+
+Decisions = Mapping[
+    Choice, Hashable
+]  # a recipe's option for each choice; it lacks those left at their default
+
+
 class Move(NamedTuple):
-    """Sets a field of the controls, or takes it back to `otherwise` if it is set so already."""
-
-    field: str
-    value: Any
-    otherwise: Any
-
-    def is_in(self, controls: Controls) -> bool:
-        return bool(getattr(controls, self.field) == self.value)
-
-    def applied_to(self, controls: Controls) -> Controls:
-        return replace(controls, **{self.field: self.otherwise if self.is_in(controls) else self.value})
-
-
-class Flag(NamedTuple):
-    """Gives ptxas a flag in place of its rivals, or takes it away if it is there already."""
-
-    text: str
-    rivals: tuple[str, ...]  # itself included
-
-    def is_in(self, controls: Controls) -> bool:
-        return self.text in controls.ptxas_options
-
-    def applied_to(self, controls: Controls) -> Controls:
-        others = tuple(flag for flag in controls.ptxas_options if flag not in self.rivals)
-        return replace(controls, ptxas_options=others if self.is_in(controls) else (*others, self.text))
+    choice: Choice
+    option: Hashable  # None for the default
+    prior: float  # the gain to hope for before it has been tried
 
 
 class Experience:
-    """Learns from each two trials that differ by one move."""
+    """Learns from each two trials that differ in one choice."""
 
-    def __init__(self, moves: Sequence[Move | Flag]) -> None:
-        self._ranks = {move: rank for rank, move in enumerate(moves)}
-        self._scores: dict[Controls, float] = {}
-        self._gains: dict[Move | Flag, list[float]] = defaultdict(list)
+    def __init__(self) -> None:
+        self._seen: list[tuple[set[tuple[Choice, Hashable]], Decisions, float]] = []
+        self._gains: dict[tuple[Choice, Hashable, Hashable], list[float]] = defaultdict(list)
 
-    def add(self, controls: Controls, score: float) -> None:
-        self._scores[controls] = score
-        for move in self._ranks:
-            if (other := self._scores.get(move.applied_to(controls))) is not None:
-                gain = (other - score) / (max(other, score) or 1)
-                self._gains[move].append(gain if move.is_in(controls) else -gain)
+    def add(self, decisions: Decisions, score: float) -> None:
+        items = set(decisions.items())
+        for other_items, other, other_score in self._seen:
+            if len(differing := {choice for choice, _ in items ^ other_items}) == 1:
+                (choice,) = differing
+                gain = (other_score - score) / (max(other_score, score) or 1)
+                self._gains[choice, other.get(choice), decisions.get(choice)].append(gain)
+                self._gains[choice, decisions.get(choice), other.get(choice)].append(-gain)
+        self._seen.append((items, decisions, score))
 
-    def promise(self, move: Move | Flag, controls: Controls) -> float:
-        """The gain to hope for. What has swung the score either way may swing it again, under another ACF."""
-        if not (gains := self._gains[move]):
-            return _UNTRIED_GAIN / (1 + self._ranks[move] / 8)
-        mean, swing = statistics.fmean(gains), max(map(abs, gains))
+    def gain(self, move: Move, decisions: Decisions) -> float:
+        """What the move has brought on average; 0 if it is untried."""
+        return statistics.fmean(self._gains_of(move, decisions) or [0.0])
+
+    def promise(self, move: Move, decisions: Decisions) -> float:
+        """The gain to hope for. What has swung the score either way may swing it again, in other company."""
+        if not (gains := self._gains_of(move, decisions)):
+            return move.prior
+        swing = max(map(abs, gains))
         swing = swing and min(max(swing, _LEAST_SWING), _MOST_SWING)  # none if the binary never changed
-        return (-mean if move.is_in(controls) else mean) + _OPTIMISM * swing / math.sqrt(len(gains))
+        return statistics.fmean(gains) + _OPTIMISM * swing / math.sqrt(len(gains))
+
+    def _gains_of(self, move: Move, decisions: Decisions) -> list[float]:
+        return self._gains.get((move.choice, decisions.get(move.choice), move.option), [])

@@ -1,22 +1,17 @@
 """How to search, and the first state of a search."""
 
 import os
-import re
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
-from codediff.dialects import registry
-from codediff.model.binary import PtxModule
-from codediff.model.code import Code
 from codediff.model.errors import Error, install_extra
 from codediff.pipeline.compilation import Compilation
 from codediff.pipeline.launching import Measuring
-from codediff.support.cache import digest
 from codediff.toolchain import ptxas, routes, tools
 from codediff.toolchain.cubin import Cubin
-from codediff.toolchain.symbols import short_name
 from codediff.toolchain.tools import Tool
 from codediff.tuning import compileiq
+from codediff.tuning.parameters import Parameters
 from codediff.tuning.state import Objective, Record, State
 
 
@@ -27,11 +22,19 @@ class Settings:
     specialize: bool = False
     inexact: bool = False
     ready_made: tuple[bytes, ...] = ()
-    search_space: str | os.PathLike[str] | None = "ptxas"  # None for documented controls alone
+    search_space: str | os.PathLike[str] | None = "ptxas"  # None for no ACFs
     executor: Executor | None = None
     timeout: float | None = None  # for one compile
     checkpoint: str | os.PathLike[str] | None = None
     measuring: Measuring = Measuring()  # noqa: RUF009 - it is immutable
+    parameters: Parameters = Parameters()  # noqa: RUF009
+
+    @property
+    def tries_inexact_edits(self) -> bool:
+        """They change results on purpose, so the user must have said how much is right."""
+        how = self.measuring
+        has_tolerance = any(given is not None for given in (how.rtol, how.atol, how.reference))
+        return self.inexact and has_tolerance and self.objective == "time"
 
 
 def candidate_route(compilation: Compilation) -> str:
@@ -45,7 +48,7 @@ def choose_ptxas(compilation: Compilation, settings: Settings) -> tuple[Tool, st
     usual = ptxas.default(module, candidate_route(compilation) == "rdc")
     if job.ptxas:
         tool = tools.find("ptxas", job.ptxas)
-    elif given := job.controls.acf or next(iter(settings.ready_made), None):
+    elif given := job.recipe.acf or next(iter(settings.ready_made), None):
         tool = ptxas.for_acf(given)
     elif settings.search_space and compileiq.is_installed():
         fitting = (t for t in tools.installed("ptxas") if t.version[:2] == compileiq.RELEASE)
@@ -67,44 +70,18 @@ def first_state(compilation: Compilation, settings: Settings, tool: Tool) -> Sta
     if build.cubin is None:
         raise Error("Route 'driver' yields no binary to start from.", "Leave route out.")
     identity = Cubin(build.cubin).identity(build.entry)
-    baseline = Record(0, compilation.job.controls, "ok", build.resources, identity=identity, build=build)
-    launch = frontend.launch()
+    launch, recipe = frontend.launch(), compilation.job.recipe
+    baseline = Record(
+        0, recipe, "ok", build.resources, identity=identity, build=build, launch=launch, reshape=build.reshape
+    )
     return State(
         name=frontend.name,
         objective=settings.objective,
         seed=settings.seed,
         module=module,
-        code=code_digest(module),
         interface=frontend.interface(),
         route=candidate_route(compilation),
         ptxas=str(tool),
         baseline=baseline,
         threads=launch.threads if launch else compilation.job.threads,
-    )
-
-
-def code_digest(module: PtxModule) -> str:
-    """Equal for two compiles of one kernel, whose symbols and line numbers may differ."""
-    lines = registry.read(Code(module.text, "ptx", entry=module.entry)).lines
-    text = "\n".join(line.text for line in lines if not line.text.startswith((".target", ".version")))
-    return digest(re.sub(rf"(?<=\.entry ){re.escape(short_name(module.entry))}", "", text), module.flags)
-
-
-def misfit(saved: State, compilation: Compilation) -> Error | None:
-    """Why a saved result is not this kernel's, if it is not."""
-    module, signature = compilation.module, compilation.frontend.interface().signature
-    chosen = compilation.job.ptxas
-    if module.arch != saved.module.arch:
-        reason = f"it is for {saved.module.arch}, and the kernel is compiled for {module.arch}"
-    elif signature != saved.interface.signature:
-        reason = f"its argument types are ({', '.join(saved.interface.signature)}), and the call's ({', '.join(signature)})"
-    elif code_digest(module) != saved.code:
-        reason = "the kernel's code, its options or its compiler have changed since"
-    elif saved.ptxas not in map(str, [tools.find("ptxas", chosen)] if chosen else tools.installed("ptxas")):
-        reason = f"it was made with {saved.ptxas}, and here there is {tools.find('ptxas', chosen)}"
-    else:
-        return None
-    return Error(
-        f"The saved result for {saved.name} no longer fits: {reason}.",
-        "Tune the kernel again, into another file.",
     )

@@ -1,14 +1,17 @@
 """All that a search has found: what a result shows, and what a file keeps."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 from codediff.gpu.messages import Setup
 from codediff.gpu.timing import Speedup
+from codediff.model.artifact import Artifact, Relaunch
 from codediff.model.binary import Build, PtxModule, Resources
-from codediff.model.job import Controls
+from codediff.model.geometry import Launch, Reshape
+from codediff.model.guards import ThreadsAtMost
 from codediff.model.launch import Interface
+from codediff.model.recipe import Recipe
 
 Objective = Literal["spills", "time"]
 Status = Literal["ok", "duplicate", "invalid", "rejected"]
@@ -20,13 +23,33 @@ class Record:
     """One candidate. It is `invalid` if it did not compile or cannot launch, and `rejected` if it ran badly."""
 
     number: int  # 0 for the baseline
-    controls: Controls
+    recipe: Recipe
     status: Status
     resources: Resources = Resources()  # noqa: RUF009 - it is immutable
     reason: str = ""
     time: float | None = None  # seconds; it has one only if its results were checked
     identity: str = ""  # equal for binaries that run alike
     build: Build | None = field(default=None, repr=False)
+    module: PtxModule | None = field(default=None, repr=False)  # the front end's, if the recipe changed that
+    launch: Launch | None = None  # the user's, or the one for the recipe's constants
+    reshape: Reshape | None = None
+    doubt: str = ""  # why a binary from an older file must not be launched
+
+    @property
+    def real_launch(self) -> Launch | None:
+        return self.reshape.launch(self.launch) if self.reshape and self.launch else self.launch
+
+    def rejected(self, reason: str | None) -> "Record":
+        return replace(self, status="rejected", reason=reason or "", time=None, build=None)
+
+
+class Contribution(NamedTuple):
+    """One part of the best recipe."""
+
+    name: str  # an edit's, or "ptxas_options" or "acf"
+    label: str
+    gain: float | None = None  # the time without it over the time with it; None if the rest cannot run alone
+    by_hand: str | None = None  # what to write for the same effect
 
 
 @dataclass(frozen=True)
@@ -35,6 +58,8 @@ class Confirmation:
 
     number: int
     speedup: Speedup
+    error: tuple[float, float] | None = None  # the largest absolute and relative ones, under a tolerance
+    contributions: tuple[Contribution, ...] = ()
 
 
 @dataclass
@@ -43,7 +68,6 @@ class State:
     objective: Objective
     seed: int
     module: PtxModule
-    code: str  # a digest of the kernel's PTX that no recompile changes
     interface: Interface
     route: str  # of the candidates
     ptxas: str  # its name and version
@@ -62,9 +86,11 @@ class State:
         return record.time if self.objective == "time" else record.resources.spills
 
     def relative_score(self, record: Record) -> float:
-        """Over the baseline's. A duplicate scores as its twin does."""
+        """Over the baseline's. A duplicate scores as the first of its kind does."""
         if record.status == "duplicate":
-            record = next(twin for twin in (self.baseline, *self.records) if twin.identity == record.identity)
+            record = next(
+                first for first in (self.baseline, *self.records) if first.identity == record.identity
+            )
         score = self.score(record)
         return FAILED if score is None else score / (self.score(self.baseline) or 1)
 
@@ -85,6 +111,29 @@ class State:
     def record(self, number: int) -> Record:
         return self.records[number - 1] if number else self.baseline
 
+    def threads_of(self, record: Record) -> int | None:
+        """In one of its blocks."""
+        return record.real_launch.threads if record.real_launch else self.threads
+
+    def artifact(self, record: Record) -> Artifact:
+        build, asked = record.build, self.baseline.launch
+        assert build is not None and build.cubin is not None
+        guards, relaunch = build.guards, None
+        if record.recipe.parameters and asked and record.launch:
+            relaunch = Relaunch(asked, record.launch)
+        elif record.number and self.threads:  # a larger block may not fit its registers
+            guards += (ThreadsAtMost(self.threads),)
+        return Artifact(build.cubin, build.entry, self.module.arch, guards, relaunch, build.reshape)
+
+    def all_notes(self) -> list[str]:
+        notes = [*(self.setup.warnings if self.setup else ()), *self.notes]
+        if self.best.doubt:
+            notes.append(
+                f"The best was made by an earlier release, and today's analysis cannot vouch for it. {self.best.doubt} "
+                "So its kernel launches the baseline. Tune it again to get the gain back."
+            )
+        return notes
+
     @property
     def best(self) -> Record:
         if self.confirmation:
@@ -97,6 +146,6 @@ class State:
 
     @property
     def recommended(self) -> Record:
-        """Fewer spills are worth having at the same speed; a search for time must prove its gain."""
+        """Fewer spills are worth having at the same speed; a search for time must confirm its gain."""
         good = ("faster",) if self.objective == "time" else ("faster", "same", "not measured")
-        return self.best if self.verdict in good else self.baseline
+        return self.best if self.verdict in good and not self.best.doubt else self.baseline

@@ -1,8 +1,8 @@
 """Which candidate to try next.
 
-ACFs and documented controls are searched together. CompileIQ evolves ACFs, most of them on the best outline so
-far: a register budget, with edits to the PTX. Beside each generation the leaders get one thing changed, since a
-good ACF tends to stay good.
+The levers interact and none always helps, so they are searched in stages. First come the user's constants, then all
+the facts at once, then rounds of single moves from the leaders. After that CompileIQ evolves ACFs on the best
+recipe, and beside each generation the leaders go on moving, since a good ACF tends to stay good.
 """
 
 import itertools
@@ -10,19 +10,22 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from codediff.edits.base import PtxEdit
 from codediff.model.errors import Error
-from codediff.model.job import Controls
+from codediff.model.recipe import Recipe
 from codediff.tuning.compileiq import AcfSource, Proposal
-from codediff.tuning.documented import Space
-from codediff.tuning.moves import Experience, Flag, Move
+from codediff.tuning.moves import Experience, Move
+from codediff.tuning.space import Space
 from codediff.tuning.state import FAILED, Record, State
 
-_OPENING = {"spills": (3,), "time": (5, 3)}  # moves in each round before the first generation
-_MOVES_PER_GENERATION = 4
+_OPENING = {"spills": (3,), "time": (11, 9, 8)}  # moves in each round before the first generation
+_STILL_GAINING = 0.97  # a round that takes the best score below this earns another
+_MOVES_PER_GENERATION = 6
 _ROUND_WITHOUT_ACFS = 8
 _SPLIT_GENERATIONS = 2  # in which ACFs also get all the facts, whatever ptxas's defaults made of those
 _LEADERS = 3
-_COST_OF_AN_EDIT = 0.01
+_COST_OF_A_SETTING = 0.01
+_WORTH_COMBINING = 0.005
 
 
 class Strategy:
@@ -30,133 +33,183 @@ class Strategy:
         self, state: State, space: Space, source: AcfSource | None, ready_made: Sequence[bytes]
     ) -> None:
         self._state, self._space, self._source, self._ready_made = state, space, source, ready_made
-        self._experience = Experience((*space.details, *space.outline))
-        for record in (state.baseline, *state.records):
-            self._experience.add(record.controls, state.relative_score(record))
-        self._proposed = {record.controls for record in state.records}
-        self._tickets: dict[Controls, Proposal] = {}
+        self._experience, self._known = Experience(), list[Record]()
+        self._proposed: set[Recipe] = set()
+        self._tickets: dict[Recipe, Proposal] = {}
         self._bred: set[str] = set()  # the binaries that CompileIQ has a score for
-        # A resumed search replays its scores. A seed repeats an ACF's meaning, not its bytes, so they go by order.
-        start = space.start
-        given = {(acf, start.nvcc_acf) for acf in (start.acf, *ready_made)}
-        evolved = [r for r in state.records if (r.controls.acf, r.controls.nvcc_acf) not in given]
-        self._earlier = deque(_first_of_each_acf(evolved))
+        # A resumed search replays its trials. A seed repeats an ACF's meaning, not its bytes, so those go by order.
+        self._unreplayed = {record.recipe: record for record in state.records}
+        given = {(acf, space.start.nvcc_acf) for acf in (space.start.acf, *ready_made)}
+        self._evolved = deque(r for r in _first_of_each_acf(state.records) if _acfs(r.recipe) not in given)
         self._rounds = self._plan()
-        self._queue: deque[Controls] = deque()
+        self._queue: deque[Recipe] = deque()
         self._pending = self._generations = 0
+        self._take_in(state.baseline)
 
-    def propose(self) -> Controls | None:
+    def propose(self) -> Recipe | None:
         """The next candidate; None when all of this round are out, or, with none out, when nothing is left."""
-        if not self._queue and not self._pending:
-            self._queue.extend(next(filter(None, self._rounds), ()))
+        while not self._queue and not self._pending and (recipes := next(self._rounds, None)) is not None:
+            for recipe in recipes:
+                if recipe in self._unreplayed:
+                    self._take_in(self._unreplayed.pop(recipe))
+                else:
+                    self._queue.append(recipe)
         if not self._queue:
             return None
+        while self._unreplayed:  # they came of other options
+            self._take_in(self._unreplayed.pop(next(iter(self._unreplayed))))
         self._pending += 1
         return self._queue.popleft()
 
-    def learn(self, record: Record) -> None:
+    def learn(self, recipe: Recipe, record: Record | None) -> None:
+        """None for a recipe that one of its edits refused."""
         self._pending -= 1
-        self._experience.add(record.controls, self._state.relative_score(record))
-        if self._source and record.controls in self._tickets:
-            self._source.tell(self._tickets.pop(record.controls), self._fitness(record))
+        if record:
+            self._take_in(record)
+        else:
+            self._tell(recipe, FAILED)
 
-    def _fitness(self, record: Record) -> float:
-        """One ACF stands for each binary, or its twins would crowd all others out of the population."""
-        is_twin = record.identity in self._bred
-        self._bred.add(record.identity)
-        return FAILED if is_twin else self._state.relative_score(record)
+    def _take_in(self, record: Record) -> None:
+        score = self._state.relative_score(record)
+        self._known.append(record)
+        self._experience.add(self._space.decisions(record.recipe), score)
+        if record.number:
+            self._proposed.add(record.recipe)
+        if record.recipe in self._tickets:
+            # One ACF stands for each binary, or its duplicates would crowd all others out of the population.
+            self._tell(record.recipe, FAILED if record.identity in self._bred else score)
+            self._bred.add(record.identity)
 
-    def _plan(self) -> Iterator[list[Controls]]:
+    def _tell(self, recipe: Recipe, score: float) -> None:
+        if self._source and recipe in self._tickets:
+            self._source.tell(self._tickets.pop(recipe), score)
+
+    def _plan(self) -> Iterator[list[Recipe]]:
         """Rounds of candidates. Each is drawn up only when the one before has its results."""
         space = self._space
-        yield self._new([space.first, *(move.applied_to(space.first) for move in space.outline), space.start])
-        yield self._new(replace(self._outline(), acf=acf) for acf in self._ready_made)
-        for count in _OPENING[self._state.objective] if not self._earlier else ():
+        yield self._new(space.parameter_starts())
+        plain = space.for_acfs(self._ranked()[0].recipe)
+        first = space.with_facts(plain)
+        fewer = space.with_facts(plain, inexact=False), space.with_facts(plain, PtxEdit, inexact=False)
+        yield self._new([first, *fewer, plain])
+        yield self._new(replace(self._base(), acf=acf) for acf in self._ready_made)
+        rounds = deque(_OPENING[self._state.objective])
+        while rounds:
+            count, before = rounds.popleft(), self._best_score()
             yield self._new(self._moves(), count)
-        while generation := self._generation():
+            if (
+                not rounds
+                and self._state.objective == "time"
+                and self._best_score() < before * _STILL_GAINING
+            ):
+                rounds.append(count)
+        while generation := self._generation(first):
             yield generation + self._new(self._moves(), _MOVES_PER_GENERATION)
         while moves := self._new(self._moves(), _ROUND_WITHOUT_ACFS):
             yield moves
 
-    def _new(self, candidates: Iterable[Controls], most: int | None = None) -> list[Controls]:
-        fresh: list[Controls] = []
-        for controls in candidates:
-            if controls not in self._proposed:
-                self._proposed.add(controls)
-                fresh.append(controls)
+    def _new(self, candidates: Iterable[Recipe | None], most: int | None = None) -> list[Recipe]:
+        fresh: list[Recipe] = []
+        for recipe in candidates:
+            if recipe is not None and recipe not in self._proposed:
+                self._proposed.add(recipe)
+                fresh.append(recipe)
                 if len(fresh) == most:
                     break
         return fresh
 
-    def _generation(self) -> list[Controls]:
+    def _generation(self, first: Recipe) -> list[Recipe]:
         while self._source:
             try:
                 proposals = self._source.ask()
             except Error as error:
-                self._state.notes.append(f"Only documented controls were searched. {error.cause} {error.fix}")
+                self._state.notes.append(f"No ACFs were searched. {error.cause} {error.fix}")
                 self._source = None
                 break
             self._generations, fresh = self._generations + 1, []
-            for proposal, outline in zip(proposals, itertools.cycle(self._outlines())):
-                controls = replace(outline, acf=proposal.acf, nvcc_acf=proposal.nvcc_acf)
-                if self._earlier:
-                    self._source.tell(proposal, self._fitness(self._earlier.popleft()))
-                elif self._new([controls]):
-                    self._tickets[controls] = proposal
-                    fresh.append(controls)
+            for proposal, base in zip(proposals, itertools.cycle(self._bases(first))):
+                recipe = replace(base, acf=proposal.acf, nvcc_acf=proposal.nvcc_acf)
+                recipe = self._evolved.popleft().recipe if self._evolved else recipe
+                if self._new([recipe]):
+                    self._tickets[recipe] = proposal
+                    fresh.append(recipe)
                 else:
-                    self._source.tell(proposal, FAILED)
+                    earlier = (self._state.relative_score(r) for r in self._known if r.recipe == recipe)
+                    self._source.tell(proposal, next(earlier, FAILED))
             if fresh or not proposals:
                 return fresh
         return []
 
     def _ranked(self) -> list[Record]:
         """The baseline comes last in a tie, since its compiler may not be the candidates'."""
-        return self._state.ranked([*self._state.records, self._state.baseline])
+        return self._state.ranked([*self._known[1:], self._known[0]])
 
-    def _outlines(self) -> list[Controls]:
+    def _best_score(self) -> float:
+        return self._state.relative_score(self._ranked()[0])
+
+    def _bases(self, first: Recipe) -> list[Recipe]:
         """What a generation's ACFs are tried on, in turn. One that is poor alone may be the best with an ACF."""
-        space, best = self._space, self._outline()
+        space, best = self._space, self._base()
         if self._generations <= _SPLIT_GENERATIONS:
-            return list(dict.fromkeys((best, space.with_all_facts(best), space.with_all_facts(space.first))))
-        hopeful = [move for move in space.outline if self._experience.promise(move, best) > 0]
-        if not hopeful:
-            return [best]
-        return [best, best, best, hopeful[self._generations % len(hopeful)].applied_to(best)]
+            rivals = [r for r in self._ranked() if r.recipe == first and self._is_in_reach(r)]
+            return list(
+                dict.fromkeys((best, space.with_facts(best, inexact=False), *(r.recipe for r in rivals)))
+            )
+        decisions = space.decisions(best)
+        edits = (
+            m for m in space.moves_from(replace(self._ranked()[0], recipe=best)) if m.choice.kind == "edit"
+        )
+        hopeful = sorted(edits, key=lambda move: -self._experience.promise(move, decisions))[:6]
+        other = space.after(best, hopeful[self._generations % len(hopeful)]) if hopeful else None
+        return [best, best, best, best if other is None else other]
 
-    def _outline(self) -> Controls:
-        """What the leader writes into the PTX. A small gain is luck that other ACFs will not share."""
-        start = self._space.start
+    def _is_in_reach(self, record: Record) -> bool:
+        """ACFs seldom make up for more than a quarter."""
+        return self._state.relative_score(record) < 1.25 * self._best_score()
+
+    def _base(self) -> Recipe:
+        """The leader's edits. A small gain from a setting is luck that other ACFs will not share."""
 
         def cost(record: Record) -> float:
-            edits = sum(move.is_in(record.controls) for move in self._space.outline)
-            return self._state.relative_score(record) * (1 + _COST_OF_AN_EDIT * edits)
+            settings = sum(record.recipe.value_of(name) is not None for name in ("max_registers", "prefetch"))
+            return self._state.relative_score(record) * (1 + _COST_OF_A_SETTING * settings)
 
-        return replace(
-            min(self._ranked(), key=cost).controls,
-            acf=start.acf,
-            nvcc_acf=start.nvcc_acf,
-            ptxas_options=start.ptxas_options,
-            shared_spills=start.shared_spills,
-        )
+        return self._space.for_acfs(min(self._ranked(), key=cost).recipe)
 
-    def _moves(self) -> Iterator[Controls]:
-        """The leaders' neighbours, by the score that they promise; after those, everyone's."""
+    def _moves(self) -> Iterator[Recipe | None]:
+        """All that has helped at once; then the leaders' neighbours, by the score that they promise; then everyone's."""
         ranked = self._ranked()
+        yield self._combined(ranked[0])
         for parents in (_first_of_each_acf(ranked)[:_LEADERS], *([record] for record in ranked)):
-            hopes = {
-                move.applied_to(parent.controls): self._hope(parent, move)
-                for parent in parents
-                for move in self._space.moves_from(parent.controls, bool(parent.resources.spills))
-            }
-            yield from sorted(hopes, key=hopes.__getitem__)
+            hopes = [hope for parent in parents for hope in self._hopes(parent)]
+            for _, recipe, move in sorted(hopes, key=lambda hope: hope[0]):
+                yield self._space.after(recipe, move)
 
-    def _hope(self, parent: Record, move: Move | Flag) -> float:
-        return self._state.relative_score(parent) * (1 - self._experience.promise(move, parent.controls))
+    def _hopes(self, parent: Record) -> Iterator[tuple[float, Recipe, Move]]:
+        score, decisions = self._state.relative_score(parent), self._space.decisions(parent.recipe)
+        for move in self._space.moves_from(parent):
+            yield score * (1 - self._experience.promise(move, decisions)), parent.recipe, move
+
+    def _combined(self, leader: Record) -> Recipe | None:
+        recipe, decisions = leader.recipe, self._space.decisions(leader.recipe)
+        gains = {move: self._experience.gain(move, decisions) for move in self._space.moves_from(leader)}
+        best = {
+            move.choice: move
+            for move in sorted(gains, key=gains.__getitem__)
+            if gains[move] > _WORTH_COMBINING
+        }
+        for move in best.values():
+            moved = self._space.after(recipe, move)
+            recipe = recipe if moved is None else moved
+        return None if recipe == leader.recipe else recipe
+
+
+def _acfs(recipe: Recipe) -> tuple[bytes | None, bytes | None]:
+    return recipe.acf, recipe.nvcc_acf
 
 
 def _first_of_each_acf(records: Sequence[Record]) -> list[Record]:
     first: dict[object, Record] = {}
     for record in records:
-        first.setdefault((record.controls.acf, record.controls.nvcc_acf), record)
+        first.setdefault(_acfs(record.recipe), record)
     return list(first.values())

@@ -12,11 +12,12 @@ from codediff.frontends.base import Frontend
 from codediff.frontends.compiler_errors import explained
 from codediff.frontends.numba_cuda import debug_info
 from codediff.frontends.recompile import RecentCompiles, is_library
+from codediff.model.artifact import Artifact
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.job import Job
-from codediff.model.launch import Interface, KernelCall, Variant
+from codediff.model.launch import Interface, KernelCall
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.device import cuda_arch
 
@@ -126,7 +127,7 @@ class NumbaCuda(Frontend):
         return Interface(self.id, tuple(map(str, self._argtypes)), details, kernel)
 
     @classmethod
-    def launcher(cls, interface: Interface, variants: Sequence[Variant]) -> Any:
+    def launcher(cls, interface: Interface, variants: Sequence[Artifact]) -> Any:
         from codediff.frontends.numba_cuda.launcher import TunedKernel
 
         return TunedKernel(interface, variants)

@@ -12,7 +12,8 @@ from numba.cuda.np.numpy_support import as_dtype
 from numba.cuda.typing.typeof import Purpose, typeof
 
 from codediff.model.errors import Error
-from codediff.model.launch import Pointer, Scalar, Span
+from codediff.model.guards import Span
+from codediff.model.launch import Pointer, Scalar
 from codediff.support.arrays import describe_array, span_of
 
 

@@ -12,15 +12,18 @@ from numba.cuda import dispatcher, types, typing
 from numba.cuda.codegen import CUDACodeLibrary
 
 from codediff.frontends.numba_cuda.arguments import Spans
+from codediff.model.artifact import Artifact
 from codediff.model.errors import Error
-from codediff.model.launch import Interface, Variant
+from codediff.model.geometry import Launch
+from codediff.model.guards import LaunchFacts, ThreadsAtMost
+from codediff.model.launch import Interface
 from codediff.toolchain.device import require_gpu_for
 
 _MOST_REMEMBERED = 1024
 
 
 class TunedKernel(dispatcher.CUDADispatcher):  # type: ignore[misc]
-    def __init__(self, interface: Interface, variants: Sequence[Variant]) -> None:
+    def __init__(self, interface: Interface, variants: Sequence[Artifact]) -> None:
         if interface.details["needs_source"] and interface.live is None:
             raise Error(
                 "This kernel reports exceptions or has extensions, which a saved result does not hold.",
@@ -38,7 +41,7 @@ class TunedKernel(dispatcher.CUDADispatcher):  # type: ignore[misc]
 
     def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Any:
         """The default block is the one that was tuned for."""
-        tuned = self._variants[0].max_threads if len(self._variants) > 1 else 0
+        tuned = next((g.threads for g in self._variants[0].guards if isinstance(g, ThreadsAtMost)), 0)
         return super().forall(ntasks, tpb or tuned, stream, sharedmem)
 
     def specialize(self, *args: Any) -> Self:
@@ -69,7 +72,7 @@ class _Selector:
 
     objectmode, entry_point, launch_config_sensitive = False, None, False
 
-    def __init__(self, interface: Interface, variants: Sequence[Variant], argtypes: tuple[Any, ...]) -> None:
+    def __init__(self, interface: Interface, variants: Sequence[Artifact], argtypes: tuple[Any, ...]) -> None:
         self._choices = [(variant, _load(interface, variant, argtypes)) for variant in variants]
         self._general = self._choices[-1][1]
         keyword = "is_cooperative" if dispatcher.CUDA_CORE_GE_1_0 else "cooperative_launch"
@@ -90,8 +93,8 @@ class _Selector:
         values: list[Any] = []
         for argtype, value in zip(self._argtypes, args, strict=True):
             prepare(argtype, value, stream, copies_back, values)
-        key = block, self._arrays_in(values)
-        chosen = self._remembered.get(key) or self._choose(key, block, values)
+        key = grid, block, self._arrays_in(values)
+        chosen = self._remembered.get(key) or self._choose(key, Launch(grid, block, shared), values)
         if chosen.debug:  # its own launch also fetches exceptions
             chosen.launch(args, grid, block, stream, shared)
             return
@@ -104,15 +107,16 @@ class _Selector:
         for copy_back in copies_back:
             copy_back()
 
-    def _choose(self, key: Any, block: Any, values: list[Any]) -> Any:
-        fitting = (kernel for variant, kernel in self._choices if variant.fits(block, values, self._spans))
+    def _choose(self, key: Any, asked: Launch, values: list[Any]) -> Any:
+        facts = LaunchFacts(asked, values, self._spans(values))
+        fitting = (kernel for variant, kernel in self._choices if not variant.objection(facts))
         if len(self._remembered) >= _MOST_REMEMBERED:
             self._remembered.clear()
         self._remembered[key] = chosen = next(fitting, self._general)
         return chosen
 
 
-def _load(interface: Interface, variant: Variant, argtypes: tuple[Any, ...]) -> Any:
+def _load(interface: Interface, variant: Artifact, argtypes: tuple[Any, ...]) -> Any:
     live, details = interface.live, interface.details
     library = CUDACodeLibrary(None, variant.entry, entry_name=variant.entry)
     library._cubin_cache[library._ensure_cc(None)] = ObjectCode.from_cubin(variant.cubin)

@@ -1,0 +1,53 @@
+"""Applies a recipe's edits. This is the only caller of `Edit.apply`, so no code parts from its guards."""
+
+import functools
+from dataclasses import replace
+
+from codediff.edits.base import PtxEdit, SourceEdit
+from codediff.edits.registry import edit_named, edits
+from codediff.frontends.base import Frontend
+from codediff.model.binary import PtxModule
+from codediff.model.guards import Guard
+from codediff.model.recipe import Recipe, Step
+
+
+def source_part(recipe: Recipe) -> Recipe:
+    """What the front end must compile afresh for."""
+    steps = tuple(step for step in recipe.edits if isinstance(edit_named(step.name), SourceEdit))
+    return Recipe(steps, parameters=recipe.parameters)
+
+
+def ptx_part(recipe: Recipe) -> Recipe:
+    """What is left for the way from PTX to a binary."""
+    steps = tuple(step for step in recipe.edits if isinstance(edit_named(step.name), PtxEdit))
+    return replace(recipe, edits=steps, parameters=(), launch=None)
+
+
+def edit_source(frontend: Frontend, recipe: Recipe) -> tuple[Frontend, tuple[Guard, ...]]:
+    if recipe.parameters:
+        frontend = frontend.with_parameters(dict(recipe.parameters))
+    if not (steps := _in_turn(source_part(recipe).edits)):
+        return frontend, ()
+    draft, guards = frontend.draft(), list[Guard]()
+    for step in steps:
+        edited = edit_named(step.name).apply(draft, step.value)
+        draft, guards = edited.code, [*guards, *edited.guards]
+    return frontend.with_draft(draft), tuple(dict.fromkeys(guards))
+
+
+def edit_ptx(module: PtxModule, recipe: Recipe) -> PtxModule:
+    for step in _in_turn(ptx_part(recipe).edits):
+        module = _after(module, step)
+    return module
+
+
+@functools.lru_cache(maxsize=256)  # most candidates of a search differ in their ACF or flags alone
+def _after(module: PtxModule, step: Step) -> PtxModule:
+    edited = edit_named(step.name).apply(module, step.value)
+    code: PtxModule = edited.code
+    return replace(code, guards=tuple(dict.fromkeys((*module.guards, *edited.guards))))
+
+
+def _in_turn(steps: tuple[Step, ...]) -> list[Step]:
+    order = list(edits())
+    return sorted(steps, key=lambda step: order.index(step.name))

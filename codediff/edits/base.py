@@ -1,0 +1,107 @@
+"""The contract of an edit."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Generic, TypeVar
+
+from codediff.frontends.base import Frontend
+from codediff.model.binary import PtxModule, Resources
+from codediff.model.errors import Error
+from codediff.model.geometry import Launch
+from codediff.model.guards import Guard
+from codediff.model.launch import KernelCall
+from codediff.model.recipe import Recipe, Step
+from codediff.toolchain import ptxas
+
+CodeT = TypeVar("CodeT")
+
+
+class Refused(Error):
+    """The edit is not sure to be right for this code."""
+
+
+@dataclass(frozen=True)
+class Edited(Generic[CodeT]):
+    """The new code, and all that it assumes of a launch."""
+
+    code: CodeT
+    guards: tuple[Guard, ...]
+
+
+class Subject:
+    """The unedited kernel and its call, from which an edit works out what it can offer."""
+
+    def __init__(
+        self, frontend: Frontend, resources: Resources | None = None, launch: Launch | None = None
+    ) -> None:
+        self.frontend, self._resources, self._launch = frontend, resources, launch
+
+    @functools.cached_property
+    def module(self) -> PtxModule:
+        return self.frontend.required_module()
+
+    @functools.cached_property
+    def launch(self) -> Launch | None:
+        return self._launch or self.frontend.launch()
+
+    @functools.cached_property
+    def call(self) -> KernelCall | None:
+        """None where the target has types for arguments, or no launch."""
+        try:
+            call = self.frontend.kernel_call()
+        except Error:
+            return None
+        return replace(call, launch=self._launch or call.launch)
+
+    @functools.cached_property
+    def resources(self) -> Resources:
+        module = self.module
+        return self._resources or ptxas.assemble(module, Recipe(), ptxas.default(module, False)).resources
+
+
+class Edit(ABC, Generic[CodeT]):
+    name: ClassVar[str]  # as in `edits=` and in saved files
+    # A fact tells the compiler something true: `edits="exact"` and the search's first candidate have them all.
+    # The others are settings, which may as well hurt as help.
+    is_fact: ClassVar[bool] = False
+    is_exact: ClassVar[bool] = True  # results stay equal bit for bit
+    specializes: ClassVar[bool] = False  # it ties the binary to these arguments, and needs `specialize=True`
+    objectives: ClassVar[tuple[str, ...]] = ("time", "spills")  # the searches that try it
+    turn: ClassVar[int] = 0  # edits of one kind are applied in rising turn, then by name
+
+    @abstractmethod
+    def offers(self, subject: Subject) -> Sequence[Any]:
+        """The values worth trying, the likeliest first; none where it does not apply or would change nothing."""
+
+    @abstractmethod
+    def apply(self, code: CodeT, value: Any) -> Edited[CodeT]:
+        """It must be right for any value and after any other edit, or raise `Refused`."""
+
+    @abstractmethod
+    def label(self, value: Any) -> str:
+        """What it does, in a few plain words."""
+
+    def by_hand(self, value: Any) -> str | None:
+        """What a user can write for the same effect, as a sentence, where there is a way."""
+        return None
+
+    def given(self, value: Any, subject: Subject) -> Any:
+        """The value for what a user wrote in `edits={name: value}`."""
+        raise Error(f"The edit {self.name} takes no value.", f'Write edits="{self.name}".')
+
+    def suits(self, recipe: Recipe) -> bool:
+        """False for a recipe with this edit that the tools always refuse, or in which it is pointless."""
+        return True
+
+    def step(self, value: Any = True) -> Step:
+        return Step(self.name, value, self.label(value))
+
+
+class SourceEdit(Edit[CodeT]):
+    """Changes the front end's `draft()`, before there is any PTX. It offers nothing to other front ends."""
+
+
+class PtxEdit(Edit[PtxModule]):
+    """Changes the module that ptxas gets."""

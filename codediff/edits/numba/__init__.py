@@ -1,0 +1,1 @@
+"""Edits to a Numba kernel before NVVM compiles it."""

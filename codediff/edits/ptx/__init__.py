@@ -1,0 +1,1 @@
+"""Edits to PTX, which serve every front end."""

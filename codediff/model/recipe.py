@@ -1,0 +1,52 @@
+"""What is done to a kernel beyond its compiler's defaults. Every tuning candidate is one recipe."""
+
+import hashlib
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from codediff.model.geometry import Launch
+
+
+@dataclass(frozen=True)
+class Step:
+    """One edit, by name. Its value is True, a number, a string or nested tuples of those."""
+
+    name: str
+    value: Any = True
+    label: str = field(default="", compare=False)  # in plain words
+
+
+@dataclass(frozen=True)
+class Recipe:
+    edits: tuple[Step, ...] = ()  # by name; each edit knows its own turn
+    ptxas_options: tuple[str, ...] = ()
+    acf: bytes | None = field(default=None, repr=False)
+    nvcc_acf: bytes | None = field(default=None, repr=False)
+    parameters: tuple[tuple[str, Hashable], ...] = ()  # other values for the user's own constants
+    launch: Launch | None = None  # the launch that those values need
+
+    def value_of(self, edit: str) -> Any:
+        """None if the recipe does not have that edit."""
+        return next((step.value for step in self.edits if step.name == edit), None)
+
+    def with_steps(self, *steps: Step) -> "Recipe":
+        """Each takes the place of an earlier step of the same edit."""
+        by_name = {step.name: step for step in (*self.edits, *steps)}
+        return replace(self, edits=tuple(by_name[name] for name in sorted(by_name)))
+
+    def without(self, *edits: str) -> "Recipe":
+        return replace(self, edits=tuple(step for step in self.edits if step.name not in edits))
+
+    def __bool__(self) -> bool:
+        return self != Recipe()
+
+    def __str__(self) -> str:
+        acfs = {"ACF": self.acf, "NVCC ACF": self.nvcc_acf}
+        parts = [
+            *(f"{name}={value}" for name, value in self.parameters),
+            *(f"{kind} {hashlib.sha256(acf).hexdigest()[:8]}" for kind, acf in acfs.items() if acf),
+            *self.ptxas_options,
+            *(step.label or step.name for step in self.edits),
+        ]
+        return ", ".join(parts) or "default"

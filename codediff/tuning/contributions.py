@@ -1,0 +1,47 @@
+"""What each part of the winning recipe brings, measured by leaving it out."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from codediff.edits.registry import edit_named, is_sensible
+from codediff.model.recipe import Recipe
+from codediff.tuning import judging
+from codediff.tuning.candidates import Builder
+from codediff.tuning.evaluator import Evaluator, binary_of
+from codediff.tuning.state import Contribution, State
+
+_NO_BAR = float("inf")
+
+
+def measure(state: State, builder: Builder, evaluator: Evaluator) -> tuple[Contribution, ...]:
+    """The largest first. Parts interact, so their gains need not multiply to the speed-up."""
+    best = state.best
+    started = [
+        (part, recipe, builder.start(recipe)) for part, recipe in _parts(best.recipe, state.baseline.recipe)
+    ]
+    whole = evaluator.race(binary_of(best), _NO_BAR).ratio
+    measured = []
+    for part, recipe, wait in started:
+        record = judging.record_of(state, recipe, wait())
+        if record.identity == best.identity:
+            part = part._replace(gain=1.0)
+        elif whole and record.build and judging.can_launch(state, record):
+            without = evaluator.race(binary_of(record), _NO_BAR).ratio
+            part = part._replace(gain=without and without / whole)
+        measured.append(part)
+    return tuple(sorted(measured, key=lambda part: -(part.gain or 0)))
+
+
+def _parts(best: Recipe, start: Recipe) -> Iterator[tuple[Contribution, Recipe]]:
+    """Each thing that the search added, with the recipe that lacks it."""
+    for step in best.edits:
+        without = best.without(step.name).with_steps(*(own for own in start.edits if own.name == step.name))
+        if without != best and is_sensible(without):
+            yield (
+                Contribution(step.name, step.label, None, edit_named(step.name).by_hand(step.value)),
+                without,
+            )
+    if flags := [flag for flag in best.ptxas_options if flag not in start.ptxas_options]:
+        yield Contribution("ptxas_options", " ".join(flags)), replace(best, ptxas_options=start.ptxas_options)
+    if (best.acf, best.nvcc_acf) != (start.acf, start.nvcc_acf):
+        yield Contribution("acf", "the ACF"), replace(best, acf=start.acf, nvcc_acf=start.nvcc_acf)

@@ -1,0 +1,189 @@
+"""Every recipe that a search may try, as moves from one recipe to the next."""
+
+import functools
+import logging
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from codediff.edits.applying import edit_ptx, source_part
+from codediff.edits.base import Edit, PtxEdit, SourceEdit, Subject
+from codediff.edits.registry import edit_named, edits, is_sensible
+from codediff.model.errors import Error
+from codediff.model.recipe import Recipe
+from codediff.pipeline.compilation import Compilation
+from codediff.tuning import flags
+from codediff.tuning.moves import Choice, Decisions, Move
+from codediff.tuning.parameters import Values
+from codediff.tuning.settings import Settings
+from codediff.tuning.state import Record
+
+log = logging.getLogger("codediff")
+_ACF = Choice("acf", "")
+# What to hope for from each kind of untried move, as a fraction of the score. Later options promise less.
+_PRIORS = {"parameter": 0.12, "setting": 0.10, "source fact": 0.08, "flag": 0.06, "fact": 0.04, "rare": 0.01}
+
+
+class Space:
+    def __init__(self, compilation: Compilation, settings: Settings) -> None:
+        self._compilation, self._settings = compilation, settings
+        self.start = compilation.job.recipe  # what the user asked for; every candidate builds on it
+        self._edits = [edit for edit in edits().values() if self._is_searched(edit)]
+        self._rows = flags.rows(settings.objective, settings.inexact)
+        self._subject = functools.cache(self._subject_for)
+        self._offers = functools.cache(self._offers_of)
+
+    def parameter_starts(self) -> list[Recipe]:
+        parameters = self._settings.parameters
+        return [
+            self._with_values(self.start, values) for values in parameters.first_values(self._settings.seed)
+        ]
+
+    def with_facts(self, recipe: Recipe, kind: type = Edit, inexact: bool = True) -> Recipe:
+        """With all that the compiler can be told about the kernel and its launch."""
+        for edit in self._edits:
+            if edit.is_fact if edit.is_exact else inexact:
+                offers = self._offers(edit, _constants(recipe), None) if isinstance(edit, kind) else ()
+                recipe = recipe.with_steps(*map(edit.step, offers[:1]))
+        return self._without_refused(self._without_unsuited(recipe))
+
+    def decisions(self, recipe: Recipe) -> Decisions:
+        rows = (*self._rows, *flags.RARELY_USEFUL)
+        return {
+            _ACF: (recipe.acf, recipe.nvcc_acf),
+            **{Choice("parameter", name): value for name, value in recipe.parameters},
+            **{Choice("flag", row[0]): flag for row in rows for flag in row if flag in recipe.ptxas_options},
+            **{Choice("edit", s.name): _is_on_or_off(edit_named(s.name)) or s.value for s in recipe.edits},
+        }
+
+    def moves_from(self, parent: Record) -> list[Move]:
+        decided = self.decisions(parent.recipe)
+        moves = (*self._parameter_moves(parent.recipe), *self._edit_moves(parent), *self._flag_moves())
+        return [move for move in moves if decided.get(move.choice) != move.option]
+
+    def after(self, recipe: Recipe, move: Move) -> Recipe | None:
+        """None if the tools would refuse the result."""
+        kind, name = move.choice
+        if kind == "parameter":
+            moved = self._refitted(self._with_values(recipe, {**dict(recipe.parameters), name: move.option}))
+        elif kind == "flag":
+            row = next(row for row in (*self._rows, *flags.RARELY_USEFUL) if row[0] == name)
+            kept = (flag for flag in recipe.ptxas_options if flag not in row)
+            moved = replace(recipe, ptxas_options=(*kept, str(move.option)) if move.option else tuple(kept))
+        elif move.option is None:
+            moved = recipe.without(name).with_steps(*(s for s in self.start.edits if s.name == name))
+        else:
+            edit = edit_named(name)
+            values = (
+                self._offers(edit, _constants(recipe), None)[:1] if _is_on_or_off(edit) else [move.option]
+            )
+            moved = self._without_unsuited(recipe.with_steps(*map(edit.step, values)))
+        return moved if is_sensible(moved) else None
+
+    def for_acfs(self, recipe: Recipe) -> Recipe:
+        """Without the flags and the ACF that were found for it: what they gained, another ACF will not share."""
+        start = self.start
+        plain = replace(recipe, acf=start.acf, nvcc_acf=start.nvcc_acf, ptxas_options=start.ptxas_options)
+        return plain if start.value_of("shared_spills") else plain.without("shared_spills")
+
+    def _is_searched(self, edit: Edit[Any]) -> bool:
+        settings = self._settings
+        is_allowed = (edit.is_exact or settings.tries_inexact_edits) and (
+            settings.specialize or not edit.specializes
+        )
+        is_users_own = edit.is_fact and self.start.value_of(edit.name) is not None
+        return is_allowed and settings.objective in edit.objectives and not is_users_own
+
+    def _parameter_moves(self, recipe: Recipe) -> Iterator[Move]:
+        for name, options in self._settings.parameters.options.items() if recipe.parameters else ():
+            current = dict(recipe.parameters).get(name)
+            at = options.index(current) if current in options else 0
+            for index, option in enumerate(options):
+                yield Move(Choice("parameter", name), option, _prior("parameter", 2 * abs(index - at)))
+
+    def _edit_moves(self, parent: Record) -> Iterator[Move]:
+        recipe = parent.recipe
+        # A budget is chosen around what the kernel takes when it is left alone.
+        registers = None if recipe.value_of("max_registers") else parent.resources.registers
+        for edit in self._edits:
+            choice, is_switch = Choice("edit", edit.name), _is_on_or_off(edit)
+            if edit.name == "shared_spills" and not (parent.resources.spills or recipe.value_of(edit.name)):
+                continue
+            if offers := self._offers(edit, _constants(recipe), None if is_switch else registers):
+                kind = (
+                    "setting" if not is_switch else "source fact" if isinstance(edit, SourceEdit) else "fact"
+                )
+                for rank, option in enumerate([True] if is_switch else offers):
+                    yield Move(choice, option, _prior(kind, rank))
+            yield Move(choice, None, _PRIORS["source fact" if isinstance(edit, SourceEdit) else "fact"])
+
+    def _flag_moves(self) -> Iterator[Move]:
+        for kind, rows in (("flag", self._rows), ("rare", flags.RARELY_USEFUL)):
+            for position, row in enumerate(rows):
+                for rank, flag in enumerate((*row, None)):
+                    yield Move(Choice("flag", row[0]), flag, _prior(kind, 2 * rank + position / 2))
+
+    def _with_values(self, recipe: Recipe, values: Values) -> Recipe:
+        asked = self._compilation.frontend.launch()
+        assert asked is not None
+        return self._settings.parameters.applied(recipe, values, asked)
+
+    def _refitted(self, recipe: Recipe) -> Recipe:
+        """Other constants make another kernel, for which each edit must be offered afresh."""
+        for step in set(recipe.edits) - set(self.start.edits):
+            edit = edit_named(step.name)
+            offers = self._offers(edit, _constants(recipe), None)
+            if step.value not in offers:
+                again = map(edit.step, offers[:1] if _is_on_or_off(edit) else ())
+                recipe = recipe.without(step.name).with_steps(*again)
+        return recipe
+
+    def _without_unsuited(self, recipe: Recipe) -> Recipe:
+        """A fact gives way to an edit that makes it pointless."""
+        for step in recipe.edits:
+            edit = edit_named(step.name)
+            if edit.is_fact and step not in self.start.edits and not edit.suits(recipe):
+                recipe = recipe.without(step.name)
+        return recipe
+
+    def _without_refused(self, recipe: Recipe) -> Recipe:
+        """An edit to PTX was offered for the unedited kernel, and may refuse what the others make of it."""
+        added = [
+            s for s in recipe.edits if isinstance(edit_named(s.name), PtxEdit) and s not in self.start.edits
+        ]
+        kept = recipe.without(*(step.name for step in added))
+        for step in added:
+            try:
+                edit_ptx(self._compilation.varied(recipe=source_part(kept)).module, kept.with_steps(step))
+            except Error as error:
+                log.info("The edit %s is left out: %s", step.name, error.cause)
+            else:
+                kept = kept.with_steps(step)
+        return kept
+
+    def _subject_for(self, constants: Recipe, registers: int | None) -> Subject:
+        resources = self._compilation.build().resources
+        frontend = self._compilation.varied(recipe=constants).frontend
+        return Subject(
+            frontend, replace(resources, registers=registers or resources.registers), constants.launch
+        )
+
+    def _offers_of(self, edit: Edit[Any], constants: Recipe, registers: int | None) -> Sequence[Hashable]:
+        try:
+            return tuple(edit.offers(self._subject(constants, registers)))
+        except Error as error:  # the kernel does not compile with these constants, as its own trial says
+            log.info("The edit %s is not offered: %s", edit.name, error.cause)
+            return ()
+
+
+def _constants(recipe: Recipe) -> Recipe:
+    return Recipe(parameters=recipe.parameters, launch=recipe.launch)
+
+
+def _is_on_or_off(edit: Edit[Any]) -> bool:
+    """Whether its value follows from the call, and is no choice."""
+    return edit.is_fact or not edit.is_exact
+
+
+def _prior(kind: str, rank: float) -> float:
+    return _PRIORS[kind] / (1 + rank / 4)
