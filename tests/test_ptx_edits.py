@@ -2,32 +2,29 @@
 
 import random
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from codediff.toolchain.ptx_signs import never_negative
 
 from codediff import call, code_for
+from codediff.edits.base import Subject
+from codediff.edits.registry import edit_named
 from codediff.frontends.numba_cuda.arguments import Spans, parameters, type_of
-from codediff.model.artifact import Artifact
+from codediff.ir.signs import never_negative
 from codediff.model.launch import KernelCall, Pointer
 from codediff.model.recipe import Recipe
-from codediff.support.arrays import describe_array, pointer_spans
-from codediff.tuning import documented
-from codediff.tuning.moves import Experience, Flag, Move
+from codediff.support.arrays import describe_array, launch_facts
 from tests.support.cells import kernel
 
 MEMORY = np.zeros(256, np.float32)
 
 
-def edited(body, *fields, arrays=(MEMORY[:128], MEMORY[128:]), specialize=False):
+def edited(body, *names, arrays=(MEMORY[:128], MEMORY[128:])):
     """The kernel with those of these edits that the search would offer."""
     compilation = code_for(call(kernel(body, "x, y"))[1, 32](*arrays), "ptx")._compilation
-    resources, launch = compilation.build().resources, compilation.frontend.kernel_call()
-    space = documented.for_time(compilation.module, Recipe(), False, resources, launch, specialize)
-    offered = {move.field: move.value for move in space.outline if move.field in fields}
-    return compilation.varied(controls=Recipe(**offered))
+    subject = Subject(compilation.frontend)
+    steps = [edit.step(value) for edit in map(edit_named, names) for value in edit.offers(subject)[:1]]
+    return compilation.varied(recipe=Recipe().with_steps(*steps))
 
 
 def text(compilation, stage="ptx"):
@@ -53,37 +50,17 @@ def numbers(launch):
     ],
 )
 def test_only_arrays_that_are_never_written_are_loaded_as_constant(body, constant_loads):
-    apart = edited(body, "apart")
+    apart = edited(body, "read_only")
     assert text(apart).count("ld.global.nc") == constant_loads
     assert apart.build().resources.registers
-    assert ".nc" not in text(edited(body, "apart", arrays=(MEMORY[:32], MEMORY[31:63])))
+    assert ".nc" not in text(edited(body, "read_only", arrays=(MEMORY[:32], MEMORY[31:63])))
 
 
 def test_aligned_arrays_are_loaded_as_vectors():
-    body, fields = "y[i] = x[4 * i] + x[4 * i + 1] + x[4 * i + 2] + x[4 * i + 3]", ("aligned", "known_signs")
-    assert "LDG.E.128" in text(edited(body, *fields, specialize=True), "sass")
-    assert not edited(body, *fields).job.controls.aligned
-    shifted = edited(body, *fields, arrays=(MEMORY[1:129], MEMORY[132:]), specialize=True)
+    body, fields = "y[i] = x[4 * i] + x[4 * i + 1] + x[4 * i + 2] + x[4 * i + 3]", ("aligned", "sign_tests")
+    assert "LDG.E.128" in text(edited(body, *fields), "sass")
+    shifted = edited(body, *fields, arrays=(MEMORY[1:129], MEMORY[132:]))
     assert "LDG.E.128" not in text(shifted, "sass")
-
-
-def test_a_launch_that_breaks_an_assumption_does_not_fit():
-    fields = ("block", "constants", "aligned", "apart")
-    controls = edited(
-        "y[i] = x[i]", *fields, arrays=(MEMORY[:32], MEMORY[32:64]), specialize=True
-    ).job.controls
-
-    def fits(start, size=32, block=(32, 1, 1), **changes):
-        arrays = {"x": MEMORY[64 : 64 + size], "y": MEMORY[start : start + size]}
-        argtypes = tuple(type_of(*item) for item in arrays.items())
-        variant = Artifact(b"", "k", "sm_90", 32, replace(controls, **changes))
-        return variant.fits(block, numbers(parameters(argtypes, arrays)), Spans(argtypes))
-
-    assert [fits(start) for start in (32, 36, 64, 92, 96)] == [True, False, False, False, True]
-    assert not fits(128, size=31)
-    assert not fits(128, block=(16, 2, 1))
-    assert (fits(97), fits(97, aligned=())) == (False, True)
-    assert [fits(start, size=64, constants=()) for start in (124, 128)] == [False, True]
 
 
 def test_a_launch_finds_every_array_among_its_parameters():
@@ -92,7 +69,7 @@ def test_a_launch_finds_every_array_among_its_parameters():
     named = {f"argument{n}": value for n, value in enumerate(values)}
     argtypes = tuple(type_of(*item) for item in named.items())
     launch = parameters(argtypes, named)
-    expected = pointer_spans(KernelCall(None, launch))
+    expected = launch_facts(KernelCall(None, launch)).spans
     assert len(expected) == 5
     assert Spans(argtypes)(numbers(launch)) == expected
     assert Spans(argtypes).indices == [n for n, p in enumerate(launch) if isinstance(p, Pointer) or p.layout]
@@ -111,7 +88,7 @@ def test_a_launch_finds_every_array_among_its_parameters():
     ],
 )
 def test_a_sign_test_goes_only_where_nothing_can_be_negative(body, goes):
-    after = edited(body, "known_signs")
+    after = edited(body, "sign_tests")
     assert bool(re.search(r"(?:shr|setp\.\w+)\.s64\s+%\w+, 0,", text(after))) == goes
     assert after.build().resources.registers
 
@@ -172,23 +149,3 @@ def test_no_order_of_instructions_makes_a_proved_register_negative():
             values[d] = (result + 2**63) % 2**64 - 2**63
             assert values[d] >= 0 or d not in proved, body
     assert proved_in_loops > 100
-
-
-def test_the_search_prefers_moves_that_have_mattered():
-    moves = good, swinging, idle, ruinous = (
-        Move("max_registers", 64, None),
-        Move("prefetch", 256, None),
-        Flag("-O2", ("-O2",)),
-        Flag("-dlcm=cg", ("-dlcm=cg",)),
-    )
-    experience, plain, leader = Experience(moves), Recipe(), Recipe(acf=b"an ACF")
-    experience.add(plain, 1.0)
-    for move, score in zip(moves, (0.8, 1.1, 1.0, 5.0), strict=True):
-        experience.add(move.applied_to(plain), score)
-    assert sorted(moves, key=lambda move: -experience.promise(move, leader)) == [
-        good,
-        swinging,
-        idle,
-        ruinous,
-    ]
-    assert experience.promise(good, good.applied_to(leader)) < experience.promise(swinging, leader)

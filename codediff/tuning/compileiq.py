@@ -15,6 +15,7 @@ from codediff.model.errors import Error, install_extra
 from codediff.support import process
 
 RELEASE = (13, 3)  # of the compilers that the published search spaces fit
+_PUBLISHED_TAG = "search-spaces-2026.05.22"  # a later one would give a seed other candidates
 POOL = 16
 # With CompileIQ's defaults so small a pool soon breeds one binary over and over.
 BREEDING = MappingProxyType({"survivor_count": 8, "mutation_probability": 0.2})
@@ -105,7 +106,10 @@ class AcfSource:
         from compileiq.search_spaces.compilers import LocalSearchSpaceBin, NvccSearchSpace, PtxasSearchSpace
         from compileiq.types import SearchConfiguration, WorkerTypes
 
-        published = {"ptxas": PtxasSearchSpace(), "nvcc": NvccSearchSpace()}
+        tag = (
+            "latest" if os.environ.get("CIQ_SEARCH_SPACES_DIR") else _PUBLISHED_TAG
+        )  # a mirror is its own pin
+        published = {"ptxas": PtxasSearchSpace(tag=tag), "nvcc": NvccSearchSpace(tag=tag)}
         spaces: dict[str, Any] = {**published, "both": list(published.values())}
         search = Search(
             objective_function=lambda _: 0.0,  # never called: the scores come through tell()

@@ -1,29 +1,29 @@
 """Whether a saved result still belongs to a kernel."""
 
 import functools
-import re
 
-from codediff.dialects import registry
+from codediff.ir import digest as ptx_digest
+from codediff.ir import ptx
 from codediff.model.binary import PtxModule
-from codediff.model.code import Code
 from codediff.model.errors import Error
 from codediff.pipeline.compilation import Compilation
 from codediff.support.cache import digest
 from codediff.toolchain import tools
-from codediff.toolchain.symbols import short_name
 from codediff.tuning.state import State
 
 
 @functools.lru_cache(maxsize=16)
 def code_digest(module: PtxModule) -> str:
     """Equal for two compiles of one kernel, whose symbols and line numbers may differ."""
-    lines = registry.read(Code(module.text, "ptx", entry=module.entry)).lines
-    text = "\n".join(line.text for line in lines if not line.text.startswith((".target", ".version")))
-    return digest(
-        re.sub(rf"(?<=\.entry ){re.escape(short_name(module.entry))}", "", text),
-        *module.flags,
-        *(content for _, content in module.links),
-    )
+    code = ptx_digest.code_digest(module.text, module.entry)
+    return digest(code, *module.flags, *(_linked(name, content) for name, content in module.links))
+
+
+def _linked(name: str, content: bytes) -> bytes | str:
+    if not name.endswith(".ptx"):
+        return content
+    text = content.decode()
+    return digest(*(ptx_digest.code_digest(text, entry) for entry in ptx.entries(text)))
 
 
 def check_fits(saved: State, compilation: Compilation) -> None:

@@ -18,7 +18,7 @@ from codediff.model.geometry import Launch, Reshape
 from codediff.model.guards import Guard
 from codediff.model.launch import Interface
 from codediff.model.recipe import Recipe, Step
-from codediff.support.text import decode, read_bytes
+from codediff.support.text import read_bytes
 from codediff.toolchain import ptxas
 from codediff.toolchain.cubin import Cubin
 from codediff.tuning import schema, vouching
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 def read(path: str | os.PathLike[str]) -> State:
     try:
-        file = schema.checked(json.loads(decode(read_bytes(os.fspath(path), "saved result"))), str(path))
+        file = schema.checked(json.loads(read_bytes(os.fspath(path), "saved result")), str(path))
         state = _state(file)
     except (ValueError, KeyError, TypeError, IndexError, AttributeError, RecursionError) as error:
         detail = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
