@@ -185,6 +185,12 @@ class Module:
         """Those with a body, `entry` first."""
         return [self.definitions[name] for name in self.reached(entry) if name in self.definitions]
 
+    def unknown(self, entry: str) -> str | None:
+        """The first thing that the parser does not know, outside functions or in one that `entry` reaches."""
+        outside = (" ".join(self.code_of(item).split()) for item in self.items if item.kind == "unknown")
+        inside = (function.unknown for function in self.reached_functions(entry))
+        return next(outside, None) or next(filter(None, inside), None)
+
     @functools.cached_property
     def _line_ends(self) -> list[int]:
         return [match.start() for match in re.finditer("\n", self.text)]
