@@ -68,6 +68,13 @@ def graph_of(function: Function) -> Graph:
     return Graph(function)
 
 
+def loops_from(first: Block) -> list[Loop]:
+    """For blocks of any language whose `successors` are set. It fills in their other links."""
+    order = _reverse_postorder(first)
+    _find_dominators(order)
+    return _loops(order)
+
+
 def walk_dominators(first: Block) -> Iterator[tuple[Block, bool]]:
     """Each block with True on the way down the dominator tree, and with False on the way back."""
     pending = [(first, True)]
