@@ -57,6 +57,7 @@ class _Body(NamedTuple):
     source: Source | None
     work: int
     copies: int  # as far as its own code tells
+    versions: "list[_Body]"  # those of the same source and the same work, itself among them
 
 
 @functools.lru_cache(maxsize=16)
@@ -64,19 +65,20 @@ def loops_of(document: Document) -> tuple[Loop, ...]:
     """In the order of the code, each before those inside it."""
     graph, lines, language = control_flow(document), document.lines, dialect(document.code.language)
     found = list(_nested([loop for loop in graph.loops if loop.parent not in graph.loops], graph))
-    bodies, versions = {}, defaultdict(list)
+    bodies, versions = {}, defaultdict[object, list[_Body]](list)
     for loop in found:
         own = [lines[index] for index in graph.lines_of(loop.own) if index not in graph.slow]
         work = _work(own, document.code.language == "sass")
         copies = _copies(work, math.gcd(len(loop.inner), _common_step(own, language)))
-        bodies[loop] = body = _Body(_source(loop, graph, lines), work.total(), copies)
-        if body.source and body.work:
-            versions[loop.parent, body.source].append(body)
+        source = _source(loop, graph, lines)
+        family = (loop.parent, source, frozenset(work)) if source and work and not loop.inner else loop
+        bodies[loop] = _Body(source, work.total() or 1, copies, versions[family])
+        versions[family].append(bodies[loop])
     loops = []
     for loop, body in bodies.items():
         indices = tuple(graph.lines_of(loop.blocks))
         size = sum(is_counted(lines[index]) for index in indices if index not in graph.slow)
-        unrolled, is_remainder = _beside(body, versions[loop.parent, body.source])
+        unrolled, is_remainder = _unrolling(body)
         parent = found.index(loop.parent) if loop.parent in bodies else None
         loops.append(Loop(body.source, loop.depth, size, unrolled, is_remainder, None, indices, parent))
     return tuple(loops)
@@ -159,7 +161,8 @@ def _common_step(own: list[Line], language: Dialect) -> int:
             writes.update(effect.writes)
             amounts = [match[1] for match in map(_IMMEDIATE.fullmatch, instruction.operands) if match]
             adds = "add" in instruction.opcode.lower() and instruction.kind in ("integer", "uniform")
-            if adds and amounts and "X" not in instruction.modifiers and {*effect.writes[:1]} & {*effect.reads}:
+            to_itself = bool(effect.writes) and effect.writes[0] in effect.reads
+            if adds and to_itself and amounts and "X" not in instruction.modifiers:
                 steps.append((effect.writes[0], int(amounts[0], 0)))
     return math.gcd(*(step for name, step in steps if writes[name] == 1)) or 1
 
@@ -174,10 +177,9 @@ def _copies(work: _Work, step: int) -> int:
     return 1
 
 
-def _beside(body: _Body, versions: list[_Body]) -> tuple[int, bool]:
-    """Its unrolling, and whether it is a remainder, given every version of its source's loop."""
-    if not body.work or not versions:
-        return body.copies, False
+def _unrolling(body: _Body) -> tuple[int, bool]:
+    """Its iterations a trip, and whether it is the remainder of a longer version."""
+    versions = body.versions
     least = min(versions, key=lambda version: version.work)
     is_multiple = body.work % least.work == 0
     copies = least.copies * body.work // least.work if is_multiple else body.copies
