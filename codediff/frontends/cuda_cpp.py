@@ -27,7 +27,6 @@ from codediff.toolchain.device import cuda_arch
 from codediff.toolchain.symbols import choose_entry, demangle
 
 _NVRTC_ONLY = "--device-as-default-execution-space"
-_HOST_CODE = re.compile(r"cannot open source file|not allowed in JIT mode")
 
 
 class CudaCpp(Frontend):
@@ -127,8 +126,8 @@ class CudaCpp(Frontend):
         if lines not in self._compiles:
             try:
                 self._compiles[lines] = self._with_nvrtc(lines)
-            except Error as error:
-                if self._cupy or not _HOST_CODE.search(error.cause):
+            except nvrtc.HasHostCode:
+                if self._cupy:
                     raise
                 text = nvcc.to_ptx(self._for_nvcc(lines), cuda_arch(self.arch))
                 self._compiles[lines] = nvrtc.NvrtcOutput(text, b"", "", None)

@@ -61,10 +61,14 @@ def full(compilation: Compilation, with_pressure: bool = True) -> Evidence:
     cubin, entry = (build := compilation.build()).cubin, build.entry
     has_ptx = "ptx" in compilation.frontend.stages
     machine, live, document = process.in_parallel(
-        lambda: compilation.document(stage) if cubin else None,
+        lambda: _disassembly(compilation, stage) if cubin else None,
         lambda: _live_registers(cubin, entry) if cubin and with_pressure else {},
         lambda: compilation.document("ptx") if has_ptx else None,
     )
+    if isinstance(machine, Error):
+        evidence = brief(compilation, None)
+        notes = (*evidence.origin.notes, f"instructions not counted: {machine.cause} {machine.fix}")
+        return replace(evidence, ptx=document, origin=replace(evidence.origin, notes=notes))
     evidence = replace(brief(compilation, machine), live=live, ptx=document)
     if not has_ptx:
         return evidence
@@ -85,6 +89,13 @@ def register_cap(compilation: Compilation) -> int | None:
     return recipe.value_of("max_registers") or (
         int(flag[-1]) if flag else directive[0] if directive else None
     )
+
+
+def _disassembly(compilation: Compilation, stage: str) -> Document | Error:
+    try:
+        return compilation.document(stage)
+    except nvdisasm.DroppedTarget as error:  # ptxas's figures stand without it
+        return error
 
 
 def _live_registers(cubin: bytes, entry: str) -> dict[int, int]:

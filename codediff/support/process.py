@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -21,12 +22,25 @@ from codediff.model.errors import Error
 from codediff.support.text import from_utf8
 
 DEFAULT_DEADLINE = 300.0
+MORE_MEMORY = "Close other programs, raise the limit (ulimit -v, or the container's), or give a smaller file."
 _POLL_SECONDS = 0.05
+_NO_MEMORY = re.compile(
+    r"Memory allocation failure|bad_alloc|[Cc]annot allocate memory|failed to map segment|LLVM ERROR: out of memory"
+)
+_COMPLAINT = re.compile(r"(?i)(?<![-\w/.])(?:error|fatal)\b[^:\n]{0,20}:")
 _stops: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("stops", default=())
 
 
 class Timeout(Error):
     """A tool ran past its deadline and was killed."""
+
+
+class Killed(Error):
+    """A tool was ended from outside, or crashed."""
+
+
+class OutOfMemory(Killed):
+    """A tool or a library could not get the memory that it needs."""
 
 
 class Stopped(Exception):
@@ -55,7 +69,7 @@ def run(
     deadline: float | None = None,
     environment: Mapping[str, str] | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """Run a tool to its end, whatever its exit status."""
+    """Run a tool to its end, whatever its exit status; but one that is killed or lacks memory raises."""
     check_stop()
     seconds = deadline or default_deadline()
     end = time.monotonic() + seconds
@@ -70,15 +84,15 @@ def run(
             start_new_session=True,  # so that its own children can be killed with it
         )
     except (OSError, ValueError) as error:
-        raise Error(f"Could not start {command[0]}: {error}.", "Run `codediff doctor`.") from None
+        unstarted = Error(f"Could not start {command[0]}: {error}.", "Run `codediff doctor`.")
+        raise lack_of_memory(command[0], str(error)) or unstarted from None
     with process:
         try:
             while time.monotonic() < end:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     output, errors = process.communicate(timeout=_POLL_SECONDS)
-                    return subprocess.CompletedProcess(
-                        command, process.returncode, from_utf8(output), from_utf8(errors)
-                    )
+                    texts = from_utf8(output), from_utf8(errors)
+                    return _check_ending(subprocess.CompletedProcess(command, process.returncode, *texts))
                 check_stop()
         finally:
             kill(process)
@@ -150,10 +164,38 @@ def flags(option: str, value: object) -> tuple[str, ...]:
 
 
 def excerpt(log: str, lines: int = 12) -> str:
-    """The start of a tool's complaint, short enough for a message."""
-    kept = [line[:300] for line in log.strip().splitlines() if line.strip()]
-    more = [f"... and {len(kept) - lines} more lines"] if len(kept) > lines else []
-    return "\n".join(kept[:lines] + more)
+    """A tool's complaint, short enough for a message. A long one starts at its first error, past any warnings."""
+    kept = [line for line in log.strip().splitlines() if line.strip()]
+    first = next((n for n, line in enumerate(kept) if _COMPLAINT.search(line)), 0) if len(kept) > lines else 0
+    shown = [line[:300] for line in kept[first : first + lines]]
+    return "\n".join(
+        [*shown, f"... and {len(kept) - len(shown)} more lines"] if len(shown) < len(kept) else shown
+    )
+
+
+def lack_of_memory(name: str, log: str) -> OutOfMemory | None:
+    if not _NO_MEMORY.search(log):
+        return None
+    return OutOfMemory(f"{name} ran out of memory.", MORE_MEMORY)
+
+
+def _check_ending(done: subprocess.CompletedProcess[str]) -> subprocess.CompletedProcess[str]:
+    """Raise where the failure is the machine's, so that no caller blames the user's code for it."""
+    name = Path(done.args[0]).name
+    if done.returncode and (lack := lack_of_memory(name, done.stderr)):
+        raise lack
+    if done.returncode >= 0:
+        return done
+    cause = {int(known): known.name for known in signal.Signals}.get(-done.returncode, str(-done.returncode))
+    if cause in ("SIGSEGV", "SIGABRT", "SIGILL", "SIGBUS", "SIGFPE"):
+        raise Killed(
+            f"{name} crashed with signal {cause}.\n{excerpt(done.stderr)}".strip(),
+            "Try another release of it, or leave out any ACF and options. Too little memory can cause this too.",
+        )
+    raise Killed(
+        f"{name} was killed by signal {cause}.",
+        f"If nobody stopped it, it was probably over a limit on memory or time. {MORE_MEMORY}",
+    )
 
 
 @functools.cache

@@ -16,19 +16,35 @@ _SUFFIXES = (".acf", ".bin", ".config", ".hex")
 _MIN_HEX_DIGITS = 32
 
 
+class _FromFile(bytes):
+    """An ACF that knows its file, so that a refusal can name it."""
+
+    path: str
+
+
+def acf_name(acf: bytes) -> str:
+    return f"this ACF, {acf.path}" if isinstance(acf, _FromFile) else "this ACF"
+
+
 def read_acf(value: object) -> bytes:
     """An ACF from a path, from bytes, or from CompileIQ's hex string, which a file may hold too."""
+    path = None
     if isinstance(value, bytes | bytearray | memoryview):
         data = bytes(value)
     elif isinstance(value, str) and (not value or _from_hex(value)):
         data = value.encode()
     elif isinstance(value, str | os.PathLike):
-        data = read_bytes(os.fspath(value), "ACF", MAX_ACF_BYTES)
+        data = read_bytes(path := os.fspath(value), "ACF", MAX_ACF_BYTES)
     else:
         raise Error(f"acf= is a {type(value).__name__}.", "Give a path, bytes, or CompileIQ's hex string.")
     if not data.strip():
         raise Error("The ACF is empty.", "Save it again, or make one with %cuda_tune.")
-    return _from_hex(decode(data)) or data
+    data = _from_hex(decode(data)) or data
+    if path is None:
+        return data
+    named = _FromFile(data)
+    named.path = path
+    return named
 
 
 def _from_hex(text: str) -> bytes | None:
@@ -66,7 +82,7 @@ def read_pack(path: str | os.PathLike[str]) -> list[bytes]:
 
 
 def _is_acf(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and not path.name.startswith("._")  # macOS adds ._ twins to zips
+    return path.suffix.lower() in _SUFFIXES and not path.name.startswith("._")  # macOS adds ._ copies to zips
 
 
 def _check_size(source: Path, sizes: list[int]) -> None:

@@ -1,125 +1,162 @@
-"""Reads a cubin's ELF sections, which takes a millisecond where disassembly takes half a second."""
+"""Reads a cubin's ELF sections, which takes milliseconds where disassembly takes half a second."""
 
+import functools
 import io
 import re
 import struct
 from collections.abc import Iterator
 
+from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from codediff.model.binary import Resources
 from codediff.model.errors import Error
 from codediff.support.cache import digest
+from codediff.toolchain.image import Attribute, Image, Relocation, Section, Symbol, words
 
-# Attribute numbers in .nv.info sections, as nvdisasm names them.
-_MAX_THREADS, _REQNTID, _FRAME_SIZE, _MIN_STACK_SIZE, _KPARAM_INFO, _REGCOUNT = (
-    0x05,
-    0x10,
-    0x11,
-    0x12,
-    0x17,
-    0x2F,
-)
-_SIZED_ATTRIBUTE = 4
-_ENTRY_FLAG = 0x10
-_RESERVED_SHARED = 1024  # from sm_90 on, a linked kernel's section includes the system's share
+_FUNCTION, _ENTRY_FLAG = 2, 0x10  # in a symbol's type, and in its `other` byte
 _UNKNOWN_STACK = 0xFFFFFFFF
+# Sections that the driver loads. Most names go on with their function's symbol.
+_LOADED = re.compile(r"\.(text|nv\.(constant\d+|global\.init|global|shared|local|info(?=\.)))\b")
+_LIST_SYMBOLS = {Attribute.EXTERNS: None, Attribute.PARAM_CBANK: 1}  # how many of their words are symbols
+# pyelftools passes on whatever a damaged offset or length causes.
+_DAMAGE = (ELFError, ValueError, LookupError, ArithmeticError, struct.error, AssertionError)
 
 
 class Cubin:
     def __init__(self, data: bytes) -> None:
         try:
-            elf = ELFFile(io.BytesIO(data))
-            if elf["e_machine"] != "EM_CUDA":
-                raise ValueError("it is not for an NVIDIA GPU")
-            self._sizes: dict[str, int] = {}
-            self._sections: dict[str, bytes] = {}
-            for section in elf.iter_sections():
-                start, size = section["sh_offset"], section["sh_size"]
-                self._sizes[section.name] = size
-                self._sections[section.name] = (
-                    b"" if section["sh_type"] == "SHT_NOBITS" else data[start : start + size]
-                )
-            self._symbols = [
-                (symbol.name, symbol["st_info"]["type"], self._sections[".symtab"][24 * index + 5])
-                for index, symbol in enumerate(elf.get_section_by_name(".symtab").iter_symbols())
-            ]
-            flags, abi = elf["e_flags"], elf["e_ident"]["EI_ABIVERSION"]
-            self.linked = elf["e_type"] == "ET_EXEC"
-        except Exception as error:  # pyelftools has many ways to refuse a damaged file
+            self.image, self._kernels = _read(bytes(data))
+        except _DAMAGE as error:
             raise Error(
                 f"This is not a whole cubin: {error}.", "Build it with ptxas or `nvcc -cubin`."
             ) from None
-        self.sm: int = (flags >> 8 if abi >= 8 else flags) & 0xFF
+        self.sm, self.linked = self.image.sm, self.image.linked
+
+    @property
+    def kernels(self) -> list[str]:
+        return [name for name in self._kernels if self.code(name)]
 
     @property
     def entries(self) -> list[str]:
         """The kernels or, if there are none, the device functions."""
-        code = [
-            (name, other) for name, kind, other in self._symbols if kind == "STT_FUNC" and self.code(name)
-        ]
-        return [name for name, other in code if other & _ENTRY_FLAG] or [name for name, _ in code]
+        return self.kernels or [s.name for s in self.image.symbols if s.is_function and self.code(s.name)]
 
     @property
     def tool(self) -> str | None:
-        match = re.search(rb"(ptxas|nvlink)\0[^\0]*, V([\d.]+)", self._sections.get(".note.nv.tkinfo", b""))
+        match = re.search(rb"(ptxas|nvlink)\0[^\0]*, V([\d.]+)", self.image.content(".note.nv.tkinfo"))
         return f"{match[1].decode()} {match[2].decode()}" if match else None
 
     def code(self, entry: str) -> bytes:
-        return self._sections.get(f".text.{entry}", b"")
+        return self.image.content(f".text.{entry}")
 
     def code_digest(self) -> str:
         """Equal for equal instructions, whatever the symbols are called."""
-        return digest(*sorted(data for name, data in self._sections.items() if name.startswith(".text.")))
+        return self._digest_of(r"\.text\.")
 
     def data_digest(self) -> str:
         """Equal for equal constants and initialised globals, which instructions only point at."""
-        data = re.compile(r"\.nv\.(constant[23]|global\.init)\b")
-        return digest(*sorted(content for name, content in self._sections.items() if data.match(name)))
+        return self._digest_of(r"\.nv\.(constant[23]|global\.init)\b")
+
+    def _digest_of(self, pattern: str) -> str:
+        sections = self.image.sections
+        return digest(*sorted(sections[name].content for name in sections if re.match(pattern, name)))
 
     def identity(self, entry: str) -> str:
-        """Equal for binaries that run alike."""
-        return digest(self.code_digest(), self.data_digest(), self.resources(entry))
+        """Equal for binaries that run alike: their code, data, relocations and attributes are equal.
+
+        A symbol counts by what it points at, since Numba's names change with every compile.
+        """
+        image = self.image
+        kinds = {name: match[1] for name in image.sections if (match := _LOADED.match(name))}
+        contents = {
+            name: digest(kind, image.size(name), image.content(name))
+            for name, kind in kinds.items()
+            if kind != "nv.info"
+        }
+
+        def meaning(symbol: Symbol) -> str:
+            if symbol.section is None:
+                return symbol.name
+            return digest(contents.get(symbol.section, ""), symbol.offset, symbol.size)
+
+        meanings = [meaning(symbol) for symbol in image.symbols]
+        owned: dict[str, list[str]] = {}  # each function's sections; the module's own are under ""
+        for name, kind in kinds.items():
+            relocations = (
+                digest(r.offset, r.kind, r.addend, meaning(r.symbol))
+                for r in image.sections[name].relocations
+            )
+            body = contents.get(name) or digest(*self._attributes_by_meaning(name, meanings))
+            owned.setdefault(name[len(kind) + 2 :], []).append(digest(body, *sorted(relocations)))
+        owners = {owner: digest(*sorted(sections)) for owner, sections in owned.items()}
+        figures = sorted(digest(*figure) for figure in self._attributes_by_symbol(meanings))
+        return digest(self.sm, owners.get(entry, ""), *sorted(owners.values()), *figures)
+
+    def _attributes_by_meaning(self, section: str, meanings: list[str]) -> Iterator[str]:
+        for attribute, value in self.image.attributes(section):
+            if attribute in _LIST_SYMBOLS:
+                indices = words(value)[: _LIST_SYMBOLS[Attribute(attribute)]]
+                symbols = sorted(meanings[index] for index in indices if index < len(meanings))
+                yield digest(attribute, *symbols, value[4 * len(indices) :])
+            elif attribute != Attribute.MAXREG_COUNT:  # a cap that the code stays under changes nothing
+                yield digest(attribute, value)
+
+    def _attributes_by_symbol(self, keys: list[str]) -> Iterator[tuple[str, int, int]]:
+        """Each function's registers and stack, with the function as its place in `keys`."""
+        for attribute, value in self.image.attributes(".nv.info"):
+            if len(value) == 8 and words(value)[0] < len(keys):
+                yield keys[words(value)[0]], attribute, words(value)[1]
 
     def resources(self, entry: str) -> Resources:
         """All that a cubin tells; it does not record spills."""
-        indices = {index for index, symbol in enumerate(self._symbols) if symbol[0] == entry}
-        figures = {}
-        for attribute, value in self._attributes(".nv.info"):
-            if len(value) == 8 and struct.unpack("<II", value)[0] in indices:
-                figures[attribute] = struct.unpack("<II", value)[1]
-        stack = figures.get(_MIN_STACK_SIZE, _UNKNOWN_STACK)
-        shared = self._sizes.get(f".nv.shared.{entry}", 0)
-        if self.sm >= 90 and self.linked and shared >= _RESERVED_SHARED:
-            shared -= _RESERVED_SHARED
+        stated = self._attributes_by_symbol([symbol.name for symbol in self.image.symbols])
+        figures = {attribute: value for name, attribute, value in stated if name == entry}
+        stack = figures.get(Attribute.MIN_STACK_SIZE, _UNKNOWN_STACK)
         return Resources(
-            registers=figures.get(_REGCOUNT),
-            stack=figures.get(_FRAME_SIZE) if stack == _UNKNOWN_STACK else stack,
-            shared=shared,
-            constant=self._sizes.get(".nv.constant3", 0),
+            registers=figures.get(Attribute.REGCOUNT),
+            stack=figures.get(Attribute.FRAME_SIZE) if stack == _UNKNOWN_STACK else stack,
+            shared=self.image.shared(entry),
+            constant=self.image.size(".nv.constant3"),
         )
 
     def block_bound(self, entry: str) -> int | None:
         """The most threads that the kernel's launch bounds allow."""
-        for attribute, value in self._attributes(f".nv.info.{entry}"):
-            if attribute in (_MAX_THREADS, _REQNTID) and len(value) == 12:
-                x, y, z = struct.unpack("<III", value)
-                return int(x * y * z)
+        for attribute, value in self.image.attributes(f".nv.info.{entry}"):
+            if attribute in (Attribute.MAX_THREADS, Attribute.REQNTID) and len(value) == 12:
+                x, y, z = words(value)
+                return x * y * z
         return None
 
     def parameter_sizes(self, entry: str) -> list[int]:
-        sizes = {}
-        for attribute, value in self._attributes(f".nv.info.{entry}"):
-            if attribute == _KPARAM_INFO and len(value) == 12:
-                _, ordinal, _, bits = struct.unpack("<IHHI", value)
-                sizes[ordinal] = bits >> 18
-        return [size for _, size in sorted(sizes.items())]
+        return self.image.parameter_sizes(entry)
 
-    def _attributes(self, section: str) -> Iterator[tuple[int, bytes]]:
-        data, offset = self._sections.get(section, b""), 0
-        while offset + 4 <= len(data):
-            form, attribute, size = struct.unpack_from("<BBH", data, offset)
-            offset += 4
-            if form == _SIZED_ATTRIBUTE:
-                yield attribute, data[offset : offset + size]
-                offset += size
+
+@functools.lru_cache(maxsize=8)
+def _read(data: bytes) -> tuple[Image, list[str]]:
+    """The image, and the kernels' symbols. Tables are unpacked here, since pyelftools is slow on long ones."""
+    elf = ELFFile(io.BytesIO(data))
+    if elf["e_machine"] != "EM_CUDA" or elf.elfclass != 64:
+        raise ValueError("it is not 64-bit code for an NVIDIA GPU")
+    headers = list(elf.iter_sections())
+    sections: dict[str, Section] = {}
+    for header in headers:
+        start, size = header["sh_offset"], header["sh_size"]
+        is_zeros = header["sh_type"] == "SHT_NOBITS" or re.match(r"\.nv\.(shared|local|global$)", header.name)
+        sections[header.name] = Section(b"" if is_zeros else data[start : start + size], size)
+    symbols, kernels, strings = [], [], sections[".strtab"].content
+    for start, kind, other, index, offset, size in struct.iter_unpack("<IBBHQQ", sections[".symtab"].content):
+        name = strings[start : strings.index(0, start)].decode(errors="replace")
+        section = headers[index].name if 0 < index < len(headers) else None
+        symbols.append(Symbol(name, section, offset, size, kind & 0xF == _FUNCTION))
+        if symbols[-1].is_function and other & _ENTRY_FLAG:
+            kernels.append(name)
+    for header in headers:
+        if header["sh_type"] in ("SHT_REL", "SHT_RELA") and "debug" not in header.name:
+            layout = "<QIIq" if header["sh_type"] == "SHT_RELA" else "<QII"
+            sections[headers[header["sh_info"]].name].relocations += [
+                Relocation(offset, symbols[index], sum(addend), kind)
+                for offset, kind, index, *addend in struct.iter_unpack(layout, sections[header.name].content)
+            ]
+    flags = elf["e_flags"] >> 8 if elf["e_ident"]["EI_ABIVERSION"] >= 8 else elf["e_flags"]
+    return Image(flags & 0xFF, elf["e_type"] == "ET_EXEC", sections, symbols), kernels

@@ -4,7 +4,8 @@ import importlib.metadata
 import re
 import sys
 
-from codediff.model.errors import install_extra
+from codediff.model.errors import Error, install_extra
+from codediff.support import process
 
 # These pin NVIDIA's libraries. pip keeps to an installed package's pins only if the command names it.
 _FRAMEWORKS = ("torch", "cudf-cu12", "cudf-cu13")
@@ -27,6 +28,12 @@ def install_cuda() -> str:
     installed = _installed()
     return " ".join(
         [install_extra(f"cu{cuda_major()}"), *(name for name in _FRAMEWORKS if name in installed)]
+    )
+
+
+def not_loaded(library: str, error: Exception) -> Error:
+    return process.lack_of_memory(library, str(error)) or Error(
+        f"{library} did not load: {error}", install_cuda()
     )
 
 

@@ -10,6 +10,7 @@ from codediff.model.recipe import Recipe
 from codediff.support import process
 from codediff.support.text import from_utf8
 from codediff.toolchain import nvrtc, ptxas, tools
+from codediff.toolchain.acf import acf_name
 from codediff.toolchain.device import capability
 from codediff.toolchain.symbols import choose_entry, demangle
 from codediff.toolchain.tools import Tool
@@ -75,14 +76,17 @@ def to_ptx(source: CudaSource, arch: str, acf: bytes | None = None, deadline: fl
         done = process.run(command, folder=folder, deadline=deadline, environment={"TMPDIR": str(folder)})
         if done.returncode == 0:
             return from_utf8((folder / "kernel.ptx").read_bytes())
-    log = process.excerpt(done.stdout + done.stderr)
-    if acf and re.search(r"apply-controls|controls file", log):
+    whole = done.stdout + done.stderr
+    log = process.excerpt(whole)
+    if acf and re.search(r"apply-controls|controls file", whole):
         raise ptxas.AcfRefused(
-            f"{tool} refuses this ACF for {arch}: {log}",
+            f"{tool} refuses {acf_name(acf)} for {arch}: {log}",
             "With route='nvcc', acf= is one of NVCC's own, for this release; give one of ptxas's as "
             "ptxas_acf=.",
         )
-    raise Error(f"{tool} failed:\n{log}", "Correct the source. nvcc also needs a host compiler, such as g++.")
+    if re.search(r"Failed to preprocess host compiler|Cannot find compiler", whole):
+        raise Error(f"{tool} found no host compiler:\n{log}", "Install one, such as g++.")
+    raise Error(f"{tool} failed:\n{log}", "Correct the source or its options.")
 
 
 def _plain(flag: str) -> str:

@@ -5,10 +5,17 @@ import re
 from codediff.model.errors import Error
 from codediff.support import cache, process
 from codediff.toolchain import tools
+from codediff.toolchain.cubin import Cubin
 
+_FROM_CONDA = ", or run: conda install -c conda-forge cuda-nvdisasm=12.9"
+_INDIRECT_JUMP = re.compile(r" (?:BRX|JMX|SYNC |BRK |CONT )")
 _LIVE = re.compile(
     r"^\s*\.section\s+\.text\.([^,]+),|^\s*/\*([0-9a-f]{4,})\*/[^\n]*?// \|\s*(\d*)", re.MULTILINE
 )
+
+
+class DroppedTarget(Error):
+    """The cubin is for an architecture that every installed nvdisasm has dropped."""
 
 
 def disassemble(cubin: bytes, annotated: bool = False) -> str:
@@ -18,7 +25,7 @@ def disassemble(cubin: bytes, annotated: bool = False) -> str:
     """
     flags = ("-c", "-gi", "-hex")
     plain = None if annotated else _run(cubin, (*flags, "--no-dataflow"))
-    return _run(cubin, flags) if plain is None or " BRX" in plain or " JMX" in plain else plain
+    return _run(cubin, flags) if plain is None or _INDIRECT_JUMP.search(plain) else plain
 
 
 def live_registers(cubin: bytes, entry: str) -> dict[int, int]:
@@ -36,15 +43,27 @@ def live_registers(cubin: bytes, entry: str) -> dict[int, int]:
 
 
 def _run(cubin: bytes, flags: tuple[str, ...]) -> str:
-    tool = max(tools.installed("nvdisasm") or [tools.find("nvdisasm")], key=lambda tool: tool.version)
+    """With the newest nvdisasm that still knows the cubin's architecture."""
+    arch = f"sm_{Cubin(cubin).sm}"
+    release = tools.last_release_for(arch)
+    candidates = tools.installed("nvdisasm")
+    if release:
+        candidates = [tool for tool in candidates if tool.version[0] <= int(release.partition(".")[0])]
+        if not candidates:
+            raise DroppedTarget(
+                f"No installed nvdisasm reads code for {arch}: CUDA {release} is the last that does.",
+                f"Put that toolkit's bin folder on PATH{_FROM_CONDA if release == '12.9' else '.'}",
+            )
+    tool = max(candidates or [tools.find("nvdisasm")], key=lambda tool: tool.version)
 
     def make() -> bytes:
         with process.scratch({"kernel.cubin": cubin}) as folder:
             done = process.run([tool.path, *flags, "kernel.cubin"], folder=folder)
         if done.returncode:
+            upgrade = " If it is, it may be newer than this tool: pip install -U nvidia-cuda-nvdisasm"
             raise Error(
                 f"{tool} failed:\n{process.excerpt(done.stderr)}",
-                "If the cubin is whole, it may be newer than this tool: pip install -U nvidia-cuda-nvdisasm",
+                f"Check that the cubin is whole.{'' if release else upgrade}",
             )
         return done.stdout.encode()
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from codediff.model.errors import Error
 from codediff.support.process import excerpt
+from codediff.toolchain.extras import install_cuda, not_loaded
 
 _INPUT_TYPES = {
     ".cubin": "CUBIN",
@@ -44,10 +45,11 @@ def link(inputs: Sequence[tuple[str, bytes]], options: Sequence[str]) -> tuple[b
         output = _fetch(api, handle, "linked_ptx" if "-ptx" in options else "linked_cubin")
         return output, _log(api, handle, "info_log")
     except api.nvJitLinkError as error:
+        log = _log(api, handle, "error_log")
+        is_too_old = "newer version of nvJitLink" in log
         raise Error(
-            f"{name()} failed:\n{excerpt(_log(api, handle, 'error_log')) or error}",
-            "Link every function that the kernel calls, with an nvJitLink no older than what made "
-            "its inputs.",
+            f"{name()} failed:\n{excerpt(log) or error}",
+            install_cuda() if is_too_old else "Link every function that the kernel calls.",
         ) from None
     finally:
         api.destroy(handle)
@@ -69,6 +71,6 @@ def _bindings() -> Any:
         from cuda.bindings import nvjitlink
 
         nvjitlink.version()
-    except Exception as error:  # the bindings report a missing library with several types
-        raise Error(f"nvJitLink did not load: {error}", "Install it: pip install nvidia-nvjitlink") from None
+    except (ImportError, OSError, RuntimeError) as error:
+        raise not_loaded("nvJitLink", error) from None
     return nvjitlink

@@ -1,11 +1,19 @@
 """Compiles CUDA C++ to PTX with NVRTC, through bindings that need no driver."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from codediff.model.errors import Error
 from codediff.support.process import excerpt
 from codediff.support.text import from_utf8
+from codediff.toolchain.extras import not_loaded
+
+_HOST_CODE = re.compile(r"cannot open source file|not allowed in JIT mode")
+
+
+class HasHostCode(Error):
+    """The source needs a host's headers or has a host's functions, which only nvcc takes."""
 
 
 class NvrtcOutput(NamedTuple):
@@ -38,7 +46,7 @@ def compile(source: str, file: str, options: Sequence[str], expression: str | No
         failed = api.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])[0]
         log = from_utf8(_fetch(api, program, "ProgramLog"))
         if failed:
-            raise Error(
+            raise (HasHostCode if _HOST_CODE.search(log) else Error)(
                 f"{name()} could not compile it:\n{excerpt(log)}", "Correct the source or its options."
             )
         symbol = api.nvrtcGetLoweredName(program, expression.encode())[1].decode() if expression else None
@@ -59,6 +67,6 @@ def _bindings() -> Any:
         from cuda.bindings import nvrtc
 
         nvrtc.nvrtcVersion()
-    except Exception as error:  # the bindings report a missing library with several types
-        raise Error(f"NVRTC did not load: {error}", "Install it: pip install nvidia-cuda-nvrtc") from None
+    except (ImportError, OSError, RuntimeError) as error:
+        raise not_loaded("NVRTC", error) from None
     return nvrtc

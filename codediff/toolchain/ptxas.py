@@ -14,6 +14,7 @@ from codediff.model.errors import Error, install_extra
 from codediff.model.recipe import Recipe
 from codediff.support import cache, process
 from codediff.toolchain import logs, nvjitlink, tools
+from codediff.toolchain.acf import acf_name
 from codediff.toolchain.tools import Tool
 
 T = TypeVar("T")
@@ -21,6 +22,11 @@ FIRST_WITH_ACFS = (13, 3)
 _PROBE = PtxModule(
     ".version 8.0\n.target sm_80\n.address_size 64\n.entry probe() { ret; }\n", "probe", "sm_80"
 )
+_OLD_RELEASES = {
+    "12.9": "pip install nvidia-cuda-nvcc-cu12",
+    "11.8": "pip install nvidia-cuda-nvcc-cu11",
+    "10.2": "install its toolkit, and put its bin folder on PATH.",
+}
 _NEWEST_PTX = re.compile(r"Unsupported \.version [\d.]+; current version is '([\d.]+)'")
 _RESERVED = re.compile(
     r"--?(o|output-file|arch|gpu-name|optf|options-file|apply-controls|ias|input-as-string)(=|$)|-o[/.]"
@@ -72,14 +78,25 @@ def assemble(
 
 
 def default(module: PtxModule, relocatable: bool) -> Tool:
-    """The front end's own ptxas, else the preferred one whose objects can be linked here."""
+    """The front end's own ptxas, else the preferred one that knows the target and whose objects can be linked."""
     if module.ptxas:
         return tools.find("ptxas", module.ptxas)
-    if relocatable or module.links:
-        for tool in tools.installed("ptxas"):
-            if can_link(tool):
-                return tool
-    return tools.find("ptxas")
+    is_old = tools.last_release_for(module.arch)
+    able = for_arch(module.arch) if is_old else tools.installed("ptxas") or [tools.find("ptxas")]
+    return next(filter(can_link, able), able[0]) if relocatable or module.links else able[0]
+
+
+def for_arch(arch: str) -> list[Tool]:
+    """Each installed ptxas that compiles for it, the preferred first; an error if there is none."""
+    candidates = tools.installed("ptxas") or [tools.find("ptxas")]
+    name = arch.rstrip("af")
+    if able := [tool for tool in candidates if name in (architectures(tool) or [name])]:
+        return able
+    known = ", ".join(dict.fromkeys(name for tool in candidates for name in architectures(tool)))
+    fix = f"Choose an arch= from: {known}."
+    if release := tools.last_release_for(arch):
+        fix = f"CUDA {release} is the last that does: {_OLD_RELEASES[release]}\nOr choose an arch= from: {known}."
+    raise Error(f"No installed ptxas compiles for {arch}.", fix)
 
 
 def can_link(tool: Tool) -> bool:
@@ -121,7 +138,7 @@ def at_own_version(text: str, tool: object, compile_text: Callable[[str], T]) ->
     written = ptx.version(text)
     try:
         return compile_text(ptx.with_version(text, newest[1])), (f"PTX {written} read as {newest[1]}",)
-    except (process.Timeout, AcfRefused):
+    except (process.Timeout, process.Killed, AcfRefused):
         raise
     except Error as error:
         raise Error(
@@ -196,13 +213,13 @@ def _run(tool: Tool, flags: tuple[str, ...], text: str, acf: bytes | None, deadl
         output = folder / "kernel.cubin"
         if done.returncode == 0 and output.exists():
             return log.encode() + b"\0" + output.read_bytes()
-    raise _failure(tool, log, done.returncode, bool(acf))
+    raise _failure(tool, log, done.returncode, acf)
 
 
-def _failure(tool: Tool, log: str, status: int, has_acf: bool) -> Error:
-    if has_acf and re.search("Invalid compiler controls file|not in expected format", log):
+def _failure(tool: Tool, log: str, status: int, acf: bytes | None) -> Error:
+    if acf and re.search("Invalid compiler controls file|not in expected format", log):
         return AcfRefused(
-            f"{tool} refuses this ACF.",
+            f"{tool} refuses {acf_name(acf)}.",
             "An ACF fits only the ptxas release that it was made for, and a damaged one fits none. "
             "Choose that release with ptxas=, or make a new ACF with %cuda_tune.",
         )
@@ -214,7 +231,7 @@ def _failure(tool: Tool, log: str, status: int, has_acf: bool) -> Error:
     elif re.search("Unknown (option|function)|for option|argument expected", log) or status == 0:
         fix = "Check ptxas_options against `ptxas --help`."
     else:
-        fix = "Try it without the ACF." if has_acf else "Correct the PTX, or try another arch= or ptxas=."
+        fix = "Try it without the ACF." if acf else "Correct the PTX, or try another arch= or ptxas=."
     return Error(f"{tool} failed:\n{process.excerpt(complaints) or f'it ended with status {status}'}", fix)
 
 
@@ -226,6 +243,5 @@ def architectures(tool: Tool) -> list[str]:
 
 def check_arch(arch: str) -> None:
     """That some installed ptxas knows it."""
-    known = dict.fromkeys(name for tool in tools.installed("ptxas") for name in architectures(tool))
-    if known and arch.rstrip("af") not in known:
-        raise Error(f"No installed ptxas compiles for {arch}.", f"Choose an arch= from: {', '.join(known)}.")
+    if tools.installed("ptxas"):
+        for_arch(arch)

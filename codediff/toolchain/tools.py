@@ -16,10 +16,12 @@ INSTALL = {
     "ptxas": "pip install 'nvidia-cuda-nvcc==13.3.*'",
     "nvcc": "pip install 'nvidia-cuda-nvcc==13.3.*'",
     "nvdisasm": "pip install nvidia-cuda-nvdisasm",
+    "cuobjdump": "pip install nvidia-cuda-cuobjdump",
     "ncu": "conda install -c conda-forge nsight-compute",
     "clang": "conda install -c conda-forge clang rocm-device-libs",
     "spirv-dis": "conda install -c conda-forge spirv-tools",
 }
+_DROPPED = ((35, "10.2"), (50, "11.8"), (75, "12.9"))  # the oldest target of the release that follows
 _VERSION = re.compile(r"(?:, V|[Vv]ersion |SPIRV-Tools v?)(\d+(?:\.\d+)+)")
 
 
@@ -62,6 +64,12 @@ def find(name: str, choice: str | None = None) -> Tool:
     raise Error(f"{name} {choice + ' ' if choice else ''}was not found.", _alternatives(name))
 
 
+def last_release_for(arch: str) -> str | None:
+    """The last CUDA release that knows an architecture, if later ones have dropped it."""
+    number = int(arch.removeprefix("sm_").rstrip("af"))
+    return next((release for oldest, release in _DROPPED if number < oldest), None)
+
+
 def _alternatives(name: str) -> str:
     if tools := installed(name):
         return f"Give a path, or one of the versions found: {', '.join(map(str, tools))}."
@@ -99,6 +107,8 @@ def _probe(name: str, path: Path) -> Tool | None:
 def _ask_version(name: str, path: str, modified: int) -> Tool | None:
     try:
         answer = process.run([path, "--version"], deadline=30)
+    except process.OutOfMemory:
+        raise
     except Error:
         return None
     match = _VERSION.search(answer.stdout + answer.stderr)
