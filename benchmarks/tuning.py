@@ -1,108 +1,190 @@
-"""Our search beside CompileIQ used alone, on six kernels and one GPU.
+"""Our search beside its peers, on one GPU.
 
-    python -m benchmarks.tuning [--budget 320] [--seed 0] [--others] [KERNEL ...]
+    python -m benchmarks.tuning [--suite everyday|pressure|others] [--budget N] [--seed N] [--jobs N] [KERNEL ...]
 
-Both are timed by the same rig. Each search picks its own winner; all winners are then measured afresh,
-in turns with Numba's default build.
+All are timed by the same rig. Each search picks its own winner, which is then measured afresh in turns with Numba's
+default build. With several jobs, kernels compile side by side and take turns on the GPU.
 """
 
 import argparse
 import copy
+import functools
+import itertools
+import math
+import multiprocessing
+import os
 import statistics
-from concurrent.futures import ThreadPoolExecutor
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 
+import numpy as np
 from numba import cuda
 
 from benchmarks import other_kernels
-from codediff import call
+from codediff import bench, call
 from codediff.api.tuning import open_search
-from codediff.gpu import timing
-from codediff.gpu.workload import Binary
+from codediff.model.geometry import Launch
 from codediff.model.recipe import Recipe
-from codediff.tuning import confirmation
+from codediff.tuning import confirmation, judging
 from codediff.tuning.candidates import compile_candidate
 from codediff.tuning.compileiq import AcfSource
-from examples import benchmark_kernels
+from codediff.tuning.evaluator import binary_of
+from examples import benchmark_kernels, everyday_kernels
 
 PEER_POOL = 32
-COLUMNS = ("CompileIQ alone", "ours, half budget", "ours", "ours, specialize")
+EARLY = 32  # trials
+COLUMNS = ("C++", "CompileIQ", "blocks", "early", "exact", "specialize", "inexact")
 
 
-def compileiq_alone(search, session, budget, seed):
-    """CompileIQ's own evolution of ACFs, with its default settings, on the default build, scored by time."""
-    state = search.state
-    confirmation.set_up(state, session)
+def job_of(suite, name):
+    if suite == "everyday":
+        kernel, grid, block, arguments = everyday_kernels.CASES[name]()
+        return call(kernel)[grid, block](*arguments)
+    case = next(case for case in _cases(suite) if case.name == name)
+    return call(cuda.jit(case.function))[case.grid, case.block](*case.arguments())
 
-    def build(proposal):
-        return compile_candidate(state.module, Recipe(acf=proposal.acf), state.route, search.tool, 30)
 
-    with AcfSource(seed, pool=PEER_POOL, breeding={}) as source, ThreadPoolExecutor() as pool:
+def names_in(suite):
+    return list(everyday_kernels.CASES) if suite == "everyday" else [case.name for case in _cases(suite)]
+
+
+def _cases(suite):
+    return (other_kernels if suite == "others" else benchmark_kernels).cases()
+
+
+def in_cpp(name, job):
+    sizes = (*job.args[0].shape, *everyday_kernels.TWIN_EXTRAS.get(name, ()))
+    same_loops = call(everyday_kernels.TWINS)[job.config](*job.args, *sizes)
+    return bench(job, same_loops, entry_2=name, **tolerance(job)).speedup
+
+
+def tolerance(job):
+    """What float32 throughout can meet: four digits of the largest output."""
+    outputs = [np.copy(value) if isinstance(value, np.ndarray) else value for value in job.args]
+    job.function[job.config](*outputs)
+    changed = [new for new, old in zip(outputs, job.args, strict=True) if not np.array_equal(new, old)]
+    return {"rtol": 1e-4, "atol": 1e-4 * max(float(np.abs(array).max()) for array in changed)}
+
+
+def compileiq_alone(search, gpu, budget):
+    """CompileIQ's own evolution of ACFs, with its default settings, on the default build."""
+    state = replace(search.state, records=[], confirmation=None)
+
+    def build(recipe):
+        return compile_candidate(state.module, recipe, state.route, search.tool, 30)
+
+    with AcfSource(state.seed, pool=PEER_POOL, breeding={}) as source, ThreadPoolExecutor() as pool:
         while len(state.records) < budget:
             proposals = source.ask()[: budget - len(state.records)]
-            for proposal, compiled in zip(proposals, pool.map(build, proposals), strict=True):
-                state.records.append(search.judge(Recipe(acf=proposal.acf), compiled, session))
+            recipes = [Recipe(acf=proposal.acf) for proposal in proposals]
+            for proposal, recipe, built in zip(proposals, recipes, pool.map(build, recipes), strict=True):
+                state.records.append(judging.judge(state, recipe, built, gpu))
                 source.tell(proposal, state.relative_score(state.records[-1]))
     return state
 
 
-def ours(search, session, budget):
-    with search.gpu(session):
+def blocks_alone(search, gpu):
+    """The default binary under every block of powers of two that tiles the same threads, as a launch tuner tries it."""
+    state = replace(search.state, records=[], confirmation=None)
+    extents, baseline = state.baseline.launch.extents, state.baseline
+    sizes = [[2**power for power in range(11) if extent % 2**power == 0] for extent in extents]
+    uses_shared = baseline.resources.shared  # its tiles are as large as its block
+    for block in () if uses_shared else itertools.product(*sizes):
+        if 64 <= math.prod(block) <= 512:
+            launch = Launch(tuple(extent // size for extent, size in zip(extents, block, strict=True)), block)
+            record = replace(baseline, number=len(state.records) + 1, launch=launch)
+            ratio = gpu.race(binary_of(record), state.best.time / baseline.time).ratio
+            state.records.append(
+                replace(record, time=ratio * baseline.time) if ratio else record.rejected("")
+            )
+    return state
+
+
+def confirmed(state, gpu):
+    """A winner that is not confirmed faster counts as 1."""
+    confirmation.confirm(state, gpu)
+    return state.confirmation.speedup.estimate if state.verdict == "faster" else 1.0
+
+
+def ours(search, gpu, budget):
+    with search.gpu(gpu):
         for _ in search.run(budget):
             pass
     return search.state
 
 
-def first_half(state, budget):
-    """What the search knew halfway: it decides nothing by its budget."""
-    half = copy.copy(state)
-    half.records = state.records[: budget // 2]
-    return half
+def first_trials(state, count):
+    """What the search knew by then: it decides nothing by its budget."""
+    early = copy.copy(state)
+    early.records = state.records[:count]
+    return early
 
 
-def measure(case, budget, seed):
-    job = call(cuda.jit(case.function))[case.grid, case.block](*case.arguments())
-    peer, plain, specialised = (
-        open_search(job, "time", seed, specialize=flag) for flag in (False, False, True)
-    )
-    with peer.gpu() as session:
-        full = ours(plain, session, budget)
-        states = [
-            compileiq_alone(peer, session, budget, seed),
-            first_half(full, budget),
-            full,
-            ours(specialised, session, budget),
-        ]
-        for state in states:
-            confirmation.confirm(state, session)
-        builds = [state.recommended.build for state in states]
-        samples = session.compare([Binary(build.cubin, build.entry) for build in builds])
-    assert not any(samples.faults)
-    speedups = [timing.speedup(samples.times[0], times).estimate for times in samples.times[1:]]
+def measure(options, name):
+    job, budget, figures, states = job_of(options.suite, name), options.budget, {}, {}
+    wanted = set(options.columns)
+    start = time.monotonic()
+    search = open_search(job, "time", options.seed)
+    with search.gpu() as gpu:
+        states["exact"] = ours(search, gpu, budget)
+        early = first_trials(search.state, EARLY)
+        figures["exact"] = confirmed(search.state, gpu)
+        seconds = time.monotonic() - start
+        if "early" in wanted:
+            figures["early"] = confirmed(early, gpu)
+        if "CompileIQ" in wanted:
+            figures["CompileIQ"] = confirmed(compileiq_alone(search, gpu, budget), gpu)
+        if "blocks" in wanted:
+            figures["blocks"] = confirmed(blocks_alone(search, gpu), gpu)
+        if "specialize" in wanted:
+            states["specialize"] = ours(open_search(job, "time", options.seed, specialize=True), gpu, budget)
+            figures["specialize"] = confirmed(states["specialize"], gpu)
+    if "inexact" in wanted:
+        search = open_search(job, "time", options.seed, specialize=True, inexact=True, **tolerance(job))
+        with search.gpu() as gpu:
+            states["inexact"] = ours(search, gpu, budget)
+            figures["inexact"] = confirmed(search.state, gpu)
+    if "C++" in wanted:
+        figures["C++"] = in_cpp(name, job)
     print(
-        f"{case.name:10}",
-        *(f"{value:18.3f}" for value in speedups),
-        f"  {len(full.records)} trials; {full.best.controls}",
+        f"{name:15}",
+        *(f"{figures[column]:11.3f}" for column in options.columns),
+        f"  {seconds:.0f} s",
         flush=True,
     )
-    return speedups, samples.setup
+    for mode, state in states.items() if options.trials else ():
+        for record in (state.baseline, *state.records):
+            speed = f"{state.baseline.time / record.time:.3f}" if record.time else record.status
+            print(
+                f"  {name} {mode} {record.number} {speed} {record.resources.registers} {record.recipe} {record.reason}"
+            )
+    return figures, search.state.setup
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("kernels", nargs="*")
-    parser.add_argument("--budget", type=int, default=320)
+    parser.add_argument("--suite", choices=("everyday", "pressure", "others"), default="everyday")
+    parser.add_argument("--budget", type=int, default=160)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--others", action="store_true", help="six kernels that the search was not made on")
-    arguments = parser.parse_args()
-    print(f"{'':10}", *(f"{name:>18}" for name in COLUMNS))
-    cases = (other_kernels if arguments.others else benchmark_kernels).cases()
-    chosen = [case for case in cases if case.name in (arguments.kernels or [case.name])]
-    rows, setups = zip(*(measure(case, arguments.budget, arguments.seed) for case in chosen), strict=True)
-    print(
-        f"{'geomean':10}",
-        *(f"{statistics.geometric_mean(column):18.3f}" for column in zip(*rows, strict=True)),
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--columns", type=lambda text: text.split(","), help=f"some of {','.join(COLUMNS)}")
+    parser.add_argument("--trials", action="store_true", help="print every trial too")
+    options = parser.parse_args()
+    options.columns = options.columns or (
+        COLUMNS if options.suite == "everyday" else ("CompileIQ", "exact", "specialize")
     )
-    print(f"Speed-ups over the default build on {setups[0].gpu}, {setups[0].driver}; seed {arguments.seed}.")
+    print(f"{'':15}", *(f"{column:>11}" for column in options.columns), "  The exact search took", flush=True)
+    spawning = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(options.jobs, spawning) as pool:
+        os.environ.setdefault("CODEDIFF_GPU_LOCK", f"{folder}/lock")
+        results = pool.map(functools.partial(measure, options), options.kernels or names_in(options.suite))
+        rows, setups = zip(*results, strict=True)
+    means = (statistics.geometric_mean(row[column] for row in rows) for column in options.columns)
+    print(f"{'geometric mean':15}", *(f"{mean:11.3f}" for mean in means))
+    print(f"Speed-ups over the default build on {setups[0].gpu}, {setups[0].driver}; seed {options.seed}.")
 
 
 if __name__ == "__main__":
