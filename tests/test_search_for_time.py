@@ -1,5 +1,6 @@
 """The search for time and its confirmation, with real compilers and a stand-in for the GPU."""
 
+import dataclasses
 import hashlib
 import json
 import sys
@@ -16,6 +17,7 @@ from codediff.gpu.messages import Fault
 from codediff.model.guards import Guard
 from codediff.support.arrays import launch_facts
 from codediff.toolchain.cubin import Cubin
+from codediff.toolchain.nvdisasm import disassemble
 from codediff.tuning.moves import Choice, Experience, Move
 from tests.support.cells import kernel, run_cell
 from tests.support.stand_in_gpu import StandInGpu, by_code_size
@@ -177,12 +179,10 @@ def test_one_new_file_is_an_edit_that_is_searched_guarded_labelled_saved_and_loa
     (tmp_path / "streaming.py").write_text(textwrap.dedent(NEW_EDIT))
     with monkeypatch.context() as patch:
         patch.setattr(codediff.edits, "__path__", [*codediff.edits.__path__, str(tmp_path)])
-        patch.setattr(registry.edits, "cache_clear", registry.edits.cache_clear)
         registry.edits.cache_clear()
         try:
             assert "st.global.wt" in code_for(SMOOTH, "ptx", edits="streaming").text
-            StandInGpu(patch, lambda binary: 1e-4 if "straight through" in labels[binary.image] else 2e-4)
-            labels = _labels_by_cubin(patch)
+            StandInGpu(patch, lambda binary: 1e-4 if "STRONG.SYS" in disassemble(binary.image) else 2e-4)
             tuning = tune(SMOOTH, "time", 12, **OPTIONS)
             path = tuning.save(tmp_path / "t.tuning")
         finally:
@@ -193,22 +193,6 @@ def test_one_new_file_is_an_edit_that_is_searched_guarded_labelled_saved_and_loa
     assert "stores that go straight through" in str(loaded.best.controls)
     assert objection(loaded, SMOOTH) is None
     assert objection(loaded, SMOOTH(X[:999], Y[:999])) == "parameter 2 is from 1000 to 2000"
-
-
-def _labels_by_cubin(monkeypatch):
-    from collections import defaultdict
-
-    from codediff.pipeline import building
-
-    labels, build = defaultdict(str), building.build
-
-    def noting(module, recipe, *arguments, **options):
-        built = build(module, recipe, *arguments, **options)
-        labels[built.cubin] = str(recipe)
-        return built
-
-    monkeypatch.setattr(building, "build", noting)
-    return labels
 
 
 def test_a_resumed_search_goes_on_as_if_it_had_not_stopped(monkeypatch, tmp_path):
@@ -266,9 +250,19 @@ def test_a_sound_binary_from_version_1_is_still_launched():
     assert (loaded.recommended.edits, loaded.notes) == (("shared_spills",), loaded._state.notes)
 
 
-def test_the_saved_names_of_guards_and_their_fields_stay():
-    saved = {kind: list(guard.__dataclass_fields__) for kind, guard in Guard.KINDS.items()}
-    assert saved.items() >= {}.items()
+def test_the_saved_names_of_guards_and_the_order_of_their_fields_stay():
+    released = {
+        "within": "parameter low high",
+        "multiple_of": "parameter divisor",
+        "span_at_most": "parameter size",
+        "disjoint": "first second",
+        "block_is": "block",
+        "threads_at_most": "threads",
+        "extents_at_most": "extents",
+    }
+    assert {
+        kind: " ".join(f.name for f in dataclasses.fields(Guard.KINDS[kind])) for kind in released
+    } == released
 
 
 def test_the_search_prefers_moves_that_have_mattered():

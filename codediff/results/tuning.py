@@ -248,4 +248,4 @@ def _assumptions(state: State, record: Record) -> str:
         lines.append(
             f"with three more 32-bit arguments: the first launch's threads along each axis, {record.launch.extents}."
         )
-    return "".join(f"// {' '.join(line.split())}\n" for line in lines if line)
+    return "".join(f"// {' '.join(line.split())}\n" for line in lines if line).replace("×", "x")

@@ -35,7 +35,7 @@ class Search:
         if settings.checkpoint and Path(settings.checkpoint).expanduser().exists():
             self._resume(settings.checkpoint)
         if self._no_acfs:
-            self.note(f"Only documented controls are searched. {self._no_acfs}")
+            self.note(f"No ACFs are searched. {self._no_acfs}")
         if settings.inexact and settings.objective == "time" and not settings.tries_inexact_edits:
             self.note(
                 "The edits float32 and fastmath are not tried without a tolerance. Give rtol= or atol=."
