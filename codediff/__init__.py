@@ -7,10 +7,12 @@ from typing import Any
 
 from codediff.api.inspection import code_diff, code_for, cuda_stats
 from codediff.api.measurement import bench, profile
+from codediff.api.programs import capture
 from codediff.api.targets import call
 from codediff.api.tuning import load, tune
 from codediff.model.errors import Error
 from codediff.results.bench import Bench
+from codediff.results.capture import Capture
 from codediff.results.diff import Diff
 from codediff.results.listing import Listing
 from codediff.results.profile import Profile
@@ -19,8 +21,8 @@ from codediff.results.tuning import Trial, Tuning
 
 __version__ = "0.1.0"
 __all__ = [
-    "Bench", "Diff", "Error", "Listing", "Profile", "Stats", "StatsTable", "Trial", "Tuning",
-    "bench", "call", "code_diff", "code_for", "cuda_stats", "load", "profile", "tune",
+    "Bench", "Capture", "Diff", "Error", "Listing", "Profile", "Stats", "StatsTable", "Trial", "Tuning",
+    "bench", "call", "capture", "code_diff", "code_for", "cuda_stats", "load", "profile", "tune",
 ]  # fmt: skip
 
 

@@ -2,6 +2,7 @@
 
 from codediff.dialects.base import Dialect, Flow
 from codediff.frontends.base import Frontend
+from codediff.frontends.interception import Launched, Watcher
 from codediff.model.binary import PtxModule
 from codediff.model.code import Code, Instruction, Line, Origin, Source
 from codediff.model.job import Call, Job, SourceFile
@@ -14,9 +15,11 @@ __all__ = [
     "Frontend",
     "Instruction",
     "Job",
+    "Launched",
     "Line",
     "Origin",
     "PtxModule",
     "Source",
     "SourceFile",
+    "Watcher",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from codediff.api.targets import job_for
+from codediff.api.targets import job_for, with_forall_block
 from codediff.edits.base import Subject
 from codediff.edits.ptx.launch_bounds import read_bounds
 from codediff.edits.registry import edit_named, with_chosen
@@ -77,7 +77,7 @@ def one_side(
         name: value for name, value in options.items() if value is not None or name not in VIEW_OPTIONS
     }
     stage, implied = STAGES.get(str(options.get("type")).lower(), (options.get("type"), None))
-    compilation = Compilation(_job(target, options, implied or platform, also))
+    compilation = Compilation(with_forall_block(_job(target, options, implied or platform, also)))
     if options.get("edits") is not None:
         recipe = with_chosen(compilation.job.recipe, options["edits"], Subject(compilation.original))
         compilation = compilation.varied(recipe=recipe)

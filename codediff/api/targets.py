@@ -1,15 +1,21 @@
 """Whatever a user gives as a target, as a job."""
 
 import inspect
+import logging
 import os
 from dataclasses import dataclass, replace
 from typing import Any
 
+from codediff.frontends.forall import ForAll, largest_block
+from codediff.frontends.numba_cuda import ufuncs
 from codediff.frontends.sources import open_source
-from codediff.model.errors import Error
+from codediff.model.errors import Error, whole_number
 from codediff.model.job import Call, Job
 from codediff.pipeline.compilation import Compilation
+from codediff.programs.records import CapturedKernel
 from codediff.results.base import Result
+from codediff.results.capture import Capture
+from codediff.toolchain.cubin import Cubin
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,6 +27,11 @@ class Recording(Call):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> "Recording":
         return replace(self, args=args, kwargs=kwargs)
+
+    def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> "Recording":
+        """As Numba's: without `tpb`, the block is the largest that the compiled kernel allows."""
+        tasks = ForAll(whole_number("forall's number of tasks", ntasks, 0), sharedmem)
+        return self[tasks.config(whole_number("tpb", tpb, 1)) if tpb else tasks]
 
     def __repr__(self) -> str:
         name = getattr(self.function, "__name__", type(self.function).__name__)
@@ -35,10 +46,12 @@ def call(kernel: Any) -> Recording:
         return kernel
     if type(kernel).__name__ == "_LaunchConfiguration":  # Numba's kernel[grid, block]
         return Recording(kernel.dispatcher, (kernel.griddim, kernel.blockdim, 0, kernel.sharedmem))
-    if type(kernel).__name__ == "ForAll":  # without a block size, the driver chooses one at launch
-        block = kernel.thread_per_block
-        config = (max(1, -(-kernel.ntasks // block)), block, 0, kernel.sharedmem) if block else None
-        return Recording(kernel.dispatcher, config)
+    if type(kernel).__name__ == "ForAll":  # Numba's kernel.forall(n)
+        return Recording(kernel.dispatcher).forall(
+            kernel.ntasks, kernel.thread_per_block, 0, kernel.sharedmem
+        )
+    if isinstance(kernel, CapturedKernel):
+        return Recording(**vars(kernel._call))
     return Recording(kernel)
 
 
@@ -46,6 +59,12 @@ def job_for(target: Any, language: str | None) -> Job:
     compilation = getattr(target, "_compilation", None)
     if isinstance(compilation, Compilation):  # an earlier result
         return replace(compilation.job, opened=compilation.original)
+    if isinstance(target, Capture):
+        names = ", ".join(dict.fromkeys(kernel.name for kernel in target)) or "none"
+        raise Error(
+            "A capture is not one kernel, so it cannot be a target here.",
+            f'Give one of its kernels, as in run["name"] or run[0]. It has: {names}.',
+        )
     if isinstance(target, Result) or target is None:
         raise Error(
             f"{'None' if target is None else f'A {type(target).__name__}'} is not one kernel, so it "
@@ -56,9 +75,26 @@ def job_for(target: Any, language: str | None) -> Job:
     recorded = call(target)
     if type(recorded.function).__name__ == "TunedKernel":
         raise Error("tuning.kernel can only be launched.", "Give tuning.recommended, which is the same code.")
+    if ufuncs.is_ufunc(recorded.function):
+        return Job(ufuncs.launch_of(recorded))
     if isinstance(recorded.function, str | os.PathLike):
         recorded = replace(recorded, function=open_source(recorded.function, language))
     elif inspect.ismethod(method := recorded.function):
         args = None if recorded.args is None else (method.__self__, *recorded.args)
         recorded = replace(recorded, function=method.__func__, args=args)
     return Job(recorded)
+
+
+def with_forall_block(job: Job) -> Job:
+    """`forall` takes its block from the kernel as its own compiler builds it, whatever is done to it later."""
+    tasks = job.call.config
+    if not isinstance(tasks, ForAll):
+        return job
+    plain = Job(replace(job.call, config=(1, 1)), job.arch, "cuda", job.frontend, overrides=job.overrides)
+    try:
+        build = Compilation(plain).build()
+        config = tasks.config(largest_block(Cubin(build.cubin or b""), build.entry))
+    except Error as error:  # the stages before the failure can still be shown, and later ones raise it again
+        logging.getLogger("codediff").debug("forall has no block: %s", error.cause)
+        config = None
+    return replace(job, call=replace(job.call, config=config))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from codediff.frontends.interception import Interceptor
 from codediff.model.artifact import Artifact
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
@@ -23,6 +24,8 @@ class Frontend(ABC):
 
     id: ClassVar[str]  # "numba_cuda"; saved results refer to it
     options: ClassVar[frozenset[str]] = frozenset()  # the keys of `job.overrides` that it takes
+    # For `capture` and `apply`: what watches its launches, by the module whose import it waits for.
+    interceptors: ClassVar[Mapping[str, Interceptor]] = {}
 
     name: str  # the kernel as its author knows it
     arch: str | None

@@ -10,6 +10,7 @@ from typing import Any
 from codediff.frontends import numba_cpu_compile, python_stages
 from codediff.frontends.base import Frontend
 from codediff.frontends.compiler_errors import explained
+from codediff.frontends.host_functions import advising_capture
 from codediff.frontends.numba_cuda import NumbaCuda
 from codediff.frontends.recompile import RecentCompiles
 from codediff.model.code import Code, Source
@@ -66,10 +67,11 @@ class NumbaCpu(Frontend):
         if syntax not in ("att", "intel"):
             raise unknown("syntax", syntax, ("att", "intel"))
         options["locals"] = getattr(self._target, "locals", {})
-        with explained(self.name):
+        with advising_capture(self.job.call), explained(self.name):
             request = numba_cpu_compile.Request(self._function, self._argtypes(), options, self.arch, syntax)
         key = self._function, request.argtypes, repr(options), self.arch, syntax
-        return _recent.get(key, lambda: (numba_cpu_compile.stages(request), [self._function]))
+        with advising_capture(self.job.call):
+            return _recent.get(key, lambda: (numba_cpu_compile.stages(request), [self._function]))
 
     def _argtypes(self) -> tuple[Any, ...]:
         import numba

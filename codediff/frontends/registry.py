@@ -9,6 +9,7 @@ import warnings
 
 import codediff.frontends
 from codediff.frontends.base import Frontend
+from codediff.frontends.host_functions import how_to_capture
 from codediff.model.errors import Error, unknown
 from codediff.model.job import Job, SourceFile
 
@@ -56,5 +57,6 @@ def frontend_for(job: Job) -> type[Frontend]:
         )
     raise Error(
         f"codediff cannot compile an object of type {type(target).__name__}.",
-        "Give a call of a kernel or function, such as kernel[grid, block](x, y), or the path of a file.",
+        "Give a call of a kernel or function, such as kernel[grid, block](x, y), or the path of a file."
+        + (f" If it launches kernels, {how_to_capture('it')}" if callable(target) else ""),
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from codediff.model.controls import Controls
+from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
 
 Platform = Literal["cuda", "amd", "spirv", "metal", "cpu"]
@@ -28,6 +29,8 @@ class Call:
     config: Any = None  # whatever stood between the brackets; each front end reads it its own way
     args: tuple[Any, ...] | None = field(default=None, repr=False)  # None for a bare kernel or file
     kwargs: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    # Why its arrays have their shapes and not their values, so that it can be compiled and must not be run.
+    lacks_values: Error | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,9 @@ class Measuring:
 
 
 def workload_of(compilations: Sequence[Compilation], how: Measuring) -> Workload:
+    for compilation in compilations:
+        if lack := compilation.job.call.lacks_values:
+            raise Error(f"{compilation.frontend.name} cannot be run. {lack.cause}", lack.fix)
     calls = [compilation.kernel_call() for compilation in compilations]
     copied = replace(workload.snapshot(calls), rtol=how.rtol, atol=how.atol, flush_l2=how.flush_l2)
     if how.reference is None:

@@ -17,6 +17,7 @@ from typing import Any
 
 from codediff.api.targets import call
 from codediff.model.errors import Error, unknown
+from codediff.results.base import Result
 
 _USAGE = "Write an optional stage, then name=value options, then calls such as kernel[grid, block](x, y)."
 _BARE_PATH = re.compile(r"(?<!\S)[\w./~-]+\.(?:ptx|sass|cubin|cu|cl|slang)(?!\S)", re.IGNORECASE)
@@ -139,7 +140,7 @@ class _Scope(dict[str, Any]):
         if not isinstance(node, ast.Subscript):
             return self._evaluate(node, text)
         base = self._callee(node.value, text)
-        is_container = isinstance(base, list | tuple | Mapping) or hasattr(base, "sides")
+        is_container = isinstance(base, list | tuple | Mapping | Result)
         self["__base__"] = base if is_container else call(base)
         return self._evaluate(ast.Subscript(ast.Name("__base__", ast.Load()), node.slice, ast.Load()), text)
 

@@ -13,7 +13,7 @@ from codediff.api import inspection, measurement, options, tuning
 from codediff.frontends.numba_cuda import driverless
 from codediff.model.errors import Error
 from codediff.render.segments import printable
-from codediff.ui import magic_line
+from codediff.ui import capture_magic, magic_line
 
 
 def code_for(shell: Any, /, *targets: Any, **given: Any) -> Any:
@@ -115,6 +115,7 @@ def register(shell: Any) -> None:
     driverless.install()
     for function in _MAGICS:
         shell.register_magic_function(_as_magic(shell, function), "line_cell", function.__name__)
+    shell.register_magic_function(capture_magic.for_shell(shell), "line_cell", "cuda_capture")
     matchers = shell.Completer.custom_matchers
     matchers[:] = [*(m for m in matchers if getattr(m, "__module__", "") != __name__), complete]
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from codediff.frontends import python_stages
 from codediff.frontends.base import Frontend
 from codediff.frontends.compiler_errors import explained
-from codediff.frontends.numba_cuda import debug_info
+from codediff.frontends.host_functions import advising_capture
+from codediff.frontends.numba_cuda import debug_info, interception, ufuncs
 from codediff.frontends.recompile import RecentCompiles, is_library
 from codediff.model.artifact import Artifact
 from codediff.model.binary import Build, PtxModule
@@ -37,6 +38,7 @@ class NumbaCuda(Frontend):
     )
     stages = (*python_stages.STAGES, "typed", "llvm", "ptx", "sass")
     has_line_build = True
+    interceptors = {"numba.cuda": interception.intercept}  # noqa: RUF012
 
     @classmethod
     def accepts(cls, job: Job) -> bool:
@@ -55,7 +57,7 @@ class NumbaCuda(Frontend):
         self._function = (
             getattr(target, "py_func", target) if _kind(target) != "FakeCUDAKernel" else target.fn
         )
-        self.name = self._function.__name__
+        self.name = ufuncs.display_name(self._function)
         self.arch = cuda_arch(job.arch)
         self.ptx_tool = f"numba-cuda {numba_cuda_version()}"
 
@@ -152,7 +154,9 @@ class NumbaCuda(Frontend):
 
         options = self._options()
         settings = repr([item for item in vars(config).items() if item[0].isupper()])
-        return _recent.get((self._function, self._argtypes, repr(options), self.arch, settings), compile_it)
+        with advising_capture(self.job.call):
+            key = self._function, self._argtypes, repr(options), self.arch, settings
+            return _recent.get(key, compile_it)
 
     def _options(self) -> dict[str, Any]:
         from numba import cuda

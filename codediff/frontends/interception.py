@@ -1,0 +1,82 @@
+"""How a front end shows its compiler's launches to `capture` and `apply`. See docs/extending.md."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+
+from codediff.model.job import Call
+from codediff.toolchain.driver import DriverError, cu
+
+Direction = Literal["host_to_device", "device_to_host"]
+T = TypeVar("T")
+
+
+class Launched(NamedTuple):
+    """One launch in full. Few launches are asked for it, so it need not be cheap."""
+
+    name: str  # as its author knows it
+    signature: str  # the argument types and constants, for people to read
+    call: Call  # a target that compiles to the code that runs, with the live arguments
+    stream: int = 0  # the driver's handle
+    identity: Hashable = None  # keys with an equal identity count as one kernel; by default the key itself
+    # Its arrays are replaced by copies on the host: PyTorch tensors for tensors, else NumPy arrays.
+    # This mends a call whose copies the compiler would type differently.
+    retype: Callable[[Call], Call] | None = None
+    compiled: Any = None  # the compiler's own object for this kernel and signature
+    cubin: Callable[[], bytes] | None = None  # the binary that runs, where the compiler gives it out
+
+
+class Watcher(Protocol):
+    """What an interceptor reports to. Its methods may be called from any thread, and after the end."""
+
+    @property
+    def captures(self) -> bool:
+        """False under `apply` alone, which needs no transfers, and must never pretend to have a GPU."""
+
+    def launch(
+        self,
+        key: Hashable,
+        size: int,
+        describe: Callable[[], Launched],
+        run: Callable[[], T],
+        attempt: Callable[[Any], str | None] | None = None,
+    ) -> T | None:
+        """Make one launch, which `run` does. Launches made inside `run` are not counted again.
+
+        `key` is equal for launches of one binary, and quick to hash. `size` grows with the work, as the number
+        of blocks does. `attempt(tuned)` makes the launch with a tuned kernel in place of `run`, or says why not.
+        """
+
+    def transfer(self, direction: Direction, size: int, pinned: bool, stream: int, run: Callable[[], T]) -> T:
+        """Make one copy of `size` bytes, which `run` does."""
+
+    def compiling(self) -> AbstractContextManager[None]:
+        """Around compiling and autotuning, whose time and launches are not the program's."""
+
+
+# Entered once its module is imported, and left when the last capture or apply ends.
+Interceptor = Callable[[Watcher], AbstractContextManager[None]]
+
+
+@contextlib.contextmanager
+def swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Sets an attribute for all threads, and puts back what the owner itself had."""
+    missing = object()
+    original = vars(owner).get(name, missing)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if original is missing:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, original)
+
+
+def is_pinned(host_address: int) -> bool:
+    try:
+        cu.MemHostGetFlags(host_address)
+    except DriverError:
+        return False
+    return True

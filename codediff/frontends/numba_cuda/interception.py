@@ -1,0 +1,157 @@
+"""Shows Numba's launches and copies to a watcher. `forall`, ufuncs and `cuda.reduce` all end in the same launch."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from codediff.frontends.interception import Direction, Launched, Watcher, is_pinned, swapped
+from codediff.frontends.numba_cuda.ufuncs import display_name
+from codediff.model.job import Call
+from codediff.toolchain.device import gpu_arch
+
+_COPIES: dict[str, Direction] = {"HtoD": "host_to_device", "DtoH": "device_to_host"}
+
+
+@contextlib.contextmanager
+def intercept(watcher: Watcher) -> Iterator[None]:
+    from numba.cuda import dispatcher
+    from numba.cuda.cudadrv.driver import driver
+
+    if (
+        not hasattr(dispatcher, "_Kernel") or dispatcher.config.ENABLE_CUDASIM
+    ):  # the simulator compiles nothing
+        yield
+        return
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(
+            swapped(dispatcher._Kernel, "launch", _watched(dispatcher._Kernel.launch, watcher))
+        )
+        if watcher.captures and driver.is_initialized:
+            _watch_driver(driver, watcher, stack)
+        elif watcher.captures:
+            # Starting it now would be too early for a program that sets CUDA_VISIBLE_DEVICES, or forks.
+            stack.enter_context(swapped(driver, "ensure_initialized", _starter(driver, watcher, stack)))
+        yield
+
+
+def _watched(real: Callable[..., None], watcher: Watcher) -> Callable[..., None]:
+    watch = watcher.launch
+
+    def launch(kernel: Any, args: Any, grid: Any, block: Any, stream: Any = 0, shared: int = 0) -> None:
+        watch(
+            kernel,
+            grid[0] * grid[1] * grid[2],
+            lambda: _describe(kernel, args, (grid, block, 0, shared), stream),
+            lambda: real(kernel, args, grid, block, stream, shared),
+            lambda tuned: tuned.attempt((grid, block, stream, shared), args, {}),
+        )
+
+    return launch
+
+
+def _describe(kernel: Any, args: Any, config: Any, stream: Any) -> Launched:
+    from numba.cuda.args import ArgHint
+
+    owner = _dispatcher_of(kernel)
+    argtypes = kernel.argument_types
+    function = owner.py_func if owner else getattr(kernel, "py_func", None)
+    return Launched(
+        display_name(function) if function else kernel.entry_name,
+        ", ".join(map(_type_text, argtypes)),
+        Call(owner or function, config, tuple(a.value if isinstance(a, ArgHint) else a for a in args)),
+        int(getattr(stream, "handle", stream)),
+        # `forall` compiles the same code again, in a dispatcher of its own.
+        (function, argtypes, id(owner.targetoptions)) if owner else None,
+        functools.partial(_with_types, argtypes),
+        kernel,
+        lambda: bytes(kernel.library.get_cubin().code),
+    )
+
+
+def _dispatcher_of(kernel: Any) -> Any:
+    """A kernel does not know its dispatcher, which is the caller of its `launch`."""
+    from numba.cuda.dispatcher import CUDADispatcher
+
+    frame: Any = sys._getframe()
+    while frame and frame.f_code is not CUDADispatcher.call.__code__:
+        frame = frame.f_back
+    owner = frame and frame.f_locals["self"]
+    return owner if owner and kernel in owner.overloads.values() else None
+
+
+def _with_types(argtypes: tuple[Any, ...], call: Call) -> Call:
+    """Numba gives a device array and its copy on the host different layouts in some cases."""
+    from numba.cuda import InOut, types
+    from numba.cuda.typing.typeof import Purpose, typeof
+
+    def typed(argtype: Any, value: Any) -> Any:
+        if isinstance(argtype, types.BaseTuple):
+            items = list(map(typed, argtype, value))
+            return value._make(items) if hasattr(value, "_make") else tuple(items)
+        if not isinstance(argtype, types.Array | types.Record):
+            return value
+        if hasattr(value, "detach"):
+            value = value.numpy()
+        if typeof(value, Purpose.argument) != argtype:
+            value = InOut(value)
+            value._numba_type_ = argtype
+        return value
+
+    if getattr(call.function, "extensions", None):  # they may take any object for an array
+        return call
+    return replace(call, args=tuple(map(typed, argtypes, call.args or ())))
+
+
+def _type_text(argtype: Any) -> str:
+    """`float32[:, ::1]`, as users write it."""
+    if not hasattr(argtype, "layout"):
+        return str(argtype)
+    axes = [":"] * argtype.ndim
+    if axes and argtype.layout != "A":
+        axes[0 if argtype.layout == "F" else -1] = "::1"
+    return f"{'record' if hasattr(argtype.dtype, 'members') else argtype.dtype}[{', '.join(axes)}]"
+
+
+def _starter(driver: Any, watcher: Watcher, stack: contextlib.ExitStack) -> Callable[[], None]:
+    start = driver.ensure_initialized
+
+    def ensure_initialized() -> None:
+        if not driver.is_initialized:
+            from numba.cuda import CudaSupportError
+
+            with contextlib.suppress(CudaSupportError):  # Numba keeps the error, and raises it at each use
+                start()
+            _watch_driver(driver, watcher, stack)
+
+    return ensure_initialized
+
+
+def _watch_driver(driver: Any, watcher: Watcher, stack: contextlib.ExitStack) -> None:
+    pinned: Callable[[int], bool] = is_pinned
+    if gpu_arch() is None:
+        from codediff.frontends.numba_cuda import absent_gpu
+
+        stack.enter_context(absent_gpu.standing_in())
+        pinned = absent_gpu.is_pinned
+    if driver.initialization_error is None:
+        for way, direction in _COPIES.items():
+            for name in (f"cuMemcpy{way}", f"cuMemcpy{way}Async"):
+                copy = functools.partial(_copy, watcher, direction, pinned, getattr(driver, name))
+                stack.enter_context(swapped(driver, name, copy))
+
+
+def _copy(
+    watcher: Watcher,
+    direction: Direction,
+    pinned: Callable[[int], bool],
+    real: Callable[..., Any],
+    *args: Any,
+) -> Any:
+    destination, source, size, *stream = args
+    host = int((source if direction == "host_to_device" else destination) or 0)
+    return watcher.transfer(
+        direction, size, pinned(host), int(stream[0]) if stream else 0, lambda: real(*args)
+    )

@@ -1,0 +1,1 @@
+"""Whole programs: watches their launches, records them, and serves tuned binaries to them."""

@@ -1,0 +1,103 @@
+"""What slows a whole program, outside its kernels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from codediff.analysis.findings import Finding
+from codediff.programs.records import CapturedKernel, Transfer
+
+_REPEATS = 8
+_LEAST_SECONDS = 1e-3  # less is not worth anybody's attention
+_LARGE_COPY = 2**20  # pinning pays from about here
+_MANY_LAUNCHES = 100
+_MOST_OF_A_KIND = 3
+
+
+def find(kernels: Sequence[CapturedKernel], transfers: Sequence[Transfer]) -> list[Finding]:
+    lines = by_line(transfers)
+    return [*_copies_dominate(kernels, lines), *_repeated(kernels, transfers), *_launch_bound(kernels, lines)]
+
+
+def by_line(transfers: Sequence[Transfer]) -> list[Transfer]:
+    """The sum of each line's like copies, costliest first."""
+    sums: dict[object, Transfer] = {}
+    for one in transfers:
+        key = one.source, one.direction, one.pinned, one.hidden
+        if earlier := sums.get(key):
+            seconds = None if one.time is earlier.time is None else (one.time or 0) + (earlier.time or 0)
+            one = replace(one, bytes=one.bytes + earlier.bytes, time=seconds, count=one.count + earlier.count)
+        sums[key] = one
+    return sorted(sums.values(), key=lambda line: (line.time or 0, line.bytes), reverse=True)
+
+
+def _seconds(items: Sequence[CapturedKernel | Transfer]) -> float:
+    return sum(item.time or 0 for item in items)
+
+
+def _copies_dominate(kernels: Sequence[CapturedKernel], lines: Sequence[Transfer]) -> Iterator[Finding]:
+    copying, computing = _seconds(lines), _seconds(kernels)
+    if copying > max(computing, _LEAST_SECONDS):
+        worst = lines[0]
+        if worst.hidden:
+            fix = "A host array is copied to the GPU and back at each launch: pass a device array."
+        elif not worst.pinned and worst.bytes / worst.count >= _LARGE_COPY:
+            fix = "Keep the data on the GPU for longer, or copy through pinned memory (cuda.pinned_array)."
+        else:
+            fix = "Keep the data on the GPU for longer, and copy only what the host needs."
+        yield Finding(
+            "copies_dominate",
+            f"Copies between host and device take {copying * 1e3:,.1f} ms and the kernels "
+            f"{computing * 1e3:,.1f} ms, so faster kernels would gain little. {fix}",
+            worst.source,
+        )
+
+
+def _repeated(kernels: Sequence[CapturedKernel], transfers: Sequence[Transfer]) -> Iterator[Finding]:
+    """The many arrays of one launch are not a loop."""
+    seen = []
+    for line in by_line(transfers):
+        launches = sum(kernel.launches for kernel in kernels if kernel.source == line.source)
+        rounds = min(line.count, launches) if line.hidden and launches else line.count
+        is_negligible = line.time is not None and line.time < _seconds(kernels) / 20
+        if rounds < _REPEATS or is_negligible or line.source in seen or len(seen) == _MOST_OF_A_KIND:
+            continue
+        seen.append(line.source)
+        if line.hidden:
+            cause = "Each launch here copies its host arrays to the GPU and back"
+            fix = "Copy them once before the loop with cuda.to_device, and back once after it."
+        elif line.direction == "host_to_device":
+            cause = "This line copies to the GPU again and again"
+            fix = "If the data stay the same, copy them once before the loop; else send more at a time."
+        else:
+            cause = "This line copies to the host again and again, and waits for the GPU each time"
+            fix = "Keep the results on the GPU until the loop ends, or look at them less often."
+        yield Finding(
+            "repeated_copy",
+            f"{cause}: {line.count:,} copies, {line.bytes:,} bytes in all. {fix}",
+            line.source,
+        )
+
+
+def _launch_bound(kernels: Sequence[CapturedKernel], lines: Sequence[Transfer]) -> Iterator[Finding]:
+    """The GPU ends these kernels sooner than the host can launch the next."""
+    copying = {line.source for line in lines if line.hidden}  # their launches' time is the copies'
+    short = [
+        kernel
+        for kernel in kernels
+        if kernel.time is not None
+        and kernel.launches > 1  # a first launch may include a compile
+        and kernel.time / kernel.launches < kernel._host_seconds
+        and kernel.source not in copying
+    ]
+    launches = sum(kernel.launches for kernel in short)
+    host = sum(kernel.launches * kernel._host_seconds for kernel in short)
+    others = _seconds(kernels) - _seconds(short) + _seconds(lines)
+    if launches >= _MANY_LAUNCHES and host > others:
+        most = max(short, key=lambda kernel: kernel.launches * kernel._host_seconds)
+        yield Finding(
+            "launch_overhead",
+            f"The program is bound by launch overhead: {launches:,} launches, most of {most.name}, take at least "
+            f"{host * 1e3:,.1f} ms on the host and {_seconds(short) * 1e3:,.1f} ms on the GPU. Give each launch more "
+            "work, move the loop into the kernel, fuse kernels, or replay them as a CUDA graph.",
+            most.source,
+        )
