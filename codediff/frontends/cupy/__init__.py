@@ -1,0 +1,102 @@
+"""The kernels whose C++ CuPy writes: ElementwiseKernel, ReductionKernel and `cupyx.jit.rawkernel`."""
+
+import functools
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from codediff.frontends.base import Frontend
+from codediff.frontends.compiler_errors import explained
+from codediff.frontends.cuda_cpp import CudaCpp
+from codediff.frontends.several import choose_kernel
+from codediff.model.binary import Build, PtxModule
+from codediff.model.code import Code, Origin, Source
+from codediff.model.errors import Error
+from codediff.model.geometry import Launch
+from codediff.model.job import Call, Job
+from codediff.model.launch import Interface, KernelCall, cuda_launch
+from codediff.support.arrays import describe_array, is_array
+from codediff.toolchain.device import cuda_arch
+
+if TYPE_CHECKING:
+    from codediff.frontends.cupy.planning import Step
+
+JIT = "_JitRawKernel"
+
+
+class Cupy(Frontend):
+    id = "cupy"
+    options = CudaCpp.options
+    stages = ("cuda", "ptx", "sass")
+    has_line_build = True
+
+    @classmethod
+    def accepts(cls, job: Job) -> bool:
+        kinds = type(job.call.function).__mro__
+        names = ("ElementwiseKernel", "ReductionKernel", JIT)
+        return any(kind.__name__ in names and kind.__module__.startswith("cupy") for kind in kinds)
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._kernel, self.arch = job.call.function, cuda_arch(job.arch)
+        self.name = self._kernel.__name__
+        if job.call.args is None:
+            raise Error(f"CuPy compiles {self.name} for its arguments.", f"Write a call: {self.name}(x, y).")
+        with explained(self.name, "CuPy"):
+            self._steps = self._transpiled() if type(self._kernel).__name__ == JIT else self._planned()
+        names = [step.program.name for step in self._steps]
+        chosen, self.notes = choose_kernel(self.name, names, job.entry)
+        self._step, self.name = self._steps[chosen], names[chosen]
+        self.ptx_tool = self._cpp.ptx_tool
+
+    def _planned(self) -> list["Step"]:
+        from codediff.frontends.cupy import planning
+
+        self._args = self.job.call.args or ()
+        return planning.plan(self._kernel, self._args, self.job.call.kwargs).steps
+
+    def _transpiled(self) -> list["Step"]:
+        from codediff.frontends.cupy import transpiling
+
+        call = self.job.call
+        config, self._args = transpiling.split_call(call.config, call.args or (), call.kwargs)
+        capability = (self.arch or "")[3:].rstrip("af")
+        return [transpiling.transpile(self._kernel, self._args, cuda_launch(config), capability)]
+
+    @functools.cached_property
+    def _cpp(self) -> CudaCpp:
+        """From here on it is compiled as a RawKernel is."""
+        name, code, options = self._step.program
+        raw = sys.modules["cupy"].RawKernel(code, name, options)
+        return CudaCpp(replace(self.job, call=Call(raw), entry=None))
+
+    def emit(self, stage: str) -> Code:
+        origin = Origin(self.arch, "cupy", f"CuPy {sys.modules['cupy'].__version__}")
+        return Code(self._step.program.code, stage, self.name, origin)
+
+    def locate(self, file: str, line: int) -> Source | None:
+        return self._cpp.locate(file, line)
+
+    def module(self, lines: bool = False) -> PtxModule:
+        return self._cpp.module(lines)
+
+    @property
+    def own_route(self) -> str | None:
+        return self._cpp.own_route
+
+    def own_build(self, lines: bool = False) -> Build:
+        return self._cpp.own_build(lines)
+
+    def launch(self) -> Launch | None:
+        return self._step.call.launch if self._step.call else None
+
+    def data_types(self) -> frozenset[str]:
+        return frozenset(describe_array(value).dtype.name for value in self._args if is_array(value))
+
+    def kernel_call(self) -> KernelCall:
+        if self._step is not self._steps[0]:
+            raise Error(f"{self.name} reads what the first pass wrote, so it is not timed alone.", "Leave entry out.")
+        return self._step.call or super().kernel_call()
+
+
+FRONTEND = Cupy
