@@ -2,6 +2,8 @@
 
 import contextlib
 import importlib.util
+import json
+import logging
 import os
 import tempfile
 import threading
@@ -14,8 +16,8 @@ from typing import Any, NamedTuple, Self
 from codediff.model.errors import Error, install_extra
 from codediff.support import process
 
-RELEASE = (13, 3)  # of the compilers that the published search spaces fit
 _PUBLISHED_TAG = "search-spaces-2026.05.22"  # a later one would give a seed other candidates
+_PUBLISHED_RELEASES = ((13, 3),)  # of the compilers that it has spaces for
 POOL = 16
 # With CompileIQ's defaults so small a pool soon breeds one binary over and over.
 BREEDING = MappingProxyType({"survivor_count": 8, "mutation_probability": 0.2})
@@ -33,6 +35,34 @@ def is_installed() -> bool:
     return importlib.util.find_spec("compileiq") is not None
 
 
+def releases(space: str = "ptxas") -> tuple[tuple[int, ...], ...]:
+    """The CUDA releases that there is a search space for, the newest first. A mirror's manifest tells its own."""
+    if not (mirror := os.environ.get("CIQ_SEARCH_SPACES_DIR")):
+        return _PUBLISHED_RELEASES
+    try:
+        entries = json.loads(Path(mirror, "manifest.json").read_bytes())["entries"]
+        listed = [
+            {
+                tuple(map(int, entry["compiler_version"].split(".")[:2]))
+                for entry in entries
+                if (entry["compiler"], entry.get("variant", "default")) == (compiler, "default")
+            }
+            for compiler in (("ptxas", "nvcc") if space == "both" else (space,))
+        ]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        logging.getLogger("codediff").debug("The mirror's manifest was not read: %s", error)
+        return _PUBLISHED_RELEASES  # CompileIQ says what is wrong when it reads the same file
+    return tuple(sorted(set.intersection(*listed), reverse=True)) or _PUBLISHED_RELEASES
+
+
+def what_it_fits(space: str = "ptxas") -> str:
+    return f"CompileIQ's search space fits ptxas {' or '.join(map(_dotted, releases(space)))}"
+
+
+def _dotted(release: tuple[int, ...]) -> str:
+    return ".".join(map(str, release[:2]))
+
+
 class AcfSource:
     """One evolving population. It starts in the background, since loading CompileIQ takes seconds."""
 
@@ -42,10 +72,13 @@ class AcfSource:
         space: str | os.PathLike[str] = "ptxas",
         pool: int = POOL,
         breeding: Mapping[str, float] = BREEDING,
+        release: tuple[int, ...] | None = None,
     ) -> None:
+        """`release` is that of the ptxas which will get the ACFs; by default the newest that has a space."""
         if not is_installed():
             raise Error("CompileIQ is not installed, so no ACFs can be made.", install_extra("acf"))
         self._space, self._pool, self._breeding = space, pool, breeding
+        self._version = _dotted(release or releases(str(space))[0])
         self._stack = contextlib.ExitStack()
         self._search: Future[Any] = Future()
         self._search.set_running_or_notify_cancel()
@@ -109,7 +142,10 @@ class AcfSource:
         tag = (
             "latest" if os.environ.get("CIQ_SEARCH_SPACES_DIR") else _PUBLISHED_TAG
         )  # a mirror is its own pin
-        published = {"ptxas": PtxasSearchSpace(tag=tag), "nvcc": NvccSearchSpace(tag=tag)}
+        published = {
+            "ptxas": PtxasSearchSpace(self._version, tag=tag),
+            "nvcc": NvccSearchSpace(self._version, tag=tag),
+        }
         spaces: dict[str, Any] = {**published, "both": list(published.values())}
         search = Search(
             objective_function=lambda _: 0.0,  # never called: the scores come through tell()

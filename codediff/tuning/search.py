@@ -83,7 +83,9 @@ class Search:
                 return
             source = None
             if self.settings.search_space and not self._no_acfs:
-                source = stack.enter_context(AcfSource(state.seed, self.settings.search_space))
+                source = stack.enter_context(
+                    AcfSource(state.seed, self.settings.search_space, release=self.tool.version)
+                )
             gpu = stack.enter_context(self.gpu()) if state.objective == "time" else None
             space = Space(self.compilation, self.settings)
             if gpu:  # the first costly compile hides behind the worker's start

@@ -46,12 +46,13 @@ def choose_ptxas(compilation: Compilation, settings: Settings) -> tuple[Tool, st
     """The ptxas for every candidate, and why CompileIQ cannot be used with it, if it cannot."""
     job, module = compilation.job, compilation.module
     usual = ptxas.default(module, candidate_route(compilation) == "rdc")
+    releases = compileiq.releases(str(settings.search_space))
     if job.ptxas:
         tool = tools.find("ptxas", job.ptxas)
     elif given := job.recipe.acf or next(iter(settings.ready_made), None):
         tool = ptxas.for_acf(given)
     elif settings.search_space and compileiq.is_installed():
-        fitting = (t for t in tools.installed("ptxas") if t.version[:2] == compileiq.RELEASE)
+        fitting = (t for t in tools.installed("ptxas") if t.version[:2] in releases)
         tool = next((t for t in fitting if not module.relocatable or ptxas.can_link(t)), usual)
     else:
         tool = usual
@@ -60,8 +61,11 @@ def choose_ptxas(compilation: Compilation, settings: Settings) -> tuple[Tool, st
     if not compileiq.is_installed():
         return tool, f"CompileIQ is not installed. {install_extra('acf')}"
     is_published = str(settings.search_space) in compileiq.SPACES
-    if tool.version < ptxas.FIRST_WITH_ACFS or (is_published and tool.version[:2] != compileiq.RELEASE):
-        return tool, f"CompileIQ's search space fits ptxas 13.3, and this is {tool}. {install_extra('acf')}"
+    if tool.version < ptxas.FIRST_WITH_ACFS or (is_published and tool.version[:2] not in releases):
+        return (
+            tool,
+            f"{compileiq.what_it_fits(str(settings.search_space))}, and this is {tool}. {install_extra('acf')}",
+        )
     return tool, None
 
 

@@ -104,8 +104,8 @@ def _numba() -> str:
 def _acf_search() -> str:
     if not compileiq.is_installed():
         raise Error("CompileIQ is not installed; documented controls still work.", install_extra("acf"))
-    if not any(tool.version[:2] == compileiq.RELEASE for tool in tools.installed("ptxas")):
-        raise Error("CompileIQ's search space fits ptxas 13.3, which was not found.", install_extra("acf"))
+    if not any(tool.version[:2] in compileiq.releases() for tool in tools.installed("ptxas")):
+        raise Error(f"{compileiq.what_it_fits()}, which was not found.", install_extra("acf"))
     version = f"CompileIQ {importlib.metadata.version('compileiq')}"
     if not (mirror := os.environ.get("CIQ_SEARCH_SPACES_DIR")):
         return f"{version}; its search space downloads from GitHub on first use (not tried)"
