@@ -104,7 +104,9 @@ class CuTile(Frontend):
     def launch(self) -> Launch | None:
         """The compiler chooses the block."""
         threads = Cubin(self._compiled.cubin).block_bound(self._entry)
-        return Launch(dim3(self._grid, "grid"), (threads, 1, 1)) if threads and self._grid is not None else None
+        return (
+            Launch(dim3(self._grid, "grid"), (threads, 1, 1)) if threads and self._grid is not None else None
+        )
 
     def kernel_call(self) -> KernelCall:
         raise Error(
@@ -142,7 +144,9 @@ def _with_own_dtypes(constraints: Sequence[Any], values: Sequence[Any]) -> list[
         if isinstance(value, tuple) and hasattr(constraint, "items"):
             constraint = type(constraint)(_with_own_dtypes(constraint.items, value))
         elif hasattr(value, "data_ptr"):
-            constraint = dataclasses.replace(constraint, dtype=getattr(tile, str(value.dtype).removeprefix("torch."), constraint.dtype))
+            constraint = dataclasses.replace(
+                constraint, dtype=getattr(tile, str(value.dtype).removeprefix("torch."), constraint.dtype)
+            )
         mended.append(constraint)
     return mended
 

@@ -3,7 +3,7 @@
 import functools
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from codediff.frontends.base import Frontend
 from codediff.frontends.compiler_errors import explained
@@ -14,7 +14,7 @@ from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 from codediff.model.job import Call, Job
-from codediff.model.launch import Interface, KernelCall, cuda_launch
+from codediff.model.launch import KernelCall, cuda_launch
 from codediff.support.arrays import describe_array, is_array
 from codediff.toolchain.device import cuda_arch
 
@@ -95,7 +95,9 @@ class Cupy(Frontend):
 
     def kernel_call(self) -> KernelCall:
         if self._step is not self._steps[0]:
-            raise Error(f"{self.name} reads what the first pass wrote, so it is not timed alone.", "Leave entry out.")
+            raise Error(
+                f"{self.name} reads what the first pass wrote, so it is not timed alone.", "Leave entry out."
+            )
         return self._step.call or super().kernel_call()
 
 

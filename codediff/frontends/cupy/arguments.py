@@ -83,7 +83,9 @@ def merge_axes(parameters: Sequence[Any], values: list[Any], shape: tuple[int, .
 def kind_of(value: Any) -> Any:
     if isinstance(value, CScalar):
         return _kernel._ArgInfo(_SCALAR, CScalar, value.descr, 0, True, True)
-    return _kernel._ArgInfo(_ARRAY, cupy.ndarray, value.dtype, value.ndim, value._c_contiguous, value._index_32_bits)
+    return _kernel._ArgInfo(
+        _ARRAY, cupy.ndarray, value.dtype, value.ndim, value._c_contiguous, value._index_32_bits
+    )
 
 
 def indexer_kind(shape: Sequence[int]) -> Any:

@@ -4,9 +4,7 @@ CuPy's own code does the work, on arrays that stand for the caller's. This packa
 """
 
 import contextlib
-import ctypes
 import math
-import struct
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -21,9 +19,9 @@ from codediff.frontends.cupy import arguments
 from codediff.frontends.cupy.arguments import on_cupy
 from codediff.frontends.patching import replaced
 from codediff.model.errors import Error
-from codediff.model.geometry import MAX_GRID, Launch
-from codediff.model.launch import KernelCall, Pointer, Scalar, Struct
-from codediff.support.arrays import describe_array, is_array
+from codediff.model.geometry import Launch
+from codediff.model.launch import KernelCall, Struct
+from codediff.support.arrays import is_array
 
 patching = threading.RLock()  # two replacements of one name must not interleave
 
@@ -98,7 +96,9 @@ def _elementwise(
             raise ValueError("The size of a raw output is not known: pass the output.")
         given += [(cupy.empty if on_gpu else np.zeros)(shape, dtype) for dtype in out_types]
         values += map(on_cupy, given[kernel.nin :])
-    elif any(not p.raw and v.shape != shape for p, v in zip(kernel.out_params, given[kernel.nin :], strict=True)):
+    elif any(
+        not p.raw and v.shape != shape for p, v in zip(kernel.out_params, given[kernel.nin :], strict=True)
+    ):
         raise ValueError(f"An output's shape is not {shape}.")
     outputs, count = tuple(given[kernel.nin :]), math.prod(shape)
     if count == 0:
@@ -136,13 +136,20 @@ def _reducing(
     if "argm" in kernel.name and len(shape) > 1 and getattr(inputs[0], "_f_contiguous", False):
         raise ValueError("CuPy would launch a copy of this array first: pass it in C order.")
     launches: list[tuple[Program, Launch, list[Any]]] = []
-    with _recording(kernel, launches), cupy.cuda.using_allocator(cupy.cuda.get_allocator() if on_gpu else _on_host):
-        first = kernel._call(inputs, values[kernel.nin :], shape, axis, None, keepdims, kernel.reduce_dims, 0, None, True)
+    with (
+        _recording(kernel, launches),
+        cupy.cuda.using_allocator(cupy.cuda.get_allocator() if on_gpu else _on_host),
+    ):
+        first = kernel._call(
+            inputs, values[kernel.nin :], shape, axis, None, keepdims, kernel.reduce_dims, 0, None, True
+        )
     if len(given) == kernel.nin:  # CuPy returns the first output alone
         given.append(first if on_gpu else _host_array(first))
     steps = []
     for program, launch, passed in launches:
-        arrays = [_holder(value, own) for value, own in zip(passed, [*given, *[None] * len(passed)], strict=False)]
+        arrays = [
+            _holder(value, own) for value, own in zip(passed, [*given, *[None] * len(passed)], strict=False)
+        ]
         parameters = arguments.parameters_of(kernel._params, passed, arrays)
         if not isinstance(passed[-2], cupy._core._carray.Indexer):  # CUB's kernels take plain pointers
             parameters = tuple(p.pointers[0][1] if isinstance(p, Struct) else p for p in parameters)
@@ -194,5 +201,3 @@ def _holder(value: Any, given: Any) -> Any:
     if isinstance(value, cupy.ndarray) and given is None:
         return _host_array(value) if isinstance(value.data.mem, cupy.cuda.UnownedMemory) else value
     return given
-
-

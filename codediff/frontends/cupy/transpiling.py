@@ -17,7 +17,6 @@ from codediff.model.geometry import Launch
 from codediff.model.launch import KernelCall, Scalar, Struct
 
 
-
 def split_call(config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, tuple[Any, ...]]:
     """`kernel[grid, block](x, y)` or `kernel(grid, block, (x, y))`, as `[grid, block, stream, shared]` and `(x, y)`."""
     named = {**dict(zip(("grid", "block", "args", "shared_mem", "stream"), args, strict=False)), **kwargs}
@@ -50,7 +49,9 @@ def transpile(kernel: Any, args: Sequence[Any], launch: Launch | None, capabilit
         replaced(_compile, "_transpile_stmt", _statement_with_place),
         replaced(_builtin_funcs.device, "get_compute_capability", lambda _: capability),
     ):
-        result = _compile.transpile(kernel._func, ['extern "C"', "__global__"], kernel._mode, kinds, _cuda_types.void)
+        result = _compile.transpile(
+            kernel._func, ['extern "C"', "__global__"], kernel._mode, kinds, _cuda_types.void
+        )
     program = planning.program_of(
         lambda: core.compile_with_cache(result.code, result.options).get_function(result.func_name)
     )
@@ -61,15 +62,22 @@ def bind(kinds: Sequence[Any], args: Sequence[Any], launch: Launch, cooperative:
     parameters: list[Scalar | Struct] = []
     for position, (kind, value) in enumerate(zip(kinds, args, strict=True), 1):
         if isinstance(kind, _cuda_types.CArray):
-            parameters.append(arguments.array_parameter(f"argument{position}", arguments.on_cupy(value), value))
+            parameters.append(
+                arguments.array_parameter(f"argument{position}", arguments.on_cupy(value), value)
+            )
         else:  # a float16 travels as a float32
-            parameters.append(Scalar((np.float32 if kind.dtype.char == "e" else kind.dtype.type)(value).tobytes()))
+            parameters.append(
+                Scalar((np.float32 if kind.dtype.char == "e" else kind.dtype.type)(value).tobytes())
+            )
     return KernelCall(launch, tuple(parameters), cooperative)
 
 
 def _parse_with_places(real: Any, function: types.FunctionType) -> Any:
     tree, source = real(function)
-    file, first = json.dumps(function.__code__.co_filename, ensure_ascii=False), function.__code__.co_firstlineno
+    file, first = (
+        json.dumps(function.__code__.co_filename, ensure_ascii=False),
+        function.__code__.co_firstlineno,
+    )
     for node in ast.walk(tree):
         if isinstance(node, ast.stmt):  # those made up for a lambda have no line
             vars(node)["directive"] = f"#line {first + getattr(node, 'lineno', 1) - 1} {file}"

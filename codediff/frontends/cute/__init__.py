@@ -39,7 +39,9 @@ class Cute(Frontend):
         self.arch = cuda_arch(job.arch)
         self.ptx_tool = f"CuTe DSL {sys.modules['cutlass'].__version__}"
         # CuTe builds for a GPU's own features wherever it has any.
-        self._chip = f"{self.arch}a" if self.arch[-1].isdigit() and capability(self.arch) >= (9, 0) else self.arch
+        self._chip = (
+            f"{self.arch}a" if self.arch[-1].isdigit() and capability(self.arch) >= (9, 0) else self.arch
+        )
         self._flags = process.flags("options", job.overrides.get("options") or ())
         self._plain = CuteCompile(job.call, self._chip, self._flags)
         chosen, self.notes = choose_kernel(self._plain.name, list(self._plain.kernels.values()), job.entry)

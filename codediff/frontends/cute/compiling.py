@@ -41,7 +41,9 @@ class CuteCompile:
         function = decorated(call.function)
         self.name = function.__name__ if inspect.isroutine(call.function) else type(call.function).__name__
         if call.args is None:
-            raise Error(f"CuTe DSL compiles {self.name} for its arguments.", f"Write a call: {self.name}(x, y).")
+            raise Error(
+                f"CuTe DSL compiles {self.name} for its arguments.", f"Write a call: {self.name}(x, y)."
+            )
         self.kernels: dict[str, str] = {}  # each symbol's name, in the order of their launches
         self.tensors: dict[str, Any] = {}
         self.on_host: set[str] = set()
@@ -49,7 +51,9 @@ class CuteCompile:
             self.args = [self._typed(f"argument{n}", value) for n, value in enumerate(call.args, 1)]
             self.kwargs = {name: self._typed(name, value) for name, value in call.kwargs.items()}
             host = _launching(call, function) if function._decorator_kind == "kernel" else call.function
-            options = shlex.join(["--gpu-arch", chip, "--keep-ptx", "--keep-cubin", "--dump-dir", folder, *flags])
+            options = shlex.join(
+                ["--gpu-arch", chip, "--keep-ptx", "--keep-cubin", "--dump-dir", folder, *flags]
+            )
             with replaced(KernelLauncher, "launch", self._note_kernel):
                 self.function = cute.compile(
                     host, *self.args, **self.kwargs, options=options, trace_finalize_hooks=self._note_module

@@ -59,10 +59,17 @@ def launches(compiled: CuteCompile) -> list[HostLaunch]:
     refusal = _Call(lambda *_: _NOT_SUPPORTED)
     with function.ir_module.context:
         engine = ExecutionEngine(function.ir_module, opt_level=0)
-        for name in re.findall(r"llvm\.func @(_cu\w+)\(", function.ir_module.operation.get_asm(large_elements_limit=8)):
+        for name in re.findall(
+            r"llvm\.func @(_cu\w+)\(", function.ir_module.operation.get_asm(large_elements_limit=8)
+        ):
             engine.raw_register_runtime(name, ctypes.cast(answers.get(name, refusal), ctypes.c_void_p))
     library, status = ctypes.c_void_p(), ctypes.c_int()
-    _invoke(engine, "cuda_load_to_device", [ctypes.pointer(ctypes.pointer(library)), ctypes.pointer(ctypes.c_int())], status)
+    _invoke(
+        engine,
+        "cuda_load_to_device",
+        [ctypes.pointer(ctypes.pointer(library)), ctypes.pointer(ctypes.c_int())],
+        status,
+    )
     values = function.execution_args.get_rectified_args_from_original_args(compiled.args, compiled.kwargs)
     addresses, _kept_alive = function.generate_execution_args(*values)
     _invoke(engine, f"_mlir_ciface_{function.function_name}", addresses, status)
@@ -85,13 +92,17 @@ def kernel_call(compiled: CuteCompile, made: HostLaunch) -> KernelCall:
         isinstance(value, runtime._Pointer) for value in given
     ):
         raise refusal
-    pointers = [Pointer(name, _array(tensor, name in compiled.on_host)) for name, tensor in compiled.tensors.items()]
+    pointers = [
+        Pointer(name, _array(tensor, name in compiled.on_host)) for name, tensor in compiled.tensors.items()
+    ]
     layouts = sorted(((describe_array(p.array), p) for p in pointers), key=lambda pair: pair[0].span[1])
     by_address = {layout.address: pointer for layout, pointer in layouts}  # of two at one address, the longer
     parameters: list[Scalar | Pointer | Struct] = []
     for data in made.parameters:
         words = {at: int.from_bytes(data[at : at + 8], "little") for at in range(0, len(data) - 7, 8)}
-        inside = [at for at, word in words.items() if any(own.span[0] <= word < own.span[1] for own, _ in layouts)]
+        inside = [
+            at for at, word in words.items() if any(own.span[0] <= word < own.span[1] for own, _ in layouts)
+        ]
         if any(words[at] not in by_address for at in inside):
             raise refusal
         if not inside:
@@ -108,7 +119,13 @@ def _array(tensor: Any, on_host: bool) -> Any:
     name, size = str(tensor.element_type).lower(), max(1, tensor.element_type.width // 8)
     dtype = np.dtype(name if name in np.sctypeDict and name != "bfloat16" else f"u{size}")
     strides = tuple(stride * size for stride in tensor.stride)
-    interface = {"version": 3, "data": (tensor.data_ptr, False), "shape": tuple(tensor.shape), "strides": strides, "typestr": dtype.str}
+    interface = {
+        "version": 3,
+        "data": (tensor.data_ptr, False),
+        "shape": tuple(tensor.shape),
+        "strides": strides,
+        "typestr": dtype.str,
+    }
     if on_host:
         return np.asarray(types.SimpleNamespace(__array_interface__=interface, tensor=tensor))
     return types.SimpleNamespace(__cuda_array_interface__=interface, tensor=tensor)

@@ -3,8 +3,6 @@
 import functools
 import re
 import sys
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from codediff.frontends.base import Frontend, with_spills
@@ -14,7 +12,7 @@ from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import unknown
 from codediff.model.geometry import Launch
 from codediff.model.job import Job
-from codediff.model.launch import Interface, KernelCall
+from codediff.model.launch import KernelCall
 from codediff.support.text import from_utf8
 from codediff.toolchain.device import cuda_arch
 
@@ -36,7 +34,9 @@ class Warp(Frontend):
         if not hasattr(warp := sys.modules.get("warp"), "launch_tiled"):
             return False
         assert warp is not None
-        is_launch = str(getattr(target, "__module__", "")).startswith("warp") and getattr(target, "__name__", "") in ("launch", "launch_tiled")
+        is_launch = str(getattr(target, "__module__", "")).startswith("warp") and getattr(
+            target, "__name__", ""
+        ) in ("launch", "launch_tiled")
         return is_launch or isinstance(target, warp.Kernel)
 
     def __init__(self, job: Job) -> None:
@@ -55,7 +55,9 @@ class Warp(Frontend):
         self._entry = self._plain.entry(self._backward)
         self.notes = ("backward",) if self._backward else ()
         if job.route is None and compiling.leaves_ptx_to_driver(self._call.kernel):
-            self.notes += ('on this machine Warp has the driver compile its PTX: route="driver_link" shows that',)
+            self.notes += (
+                'on this machine Warp has the driver compile its PTX: route="driver_link" shows that',
+            )
 
     def _compile(self, lines: bool) -> "WarpCompile":
         from codediff.frontends.warp.compiling import WarpCompile
@@ -79,7 +81,9 @@ class Warp(Frontend):
         return Code(self._with_lines.source_of(self._entry), stage, self.name, origin)
 
     def locate(self, file: str, line: int) -> Source | None:
-        return None if re.search(r"[/\\]warp[/\\](native|_src)[/\\]|\.cu$", file) else super().locate(file, line)
+        return (
+            None if re.search(r"[/\\]warp[/\\](native|_src)[/\\]|\.cu$", file) else super().locate(file, line)
+        )
 
     def module(self, lines: bool = False) -> PtxModule:
         compiled = self._with_lines if lines else self._plain
@@ -90,7 +94,9 @@ class Warp(Frontend):
         return "warp"
 
     def own_build(self, lines: bool = False) -> Build:
-        return with_spills((self._with_lines if lines else self._plain).build("cubin"), self.module(lines), "warp")
+        return with_spills(
+            (self._with_lines if lines else self._plain).build("cubin"), self.module(lines), "warp"
+        )
 
     def data_types(self) -> frozenset[str]:
         from codediff.frontends.warp import arguments

@@ -65,7 +65,9 @@ def read_call(call: Call, block_dim: int | None = None) -> WarpCall:
         dim = (*dim, block)
     if kernel.is_generic:
         if args is None:
-            raise Error(f"Warp compiles {kernel.key} for its arguments.", f"Write a call: {kernel.key}[n](x, y).")
+            raise Error(
+                f"Warp compiles {kernel.key} for its arguments.", f"Write a call: {kernel.key}[n](x, y)."
+            )
         typed = [warp.array(v, device="cpu", copy=False) if isinstance(v, np.ndarray) else v for v in args]
         kernel = kernel.add_overload(kernel.infer_argument_types(typed))
     rest = (named.get(name, 0) for name in ("max_blocks", "adjoint"))
@@ -110,11 +112,15 @@ def bind(call: WarpCall, shape: Launch) -> KernelCall:
             raise Error(str(error), "Pass arguments of the kernel's types.") from None
         if is_plain_array:
             if packed.ndim != parameter.type.ndim:
-                raise Error(f"{parameter.label} has {packed.ndim} axes.", f"Pass an array with {parameter.type.ndim}.")
+                raise Error(
+                    f"{parameter.label} has {packed.ndim} axes.", f"Pass an array with {parameter.type.ndim}."
+                )
             own = types.array_t.from_buffer_copy(packed)
             own.grad = 0  # only a backward kernel reads it
             on_host = isinstance(value, warp.array) and value.device.is_cpu
-            parameters.append(Struct(bytes(own), ((0, Pointer(parameter.label, value.numpy() if on_host else value)),)))
+            parameters.append(
+                Struct(bytes(own), ((0, Pointer(parameter.label, value.numpy() if on_host else value)),))
+            )
         elif value is not None and _holds_an_array(type(packed)):
             raise _refusal()
         else:
@@ -131,4 +137,6 @@ def _device_of(value: Any) -> Any:
 def _holds_an_array(kind: Any) -> bool:
     """Of a `wp.struct`, or an indexed array."""
     is_structure = issubclass(kind, ctypes.Structure)
-    return kind is types.array_t or (is_structure and any(_holds_an_array(field[1]) for field in kind._fields_))
+    return kind is types.array_t or (
+        is_structure and any(_holds_an_array(field[1]) for field in kind._fields_)
+    )

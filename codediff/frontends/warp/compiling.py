@@ -45,7 +45,10 @@ class WarpCompile:
             builder = context.ModuleBuilder(kernel.module, self._options, target="cuda")
             self.source: str = builder.codegen("cuda")
             self._figures, self._links = builder.build_meta(), builder.get_link_inputs()
-            self._entries = codegen.cuda_kernel_forward_name(kernel), codegen.cuda_kernel_backward_name(kernel)
+            self._entries = (
+                codegen.cuda_kernel_forward_name(kernel),
+                codegen.cuda_kernel_backward_name(kernel),
+            )
         self._outputs: dict[str, bytes] = {}
 
     def entry(self, backward: bool) -> str:
@@ -60,7 +63,9 @@ class WarpCompile:
     def source_of(self, entry: str) -> str:
         """The C++ of one kernel and of the functions that it calls, without the rest of the module."""
         pattern = r'^(?:#line [^\n]*\n)?(?:static CUDA_CALLABLE|extern "C")[^\n]*?(\w+)\($.*?^}\n'
-        functions = {found[1]: found[0] for found in re.finditer(pattern, self.source, re.MULTILINE | re.DOTALL)}
+        functions = {
+            found[1]: found[0] for found in re.finditer(pattern, self.source, re.MULTILINE | re.DOTALL)
+        }
         shown = [entry]
         for name in shown:  # it grows as callees are found
             called = dict.fromkeys(re.findall(r"(\w+)\(", functions[name]))
@@ -71,7 +76,16 @@ class WarpCompile:
     def build(self, kind: str) -> bytes:
         """`kind` is "ptx" or "cubin"."""
         if kind not in self._outputs:
-            key = ("warp", warp.__version__, kind, self.arch, self.source, self._options, *self._links[0], *self._links[1])
+            key = (
+                "warp",
+                warp.__version__,
+                kind,
+                self.arch,
+                self.source,
+                self._options,
+                *self._links[0],
+                *self._links[1],
+            )
             if self._options["extra_cuda_include_dirs"]:  # the user's headers may change
                 self._outputs[kind] = self._build(kind)
             else:
@@ -88,7 +102,9 @@ class WarpCompile:
                 self._number,
                 str(output),
                 config=options["mode"],
-                optimization_level=3 if options["optimization_level"] is None else options["optimization_level"],
+                optimization_level=3
+                if options["optimization_level"] is None
+                else options["optimization_level"],
                 ltoirs=self._links[0],
                 fatbins=self._links[1],
                 arch_suffix=self._suffix,
