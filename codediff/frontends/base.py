@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from codediff.frontends.interception import Interceptor
-from codediff.model.artifact import Artifact
+from codediff.frontends.launching import Launcher
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
@@ -121,8 +121,8 @@ class Frontend(ABC):
         return Interface(self.id, ())
 
     @classmethod
-    def launcher(cls, interface: Interface, variants: Sequence[Artifact]) -> Any:
-        """An object launched as this compiler's kernels are, which runs the first variant that fits."""
+    def launcher(cls, interface: Interface, compiled: Any = None) -> Launcher:
+        """How this compiler's kernels are called, so that `Tuning.kernel` can be called in the same way."""
         raise Error(
             "This result has no Python kernel to launch.",
             "Tune a call of a kernel, or rebuild the file with the ptxas command that the result prints.",

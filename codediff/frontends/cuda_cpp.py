@@ -1,25 +1,25 @@
 """CUDA C++: a string, a `.cu` file, or a CuPy RawKernel."""
 
+import copy
 import hashlib
 import re
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from codediff.frontends import cpp_constants
 from codediff.frontends.base import Frontend
-from codediff.frontends.driver_launch import DriverKernel, stream_in
+from codediff.frontends.cpp_launcher import CppLauncher, Live, bind
+from codediff.frontends.launching import Launcher
 from codediff.frontends.sources import label, line_of
 from codediff.ir import ptx
-from codediff.model.artifact import Artifact
 from codediff.model.binary import Build, CudaSource, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 from codediff.model.job import Job, SourceFile
-from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, cuda_launch
+from codediff.model.launch import Interface, KernelCall, cuda_launch
 from codediff.support import process
 from codediff.support.arrays import describe_array, is_array
 from codediff.toolchain import logs, nvcc, nvrtc, tools
@@ -57,14 +57,17 @@ class CudaCpp(Frontend):
             *process.flags("options", overrides.get("options") or ()),
         )
         self._wanted = job.entry or (target.name if self._cupy else None)
+        self._open()
+        if self._cupy and target.backend == "nvcc" and job.route != "nvcc":
+            self.notes = ('CuPy builds it with nvcc: add route="nvcc"',)
+
+    def _open(self) -> None:
         self._compiles: dict[bool, nvrtc.NvrtcOutput] = {}
         compiled = self._compile(lines=False)
         self._entry = compiled.symbol or choose_entry(
             ptx.entries(compiled.ptx), self._wanted, label(self._source)
         )
         self.name = demangle(self._entry)
-        if self._cupy and target.backend == "nvcc" and job.route != "nvcc":
-            self.notes = ('CuPy builds it with nvcc: add route="nvcc"',)
 
     def emit(self, stage: str) -> Code:
         raise NotImplementedError("the shared tail makes both stages")
@@ -98,19 +101,35 @@ class CudaCpp(Frontend):
     def data_types(self) -> frozenset[str]:
         return frozenset(describe_array(value).dtype.name for value in self._call[1] or () if is_array(value))
 
+    def with_parameters(self, values: Mapping[str, Any]) -> Frontend:
+        kernel = self._wanted if self._wanted and self._wanted.endswith(">") else self.name
+        kernel = kernel[: kernel.rindex(">(") + 1] if ">(" in kernel else kernel
+        changed = cpp_constants.with_values(
+            cpp_constants.Program(self._source.text, self._flags, kernel), values
+        )
+        other = copy.copy(self)
+        other._source, other._flags = replace(self._source, text=changed.text), changed.flags
+        if changed.kernel != kernel:
+            other._wanted = changed.kernel
+        other._open()
+        return other
+
     def kernel_call(self) -> KernelCall:
         config, args = self._call
-        return _bind(self.interface(), config, args) if config and args is not None else super().kernel_call()
+        return bind(self.interface(), config, args) if config and args is not None else super().kernel_call()
 
     def interface(self) -> Interface:
         types = tuple(ptx.parameter_types(self.module().text, self._entry))
-        return Interface(
-            self.id, types, {"cooperative": bool(self._cupy and self._cupy.enable_cooperative_groups)}
-        )
+        details = {
+            "name": self.name,
+            "cooperative": bool(self._cupy and self._cupy.enable_cooperative_groups),
+            "host_sets_variables": self._cupy is not None,
+        }
+        return Interface(self.id, types, details, self._cupy and Live(self._cupy, not self.job.overrides))
 
     @classmethod
-    def launcher(cls, interface: Interface, variants: Sequence[Artifact]) -> Any:
-        return TunedKernel(interface, variants)
+    def launcher(cls, interface: Interface, compiled: Any = None) -> Launcher:
+        return CppLauncher(interface, compiled)
 
     @property
     def _call(self) -> tuple[Any, tuple[Any, ...] | None]:
@@ -144,32 +163,12 @@ class CudaCpp(Frontend):
             flags += [f"-arch={arch}", "--ptxas-options=-v", "--no-cache"]
         else:
             flags.append(f"-arch={arch.replace('sm', 'compute')}")
-        is_template = self._wanted and "<" in self._wanted and "(" not in self._wanted
+        is_template = self._wanted and self._wanted.endswith(">")
         return nvrtc.compile(self._source.text, self._file, flags, self._wanted if is_template else None)
 
     def _for_nvcc(self, lines: bool) -> CudaSource:
         flags = (flag for flag in self._flags if flag != _NVRTC_ONLY)
         return CudaSource(self._source.text, self._file, (*flags, *["-lineinfo"] * lines))
-
-
-class TunedKernel(DriverKernel):
-    """`kernel[grid, block](*args)`, or `kernel(grid, block, args)` as with a RawKernel."""
-
-    def __init__(self, interface: Interface, variants: Sequence[Artifact]) -> None:
-        super().__init__(variants)
-        self._interface = interface
-
-    def run(self, config: Any, /, *args: Any, **kwargs: Any) -> None:
-        cupy = sys.modules.get("cupy")
-        self.launch(
-            _bind(self._interface, config, args),
-            stream_in(config) or (cupy and cupy.cuda.get_current_stream()),
-        )
-
-    def __call__(
-        self, grid: Any, block: Any, args: Sequence[Any], *, shared_mem: int = 0, stream: Any = None
-    ) -> None:
-        self.run((grid, block, stream, shared_mem), *args)
 
 
 def _is_cupys(target: Any) -> bool:
@@ -185,40 +184,6 @@ def _cupy_flags(kernel: Any) -> tuple[str, ...]:
     from cupy._core.core import assemble_cupy_compiler_options
 
     return (*assemble_cupy_compiler_options(tuple(kernel.options)), "-ftz=true", _NVRTC_ONLY)
-
-
-def _bind(interface: Interface, config: Any, args: Sequence[Any]) -> KernelCall:
-    launch, details = cuda_launch(config), interface.details
-    if launch is None or len(args) != len(interface.signature):
-        raise Error(
-            f"The kernel takes {len(interface.signature)} arguments, and is given {len(args)}.",
-            "Call it as kernel[grid, block](x, y), with one argument for each parameter.",
-        )
-    pairs = enumerate(zip(interface.signature, args, strict=True), 1)
-    return KernelCall(
-        launch, tuple(_parameter(n, kind, value) for n, (kind, value) in pairs), details["cooperative"]
-    )
-
-
-_SIZES: Mapping[str, int] = {f"{letter}{bits}": bits // 8 for letter in "busf" for bits in (8, 16, 32, 64)}
-
-
-def _parameter(position: int, kind: str, value: Any) -> Scalar | Pointer:
-    """A Python number takes the parameter's type. Anything else must have its size."""
-    size = _SIZES.get(kind) or int(kind.partition("[")[2][:-1])
-    if is_array(value) and kind in ("u64", "b64"):
-        return Pointer(f"argument{position}", value)
-    if type(value) in (bool, int, float) and kind in _SIZES:
-        if kind[0] == "f" or (kind[0] == "b" and isinstance(value, float)):
-            return Scalar(np.array(value, f"f{size}").tobytes())
-        if isinstance(value, int) and -(2 ** (8 * size - 1)) <= value < 2 ** (8 * size):
-            return Scalar((value % 2 ** (8 * size)).to_bytes(size, "little"))
-    elif isinstance(value, np.generic | np.ndarray) and value.nbytes == size:
-        return Scalar(value.tobytes())
-    raise Error(
-        f"Argument {position} is a {type(value).__name__}, which does not fit its parameter (.{kind}).",
-        "Pass an array for a pointer, and a number of the parameter's type, such as numpy.float32(2).",
-    )
 
 
 FRONTEND = CudaCpp

@@ -14,10 +14,9 @@ import numpy as np
 from codediff.frontends import python_stages
 from codediff.frontends.base import Frontend, with_spills
 from codediff.frontends.compiler_errors import explained
-from codediff.frontends.driver_launch import DriverKernel, stream_in
+from codediff.frontends.launching import Launcher, Packed, packed, stream_in
 from codediff.frontends.patching import replaced
 from codediff.frontends.recompile import RecentCompiles
-from codediff.model.artifact import Artifact
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin
 from codediff.model.errors import Error, install_extra
@@ -83,8 +82,8 @@ class NumbaMlir(Frontend):
         )
 
     @classmethod
-    def launcher(cls, interface: Interface, variants: Sequence[Artifact]) -> Any:
-        return TunedKernel(interface, variants)
+    def launcher(cls, interface: Interface, compiled: Any = None) -> Launcher:
+        return MlirLauncher(interface, compiled)
 
     @functools.cached_property
     def _arguments(self) -> dict[str, Any]:
@@ -213,7 +212,7 @@ def _bind(interface: Interface, config: Any, values: Mapping[str, Any]) -> Kerne
             and np.asarray(value).dtype.name == kind
             and not np.iscomplexobj(value)
         ):
-            parameters.append(Scalar(np.asarray(value).tobytes()))
+            parameters.append(Scalar(np.asarray(value).tobytes(), integer=np.dtype(kind).kind in "iub"))
         else:
             break
     else:
@@ -236,16 +235,10 @@ def _has_order(layout: Any, order: str) -> bool:
     return True
 
 
-class TunedKernel(DriverKernel):
-    def __init__(self, interface: Interface, variants: Sequence[Artifact]) -> None:
-        super().__init__(variants)
-        self._interface = interface
-
-    def run(self, config: Any, /, *args: Any, **kwargs: Any) -> None:
-        self.launch(
-            _bind(self._interface, config, {f"number {n}": value for n, value in enumerate(args, 1)}),
-            stream_in(config),
-        )
+class MlirLauncher(Launcher):
+    def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
+        named = {f"number {n}": value for n, value in enumerate(args, 1)}
+        return packed(_bind(self.interface, config, named), stream_in(config))
 
 
 FRONTEND = NumbaMlir

@@ -4,29 +4,29 @@ import copy
 import functools
 import re
 import sys
-import threading
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 from codediff.frontends import triton_arguments
 from codediff.frontends.base import Frontend, with_spills
 from codediff.frontends.compiler_errors import explained
-from codediff.frontends.patching import replaced
-from codediff.model.artifact import Artifact
+from codediff.frontends.launching import Launcher
+from codediff.frontends.triton_call import WRAPPERS, Expanded, Wrapped, config_values
+from codediff.frontends.triton_compiling import fresh_compile
+from codediff.frontends.triton_launcher import SCHEDULING, Live, TritonLauncher
+from codediff.ir import ptx
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
-from codediff.model.errors import Error
+from codediff.model.errors import Error, unknown
 from codediff.model.geometry import Launch
 from codediff.model.job import Job
-from codediff.model.launch import Interface, KernelCall, dim3
+from codediff.model.launch import Interface, KernelCall, Scalar
 from codediff.support.arrays import describe_array, is_array
 from codediff.toolchain import ptxas
 from codediff.toolchain.device import DEFAULT_AMD_ARCH, capability, cuda_arch, wave_size
 
-_KINDS = ("JITFunction", "Autotuner", "Heuristics")
+_KINDS = ("JITFunction", "InterpretedFunction", *WRAPPERS)
 _ASM_KEYS = {"llvm": "llir", "gcn": "amdgcn"}
-_compiling = threading.Lock()  # two replacements of one name must not interleave
 
 
 class Triton(Frontend):
@@ -38,7 +38,7 @@ class Triton(Frontend):
     @classmethod
     def accepts(cls, job: Job) -> bool:
         target = type(job.call.function)
-        return target.__module__.startswith("triton.") and target.__name__ in (*_KINDS, "InterpretedFunction")
+        return target.__module__.startswith("triton.") and target.__name__ in _KINDS
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -51,44 +51,40 @@ class Triton(Frontend):
     def _open(
         self, kernel: Any, grid: Any, args: Any, kwargs: Mapping[str, Any], overrides: Mapping[str, Any]
     ) -> None:
-        """Peel off the autotuner and the heuristics, collecting the keyword arguments that they would add."""
-        self._kernel, self._grid, self._args, self._kwargs = kernel, grid, args, dict(kwargs)
-        self._heuristics: dict[str, Any] = {}
-        self._hooks: list[Any] = []
-        while type(kernel).__name__ in _KINDS[1:]:
-            named = {**dict(zip(kernel.arg_names, args or (), strict=False)), **self._kwargs}
-            with explained("this kernel", "Triton"):
-                if type(kernel).__name__ == "Autotuner":
-                    config = self._choose_config(kernel, named, overrides.get("config"))
-                    self._kwargs |= config.all_kwargs()
-                    self._hooks += filter(None, [config.pre_hook])
-                for name, rule in getattr(kernel, "values", {}).items():
-                    self._heuristics[name] = rule
-                    self._kwargs[name] = named[name] = rule(named)
-            kernel = kernel.fn
-        if type(kernel).__name__ != "JITFunction":
-            raise Error(
-                "TRITON_INTERPRET is set, so this kernel is never compiled.",
-                "Unset it, and define the kernel again.",
-            )
-        self._kwargs |= {name: value for name, value in overrides.items() if name != "config"}
-        self._function, self.name = kernel, kernel.__name__
+        self._grid, self._args, self._kwargs = grid, args, dict(kwargs)
+        wanted = overrides.get("config")
+        with explained("this kernel", "Triton"):
+            self._wrapped = Wrapped(kernel, args or (), kwargs, wanted)
+        # These take the place of what the call, a config or a heuristic gives.
+        self._fixed = {name: value for name, value in overrides.items() if name != "config"}
+        if isinstance(wanted, Mapping) and not self._wrapped.configs:
+            self._fixed = {**wanted, **self._fixed}
+        self._function, self.name = self._wrapped.function, self._wrapped.function.__name__
+        self.notes = (*self.notes, *self._wrapped.notes)
 
-    def _choose_config(self, tuner: Any, named: Mapping[str, Any], wanted: Any) -> Any:
-        configs = tuner.configs
-        if isinstance(wanted, int) and not 0 <= wanted < len(configs):
-            raise Error(
-                f"config={wanted}, and the autotuner has {len(configs)}.", f"Give 0 to {len(configs) - 1}."
-            )
-        own = {name: value for name, value in named.items() if name in tuner.arg_names}
-        key = (
-            *(own[name] for name in tuner.keys if name in own),
-            *(str(v.dtype) for v in own.values() if hasattr(v, "dtype")),
+    def starting_parameters(self) -> Sequence[Mapping[str, Any]]:
+        """Those with the chosen config's hook, since the arguments are prepared once for all."""
+        if len(self._wrapped.configs) != 1:
+            return ()
+        ((tuner, chosen),) = self._wrapped.configs.items()
+        usable = (
+            config_values(config)
+            for config in self._wrapped.candidates[tuner]
+            if config is not chosen and _same_hook(config.pre_hook, chosen.pre_hook)
         )
-        chosen = configs[wanted] if isinstance(wanted, int) else wanted or tuner.cache.get(key)
-        if chosen is None and len(configs) > 1:
-            self.notes = (f"not autotuned yet for these arguments: config=0 of {len(configs)}",)
-        return chosen or configs[0]
+        return [values for values in usable if not values.keys() & {"num_ctas", "ir_override"}]
+
+    def with_parameters(self, values: Mapping[str, Any]) -> Frontend:
+        configured = {name for config in self._wrapped.configs.values() for name in config.kwargs}
+        known = [*(p.name for p in self._function.params if p.is_constexpr), *SCHEDULING]
+        for name in values.keys() - {*known, *(configured - set(self._function.arg_names))}:
+            raise unknown("constant", name, known)
+        other = copy.copy(self)
+        for cached in ("_call", "_specialised", "_compiled"):
+            vars(other).pop(cached, None)
+        other._fixed = {**self._fixed, **values}
+        other.notes = tuple(note for note in self.notes if note not in self._wrapped.notes)
+        return other
 
     def emit(self, stage: str) -> Code:
         compiled = self._compiled
@@ -115,7 +111,7 @@ class Triton(Frontend):
         )
         flags = (
             "-lineinfo",
-            *["--fmad=false"] * (not metadata.enable_fp_fusion),
+            *([] if metadata.enable_fp_fusion else ["--fmad=false"]),
             *allocator[:1],
             *(metadata.ptx_options or "").split(),
         )
@@ -137,42 +133,78 @@ class Triton(Frontend):
 
     def data_types(self) -> frozenset[str]:
         return frozenset(
-            describe_array(value).dtype.name for value in self._specialised[0].values() if is_array(value)
+            describe_array(value).type_name for value in self._specialised[0].values() if is_array(value)
         )
 
     def launch(self) -> Launch:
         metadata = self._compiled.metadata
         with explained(self.name, "Triton"):
             grid = (
-                self._grid({**self._kwargs, **self._specialised[0]}) if callable(self._grid) else self._grid
+                self._grid({**self._call.kwargs, **self._specialised[0]})
+                if callable(self._grid)
+                else self._grid
             )
-        return Launch(
-            dim3(1 if grid is None else grid, "grid"),
-            (metadata.num_warps * metadata.target.warp_size, 1, 1),
-            metadata.shared,
-        )
+        threads = metadata.num_warps * metadata.target.warp_size
+        return Launch(triton_arguments.grid_of(1 if grid is None else grid), (threads, 1, 1), metadata.shared)
 
     def kernel_call(self) -> KernelCall:
         if self._grid is None or self._is_amd:
             return super().kernel_call()
-        return triton_arguments.bind(self.interface(), self.launch(), self._specialised[0])
-
-    def interface(self) -> Interface:
-        values, specialisation, _ = self._specialised
-        module, live = self.module(), triton_arguments.Live(self._kernel, self._heuristics, self._hooks)
-        assert module is not None
-        return triton_arguments.describe(
-            self.id, values, specialisation, self._compiled.metadata, module, live
+        details, values, launch = self.interface().details, self._specialised[0], self.launch()
+        if not details["plain"]:
+            raise triton_arguments.not_plain()
+        if 0 in launch.grid:
+            raise Error(
+                "The grid is empty, so there is nothing to time.", "Give arguments that are not empty."
+            )
+        passed = [(p["name"], p["kind"]) for p in details["parameters"] if p["kind"] != "constexpr"]
+        parameters = [triton_arguments.raw(name, kind, values[name]) for name, kind in passed]
+        scratch = [Scalar(bytes(8))] * (details["count"] - len(parameters))  # pointers that it does not use
+        return KernelCall(
+            launch, (*parameters, *scratch), details["cooperative"], hooks=tuple(self._call.hooks)
         )
 
+    def interface(self) -> Interface:
+        (values, specialisation, options), metadata, module = (
+            self._specialised,
+            self._compiled.metadata,
+            self.module(),
+        )
+        assert module is not None
+        wrapped, given = self._wrapped, {*self._function.arg_names[: len(self._args)], *self._kwargs}
+        parameters, omittable = [], {}
+        for own, (kind, fact) in zip(self._function.params, specialisation, strict=True):
+            parameters.append(triton_arguments.describe(own, values[own.name], kind, fact, own.name in given))
+            if own.is_constexpr and not own.has_default and own.name in given:
+                omittable[own.name] = values[own.name]
+        has_heuristics = len(wrapped.layers) > len(wrapped.configs)
+        prunes = any(tuner.early_config_prune for tuner in wrapped.configs)
+        details = {
+            "name": self.name,
+            "parameters": parameters,
+            "options": {
+                name: triton_arguments.portable(v) for name, v in self._kwargs.items() if name not in values
+            },
+            "count": len(ptx.parameter_types(module.text, module.entry)),
+            "threads": metadata.num_warps * 32,
+            "shared": metadata.shared,
+            "cooperative": bool(metadata.launch_cooperative_grid),
+            "plain": metadata.num_ctas == 1 and not metadata.global_scratch_size,
+            "needs_source": bool(has_heuristics or prunes or self._call.hooks),
+        }
+        live = Live(
+            wrapped, self._fixed, self._binder, (specialisation, options), omittable, self._globals_used
+        )
+        return Interface(self.id, tuple(map(triton_arguments.signature_text, parameters)), details, live)
+
     @classmethod
-    def launcher(cls, interface: Interface, variants: Sequence[Artifact]) -> Any:
-        return triton_arguments.TunedKernel(interface, variants)
+    def launcher(cls, interface: Interface, compiled: Any = None) -> Launcher:
+        return TritonLauncher(interface, compiled)
 
     @property
     def _built_arch(self) -> str:
         arch = self.arch or ""
-        return arch if self._is_amd else arch.rstrip("af") + "a" * (capability(arch) >= (9, 0))
+        return arch if self._is_amd else arch.rstrip("af") + ("a" if capability(arch) >= (9, 0) else "")
 
     @functools.cached_property
     def _backend(self) -> Any:
@@ -186,55 +218,51 @@ class Triton(Frontend):
         return make_backend(GPUTarget("cuda", int(arch[3:].rstrip("af")), 32))
 
     @functools.cached_property
-    def _specialised(self) -> tuple[dict[str, Any], list[Any], dict[str, Any]]:
-        """The arguments by name, and what Triton's own launcher would specialise on; the keywords for both."""
-        from triton import knobs
+    def _binder(self) -> Any:
         from triton.runtime.jit import create_function_from_signature
 
+        return create_function_from_signature(self._function.signature, self._function.params, self._backend)
+
+    @functools.cached_property
+    def _call(self) -> Expanded:
         if self._args is None:
             raise Error(
                 f"Triton compiles {self.name} for its arguments.",
                 f"Write a call: {self.name}[grid](x, y, n, BLOCK=256).",
             )
-        function, seen = self._function, triton_arguments.as_triton_sees
-        kwargs = {**self._kwargs, "debug": self._kwargs.get("debug", function.debug) or knobs.runtime.debug}
         with explained(self.name, "Triton"):
-            binder = create_function_from_signature(function.signature, function.params, self._backend)
-            bound, specialisation, _ = binder(
-                *map(seen, self._args), **{name: seen(v) for name, v in kwargs.items()}
-            )
-        return (
-            {name: getattr(value, "stands_for", value) for name, value in bound.items()},
-            specialisation,
-            kwargs,
-        )
+            return self._wrapped.expand(self._args, self._kwargs, self._fixed)
+
+    @functools.cached_property
+    def _specialised(self) -> tuple[dict[str, Any], list[Any], dict[str, Any]]:
+        """The arguments by name, what Triton's own launcher would specialise on, and the options."""
+        with explained(self.name, "Triton"):
+            return triton_arguments.bound(self._binder, self._call.args, self._call.kwargs)
 
     @functools.cached_property
     def _compiled(self) -> Any:
         import triton
 
-        values, specialisation, kwargs = self._specialised
-        function = self._function
-        with _compiling, explained(self.name, "Triton"), _fresh_hashes(function):
-            options, *parts = function._pack_args(self._backend, dict(kwargs), values, specialisation, {})
+        (values, specialisation, _), function, kwargs = self._specialised, self._function, self._call.kwargs
+        kwargs = {**kwargs, "debug": kwargs.get("debug", function.debug) or triton.knobs.runtime.debug}
+        with explained(self.name, "Triton"), fresh_compile(function) as hashed:
+            options, *parts = function._pack_args(self._backend, kwargs, values, specialisation, {})
             source = triton.compiler.ASTSource(function, *parts)
-            return triton.compile(source, self._backend.target, vars(options))
+            compiled = triton.compile(source, self._backend.target, vars(options))
+        used = hashed.get(id(function), function).used_global_vals
+        self._globals_used = [(scope, name, value) for (name, _), (value, scope) in used.items()]
+        return compiled
 
 
-def _fresh_hashes(kernel: Any) -> AbstractContextManager[None]:
-    """Triton remembers each function's hash, even after a global or a callee has changed. So copies are hashed."""
-    copies: dict[int, Any] = {}
-
-    def cache_key(real: Any, function: Any) -> Any:
-        if function.__module__.startswith("triton."):
-            return real(function)
-        if id(function) not in copies:
-            copies[id(function)] = copy.copy(function)
-            copies[id(function)].hash = None
-        return real(copies[id(function)])
-
-    owner = next(kind for kind in type(kernel).__mro__ if "cache_key" in vars(kind))
-    return replaced(owner, "cache_key", cache_key)
+def _same_hook(first: Any, second: Any) -> bool:
+    """A lambda in a comprehension is another object each time, and the same function."""
+    if first is None or second is None or first is second:
+        return first is second
+    parts = [
+        [getattr(hook, name, hook) for name in ("__code__", "__closure__", "__defaults__")]
+        for hook in (first, second)
+    ]
+    return all(one is other for one, other in zip(*parts, strict=True))
 
 
 FRONTEND = Triton

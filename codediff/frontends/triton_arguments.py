@@ -1,44 +1,20 @@
-"""A Triton kernel's arguments: as its JIT sees them, and as raw parameters."""
+"""A Triton kernel's arguments: as its JIT sees them, as a saved result describes them, and as raw parameters."""
 
+import hashlib
+import math
 import struct
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from codediff.frontends.driver_launch import DriverKernel
-from codediff.ir import ptx
-from codediff.model.artifact import Artifact
-from codediff.model.binary import PtxModule
 from codediff.model.errors import Error
-from codediff.model.geometry import Launch
-from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, dim3
+from codediff.model.geometry import Dim3
+from codediff.model.launch import Pointer, Scalar, dim3
 from codediff.support.arrays import describe_array, is_array
 
-_FORMATS = {
-    "i1": "b",
-    "u1": "B",
-    "i8": "b",
-    "u8": "B",
-    "i16": "h",
-    "u16": "H",
-    "i32": "i",
-    "u32": "I",
-    "i64": "q",
-    "u64": "Q",
-    "fp16": "e",
-    "fp32": "f",
-    "fp64": "d",
-}
-_DIVISOR = 16  # Triton compiles apart for pointers and integers that it divides
+_INTEGERS = {"i1": 1, "u1": 1, **{f"{sign}{8 * size}": size for sign in "iu" for size in (1, 2, 4, 8)}}
+_FLOATS = {"fp16": "<e", "fp32": "<f", "fp64": "<d"}
+_DIVISOR = 16  # Triton compiles other code for pointers and integers that it divides
 _PLAIN = (bool, int, float, str, type(None))
-
-
-class Live(NamedTuple):
-    """The Python that a launch runs, which a saved result does not hold."""
-
-    kernel: Any
-    heuristics: Mapping[str, Callable[[Mapping[str, Any]], Any]]
-    hooks: Sequence[Callable[[Mapping[str, Any]], Any]]  # the autotuner's config has these run first
 
 
 class _Tensor:
@@ -54,131 +30,159 @@ class _Tensor:
         return self._size
 
 
-def as_triton_sees(value: Any) -> Any:
-    if type(value).__module__.startswith("numba.") and hasattr(
-        value, "layout"
-    ):  # a type, such as float32[::1]
-        return _Tensor(value, str(value.dtype), 0, 0)
-    if not is_array(value) or hasattr(value, "data_ptr"):
-        return value.item() if type(value).__module__ == "numpy" and hasattr(value, "item") else value
-    layout = describe_array(value)
-    return _Tensor(value, layout.dtype.name, layout.address, layout.span[1] - layout.span[0])
+def bound(
+    binder: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[dict[str, Any], list[Any], dict[str, Any]]:
+    """The arguments by name, what Triton specialises on, and its options. Any library's arrays will do."""
+    named, specialisation, options = binder(
+        *map(_seen, args), **{name: _seen(v) for name, v in kwargs.items()}
+    )
+    named = {name: value.stands_for if type(value) is _Tensor else value for name, value in named.items()}
+    return named, specialisation, options
 
 
-def describe(
-    frontend: str,
-    values: Mapping[str, Any],
-    specialisation: Sequence[Any],
-    metadata: Any,
-    module: PtxModule,
-    live: Live,
-) -> Interface:
-    signature, parameters = [], []
-    for (name, value), (kind, fact) in zip(values.items(), specialisation, strict=True):
-        fixed = _portable(value) if kind == "constexpr" else _dtype(value)
-        divisible = kind != "constexpr" and "D" in str(fact or "")
-        parameters.append({"name": name, "kind": str(kind), "fixed": fixed, "divisible": divisible})
-        signature.append(
-            f"{name}={fixed}" if kind == "constexpr" else f"{name}: {kind}{' divisible by 16' * divisible}"
+def same(first: Any, second: Any) -> bool:
+    """Python holds 1, 1.0 and True equal, and 0.0 and -0.0; compiled code does not."""
+    if first is second:
+        return True
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, tuple | list):
+        return len(first) == len(second) and all(map(same, first, second))
+    if isinstance(first, dict):
+        return first.keys() == second.keys() and all(
+            same(value, second[name]) for name, value in first.items()
         )
-    details = {
-        "parameters": parameters,
-        "count": len(ptx.parameter_types(module.text, module.entry)),
-        "threads": metadata.num_warps * 32,
-        "shared": metadata.shared,
-        "cooperative": bool(metadata.launch_cooperative_grid),
-        "plain": metadata.num_ctas == 1 and not metadata.global_scratch_size,
-        "needs_source": bool(live.heuristics or live.hooks),
+    if type(first).__name__ == "constexpr":
+        return same(first.value, second.value)
+    return first.hex() == second.hex() if isinstance(first, float) else bool(first == second)
+
+
+def describe(parameter: Any, value: Any, kind: Any, fact: Any, is_given: bool) -> dict[str, Any]:
+    """One parameter as JSON, for `fits`."""
+    is_constant = kind == "constexpr"
+    described = {
+        "name": parameter.name,
+        "kind": str(kind),
+        "fixed": portable(value) if is_constant else _dtype(value),
+        "plain": isinstance(_unwrapped(value), _PLAIN),
+        "divisible": not is_constant and "D" in str(fact or ""),
+        "annotated": bool(parameter.annotation_type),
     }
-    return Interface(frontend, tuple(signature), details, live)
+    # A call may leave out a constant that then has the tuned value, or would have none.
+    if is_constant and (not is_given or not parameter.has_default or same(parameter.default, value)):
+        described["may_omit"] = True
+    elif not is_constant and parameter.has_default and isinstance(parameter.default, _PLAIN):
+        described["default"] = parameter.default
+    return described
 
 
-def bind(interface: Interface, launch: Launch, values: Mapping[str, Any]) -> KernelCall:
-    details, parameters = interface.details, list[Scalar | Pointer]()
-    for parameter in (p for p in details["parameters"] if p["kind"] != "constexpr"):
-        name, kind = parameter["name"], parameter["kind"]
-        if not details["plain"] or not (kind in _FORMATS or (kind[0] == "*" and is_array(values[name]))):
-            raise Error(
-                "codediff launches Triton kernels on tensors and numbers, without clusters or "
-                "scratch memory.",
-                "Tuples, tensor descriptors and types can be inspected and tuned for spills, but not timed.",
-            )
-        parameters.append(
-            Pointer(name, values[name])
-            if kind[0] == "*"
-            else Scalar(struct.pack(f"<{_FORMATS[kind]}", values[name]))
-        )
-    parameters += [Scalar(bytes(8))] * (
-        details["count"] - len(parameters)
-    )  # Triton's unused scratch pointers
-    return KernelCall(launch, tuple(parameters), details["cooperative"])
+def signature_text(parameter: Mapping[str, Any]) -> str:
+    if parameter["kind"] == "constexpr":
+        return f"{parameter['name']}={parameter['fixed']}"
+    return f"{parameter['name']}: {parameter['kind']}{' divisible by 16' if parameter['divisible'] else ''}"
 
 
-class TunedKernel(DriverKernel):
-    """`kernel[grid](*args)`. Arguments that Triton would compile apart for go to the original kernel."""
-
-    def __init__(self, interface: Interface, variants: Sequence[Artifact]) -> None:
-        super().__init__(variants)
-        if interface.details["needs_source"] and interface.live is None:
-            raise Error(
-                "A saved result does not hold the kernel's heuristics or its pre_hook.",
-                "Load it together with its kernel: load(path, call(kernel)[grid](...)).",
-            )
-        self._interface = interface
-
-    def run(self, config: Any, /, *args: Any, **kwargs: Any) -> None:
-        details, (original, heuristics, hooks) = (
-            self._interface.details,
-            self._interface.live or (None, {}, ()),
-        )
-        parameters = details["parameters"]
-        values = {p["name"]: p["fixed"] for p in parameters if p["kind"] == "constexpr"}
-        values |= dict(zip((p["name"] for p in parameters), args, strict=False), **kwargs)
-        for name, rule in heuristics.items():
-            values[name] = rule(values)
-        misfit = next(
-            (p["name"] for p in parameters if p["name"] not in values or not _fits(p, values[p["name"]])),
-            None,
-        )
-        if misfit and original is not None:
-            original[config](*args, **kwargs)
-        elif misfit:
-            raise Error(
-                f"The argument {misfit} does not fit the kernel that was tuned: "
-                f"({', '.join(self._interface.signature)}).",
-                "Pass arguments like those, or tune it again for these.",
-            )
-        else:
-            for hook in hooks:
-                hook(values)
-            torch = sys.modules.get("torch")
-            launch = Launch(
-                dim3(config(values) if callable(config) else config, "grid"),
-                (details["threads"], 1, 1),
-                details["shared"],
-            )
-            self.launch(bind(self._interface, launch, values), torch and torch.cuda.current_stream())
-
-
-def _fits(parameter: Mapping[str, Any], value: Any) -> bool:
+def fits(parameter: Mapping[str, Any], value: Any) -> bool:
+    """Whether the tuned code is sure to be right for this argument, judged without the kernel."""
     kind = parameter["kind"]
-    if kind == "constexpr":
-        return bool(_portable(value) == parameter["fixed"])
     if kind[0] == "*":
         return _dtype(value) == parameter["fixed"] and not (
             parameter["divisible"] and describe_array(value).address % _DIVISOR
         )
+    value = _unwrapped(_seen(value))
+    if kind == "constexpr":
+        is_plain = isinstance(value, _PLAIN)
+        return same(portable(value), parameter["fixed"]) and is_plain == parameter.get("plain", is_plain)
+    if parameter.get("annotated"):
+        is_alike = isinstance(value, int if kind in _INTEGERS else int | float)
+    else:
+        is_alike = kind in _kinds_of(value)
+    return is_alike and not (parameter["divisible"] and value % _DIVISOR)
+
+
+def portable(value: Any) -> Any:
+    """A constant as JSON. A jitted function is known by Triton's hash of all its code, not by its name."""
+    value = _unwrapped(value)
+    if isinstance(value, _PLAIN):
+        return value if not isinstance(value, float) or math.isfinite(value) else str(value)
+    if hasattr(value, "cache_key") and hasattr(value, "src"):
+        return f"{value.__name__}#{hashlib.sha256(value.cache_key.encode()).hexdigest()[:16]}"
+    if isinstance(value, tuple | list):
+        fields = getattr(value, "_fields", "")
+        return f"{fields}({', '.join(repr(portable(item)) for item in value)})"
+    return str(value)
+
+
+def raw(name: str, kind: str, value: Any) -> Scalar | Pointer:
+    if kind[0] == "*" and is_array(value):
+        return Pointer(name, value)
+    return Scalar(scalar(kind, value), integer=kind in _INTEGERS)
+
+
+def scalar(kind: str, value: Any) -> bytes:
+    """As Triton's launcher casts it in C: integers wrap, and floats too large become infinite."""
+    if kind in _INTEGERS:
+        size = _INTEGERS[kind]
+        return (int(value) % 256**size).to_bytes(size, "little")
+    if kind == "bf16":
+        return scalar("fp32", value)[2:]
+    if kind not in _FLOATS:
+        raise not_plain()
     try:
-        struct.pack(f"<{_FORMATS[kind]}", value)
-    except (struct.error, KeyError):
-        return False
-    return not (parameter["divisible"] and value % _DIVISOR)
+        return struct.pack(_FLOATS[kind], value)
+    except OverflowError:
+        return struct.pack(_FLOATS[kind], math.copysign(math.inf, value))
 
 
-def _portable(value: Any) -> Any:
-    value = getattr(value, "value", value)
-    return value if isinstance(value, _PLAIN) else str(value)
+def grid_of(grid: Any) -> Dim3:
+    """Triton takes an empty grid, and launches nothing."""
+    sizes = tuple(grid) if isinstance(grid, tuple | list) else (grid,)
+    if 0 not in sizes:
+        return dim3(grid, "grid")
+    _, y, z = dim3([size or 1 for size in sizes], "grid")
+    return 0, y, z
+
+
+def not_plain() -> Error:
+    return Error(
+        "codediff launches Triton kernels on tensors and numbers, without clusters or scratch memory.",
+        "Tuples, tensor descriptors and types can be inspected and tuned for spills, but not timed.",
+    )
+
+
+def _seen(value: Any) -> Any:
+    if type(value) in _PLAIN or hasattr(value, "data_ptr"):
+        return value
+    if type(value).__module__.startswith("numba.") and hasattr(
+        value, "layout"
+    ):  # a type, such as float32[::1]
+        return _Tensor(value, str(value.dtype), 0, 0)
+    if not is_array(value):
+        return value.item() if type(value).__module__ == "numpy" and hasattr(value, "item") else value
+    layout = describe_array(value)
+    return _Tensor(value, layout.type_name, layout.address, layout.span[1] - layout.span[0])
+
+
+def _kinds_of(value: Any) -> tuple[str, ...]:
+    """The type that Triton gives a number; its releases spell a bool's in two ways."""
+    if isinstance(value, bool):
+        return "i1", "u1"
+    if isinstance(value, int):
+        ranges = {"i32": range(-(2**31), 2**31), "i64": range(-(2**63), 2**63), "u64": range(2**64)}
+        return tuple(kind for kind, values in ranges.items() if value in values)[:1]
+    return ("fp32",) if isinstance(value, float) else ()
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.value if type(value).__name__ == "constexpr" else value
 
 
 def _dtype(value: Any) -> str | None:
-    return str(value.dtype).removeprefix("torch.") if is_array(value) else None
+    if not is_array(value):
+        return None
+    return (
+        str(value.dtype).removeprefix("torch.")
+        if hasattr(value, "dtype")
+        else describe_array(value).type_name
+    )

@@ -1,6 +1,6 @@
 """A launch, described so that a process without the kernel's compiler can make it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,13 +26,35 @@ class Pointer:
 
 
 @dataclass(frozen=True, eq=False)
+class Struct:
+    """A parameter passed by value that has pointers among its fields."""
+
+    data: bytes  # whatever stands at the pointers' places is overwritten
+    pointers: tuple[tuple[int, Pointer], ...]  # each at its offset in bytes
+
+
+@dataclass(frozen=True, eq=False)
 class KernelCall:
     """One launch: an element of `parameters` for each `.param` of the kernel, in order."""
 
     launch: Launch
-    parameters: tuple[Scalar | Pointer, ...]
+    parameters: tuple[Scalar | Pointer | Struct, ...]
     cooperative: bool = False
     carveout: int | None = None  # the percentage of L1 that is asked for as shared memory
+    hooks: tuple[
+        Callable[[], Any], ...
+    ] = ()  # what the compiler runs before a launch; they may write the arrays
+    # The module's own data as (name, address, bytes), where the user's program has loaded it; else the address is None.
+    variables: tuple[tuple[str, int | None, int], ...] = ()
+
+    @property
+    def pointers(self) -> list[Pointer]:
+        return [
+            pointer
+            for parameter in self.parameters
+            if not isinstance(parameter, Scalar)
+            for _, pointer in (parameter.pointers if isinstance(parameter, Struct) else [(0, parameter)])
+        ]
 
 
 @dataclass(frozen=True)

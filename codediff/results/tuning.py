@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from codediff.analysis import statistics
 from codediff.analysis.evidence import Evidence
 from codediff.edits.applying import ptx_part, source_part
-from codediff.frontends.registry import frontend_named
 from codediff.frontends.stored import Stored
 from codediff.ir import ptx
 from codediff.model.binary import PtxModule
@@ -26,6 +25,7 @@ from codediff.render import tuning_view
 from codediff.render.blocks import Block, Title
 from codediff.results.base import Result
 from codediff.results.stats import Stats
+from codediff.runtime.dispatch import tuned_kernel
 from codediff.support.files import write_atomically
 from codediff.toolchain import ptxas
 from codediff.tuning import saving
@@ -176,14 +176,12 @@ class Tuning(Result):
 
     @property
     def kernel(self) -> Any:
-        """The recommended binary, launched as the original is. A launch that it does not fit runs the baseline."""
+        """The recommended binary, launched as the original is. A launch that it does not fit runs the original."""
         state = self._state
         chosen = state.recommended
         if chosen.number not in self._launchers:
-            records = [chosen, state.baseline] if chosen.number else [state.baseline]
-            variants = [state.artifact(record) for record in records]
-            self._launchers[chosen.number] = frontend_named(state.interface.frontend).launcher(
-                state.interface, variants
+            self._launchers[chosen.number] = tuned_kernel(
+                state.interface, state.module, [state.artifact(chosen)], state.artifact(state.baseline)
             )
         return self._launchers[chosen.number]
 

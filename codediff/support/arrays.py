@@ -1,7 +1,7 @@
-"""Where an array's elements are, for NumPy, CuPy, PyTorch and Numba's device arrays alike."""
+"""Where an array's elements are, for NumPy, PyTorch, the CUDA array interface and DLPack alike."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,9 @@ import numpy as np
 
 from codediff.model.errors import Error
 from codediff.model.guards import LaunchFacts, Span
-from codediff.model.launch import KernelCall, Pointer
+from codediff.model.launch import KernelCall, Pointer, Struct
+
+_DLPACK_CPU = 1
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,11 @@ class ArrayLayout:
     strides: tuple[int, ...]  # in bytes
     dtype: "np.dtype[Any]"
     bfloat16: bool = False  # NumPy lacks it, so `dtype` is uint16
+    stream: int | None = None  # on which its producer may still be writing it
+
+    @property
+    def type_name(self) -> str:
+        return "bfloat16" if self.bfloat16 else self.dtype.name
 
     @property
     def size(self) -> int:
@@ -43,19 +50,52 @@ def span_of(address: int, shape: Sequence[int], strides: Sequence[int], itemsize
 
 
 def launch_facts(call: KernelCall) -> LaunchFacts:
-    layouts = {n: describe_array(p.array) for n, p in enumerate(call.parameters) if isinstance(p, Pointer)}
-    values = [
-        layouts[n].address if isinstance(p, Pointer) else int.from_bytes(p.data, "little", signed=True)
-        for n, p in enumerate(call.parameters)
-    ]
-    return LaunchFacts(call.launch, values, {n: layout.span for n, layout in layouts.items()})
+    def place_of(pointer: Pointer) -> tuple[int, Span]:
+        layout = describe_array(pointer.array)
+        return layout.address, layout.span
+
+    return facts_from(call, place_of)
+
+
+def facts_from(call: KernelCall, place_of: Callable[[Pointer], tuple[int, Span]]) -> LaunchFacts:
+    values, spans = [], {}
+    for index, parameter in enumerate(call.parameters):
+        if isinstance(parameter, Pointer):
+            value, spans[index] = place_of(parameter)
+        else:
+            data = parameter.data
+            if isinstance(parameter, Struct):
+                data = with_addresses(data, [(at, place_of(inner)[0]) for at, inner in parameter.pointers])
+            value = int.from_bytes(data, "little", signed=True)
+        values.append(value)
+    return LaunchFacts(call.launch, values, spans)
+
+
+def with_addresses(data: bytes, addresses: Sequence[tuple[int, int]]) -> bytes:
+    """A struct's bytes, with each address written at its offset."""
+    filled = bytearray(data)
+    for offset, address in addresses:
+        filled[offset : offset + 8] = address.to_bytes(8, "little")
+    return bytes(filled)
 
 
 def is_array(value: Any) -> bool:
     return (
         isinstance(value, np.ndarray)
         or hasattr(value, "data_ptr")
+        or hasattr(value, "__dlpack__")
         or hasattr(value, "__cuda_array_interface__")
+    )
+
+
+def allocation_of(value: Any) -> Span | None:
+    """All the memory that a tensor or a CuPy array is a view of, where that is known."""
+    if hasattr(value, "untyped_storage"):
+        storage = value.untyped_storage()
+        return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+    memory = getattr(value.data, "mem", None) if type(value).__module__.startswith("cupy") else None
+    return (
+        (memory.ptr, memory.ptr + memory.size) if memory is not None and memory.size >= value.nbytes else None
     )
 
 
@@ -64,23 +104,84 @@ def describe_array(value: Any) -> ArrayLayout:
         value = np.frombuffer(value.data, value.dtype).reshape(())
     if isinstance(value, np.ndarray):
         return ArrayLayout(value.ctypes.data, False, value.shape, value.strides, value.dtype)
-    if hasattr(value, "data_ptr"):
-        name, size = str(value.dtype).removeprefix("torch."), value.element_size()
-        dtype = np.dtype(name if name in np.sctypeDict and name != "bfloat16" else f"u{size}")
-        strides = tuple(stride * size for stride in value.stride())
-        return ArrayLayout(
-            value.data_ptr(), value.is_cuda, tuple(value.shape), strides, dtype, name == "bfloat16"
-        )
+    if hasattr(value, "data_ptr") and hasattr(value, "element_size"):
+        return _of_tensor(value)
     if hasattr(value, "__cuda_array_interface__"):
-        interface = value.__cuda_array_interface__
-        own = getattr(value, "dtype", None)  # it knows a record's fields, and the interface does not
-        dtype = own if isinstance(own, np.dtype) else np.dtype(interface["typestr"])
-        shape = tuple(interface["shape"])
-        packed = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return ArrayLayout(
-            interface["data"][0] or 0, True, shape, tuple(interface.get("strides") or packed), dtype
-        )
+        return _of_interface(value)
+    if hasattr(value, "__dlpack__"):
+        return _of_dlpack(value)
     raise Error(
         f"A {type(value).__name__} is not an array that codediff can read.",
-        "Pass a NumPy, CuPy, PyTorch or Numba device array.",
+        "Pass a NumPy, CuPy, PyTorch or Numba device array, or one with DLPack.",
+    )
+
+
+def _of_tensor(value: Any) -> ArrayLayout:
+    """Also of `triton.reinterpret`, which gives its `base` another type of the same size."""
+    tensor = value if hasattr(value, "is_cuda") else value.base
+    name, size = str(value.dtype).removeprefix("torch."), tensor.element_size()
+    name = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}.get(name, name)
+    is_numpys = name in np.sctypeDict and name != "bfloat16" and np.dtype(name).itemsize == size
+    strides = tuple(stride * size for stride in tensor.stride())
+    has_data = not tensor.is_meta and type(tensor).__name__ != "FakeTensor"
+    return ArrayLayout(
+        tensor.data_ptr() if has_data else 0,
+        tensor.is_cuda,
+        tuple(tensor.shape),
+        strides,
+        np.dtype(name if is_numpys else f"u{size}"),
+        name == "bfloat16",
+    )
+
+
+def _of_interface(value: Any) -> ArrayLayout:
+    interface = value.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise Error(
+            "An array has a mask, which a kernel would not see.", "Pass its data and its mask as two arrays."
+        )
+    own = getattr(value, "dtype", None)  # it knows a record's fields, and the interface does not
+    dtype = own if isinstance(own, np.dtype) else np.dtype(interface["typestr"])
+    return _laid_out(
+        interface["data"][0] or 0,
+        interface["shape"],
+        interface.get("strides"),
+        dtype,
+        interface.get("stream"),
+    )
+
+
+def _of_dlpack(value: Any) -> ArrayLayout:
+    try:
+        if value.__dlpack_device__()[0] == _DLPACK_CPU:
+            return describe_array(np.from_dlpack(value))
+        from cuda.core.utils import StridedMemoryView
+
+        view = StridedMemoryView.from_dlpack(value, stream_ptr=1)  # its producer orders it before stream 0
+        strides = view.strides and [stride * view.dtype.itemsize for stride in view.strides]
+        return _laid_out(view.ptr, view.shape, strides, view.dtype, stream=1)
+    except (BufferError, NotImplementedError, RuntimeError, TypeError) as error:
+        raise Error(
+            f"A {type(value).__name__} cannot be read through DLPack: {error}",
+            "Pass a CuPy array or a tensor.",
+        ) from None
+
+
+def _laid_out(
+    address: int,
+    shape: Sequence[int],
+    strides: Sequence[int] | None,
+    dtype: "np.dtype[Any]",
+    stream: int | None,
+) -> ArrayLayout:
+    strides = strides or [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    is_bfloat16 = dtype.name == "bfloat16"
+    return ArrayLayout(
+        address,
+        True,
+        tuple(shape),
+        tuple(strides),
+        np.dtype("u2") if is_bfloat16 else dtype,
+        is_bfloat16,
+        stream,
     )

@@ -1,40 +1,90 @@
-"""Which architecture to compile for."""
+"""Which GPU to use, and which architecture to compile for."""
 
+import contextlib
 import functools
+import logging
 import re
+from collections.abc import Iterable, Iterator
 
 from codediff.model.errors import Error
 from codediff.model.job import Platform
+from codediff.toolchain.driver import DriverError, cu
 
 DEFAULT_ARCH = "sm_90"
 DEFAULT_AMD_ARCH = "gfx942"
 
 
 @functools.cache
-def gpu_arch() -> str | None:
-    """The first GPU's architecture, or None without one. It makes no CUDA context."""
+def gpu_count() -> int:
+    """This initialises CUDA, after which CUDA_VISIBLE_DEVICES is not read again. It makes no context."""
     try:
-        from cuda.bindings import driver
+        cu.Init(0)
+        return int(cu.DeviceGetCount())
+    except (ImportError, RuntimeError, DriverError) as error:  # no bindings; no driver; no GPU
+        logging.getLogger("codediff").debug("There is no GPU: %s", error)
+        return 0
 
-        if driver.cuInit(0)[0]:
-            return None
-        failed, device = driver.cuDeviceGet(0)
-        if failed:
-            return None
-        attributes = driver.CUdevice_attribute
-        _, major = driver.cuDeviceGetAttribute(
-            attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device
-        )
-        _, minor = driver.cuDeviceGetAttribute(
-            attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
-        )
-    except Exception:  # each release of the bindings reports a missing driver with another type
+
+def context_device() -> int | None:
+    """The GPU of this thread's context, which Numba, CuPy and PyTorch all set; None if it has none."""
+    if not gpu_count():
         return None
+    failed, device = cu.types.cuCtxGetDevice()
+    return None if failed else int(device)
+
+
+def current_device() -> int:
+    return context_device() or 0
+
+
+def device_of(address: int) -> int | None:
+    """The GPU that holds this memory; None for the host's, even if it is pinned."""
+    kinds = cu.types.CUpointer_attribute
+    failed, kind = cu.types.cuPointerGetAttribute(kinds.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address)
+    if failed or int(kind) == int(cu.types.CUmemorytype.CU_MEMORYTYPE_HOST):
+        return None
+    return int(cu.PointerGetAttribute(kinds.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
+
+
+def holder_of(addresses: Iterable[int], usual: int | None) -> int | None:
+    """The one GPU that holds them all; `usual` if there is no such."""
+    holders = set()
+    for address in addresses:
+        if (holder := device_of(address)) is not None:
+            if holder == usual:
+                return usual
+            holders.add(holder)
+    return holders.pop() if len(holders) == 1 else usual
+
+
+@contextlib.contextmanager
+def entered(ordinal: int) -> Iterator[None]:
+    """In that GPU's primary context, which all libraries share."""
+    cu.CtxPushCurrent(cu.DevicePrimaryCtxRetain(ordinal))
+    try:
+        yield
+    finally:
+        cu.CtxPopCurrent()
+        cu.DevicePrimaryCtxRelease(ordinal)
+
+
+def device_attribute(name: str, ordinal: int) -> int:
+    return int(
+        cu.DeviceGetAttribute(getattr(cu.types.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), ordinal)
+    )
+
+
+def gpu_arch(ordinal: int | None = None) -> str | None:
+    """That GPU's architecture, or the current one's; None without a GPU."""
+    if not gpu_count():
+        return None
+    ordinal = current_device() if ordinal is None else ordinal
+    major, minor = (device_attribute(f"COMPUTE_CAPABILITY_{part}", ordinal) for part in ("MAJOR", "MINOR"))
     return f"sm_{major}{minor}"
 
 
-def require_gpu() -> str:
-    present = gpu_arch()
+def require_gpu(ordinal: int | None = None) -> str:
+    present = gpu_arch(ordinal)
     if present is None:
         raise Error(
             "This needs an NVIDIA GPU and its driver, and none was found.",
@@ -42,10 +92,6 @@ def require_gpu() -> str:
             "spills need none.",
         )
     return present
-
-
-def require_gpu_for(arch: str) -> None:
-    check_runs_on(arch, require_gpu())
 
 
 def check_runs_on(arch: str, gpu: str) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 
+PLAIN_SHARED_BYTES = 48 * 1024  # static and dynamic together; for more, a kernel must ask the driver
+
 
 class DriverError(Error):
     @property
@@ -38,6 +40,10 @@ class _Driver:
 
 
 cu = _Driver()
+
+
+def function_attribute(name: str) -> Any:
+    return getattr(cu.types.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
 
 
 def launch_kernel(function: Any, shape: Launch, cooperative: bool, stream: Any, parameters: int) -> None:

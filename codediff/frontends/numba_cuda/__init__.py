@@ -3,7 +3,6 @@
 import functools
 import inspect
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +10,9 @@ from codediff.frontends import python_stages
 from codediff.frontends.base import Frontend
 from codediff.frontends.compiler_errors import explained
 from codediff.frontends.host_functions import advising_capture
+from codediff.frontends.launching import Launcher
 from codediff.frontends.numba_cuda import debug_info, interception, ufuncs
-from codediff.frontends.recompile import RecentCompiles, is_library
-from codediff.model.artifact import Artifact
+from codediff.frontends.recompile import RecentCompiles
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
@@ -99,40 +98,25 @@ class NumbaCuda(Frontend):
         launch, compiled = self.launch(), self._compiled
         if launch is None or self.job.call.args is None or not compiled.is_kernel:
             return super().kernel_call()
-        from codediff.frontends.numba_cuda import arguments
+        from codediff.frontends.numba_cuda import launcher
 
-        library = compiled.library
-        if not all(map(is_library, library._setup_functions)) or any(
-            hasattr(value, "__cuda_array_interface__") for value in library.referenced_objects.values()
-        ):
-            raise Error(
-                f"{self.name} uses a global device array or a set-up callback, which exist in this "
-                "process only.",
-                "Pass the array as an argument, so that it can be copied to the measuring process.",
-            )
-        parameters = arguments.parameters(self._argtypes, self._arguments)
-        return KernelCall(
-            launch, parameters, compiled.kernel.cooperative, compiled.kernel.shared_memory_carveout
+        return launcher.kernel_call(
+            self.interface(), launch, self._arguments, self.own_build().resources.shared or 0
         )
 
     def interface(self) -> Interface:
         if not self._compiled.is_kernel:
             return Interface("files", ())
-        kernel = self._compiled.kernel
-        details = {
-            "name": self.name,
-            "cooperative": kernel.cooperative,
-            "carveout": kernel.shared_memory_carveout,
-            "declared": self._is_declared,
-            "needs_source": bool(kernel.debug or kernel.extensions),
-        }
-        return Interface(self.id, tuple(map(str, self._argtypes)), details, kernel)
+        from codediff.frontends.numba_cuda import launcher
+
+        live = launcher.Live(self._compiled.kernel, self._dispatcher, not self.job.overrides)
+        return launcher.interface_of(self.id, self.name, live, self.launch())
 
     @classmethod
-    def launcher(cls, interface: Interface, variants: Sequence[Artifact]) -> Any:
-        from codediff.frontends.numba_cuda.launcher import TunedKernel
+    def launcher(cls, interface: Interface, compiled: Any = None) -> Launcher:
+        from codediff.frontends.numba_cuda.launcher import NumbaLauncher
 
-        return TunedKernel(interface, variants)
+        return NumbaLauncher(interface, compiled)
 
     @functools.cached_property
     def _compiled(self) -> "NumbaCompile":

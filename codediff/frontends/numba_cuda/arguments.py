@@ -84,7 +84,9 @@ def _flatten(argtype: Any, name: str, value: Any) -> Iterator[Scalar | Pointer]:
     elif isinstance(
         argtype, types.Integer | types.Float | types.Boolean | types.NPDatetime | types.NPTimedelta
     ):
-        yield Scalar(np.asarray(value).astype(as_dtype(argtype)).tobytes())
+        with np.errstate(over="ignore"):
+            data = np.asarray(value).astype(as_dtype(argtype)).tobytes()
+        yield Scalar(data, integer=isinstance(argtype, types.Integer | types.Boolean))
     else:
         raise Error(
             f"The argument {name} is a {argtype}, which cannot be copied to the measuring process.",

@@ -1,152 +1,284 @@
-"""Launches a finished binary through Numba's own dispatcher, so that it behaves as any kernel does."""
+"""Calls of a Numba kernel: typed by Numba's own dispatcher, and packed as it packs them."""
 
+import contextlib
+import ctypes
 import functools
-import operator
-import re
+import struct
 import types as python_types
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
-from cuda.core import LaunchConfig, ObjectCode, launch
+from cuda.core import ObjectCode
 from numba.cuda import dispatcher, types, typing
 from numba.cuda.codegen import CUDACodeLibrary
+from numba.cuda.cudadrv.devicearray import DeviceNDArray
 
-from codediff.frontends.numba_cuda.arguments import Spans
+from codediff.frontends.launching import Launcher, Loaded, Packed, Run, unlike_tuned
+from codediff.frontends.numba_cuda import arguments, signatures
+from codediff.frontends.recompile import is_library
 from codediff.model.artifact import Artifact
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 from codediff.model.guards import LaunchFacts, ThreadsAtMost
-from codediff.model.launch import Interface
-from codediff.toolchain.device import require_gpu_for
+from codediff.model.launch import Interface, KernelCall
+from codediff.toolchain.device import gpu_count
+from codediff.toolchain.driver import PLAIN_SHARED_BYTES, cu, function_attribute
 
-_MOST_REMEMBERED = 1024
+_launch = functools.lru_cache(256)(Launch)
+_DOUBLE, _WORD = struct.Struct("<d"), struct.Struct("<q")
 
 
-class TunedKernel(dispatcher.CUDADispatcher):  # type: ignore[misc]
-    def __init__(self, interface: Interface, variants: Sequence[Artifact]) -> None:
-        if interface.details["needs_source"] and interface.live is None:
+class Live(NamedTuple):
+    kernel: Any  # our own compile of it
+    dispatcher: Any  # the user's; None for a plain function
+    is_same_code: bool  # false if options were given that the user's dispatcher lacks
+
+
+def interface_of(frontend: str, name: str, live: Live, launch: Launch | None) -> Interface:
+    kernel, own = live.kernel, live.dispatcher
+    declared = own.overloads if own is not None and not own._can_compile else ()
+    referenced = kernel.library.referenced_objects.values()
+    details = {
+        "name": name,
+        "cooperative": kernel.cooperative,
+        "carveout": kernel.shared_memory_carveout,
+        "declared_signatures": [list(signatures.key(argtypes)) for argtypes in declared],
+        "needs_source": bool(kernel.debug or kernel.extensions),
+        "holds_addresses": any(hasattr(value, "__cuda_array_interface__") for value in referenced),
+        "threads": launch and launch.threads,
+    }
+    return Interface(frontend, signatures.key(kernel.argument_types), details, live)
+
+
+def kernel_call(
+    interface: Interface, launch: Launch, values: Mapping[str, Any], static_shared: int
+) -> KernelCall:
+    kernel, own, _ = interface.live
+    has_callbacks = not all(map(is_library, kernel.library._setup_functions))
+    if interface.details["holds_addresses"] or (has_callbacks and (own is None or not gpu_count())):
+        raise Error(
+            f"{interface.details['name']} uses a global device array or a set-up callback, which exist in this "
+            "process only.",
+            "Pass the array as an argument, so that it can be copied to the measuring process.",
+        )
+    if static_shared + launch.shared > PLAIN_SHARED_BYTES:
+        NumbaLauncher(interface).check_large_shared(launch.shared)
+    parameters = arguments.parameters(kernel.argument_types, values)
+    return KernelCall(launch, parameters, kernel.cooperative, kernel.shared_memory_carveout)
+
+
+class NumbaLauncher(Launcher):
+    """Its `config` is Numba's launch configuration; below Numba's dispatch, (grid, block, stream, shared)."""
+
+    def __init__(self, interface: Interface, compiled: Any = None) -> None:
+        super().__init__(interface, compiled)
+        self._kernel = compiled or (interface.live and interface.live.kernel)
+        self._dispatcher = interface.live and interface.live.dispatcher
+        if interface.details["needs_source"] and self._kernel is None:
             raise Error(
                 "This kernel reports exceptions or has extensions, which a saved result does not hold.",
                 "Load it together with its kernel: load(path, call(kernel)[grid, block](...)).",
             )
-        super().__init__(_placeholder(interface.details["name"], len(interface.signature)), {})
-        self._interface, self._variants = interface, variants
+        self._known = compiled and _Overload(compiled.argument_types, self)
+        self._typed = TunedKernel(self)
+        self._reports_exceptions = bool(self._kernel and self._kernel.debug)
+        self.extensions = self._kernel.extensions if self._kernel else []
 
-    def compile(self, argtypes: tuple[Any, ...]) -> Any:
-        """Numba calls this the first time that it sees these argument types."""
-        require_gpu_for(self._variants[0].arch)
-        if argtypes not in self.overloads:
-            self.add_overload(_Selector(self._interface, self._variants, self._fit(argtypes)), argtypes)
-        return self.overloads[argtypes]
+    _prepare_args = dispatcher._Kernel._prepare_args  # it reads `extensions`, and calls itself
+
+    def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
+        if self._known:
+            overload, (grid, block, stream, shared) = self._known, config
+        else:
+            if config.pre_launch_callbacks:
+                raise Error("The launch has callbacks, which expect Numba's own kernel.")
+            grid, block, stream, shared = config.griddim, config.blockdim, config.stream, config.sharedmem
+            overload = self._typed.overload_for(args)
+        values: list[int] = []
+        copies_back: list[Callable[[], Any]] = []
+        for argtype, value in zip(overload.argument_types, args, strict=True):
+            kind = None if self.extensions else type(value)
+            if kind is DeviceNDArray:  # the usual arguments take a short cut
+                view = value._strided_memory_view_shim
+                values += 0, 0, view.size, view.dtype.itemsize, view.ptr or 0, *view.shape, *value.strides
+            elif kind is int and argtype is types.int64 and -(2**63) <= value < 2**63:
+                values.append(value)
+            elif kind is float and argtype is types.float64:
+                values += _WORD.unpack(_DOUBLE.pack(value))
+            else:
+                raw: list[Any] = []
+                self._prepare_args(argtype, value, stream, copies_back, raw)
+                values += map(_as_integer, raw)
+        facts = LaunchFacts(
+            _launch(grid, block, shared), values, {} if self.extensions else overload.spans(values)
+        )
+        handle = int(stream.handle) if stream else 0
+        if copies_back or self._reports_exceptions:
+            return Packed(facts, handle, functools.partial(self._around, handle, copies_back))
+        return Packed(facts, handle)
+
+    @property
+    def has_original(self) -> bool:
+        return self._dispatcher is not None and self.interface.live.is_same_code
+
+    def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return self._dispatcher.call(args, config)
+
+    def address_of(self, variable: str) -> int | None:
+        if self.compiled is None and self._dispatcher is None:
+            return None
+        return int(cu.LibraryGetGlobal(self._own_function().module.handle, variable.encode())[0])
+
+    def check_large_shared(self, size: int) -> None:
+        """Numba never asks the driver for more, but its user may have."""
+        if gpu_count() and (self.compiled is not None or self._dispatcher is not None):
+            own = self._own_function()
+            limit = function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+            if size <= cu.KernelGetAttribute(limit, own.handle, own.device.id):
+                return
+        raise Error(
+            f"With {size:,} bytes of dynamic shared memory the kernel has over 48 KB, which Numba cannot launch.",
+            "Use less shared memory.",
+        )
+
+    def kernel(self, run: Run, first: Artifact) -> Any:
+        self._typed.run, self._typed.first = run, first
+        return self._typed
+
+    def tuned_types_for(self, args: Sequence[Any], given: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        """The types that were tuned for, if Numba would run their code for these arguments."""
+        if self._dispatcher is not None and not self._dispatcher._can_compile:
+            with contextlib.suppress(TypeError):  # no declared signature fits, as Numba will say
+                given = tuple(_resolve(self._dispatcher, *args).argument_types)
+        elif not self.has_original:
+            return signatures.sure_conversion(self.interface, given, self._typed.typingctx)
+        return given if signatures.key(given) == self.interface.signature else None
+
+    def _own_function(self) -> Any:
+        """The user's kernel as Numba loads it, with its set-up callbacks run."""
+        argtypes = self._kernel.argument_types
+        own = self.compiled or self._dispatcher.overloads.get(argtypes) or self._dispatcher.compile(argtypes)
+        return own.library.get_cufunc()
+
+    @contextlib.contextmanager
+    def _around(self, stream: int, copies_back: list[Callable[[], Any]], binary: Loaded) -> Iterator[None]:
+        def read(name: str) -> int:
+            number = ctypes.c_int()
+            cu.MemcpyDtoH(ctypes.addressof(number), binary.address_of(f"{binary.entry}__{name}__", 4), 4)
+            return number.value
+
+        if self._reports_exceptions:
+            cu.MemsetD32Async(binary.address_of(f"{binary.entry}__errcode__", 4), 0, 1, stream)
+        yield
+        if self._reports_exceptions:
+            cu.StreamSynchronize(stream)
+            if code := read("errcode"):
+                thread = " ".join(
+                    f"{name}={[read(name + axis) for axis in 'zyx']}" for name in ("tid", "ctaid")
+                )
+                kind, given, place = self._kernel.call_helper.get_exception(code)
+                prefix = "In function {!r}, file {}, line {}, {}".format(*place, thread) if place else thread
+                raise kind(*((f"{prefix}: {given[0]}", *given[1:]) if given else (prefix,)))
+        for copy_back in copies_back:
+            copy_back()
+
+
+class TunedKernel(dispatcher.CUDADispatcher):  # type: ignore[misc]
+    """A dispatcher of Numba's, so that it is launched and asked about as any kernel is. It compiles nothing."""
+
+    run: Run
+    first: Artifact | None = None
+
+    def __init__(self, launcher: NumbaLauncher) -> None:
+        super().__init__(
+            _placeholder(launcher.interface.details["name"], len(launcher.interface.signature)), {}
+        )
+        self._launcher = launcher
+
+    def call(self, args: Sequence[Any], launch_config: Any) -> None:
+        self.run(launch_config, args, {})
+
+    def overload_for(self, args: Sequence[Any]) -> "_Overload":
+        if len(args) != len(self._launcher.interface.signature):
+            raise unlike_tuned(self._launcher.interface, f"is given {len(args)} arguments")
+        overload: _Overload = _resolve(self, *args)
+        return overload
+
+    def _compile_for_args(self, *args: Any) -> "_Overload":
+        """Numba calls this for argument types that have no overload."""
+        try:
+            given = tuple(map(self.typeof_pyval, args))
+        except (ValueError, NotImplementedError) as error:
+            raise unlike_tuned(self._launcher.interface, f"an argument has no type: {error}") from None
+        if given not in self.overloads:
+            tuned = self._launcher.tuned_types_for(args, given)
+            if tuned is None:
+                raise unlike_tuned(
+                    self._launcher.interface, f"is called with ({', '.join(signatures.key(given))})"
+                )
+            with dispatcher.global_compiler_lock:  # of two equal overloads, Numba would take neither
+                if given not in self.overloads:
+                    self.add_overload(_Overload(tuned, self._launcher), given)
+        overload: _Overload = self.overloads[given]
+        return overload
 
     def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Any:
         """The default block is the one that was tuned for."""
-        tuned = next((g.threads for g in self._variants[0].guards if isinstance(g, ThreadsAtMost)), 0)
+        bounds = (
+            g.threads for g in (self.first.guards if self.first else ()) if isinstance(g, ThreadsAtMost)
+        )
+        tuned = self._launcher.interface.details.get("threads") or next(bounds, 0)
         return super().forall(ntasks, tpb or tuned, stream, sharedmem)
 
     def specialize(self, *args: Any) -> Self:
         """`forall` calls it, and Numba's own would compile the placeholder."""
-        self._compile_for_args(*args)
+        try:
+            self.overload_for(args)
+        except Error:
+            if not self._launcher.has_original:
+                raise
+            return self._launcher._dispatcher.specialize(*args)  # type: ignore[no-any-return]
         return self
 
-    def _fit(self, given: tuple[Any, ...]) -> tuple[Any, ...]:
-        fitted = []
-        for argtype, name in zip(given, self._interface.signature, strict=True):
-            wanted = argtype if str(argtype) == name else _parse_type(name)
-            conversion = wanted and self.typingctx.can_convert(argtype, wanted)
-            # A declared signature converts as Numba would. Otherwise Numba would compile other code.
-            if wanted != argtype and not (
-                conversion and (self._interface.details["declared"] or _widens(wanted))
-            ):
-                raise Error(
-                    f"{self.__name__} was tuned for ({', '.join(self._interface.signature)}), "
-                    f"and is called with ({', '.join(map(str, given))}).",
-                    "Pass arguments of those types, or tune it again for these.",
-                )
-            fitted.append(wanted)
-        return tuple(fitted)
 
+class _Overload:
+    """Stands where Numba's compiled kernel does. Questions about the code go to the preferred binary."""
 
-class _Selector:
-    """Stands where Numba's compiled kernel does, and runs the first variant that fits each launch."""
+    objectmode, entry_point = False, None
 
-    objectmode, entry_point, launch_config_sensitive = False, None, False
-
-    def __init__(self, interface: Interface, variants: Sequence[Artifact], argtypes: tuple[Any, ...]) -> None:
-        self._choices = [(variant, _load(interface, variant, argtypes)) for variant in variants]
-        self._general = self._choices[-1][1]
-        keyword = "is_cooperative" if dispatcher.CUDA_CORE_GE_1_0 else "cooperative_launch"
-        # Numba builds this anew for each launch; keeping it pays for checking the variant.
-        self._config = functools.lru_cache(64)(
-            functools.partial(LaunchConfig, **{keyword: self._general.cooperative})
-        )
-        self._argtypes, self._spans = argtypes, Spans(argtypes)
-        self._arrays_in = operator.itemgetter(*self._spans.indices) if self._spans.indices else len
-        self._remembered: dict[Any, Any] = {}  # the choice for a block and arrays
+    def __init__(self, argtypes: tuple[Any, ...], launcher: NumbaLauncher) -> None:
+        self.argument_types, self.spans, self._launcher = argtypes, arguments.Spans(argtypes), launcher
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._choices[0][1], name)
+        return getattr(self._as_numbas, name)
 
-    def launch(self, args: Any, grid: Any, block: Any, stream: Any, shared: int) -> None:
-        prepare = self._general._prepare_args
-        copies_back: list[Any] = []
-        values: list[Any] = []
-        for argtype, value in zip(self._argtypes, args, strict=True):
-            prepare(argtype, value, stream, copies_back, values)
-        key = grid, block, self._arrays_in(values)
-        chosen = self._remembered.get(key) or self._choose(key, Launch(grid, block, shared), values)
-        if chosen.debug:  # its own launch also fetches exceptions
-            chosen.launch(args, grid, block, stream, shared)
-            return
-        launch(
-            stream,
-            self._config(grid=grid, block=block, shmem_size=shared),
-            chosen._codelibrary.get_cufunc().kernel,
-            *values,
+    @functools.cached_property
+    def _as_numbas(self) -> Any:
+        first, details = self._launcher._typed.first, self._launcher.interface.details
+        assert first is not None
+        library = CUDACodeLibrary(None, first.entry, entry_name=first.entry)
+        library._cubin_cache[library._ensure_cc(None)] = ObjectCode.from_cubin(first.cubin)
+        signature = typing.signature(types.void, *self.argument_types)
+        return dispatcher._Kernel._rebuild(
+            details["cooperative"],
+            first.entry,
+            signature,
+            library,
+            False,
+            False,
+            None,
+            [],
+            details["carveout"],
         )
-        for copy_back in copies_back:
-            copy_back()
-
-    def _choose(self, key: Any, asked: Launch, values: list[Any]) -> Any:
-        facts = LaunchFacts(asked, values, self._spans(values))
-        fitting = (kernel for variant, kernel in self._choices if not variant.objection(facts))
-        if len(self._remembered) >= _MOST_REMEMBERED:
-            self._remembered.clear()
-        self._remembered[key] = chosen = next(fitting, self._general)
-        return chosen
 
 
-def _load(interface: Interface, variant: Artifact, argtypes: tuple[Any, ...]) -> Any:
-    live, details = interface.live, interface.details
-    library = CUDACodeLibrary(None, variant.entry, entry_name=variant.entry)
-    library._cubin_cache[library._ensure_cc(None)] = ObjectCode.from_cubin(variant.cubin)
-    kernel = dispatcher._Kernel._rebuild(
-        cooperative=details["cooperative"],
-        name=variant.entry,
-        signature=typing.signature(types.void, *argtypes),
-        codelibrary=library,
-        debug=bool(live and live.debug),
-        lineinfo=False,
-        call_helper=live and live.call_helper,
-        extensions=live.extensions if live else [],
-        shared_memory_carveout=details["carveout"],
-    )
-    kernel.bind()
-    return kernel
+_resolve = dispatcher._dispatcher.Dispatcher._cuda_call  # the overload that a launch would take
 
 
-def _widens(wanted: Any) -> bool:
-    """Code for an array of any layout is right for a contiguous one."""
-    return isinstance(wanted, types.Array) and wanted.layout == "A"
-
-
-def _parse_type(name: str) -> Any:
-    """A number's or a plain array's type from its printed name, else None."""
-    if match := re.fullmatch(r"(readonly )?array\((\w+), (\d+)d, ([CFA])\)", name):
-        element = _parse_type(match[2])
-        return element and types.Array(element, int(match[3]), match[4], readonly=bool(match[1]))
-    found = getattr(types, "boolean" if name == "bool" else name, None)
-    return found if isinstance(found, types.Number | types.Boolean) else None
+def _as_integer(raw: Any) -> int:
+    if isinstance(raw, ctypes._SimpleCData):
+        return int.from_bytes(bytes(raw), "little", signed=True)
+    return int(raw or 0)
 
 
 def _placeholder(name: str, count: int) -> Any:

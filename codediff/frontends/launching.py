@@ -1,0 +1,125 @@
+"""The part of a front end's contract that lets a tuned binary stand in for the user's kernel."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from codediff.model.artifact import Artifact
+from codediff.model.errors import Error
+from codediff.model.guards import LaunchFacts, Span
+from codediff.model.launch import Interface, KernelCall
+from codediff.support.arrays import allocation_of, describe_array, facts_from
+from codediff.toolchain.driver import cu
+
+Run = Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]  # (config, args, kwargs)
+_LEGACY_STREAM = 1  # the CUDA array interface's name for stream 0
+
+
+class Loaded(Protocol):
+    """The binary that is about to run."""
+
+    entry: str
+
+    def address_of(self, variable: str, size: int) -> int: ...
+
+
+class Packed(NamedTuple):
+    """One call, ready for the driver."""
+
+    facts: LaunchFacts
+    stream: int = 0
+    # Entered only if the call is served, and left after the launch: for hooks, copies back and exceptions.
+    around: Callable[[Loaded], AbstractContextManager[None]] | None = None
+
+
+class Launcher(ABC):
+    """How one compiler's kernels are called. `interface.live` is None for a result that was loaded alone."""
+
+    host_sets_variables = True  # whether a program can reach the `__constant__` data of its own kernel
+
+    def __init__(self, interface: Interface, compiled: Any = None) -> None:
+        """`compiled` is the compiler's own binary, where the caller sits below the compiler's dispatch.
+
+        Every call is then known to have that binary's key, and has had its hooks run.
+        """
+        self.interface, self.compiled = interface, compiled
+
+    @abstractmethod
+    def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
+        """The raw form of `kernel[config](*args, **kwargs)`. It runs at every launch, on any thread.
+
+        Raise Error unless the compiler would run the code that was tuned for this call.
+        """
+
+    @property
+    def has_original(self) -> bool:
+        return self.interface.live is not None
+
+    def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return self.interface.live[config](*args, **kwargs)
+
+    def address_of(self, variable: str) -> int | None:
+        """Where the user's own kernel keeps a variable of its module; None if that is not at hand."""
+        return None
+
+    def check_large_shared(self, size: int) -> None:
+        """Raise Error if the user's kernel could not have this much dynamic shared memory, past 48 KB in all."""
+        return
+
+    def kernel(self, run: Run, first: Artifact) -> Any:
+        """The object that users launch. `first` is the artifact that it prefers."""
+        return TunedKernel(run)
+
+
+class TunedKernel:
+    """`kernel[config](*args, **kwargs)`."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def __getitem__(self, config: Any) -> Callable[..., Any]:
+        return functools.partial(self.run, config)
+
+    def run(self, config: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._run(config, args, kwargs)
+
+
+def packed(call: KernelCall, stream: Any = 0) -> Packed:
+    """The plain way to `Launcher.pack`, from what `Frontend.kernel_call` builds too."""
+    handle = stream_handle(stream)
+    return Packed(facts_from(call, lambda pointer: place_of(pointer.name, pointer.array, handle)), handle)
+
+
+def place_of(name: str, array: Any, stream: int) -> tuple[int, Span]:
+    """A device array's address, and the memory that a bare pointer to it may reach. It is ready on `stream`."""
+    if getattr(array, "is_cuda", False):  # PyTorch, whose tensors name no stream
+        address = array.data_ptr()
+        return address, allocation_of(array) or describe_array(array).span
+    layout = describe_array(array)
+    if not layout.on_device:
+        raise Error(f"The argument {name} is on the host.", "Copy it to the GPU first.")
+    if layout.stream not in (None, stream or _LEGACY_STREAM):  # its producer may still be writing it
+        cu.StreamSynchronize(layout.stream)
+    return layout.address, allocation_of(array) or layout.span
+
+
+def stream_in(config: Any) -> Any:
+    """The stream of `kernel[grid, block, stream]`."""
+    return config[2] if isinstance(config, tuple) and len(config) > 2 else 0
+
+
+def stream_handle(stream: Any) -> int:
+    """The driver's handle for a stream of any library."""
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    return int(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream)) or 0)
+
+
+def unlike_tuned(interface: Interface, given: str) -> Error:
+    """The refusal of a call for which the compiler would build other code."""
+    return Error(
+        f"{interface.details.get('name', 'The kernel')} was tuned for ({', '.join(interface.signature)}), and {given}.",
+        "Pass arguments like those, tune it again for these, or give load() the kernel's call too.",
+    )

@@ -1,0 +1,139 @@
+"""Calls of a Triton kernel: keyed by Triton's own binder, or by what a saved result holds."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from codediff.frontends import triton_arguments
+from codediff.frontends.launching import Launcher, Packed, place_of, unlike_tuned
+from codediff.frontends.triton_call import Wrapped
+from codediff.model.errors import Error
+from codediff.model.geometry import Launch
+from codediff.model.guards import LaunchFacts
+from codediff.model.launch import Interface
+
+SCHEDULING = ("num_warps", "num_stages", "maxnreg")  # options that never change what a kernel means
+
+
+class Live(NamedTuple):
+    """What a saved result does not hold."""
+
+    wrapped: Wrapped
+    overrides: Mapping[str, Any]
+    binder: Callable[..., Any]  # arguments to (values by name, specialisation, options)
+    key: Any  # what it gave for the tuned call
+    omittable: Mapping[str, Any]  # the tuned values of constants that have no default
+    globals_used: Sequence[tuple[Mapping[str, Any], str, Any]]  # (scope, name, value)
+
+
+class TritonLauncher(Launcher):
+    """Its `config` is the grid. Below Triton's dispatch, `args` has a value for every parameter."""
+
+    host_sets_variables = False
+
+    def __init__(self, interface: Interface, compiled: Any = None) -> None:
+        super().__init__(interface, compiled)
+        details = interface.details
+        if details["needs_source"] and interface.live is None and compiled is None:
+            raise Error(
+                "A saved result does not hold the kernel's pruning of configs, its heuristics or its pre_hook.",
+                "Load it together with its kernel: load(path, call(kernel)[grid](...)).",
+            )
+        self._names = [parameter["name"] for parameter in details["parameters"]]
+        self._passed = [(p["name"], p["kind"]) for p in details["parameters"] if p["kind"] != "constexpr"]
+        self._scratch = [0] * (details["count"] - len(self._passed))  # pointers that it does not use
+        self._launch = functools.lru_cache(256)(
+            lambda grid: Launch(triton_arguments.grid_of(grid), (details["threads"], 1, 1), details["shared"])
+        )
+
+    def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
+        hooks: Sequence[Callable[[], Any]] = ()
+        if self.compiled is not None:
+            named = dict(zip(self._names, args, strict=True))
+        elif self.interface.live is not None:
+            named, hooks = self._by_tritons_key(self.interface.live, args, kwargs)
+        else:
+            named = self._by_saved_key(args, kwargs)
+        if not self.interface.details["plain"]:
+            raise triton_arguments.not_plain()
+        stream, values, spans = _current_stream(), list[int](), {}
+        for name, kind in self._passed:
+            if kind[0] == "*":
+                address, spans[len(values)] = place_of(name, named[name], stream)
+                values.append(address)
+            else:
+                values.append(
+                    int.from_bytes(triton_arguments.scalar(kind, named[name]), "little", signed=True)
+                )
+        grid = config(named) if callable(config) else config
+        facts = LaunchFacts(
+            self._launch(tuple(grid) if isinstance(grid, list) else grid), values + self._scratch, spans
+        )
+        return Packed(facts, stream, (lambda _: _after(hooks)) if hooks else None)
+
+    def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        live: Live = self.interface.live
+        set_by_configs = {name for chosen in live.wrapped.configs.values() for name in chosen.all_kwargs()}
+        added = {name: value for name, value in self._omitted(live, args).items() if name not in kwargs}
+        added |= {name: value for name, value in live.overrides.items() if name not in set_by_configs}
+        return live.wrapped.kernel[config](*args, **{**kwargs, **added})
+
+    def _omitted(self, live: Live, args: Sequence[Any]) -> dict[str, Any]:
+        return {name: value for name, value in live.omittable.items() if name not in self._names[: len(args)]}
+
+    def _by_tritons_key(
+        self, live: Live, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], Sequence[Callable[[], Any]]]:
+        call = live.wrapped.expand(args, {**self._omitted(live, args), **kwargs}, live.overrides)
+        try:
+            named, specialisation, options = triton_arguments.bound(live.binder, call.args, call.kwargs)
+        except (TypeError, OverflowError) as error:
+            raise unlike_tuned(self.interface, f"the call is refused: {error}") from None
+        if not triton_arguments.same((specialisation, options), live.key):
+            raise unlike_tuned(self.interface, "Triton compiles other code for these arguments or options")
+        for scope, name, value in live.globals_used:
+            if scope.get(name) != value:
+                raise Error(f"The global {name} has changed since the kernel was tuned.")
+        return named, call.hooks
+
+    def _by_saved_key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        details = self.interface.details
+        named = dict(zip(self._names, args, strict=False))
+        if len(args) > len(self._names) or named.keys() & kwargs.keys():
+            raise unlike_tuned(self.interface, "is given too many arguments")
+        others = kwargs.keys() - {*self._names, *SCHEDULING}
+        options = {name: triton_arguments.portable(kwargs[name]) for name in others}
+        tuned = {name: value for name, value in details.get("options", {}).items() if name not in SCHEDULING}
+        if options != tuned:
+            raise unlike_tuned(self.interface, f"the options {tuned}; the call gives {options}")
+        named |= {name: value for name, value in kwargs.items() if name in self._names}
+        for parameter in details["parameters"]:
+            name = parameter["name"]
+            if name not in named and parameter.get("may_omit"):
+                named[name] = parameter["fixed"]
+                continue
+            if "default" in parameter:
+                named.setdefault(name, parameter["default"])
+            if name not in named:
+                raise unlike_tuned(self.interface, f"the call leaves out {name}")
+            if not triton_arguments.fits(parameter, named[name]):
+                raise unlike_tuned(self.interface, f"the argument {name} does not fit")
+        return named
+
+
+@contextlib.contextmanager
+def _after(hooks: Sequence[Callable[[], Any]]) -> Iterator[None]:
+    for hook in hooks:
+        hook()
+    yield
+
+
+def _current_stream() -> int:
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return 0
+    return int(
+        torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice())
+    )  # as Triton asks; a Stream costs 5 µs

@@ -1,0 +1,1 @@
+"""What runs inside the user's program: the dispatcher of tuned binaries, and capture."""

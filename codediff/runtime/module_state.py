@@ -1,0 +1,65 @@
+"""What a kernel keeps outside its arguments, and how a tuned binary, which is another module, gets it."""
+
+import re
+
+from codediff.frontends.launching import Launcher, Loaded
+from codediff.frontends.variables import variables_of
+from codediff.model.binary import PtxModule
+from codediff.model.errors import Error
+from codediff.model.guards import LaunchFacts
+
+_DEVICE_ADDRESSES = range(2**45 + 1, 2**47 - 1)  # where Linux maps a GPU's memory
+
+
+class ModuleState:
+    """Variables that the kernel only reads are copied from the user's module before each launch.
+
+    Those that it may write are not: two copies would part ways under a second stream, or through a pointer.
+    """
+
+    def __init__(self, launcher: Launcher, module: PtxModule, cubin: bytes) -> None:
+        self._launcher = launcher
+        variables = variables_of(module, cubin)
+        written = [variable.name for variable in variables if variable.written]
+        self._carried = [v for v in variables if launcher.host_sets_variables and v.is_global_name]
+        self.obstacle: str | None = None  # why no tuned binary can serve any call
+        # With no other module in the program, the baseline's own variables are the true ones.
+        self.stays_in_baseline = not self._carried
+        if (
+            launcher.interface.live is None
+            and launcher.compiled is None
+            and _holds_addresses(launcher, module)
+        ):
+            self.obstacle = (
+                "The kernel holds the address of a global device array, which a saved result does not."
+            )
+            self.stays_in_baseline = False
+        elif written:
+            self.obstacle = (
+                f"The kernel may write its module's variable {written[0]}, which no other binary shares."
+            )
+        elif any(variable.holds_addresses for variable in self._carried):
+            self.obstacle = "The kernel's variables may hold addresses within its own module."
+        self.is_carried = bool(self._carried)
+
+    def copies(self, binary: Loaded, facts: LaunchFacts) -> list[tuple[int, int, int]]:
+        """Each as (to, from, bytes)."""
+        copies = []
+        for variable in self._carried:
+            source = self._launcher.address_of(variable.name)
+            if source is None:
+                raise Error(
+                    f"The kernel reads {variable.name}, which the host may have set in a module that is not at hand."
+                )
+            if any(low < source + variable.size and source < high for low, high in facts.spans.values()):
+                raise Error(f"An argument points into the module's variable {variable.name}.")
+            copies.append((binary.address_of(variable.name, variable.size), source, variable.size))
+        return copies
+
+
+def _holds_addresses(launcher: Launcher, module: PtxModule) -> bool:
+    interface = launcher.interface
+    if "holds_addresses" in interface.details or interface.frontend != "numba_cuda":
+        return bool(interface.details.get("holds_addresses"))
+    # A file of version 1 does not say, so any constant that looks like an address counts.
+    return any(int(number) in _DEVICE_ADDRESSES for number in re.findall(r"\b\d{14,15}\b", module.text))
