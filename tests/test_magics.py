@@ -87,7 +87,7 @@ def test_each_magic_returns_its_result(shell, tmp_path, monkeypatch):
     assert run(shell, "import os\n%code_diff os.path.join('.', 'k.ptx') Path('k.ptx').read_text()").identical
     assert run(shell, "%cuda_stats sass k.forall(1000, 64)(2.0, x)").occupancy.block == 64
     assert len(run(shell, "%cuda_stats s fastmath_2=True")) == 2
-    assert run(shell, "%code_for ptx sass s").to_html().count("<div class=column>") == 3
+    assert run(shell, "%code_for ptx sass s").to_html().count("<pre class=") == 3
 
 
 @pytest.mark.parametrize(

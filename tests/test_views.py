@@ -12,6 +12,7 @@ from codediff import call, code_diff, code_for, cuda_stats
 from codediff.render import terminal
 from tests.support import programs
 from tests.support.cells import kernel
+from tests.support.pages import visible
 
 HOSTILE = '</pre><script>alert("$x$")</script><img src=x onerror=1> [bold] \x1b[2J'
 
@@ -54,7 +55,8 @@ def test_text_stays_text_and_nothing_loads(results):
     for result in results:
         page = Page(result.to_html())
         assert "<script>alert" in page.text
-        assert not page.count("script")
+        assert page.count("script") <= 1
+        assert "alert" not in "".join(re.findall("<script>.*?</script>", result.to_html()))
         assert not page.count("link")
         assert all(attributes.get("src", "data:").startswith("data:") for _, attributes in page.tags)
         assert "\x1b" not in str(result) + page.text
@@ -73,26 +75,26 @@ def test_a_changed_row_marks_its_operand_without_colour(jobs):
     html = code_diff(*jobs, "ptx").to_html()
     assert re.search(r"<del><span class=n>0d3FB9\w+</span></del>", html)
     assert re.search(r"<ins><span class=n>0d3FD3\w+</span></ins>", html)
-    assert ">!</td>" in html
+    assert "</tt>! " in html
     assert "<details><summary>" in html
     assert 'title="Multiplies' in html
 
 
 def test_linked_columns_share_a_tag_for_each_source_line(jobs):
     html = code_for(jobs[0], ("ptx", "sass")).to_html()
-    columns = html.split("<div class=column>")[1:]
+    columns = html.split("<pre class=")[1:]
     assert len(columns) == 3
     assert set.intersection(*(set(re.findall(r"class=(t\d+)", column)) for column in columns))
 
 
 def test_a_big_diff_is_cut_inline_and_whole_when_saved(tmp_path):
-    diff = code_diff(*(programs.text(programs.program(seed, 6000), "sass") for seed in (0, 1)))
+    diff = code_diff(*(programs.text(programs.program(seed, 9000), "sass") for seed in (0, 1)))
     inline = json.dumps({"text/html": diff._repr_html_(), "text/plain": repr(diff)})
     assert len(inline) < 1_000_000
-    assert "Left out" in inline
+    assert visible(diff.to_html()).startswith("Left out")
     whole = diff.save(tmp_path / "x.html").read_text()
     assert "Left out" not in whole
-    assert whole.count("<td class=g") == len(diff.rows)
+    assert whole.count("</tt></div>") == len(diff.rows)
 
 
 def test_the_terminal_fits_its_width(jobs):

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from codediff.analysis import statistics
+from codediff.analysis import excerpt, statistics
 from codediff.analysis.diff import compare
 from codediff.api.options import Side, has_sides, one_side, two_sides
 from codediff.dialects import registry
@@ -25,7 +25,7 @@ def code_for(
     """One stage of one kernel, as a Listing; `type="stats"` gives its Stats.
 
     Several stages, as in `type=("ptx", "sass")`, stand in columns that are coloured by source line.
-    `linked=True` does that for the last two.
+    `linked=True` does that for the last two. `lines=35` keeps only what that source line became.
     """
     stages = list(type) if isinstance(type, list | tuple) and type else [type]
     side = one_side(target, {**options, "type": stages[-1]}, also=("linked",))
@@ -37,7 +37,8 @@ def code_for(
         earlier = list(own[: own.index(side.stage)][-1:]) or [side.stage]
     document = side.compilation.document(side.stage, side.cleanup)
     beside = [side.compilation.document(stage, side.cleanup) for stage in earlier if stage != side.stage]
-    return Listing(side.compilation, document, side.with_source, beside)
+    *beside, document = excerpt.of_documents([*beside, document], [side.lines] * (len(beside) + 1))
+    return Listing(side.compilation, document, side.with_source, beside, side.stalls)
 
 
 def code_diff(left: Any, right: Any = None, /, type: str | None = None, **options: Any) -> Diff:
@@ -52,13 +53,13 @@ def code_diff(left: Any, right: Any = None, /, type: str | None = None, **option
         )
     sides = two_sides([left] if right is None else [left, right], {**options, "type": type})
     documents = in_parallel(*(functools.partial(_document, side) for side in sides))
+    comparison = excerpt.of_comparison(compare(*documents), [side.lines for side in sides])
     listings = [
-        Listing(side.compilation, doc, side.with_source) for side, doc in zip(sides, documents, strict=True)
+        Listing(side.compilation, document, side.with_source, stalls=side.stalls)
+        for side, document in zip(sides, (comparison.left, comparison.right), strict=True)
     ]
     context, with_source = max(side.context for side in sides), any(side.with_source for side in sides)
-    return Diff(
-        listings[0], listings[1], compare(*documents), _deltas(sides, documents), context, with_source
-    )
+    return Diff(listings[0], listings[1], comparison, _deltas(sides, documents), context, with_source)
 
 
 def cuda_stats(target: Any, other: Any = None, /, **options: Any) -> Any:

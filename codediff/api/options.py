@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from codediff.analysis import excerpt
 from codediff.api.targets import job_for, with_forall_block
 from codediff.edits.base import Subject
 from codediff.edits.ptx.launch_bounds import read_bounds
@@ -44,7 +45,7 @@ JOB_OPTIONS = (
     "arch", "acf", "ptxas_acf", "ptxas", "ptxas_options", "route", "entry", "frontend", "language", "block",
     "max_registers", "launch_bounds", "edits",
 )  # fmt: skip
-VIEW_OPTIONS = ("type", "cleanup", "source", "dbinfo", "context")
+VIEW_OPTIONS = ("type", "cleanup", "source", "dbinfo", "context", "lines", "stalls")
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Side:
     cleanup: bool
     with_source: bool
     context: int
+    lines: tuple[range, ...] | None
+    stalls: bool
 
 
 def all_option_names() -> set[str]:
@@ -87,12 +90,16 @@ def one_side(
         compilation.check_stage(stage)
     context = whole_number("context", options.get("context", 3), 0)
     with_source = bool(options.get("source", options.get("dbinfo", False)))
+    if "lines" in options and (platform or stage == "stats"):
+        raise Error("lines= narrows the code that code_for and code_diff show.", "Leave it out here.")
     return Side(
         compilation,
         stage or compilation.frontend.stages[-1],
         bool(options.get("cleanup", True)),
         with_source,
         context,
+        excerpt.line_ranges(options["lines"]) if "lines" in options else None,
+        bool(options.get("stalls")),
     )
 
 

@@ -1,6 +1,6 @@
 """A compiler's text: as it came (`Code`), and as a dialect read it (`Document`)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -75,6 +75,13 @@ class Line(NamedTuple):
     raw_index: int | None = None  # where it stands in the compiler's text
 
 
+class Excerpt(NamedTuple):
+    """The part of a document that some source lines became."""
+
+    of: str  # "line 35"
+    indices: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Document:
     """A stage, split into lines that know their meaning and their source."""
@@ -82,6 +89,12 @@ class Document:
     code: Code
     lines: tuple[Line, ...] = field(repr=False)
     cleaned: bool = True
+    excerpt: Excerpt | None = field(default=None, repr=False)
+
+    @property
+    def shown(self) -> Sequence[int]:
+        """The indices of the lines that a view shows."""
+        return self.excerpt.indices if self.excerpt else range(len(self.lines))
 
 
 class Delta(NamedTuple):

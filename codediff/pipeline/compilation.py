@@ -130,7 +130,15 @@ class Compilation:
         return self._builds[lines]
 
     def _noted(self, origin: Origin) -> Origin:
-        return replace(origin, notes=tuple(dict.fromkeys((*self.frontend.notes, *origin.notes))))
+        """With the options that were given, so that two builds of one kernel never have one heading."""
+        notes = (*self.frontend.notes, *origin.notes)
+        given = (
+            f"{name}={value!r}"[:80]
+            for name, value in self.job.overrides.items()
+            if isinstance(value, int | float | str | tuple | list | dict | set)
+            and not any(f"{name}=" in note for note in notes)
+        )
+        return replace(origin, notes=tuple(dict.fromkeys((*given, *notes))))
 
     def _build(self, lines: bool) -> Build:
         if self.route == self.frontend.own_route:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Literal
 
+from codediff.analysis import schedule
 from codediff.analysis.diff import Comparison
 from codediff.analysis.findings import Finding
 from codediff.model.code import Document, Source
@@ -58,6 +59,7 @@ class Section:
 class Listing:
     document: Document
     with_source: bool = False
+    stalls: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Linked:
     """Stages in columns beside their source."""
 
     documents: Sequence[Document]
+    stalls: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class SideBySide:
     comparison: Comparison
     context: int = 3
     with_source: bool = False
+    stalls: bool = False
 
 
 Block = Title | Note | Table | Findings | Chart | Section | Listing | Linked | SideBySide
@@ -102,7 +106,15 @@ def duration(seconds: float | None) -> str:
 
 def describe(document: Document) -> str:
     """A stage, with its architecture, route and tool."""
-    return " · ".join(filter(None, (document.code.language, str(document.code.origin))))
+    part = document.excerpt and f"{document.excerpt.of} only"
+    return " · ".join(filter(None, (document.code.language, part, str(document.code.origin))))
+
+
+def stalls_legend(documents: Sequence[Document]) -> Note:
+    instructions = (line.instruction for document in documents for line in document.lines if line.instruction)
+    if any(map(schedule.schedule_of, instructions)):
+        return Note(schedule.LEGEND)
+    return Note("There are no stall counts to show: only SASS with its encodings has them.", "warning")
 
 
 def place(source: Source) -> str:

@@ -17,7 +17,7 @@ def pressure(series: Sequence[tuple[str, Sequence[int]]]) -> bytes:
         axes.plot(live, _DASHES[number % 3], color=_SERIES[number % 3], linewidth=1.2, label=_literal(label))
     axes.set(xlabel="instruction", ylabel="live registers", ylim=(0, None), xlim=(0, None))
     if len(series) > 1:
-        axes.legend(frameon=False, labelcolor=_INK, fontsize=8)
+        _legend(axes)
     return _png(figure)
 
 
@@ -38,7 +38,7 @@ def search(scores: Sequence[tuple[int, float]], label: str, timed: Sequence[tupl
         )
         axes.plot(timed[0][column], timed[0][0], "x", color=_SERIES[1], markersize=8, label="baseline")
         axes.set(xlabel=name, ylabel="time (µs)")
-        axes.legend(frameon=False, labelcolor=_INK, fontsize=8)
+        _legend(axes)
     return _png(figure)
 
 
@@ -52,8 +52,16 @@ def roofline(points: Sequence[tuple[str, float, float]], bandwidth: float, peak:
     for number, (label, intensity, rate) in enumerate(points):
         axes.plot(intensity, rate / 1e9, "os"[number % 2], color=_SERIES[number % 3], label=_literal(label))
     axes.set(xlabel="operations per DRAM byte", ylabel="billion operations per second")
-    axes.legend(frameon=False, labelcolor=_INK, fontsize=8, loc="lower right")
+    _legend(axes)
     return _png(figure)
+
+
+def _legend(axes: Any) -> None:
+    """Above the plot and in a frame, where its markers cannot be taken for data."""
+    axes.legend(
+        loc="lower right", bbox_to_anchor=(1, 1), ncols=2, labelcolor=_INK, fontsize=8,
+        facecolor="none", edgecolor=_INK,
+    )  # fmt: skip
 
 
 def _literal(label: str) -> str:

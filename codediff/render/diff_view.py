@@ -5,17 +5,26 @@ from collections.abc import Iterator, Sequence
 from codediff.analysis import summary
 from codediff.analysis.diff import Comparison
 from codediff.model.code import Delta
-from codediff.render.blocks import Block, Note, Section, SideBySide, Table, change, number, source_label
+from codediff.render.blocks import Block, Note, Section, SideBySide, Table, change, number, stalls_legend
 from codediff.render.segments import SIGNS
+from codediff.render.source_lines import SourceLines
 
 _MOST_LINES = 8
 _MANY_ROWS = 20  # with fewer changes, the rows tell the story themselves
 
 
-def view(comparison: Comparison, deltas: Sequence[Delta], context: int, with_source: bool) -> Iterator[Block]:
+def view(
+    comparison: Comparison, deltas: Sequence[Delta], context: int, with_source: bool, stalls: bool = False
+) -> Iterator[Block]:
     counts = comparison.counts
+    excerpt = comparison.right.excerpt or comparison.left.excerpt
+    if excerpt:
+        yield Note(
+            f"Only the rows from {excerpt.of} are shown and counted. Other figures are the whole kernel's."
+        )
     if comparison.identical:
-        yield Note(f"Identical: both sides have the same {comparison.left.code.language}.", "good")
+        where = f" for {excerpt.of}" if excerpt else ""
+        yield Note(f"Identical: both sides have the same {comparison.left.code.language}{where}.", "good")
     elif any(counts.values()):
         yield Note(
             "   ".join(f"{SIGNS[status]} {count:,} {status}" for status, count in counts.items() if count)
@@ -23,9 +32,11 @@ def view(comparison: Comparison, deltas: Sequence[Delta], context: int, with_sou
     yield from (Note(reason, "warning") for reason in comparison.unseen)
     if deltas:
         yield delta_table(deltas)
-    if any(counts.values()) and comparison.left.cleaned:
+    if any(counts.values()) and comparison.left.cleaned and not excerpt:
         yield from _summary(comparison, counts["added"] + counts["removed"] + counts["changed"] > _MANY_ROWS)
-    yield SideBySide(comparison, context, with_source)
+    if stalls:
+        yield stalls_legend([comparison.left, comparison.right])
+    yield SideBySide(comparison, context, with_source, stalls)
 
 
 def delta_table(deltas: Sequence[Delta]) -> Table:
@@ -38,8 +49,9 @@ def _summary(comparison: Comparison, is_open: bool) -> Iterator[Block]:
     if mix := summary.mix_changes(comparison.left, comparison.right):
         parts.append(Note("Instruction mix: " + ", ".join(f"{kind} {change(a, b)}" for kind, a, b, _ in mix)))
     if lines := summary.line_changes(comparison.left, comparison.right):
+        sources = SourceLines(comparison.right, other=comparison.left)
         rows = [
-            (source_label(source), *(f"{a:,} → {b:,}" if a != b else "" for a, b in pairs))
+            (sources.label(source), *(f"{a:,} → {b:,}" if a != b else "" for a, b in pairs))
             for source, *pairs in lines[:_MOST_LINES]
         ]
         parts.append(Table(("Source line", "Instructions", "Spills and local accesses"), rows, "cr"))

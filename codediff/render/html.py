@@ -1,23 +1,31 @@
-"""Blocks as HTML, with no script and nothing from the network."""
+"""Blocks as HTML. It loads nothing from the network, and reads well without its script."""
 
 import base64
 import functools
 import importlib.resources
+import re
 from collections.abc import Iterable
 
 from codediff.analysis.findings import Finding
-from codediff.render import blocks, html_code
-from codediff.render.html_code import PRE, Budget, escape
+from codediff.render import blocks, html_code, html_diff
+from codediff.render.markup import PRE, Budget, escape
 
-# With the plain text beside it and JSON's escapes, a notebook's output then stays under 1 MB.
-INLINE_BYTES = 650_000
+# With the styles, the script and the plain text beside it, a notebook's output then stays under 1 MB.
+INLINE_BYTES = 880_000
 _MAX_INLINE_TEXT = 2000
 
 
 def fragment(parts: Iterable[blocks.Block], size: float = INLINE_BYTES) -> str:
+    budget = Budget(size)
+    body = _all(parts, budget)
+    style = asset("style.css") + (asset("code.css") if budget.has_code else "")
+    script = navigation_script() if budget.scrolls else ""
     # The last two classes keep MathJax away from `$`.
-    body = _all(parts, Budget(size))
-    return f'<div class="cd tex2jax_ignore mathjax_ignore"><style>{_style()}</style>{body}</div>'
+    return f'<div class="cd tex2jax_ignore mathjax_ignore"><style>{style}</style>{_left_out(budget)}{body}{script}</div>'
+
+
+def navigation_script() -> str:
+    return f"<script>{asset('navigation.js')}</script>"
 
 
 def page(parts: Iterable[blocks.Block], title: str) -> str:
@@ -29,8 +37,20 @@ def page(parts: Iterable[blocks.Block], title: str) -> str:
 
 
 @functools.cache
-def _style() -> str:
-    return " ".join(importlib.resources.files("codediff.render").joinpath("style.css").read_text().split())
+def asset(name: str) -> str:
+    """A style sheet or a script of this package, without its comments and line breaks."""
+    text = importlib.resources.files("codediff.render").joinpath(name).read_text("utf-8")
+    return " ".join(re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL).split())
+
+
+def _left_out(budget: Budget) -> str:
+    if not budget.omitted:
+        return ""
+    by_line = "<code>lines=</code> shows what some source lines became, and " if budget.has_code else ""
+    return (
+        f"<p class=warning>Left out to keep the notebook small: {escape('; '.join(budget.omitted))}. "
+        f'To see it: {by_line}<code>save("x.html")</code> writes everything.</p>'
+    )
 
 
 def _all(parts: Iterable[blocks.Block], budget: Budget) -> str:
@@ -54,13 +74,13 @@ def _block(block: blocks.Block, budget: Budget) -> str:
             budget.left -= len(picture)
             return f'<img width=720 alt="{escape(description)}" src="data:image/png;base64,{picture}">'
         case blocks.Section(title, inner, is_open):
-            return f"<details{' open' * is_open}><summary>{escape(title)}</summary>{_all(inner, budget)}</details>"
+            return f"<details{' open' if is_open else ''}><summary>{escape(title)}</summary>{_all(inner, budget)}</details>"
         case blocks.Listing():
             return html_code.listing(block, budget)
         case blocks.Linked():
             return html_code.linked(block, budget)
         case blocks.SideBySide():
-            return html_code.side_by_side(block, budget)
+            return html_diff.side_by_side(block, budget)
 
 
 def _text(text: str, budget: Budget) -> str:
@@ -90,8 +110,7 @@ def _table(table: blocks.Table, budget: Budget) -> str:
     rows = budget.take(
         f"<tr>{''.join(cell('td', *item) for item in enumerate(row))}</tr>" for row in table.rows
     )
-    missing = len(table.rows) - len(rows)
-    return (
-        f'<table style="margin-left:0">{f"<thead><tr>{head}</tr></thead>" if head else ""}<tbody>{"".join(rows)}</tbody></table>'
-        + (html_code.left_out(f"{missing:,} rows") if missing else "")
-    )
+    if missing := len(table.rows) - len(rows):
+        budget.omitted.append(f"the last {missing:,} rows of a table")
+    head = f"<thead><tr>{head}</tr></thead>" if head else ""
+    return f'<table style="margin-left:0">{head}<tbody>{"".join(rows)}</tbody></table>'

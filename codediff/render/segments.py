@@ -11,10 +11,11 @@ from pygments.token import Comment, Keyword, Name, Number, String
 
 from codediff.analysis.diff import Comparison, Row
 from codediff.dialects.registry import dialect
-from codediff.model.code import Document, Line, Source
+from codediff.model.code import Line
 from codediff.support.alignment import common_subsequence
 
 SIGNS = {"added": "+", "removed": "-", "changed": "!", "moved": "↕", "renamed": "≈", "same": " "}
+CHANGES = ("added", "removed", "changed")
 MAX_SHOWN_LENGTH = 2000  # an initialised array can fill megabytes on one line
 # Most specific first: (m)odifier, (d)irective, (k)eyword, (v)ariable, (l)abel, (p)redicate, ...
 _STYLES = (
@@ -129,7 +130,7 @@ def _mark_registers(half: Sequence[Segment], names: set[str]) -> list[Segment]:
 
 def runs(rows: Sequence[Row], context: int) -> Iterator[Sequence[Row] | Fold]:
     """Rows near a real change are shown. Moves alone are shown only where nothing else happened."""
-    real = [n for n, row in enumerate(rows) if row.status in ("added", "removed", "changed")]
+    real = [n for n, row in enumerate(rows) if row.status in CHANGES]
     shown_to = start = 0
     for index in real or [n for n, row in enumerate(rows) if row.status == "moved"]:
         if index - context > shown_to + 1:  # a fold is no shorter than one row
@@ -148,21 +149,3 @@ def row_line(comparison: Comparison, row: Row) -> Line:
     return (
         comparison.right.lines[row.right] if row.right is not None else comparison.left.lines[row.left or 0]
     )
-
-
-class SourceChanges:
-    """Tells, line after line, when the source is another than the one before."""
-
-    def __init__(self, *documents: Document) -> None:
-        self.known = any(line.source for document in documents for line in document.lines)
-        self._last: Source | str | None = ""
-
-    def restart(self) -> None:
-        self._last = ""
-
-    def starts(self, line: Line) -> bool:
-        if not self.known or not (line.instruction or line.source):
-            return False
-        key = line.source and (line.source.text.strip() or line.source)
-        started, self._last = key != self._last, key
-        return started

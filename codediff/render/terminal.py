@@ -15,11 +15,14 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
+from codediff.analysis import schedule
 from codediff.analysis.diff import Row
-from codediff.model.code import Source
+from codediff.analysis.loops import loop_marks
+from codediff.model.code import Document
 from codediff.render import blocks, segments
 from codediff.render.blocks import describe
-from codediff.render.segments import Fold, Segment, SourceChanges, printable
+from codediff.render.segments import Fold, Segment, printable
+from codediff.render.source_lines import SourceLines
 
 SIDE_BY_SIDE_FROM = 100  # columns
 _COLOURS = {
@@ -83,10 +86,10 @@ class _Printer:
                     yield from ("", self._paint(printable(title), "k"), *self.all(inner))
             case blocks.Listing():
                 yield from self._listing(block)
-            case blocks.Linked(documents):
+            case blocks.Linked(documents, stalls):
                 for document in documents:
                     yield from ("", self._paint(printable(describe(document)), "k"))
-                    yield from self._listing(blocks.Listing(document, with_source=True))
+                    yield from self._listing(blocks.Listing(document, with_source=True, stalls=stalls))
             case blocks.SideBySide():
                 yield from self._diff(block)
 
@@ -94,7 +97,7 @@ class _Printer:
         if not self.colour or not piece:
             return piece
         return Style.parse(
-            _COLOURS[style] + " reverse" * marked if style or not marked else "reverse"
+            f"{_COLOURS[style] if style else ''} reverse" if marked else _COLOURS[style]
         ).render(piece)
 
     def _code(self, pieces: Sequence[Segment]) -> str:
@@ -126,15 +129,19 @@ class _Printer:
         Console(file=output, width=self.width, color_system=system, force_jupyter=False).print(table)  # type: ignore[arg-type]
         return output.getvalue().splitlines()
 
-    def _source(self, line: Source | None) -> str:
-        return self._paint(chop_cells(printable(f"# {blocks.source_label(line)}"), self.width)[0], "c")
+    def _remark(self, remark: object) -> str:
+        return self._paint(chop_cells(printable(f"# {remark}"), self.width)[0], "c")
 
     def _listing(self, block: blocks.Listing) -> Iterator[str]:
-        document, changes = block.document, SourceChanges(block.document)
-        for line in document.lines:
-            if block.with_source and changes.starts(line):
-                yield self._source(line.source)
-            yield (
+        document, sources = block.document, SourceLines(block.document)
+        margins, marks = _margins(document, block.stalls), loop_marks(document)
+        for index in document.shown:
+            line = document.lines[index]
+            if block.with_source and sources.starts(line):
+                yield self._remark(sources.heading(line))
+            if marks[index].starts:
+                yield self._remark(marks[index].starts)
+            yield self._paint(margins[index], "c") + (
                 self._code(segments.highlight(document.code.language, line.text, True))
                 if self.colour
                 else printable(line.text)
@@ -144,7 +151,9 @@ class _Printer:
         comparison = block.comparison
         sides = (comparison.left, comparison.right)
         digits = len(str(max(len(side.lines) for side in sides)))
-        changes = SourceChanges(*sides)
+        sources = SourceLines(comparison.right, other=comparison.left)
+        margins = [_margins(side, block.stalls) for side in sides]
+        marks = [loop_marks(side) for side in sides]
         yield ""
         for mark, side in zip(("---", "+++"), sides, strict=True):
             yield from (
@@ -153,16 +162,20 @@ class _Printer:
         for run in segments.runs(comparison.rows, block.context):
             if isinstance(run, Fold):
                 yield self._paint(f"{'':{digits}} ⋯ {run}", "c")
-                changes.restart()
+                sources.restart()
                 continue
             for row in run:
                 line = segments.row_line(comparison, row)
-                if (block.with_source or row.status in ("added", "removed", "changed")) and changes.starts(
-                    line
-                ):
-                    yield self._source(line.source)
+                if (block.with_source or row.status in segments.CHANGES) and sources.starts(line):
+                    yield self._remark(sources.heading(line))
+                halves = segments.row_segments(comparison, row)
+                for side, (name, index) in enumerate((("Left", row.left), ("Right", row.right))):
+                    if index is not None:
+                        halves[side] = (Segment("c", margins[side][index]), *halves[side])
+                        if loop := marks[side][index].starts:
+                            yield self._remark(f"{name}: {loop}")
                 draw = self._columns if self.width >= SIDE_BY_SIDE_FROM else self._unified
-                yield from draw(row, segments.row_segments(comparison, row), digits)
+                yield from draw(row, halves, digits)
                 if row.reason and row.right is not None:
                     yield from (self._paint(part, "c") for part in self._wrap(row.reason, " " * (digits + 5)))
 
@@ -185,6 +198,16 @@ class _Printer:
                 for part in _folded(half, self.width - digits - 3):
                     yield f"{start} {self._code(part)}"
                     start = " " * (digits + 2)
+
+
+def _margins(document: Document, stalls: bool) -> list[str]:
+    """What stands before each line: a bar for each loop around it, and its scheduling bits."""
+    marks = loop_marks(document)
+    deepest = max((mark.depth for mark in marks), default=0)
+    margins = [("│" * mark.depth).ljust(deepest) for mark in marks]
+    for index, line in enumerate(document.lines if stalls else ()):
+        margins[index] += str((line.instruction and schedule.schedule_of(line.instruction)) or "")
+    return margins
 
 
 def _folded(pieces: Sequence[Segment], room: int) -> list[list[Segment]]:

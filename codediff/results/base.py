@@ -25,7 +25,7 @@ class Result(ABC):
         """Plain JSON, under the attributes' names."""
 
     def to_html(self) -> str:
-        """A fragment of under 1 MB that needs no script and no network. `save` leaves nothing out."""
+        """A fragment of under 1 MB that needs no network, and reads well without its script. `save` leaves nothing out."""
         return html.fragment(self._blocks())
 
     def save(self, path: str | os.PathLike[str]) -> Path:

@@ -48,7 +48,7 @@ class Diff(Result):
     @property
     def rows(self) -> list[DiffRow]:
         """Each side's lines in their order. A pair that is out of order has a row at each end."""
-        left, right = self.left.lines, self.right.lines
+        left, right = self._comparison.left.lines, self._comparison.right.lines
         return [
             DiffRow(
                 row.status,
@@ -66,4 +66,5 @@ class Diff(Result):
         return {**figures, "left": self.left.to_dict(), "right": self.right.to_dict(), "rows": rows}
 
     def _blocks(self) -> Iterator[Block]:
-        return diff_view.view(self._comparison, self.deltas, self._context, self._with_source)
+        stalls = self.left._stalls or self.right._stalls
+        return diff_view.view(self._comparison, self.deltas, self._context, self._with_source, stalls)

@@ -7,7 +7,7 @@ from codediff.model.code import Document, Line
 from codediff.model.errors import Error
 from codediff.pipeline.compilation import Compilation
 from codediff.render import blocks
-from codediff.render.segments import SourceChanges
+from codediff.render.source_lines import SourceLines
 from codediff.results.base import Result, plain
 
 _COMMENT = {
@@ -32,14 +32,11 @@ class Listing(Result):
         document: Document,
         with_source: bool = False,
         beside: Sequence[Document] = (),
+        stalls: bool = False,
     ) -> None:
-        self._compilation, self._document, self._with_source, self._beside = (
-            compilation,
-            document,
-            with_source,
-            beside,
-        )
-        self.lines: tuple[Line, ...] = document.lines
+        self._compilation, self._document, self._beside = compilation, document, beside
+        self._with_source, self._stalls = with_source, stalls
+        self.lines: tuple[Line, ...] = tuple(document.lines[index] for index in document.shown)
         self.kernel, self.stage = document.code.name, document.code.language
         origin = document.code.origin
         self.arch, self.route, self.tool, self.notes = origin.arch, origin.route, origin.tool, origin.notes
@@ -47,12 +44,12 @@ class Listing(Result):
     @property
     def text(self) -> str:
         """The code; with `source=True`, its source lines stand in it as comments."""
-        if not self._document.cleaned and not self._with_source:
+        if not (self._document.cleaned or self._with_source or self._document.excerpt):
             return self._document.code.text
-        changes, parts = SourceChanges(self._document), []
+        sources, parts = SourceLines(self._document), []
         for line in self.lines:
-            if self._with_source and changes.starts(line):
-                parts.append(f"{_COMMENT.get(self.stage, '#')} {blocks.source_label(line.source)}")
+            if self._with_source and sources.starts(line):
+                parts.append(f"{_COMMENT.get(self.stage, '#')} {sources.heading(line)}")
             parts.append(line.text)
         return "\n".join(parts) + "\n"
 
@@ -64,10 +61,17 @@ class Listing(Result):
 
     def _blocks(self) -> Iterator[blocks.Block]:
         yield blocks.Title(self.kernel, blocks.describe(self._document))
+        if self._document.excerpt and not self.lines:
+            yield blocks.Note(
+                f"No {self.stage} comes from {self._document.excerpt.of}. A compiler drops work that is not "
+                "needed, and may count the rest to a neighbouring line."
+            )
+        if self._stalls:
+            yield blocks.stalls_legend([self._document])
         if self._beside:
-            yield blocks.Linked([*self._beside, self._document])
-        else:
-            yield blocks.Listing(self._document, self._with_source)
+            yield blocks.Linked([*self._beside, self._document], self._stalls)
+        elif self.lines:
+            yield blocks.Listing(self._document, self._with_source, self._stalls)
 
     def _file_content(self, suffix: str) -> bytes:
         if suffix in (".html", ".htm", ".json"):

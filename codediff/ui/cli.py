@@ -165,6 +165,8 @@ def _parser() -> argparse.ArgumentParser:
                 "--raw", dest="cleanup", action="store_false", help="the compiler's own text"
             )
             command.add_argument("--source", action="store_true", help="interleave source lines")
+            command.add_argument("--lines", help="only what these source lines became: 35, 35-40 or 35,52")
+            command.add_argument("--stalls", action="store_true", help="show each instruction's stall count")
         if name == "diff":
             command.add_argument("--context", type=int, help="unchanged rows kept around a change")
             command.add_argument("--exit-code", action="store_true", help="exit with 1 if they differ")
