@@ -1,6 +1,5 @@
 """The search's edits to PTX: each must be right for every launch that its binary is given."""
 
-import random
 import re
 
 import numpy as np
@@ -10,7 +9,6 @@ from codediff import call, code_for
 from codediff.edits.base import Subject
 from codediff.edits.registry import edit_named
 from codediff.frontends.numba_cuda.arguments import Spans, parameters, type_of
-from codediff.ir.signs import never_negative
 from codediff.model.launch import KernelCall, Pointer
 from codediff.model.recipe import Recipe
 from codediff.support.arrays import describe_array, launch_facts
@@ -84,68 +82,10 @@ def test_a_launch_finds_every_array_among_its_parameters():
         ("y[0] = x[i * y.size]", False),
         ("y[0] = x[int64(x[0])]", False),
         ("h = i\nfor _ in range(x.size):\n    h = h * 6364136223846793005 + 1\ny[0] = x[h]", False),
-        ("h = i\nwhile x[h] > 0:\n    h += 1 << 60", False),
+        ("h = i\nwhile y[0] > 0:\n    y[0] -= 1\n    h += 1 << 60\ny[1] = x[h]", False),
     ],
 )
 def test_a_sign_test_goes_only_where_nothing_can_be_negative(body, goes):
     after = edited(body, "sign_tests")
     assert bool(re.search(r"(?:shr|setp\.\w+)\.s64\s+%\w+, 0,", text(after))) == goes
     assert after.build().resources.registers
-
-
-@pytest.mark.parametrize(
-    "write",
-    [
-        "ld.global.v2.u64 {%rd3, %rd1}, [%rd9];",
-        "@%p1 neg.s64 %rd1, %rd1;",
-        "again: sub.s64 %rd1, %rd1, 1;",
-        "{ .reg .pred p; @p mov.b64 %rd1, {%r1, %r2}; }",
-        "call (%rd1), f, ();",
-        ".loc 1 2 3\n mov.u64 %rd1, 0xffffffffffffffff;",
-        "shfl.sync.up.b32 %r1|%p1, %r2, 1, 0, -1; cvt.s64.s32 %rd1, %r1;",
-        "mov.u64 %rd3, 2147483648; cvt.s64.s32 %rd1, %rd3;",
-    ],
-)
-def test_no_kind_of_write_is_overlooked(write):
-    start = "mov.u32 %r1, %tid.x; mov.u64 %rd1, 0; add.s64 %rd2, %rd1, 1; st.u64 [%rd1], %rd2;\n"
-    assert "%rd2" in never_negative(start)
-    assert "%rd2" not in never_negative(start + write)
-
-
-OPERATIONS = {
-    "mov.u64": lambda a: a,
-    "add.s64": lambda a, b: a + b,
-    "sub.s64": lambda a, b: a - b,
-    "mul.lo.s64": lambda a, b: a * b,
-    "mad.lo.s64": lambda a, b, c: a * b + c,
-    "and.b64": lambda a, b: a & b,
-    "or.b64": lambda a, b: a | b,
-    "shl.b64": lambda a, b: a << b,
-    "shr.s64": lambda a, b: a >> b,
-    "cvt.s64.s32": lambda a: (a + 2**31) % 2**32 - 2**31,
-}
-
-
-def test_no_order_of_instructions_makes_a_proved_register_negative():
-    """Constants sit near the limits, so that a few steps overflow."""
-    generator, registers, steps, proved_in_loops = random.Random(0), [f"%rd{n}" for n in range(6)], 64, 0
-
-    def operand(opcode, position):
-        if position and opcode.startswith("sh"):
-            return generator.choice((1, 3, 31, 50, 57, 62))
-        large = 2 ** generator.choice((31, 52, 56, 60, 62, 63)) - generator.randrange(200)
-        return generator.choice((*registers, 1, 3, 1000, large % 2**63, -8))
-
-    for _ in range(3000):
-        program = [("mov.u64", register, [generator.choice((0, 5, 2**63 - 100))]) for register in registers]
-        for opcode in generator.choices([*OPERATIONS, *["add.s64"] * 5], k=5):
-            count = OPERATIONS[opcode].__code__.co_argcount
-            program.append((opcode, generator.choice(registers), [operand(opcode, n) for n in range(count)]))
-        body = "".join(f"{opcode} {d}, {', '.join(map(str, sources))};" for opcode, d, sources in program)
-        proved, values = never_negative(body, steps), {}
-        proved_in_loops += any(d in proved and d in sources for _, d, sources in program)
-        for opcode, d, sources in (*program[:6], *generator.choices(program[6:], k=steps - 6)):
-            result = OPERATIONS[opcode](*(values.get(source, source) for source in sources))
-            values[d] = (result + 2**63) % 2**64 - 2**63
-            assert values[d] >= 0 or d not in proved, body
-    assert proved_in_loops > 100

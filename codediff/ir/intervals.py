@@ -30,7 +30,9 @@ class Range(NamedTuple):
         return self.high + self.rate * MOST_STEPS
 
     def joined(self, other: "Range") -> "Range":
-        return Range(min(self.low, other.low), max(self.high, other.high), max(self.rate, other.rate))
+        lesser, greater = sorted((self, other), key=lambda each: each.high)
+        rate = greater.rate if lesser.most <= greater.high else max(self.rate, other.rate)
+        return Range(min(self.low, other.low), greater.high, rate)
 
     def as_type(self, name: str) -> "Range":
         """What its low bits are when read as, say, "u32"."""

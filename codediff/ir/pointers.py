@@ -6,7 +6,7 @@ further: what it points at counts as written, and an address that is loaded has 
 
 import functools
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from codediff.ir.module import Function, Module
@@ -54,12 +54,9 @@ class Pointers:
         for function in self._functions:
             self._read(function)
         self._origins = _solve(self._rules)
-        self.written = set[Base]().union(*(self._of(node).bases for node in self._escaping))
-        for statement, node in self._stored_at:
-            self.written |= self._of(node).bases
-            if not self._of(node).is_known:
-                self.untraced.append(statement)
-        self.written.discard(OWN_MEMORY)
+        self.untraced += (statement for statement, node in self._stored_at if not self._of(node).is_known)
+        self.stored = self._bases(node for _, node in self._stored_at)
+        self.written = self.stored | self._bases(self._escaping)  # with those that are let out of sight
 
     def origin(self, access: Statement) -> Origin:
         """Of the address of one of the kernel's own loads or stores."""
@@ -67,6 +64,9 @@ class Pointers:
         if access.address is None or access not in values.read_by:
             return _NUMBER
         return self._of(self._node(access.address, access, values))
+
+    def _bases(self, nodes: Iterable[Hashable]) -> frozenset[Base]:
+        return frozenset(base for node in nodes for base in self._of(node).bases) - {OWN_MEMORY}
 
     def _of(self, node: Hashable) -> Origin:
         return node if isinstance(node, Origin) else self._origins.get(node, _NUMBER)

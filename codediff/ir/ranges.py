@@ -140,11 +140,12 @@ class Ranges:
             waiting.remove(value := order[heapq.heappop(pending)])
             old = self._ranges.get(value)
             candidates = [*filter(None, [old]), *self._candidates(value)]
-            if not candidates or (new := functools.reduce(Range.joined, candidates)) == old:
-                continue
-            if old and value.merged is not None:  # every cycle of values passes through a merge
+            new = functools.reduce(Range.joined, candidates) if candidates else None
+            if old and new and new != old and value.merged is not None:  # every cycle passes through a merge
                 rises[value] += 1
                 new = _widened(old, new, rises[value], self._whole(value))
+            if new is None or new == old:
+                continue
             self._ranges[value] = new
             for changed in (value, *self._compared_with.get(value, ())):
                 for reader in self._values.made_from(changed):

@@ -54,3 +54,7 @@ class Reshape:
 
 def dims_text(sizes: tuple[int, ...]) -> str:
     return "×".join(map(str, sizes))
+
+
+def is_legal_block(block: Dim3) -> bool:
+    return min(block) >= 1 and math.prod(block) <= 1024 and block[2] <= 64

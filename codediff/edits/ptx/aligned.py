@@ -1,20 +1,14 @@
 """Tells ptxas which arrays are aligned, so that it joins neighbouring loads into vectors."""
 
-import re
 from collections.abc import Sequence
 
 from codediff.edits.base import Edited, PtxEdit, Subject
-from codediff.edits.ptx.rewriting import (
-    parameter_names,
-    with_body,
-)
-from codediff.ir import ptx
+from codediff.edits.ptx.rewriting import changed, if_useful, instruction, parameter_loads, understood_kernel
 from codediff.model.binary import PtxModule
 from codediff.model.guards import MultipleOf
 from codediff.support.arrays import launch_facts
 
 VECTOR_BYTES = 16  # the widest load, which must be aligned to its size
-_POINTER_LOAD = re.compile(rf"(?<=[;{{\n])\s*ld\.param(?:::entry)?\.[ub]64\s+(%\w+),\s*\[({ptx.NAME})\];")
 
 
 class Aligned(PtxEdit):
@@ -27,24 +21,21 @@ class Aligned(PtxEdit):
             return ()
         facts = launch_facts(subject.call)
         pointers = tuple(n for n in facts.spans if not facts.values[n] % VECTOR_BYTES)
-        return (pointers,) if pointers else ()
+        return if_useful(self, subject.module, pointers)
 
     def apply(self, code: PtxModule, value: tuple[int, ...]) -> Edited[PtxModule]:
-        names = {name for index, name in enumerate(parameter_names(code)) if index in value}
-
-        def masked(load: re.Match[str]) -> str:
-            """Clearing bits that are zero already tells ptxas so."""
-            return (
-                f"{load[0]}\n\tand.b64 \t{load[1]}, {load[1]}, -{VECTOR_BYTES};"
-                if load[2] in names
-                else load[0]
-            )
-
-        guards = tuple(MultipleOf(index, VECTOR_BYTES) for index in value)
-        return Edited(with_body(code, lambda body: _POINTER_LOAD.sub(masked, body)), guards)
+        changes = []
+        for load, _ in parameter_loads(understood_kernel(code), value):
+            register = load.written[0]  # clearing bits that are zero already tells ptxas so
+            mask = instruction(load, f"and.b{8 * load.mnemonic.size}", register, register, -VECTOR_BYTES)
+            changes.append((load.end, load.end, f"\n\t{mask}"))
+        return Edited(changed(code, changes), tuple(MultipleOf(index, VECTOR_BYTES) for index in value))
 
     def label(self, value: tuple[int, ...]) -> str:
         return "aligned arrays"
+
+    def by_hand(self, value: tuple[int, ...]) -> str:
+        return "In C++, load through float4 or another 16-byte type, or use __builtin_assume_aligned(p, 16)."
 
 
 EDIT = Aligned()

@@ -1,16 +1,20 @@
 """The block's size as a constant."""
 
-import re
 from collections.abc import Sequence
 
-from codediff.edits.base import Edited, PtxEdit, Subject
+from codediff.edits.base import Edited, PtxEdit, Refused, Subject
 from codediff.edits.ptx.rewriting import (
-    with_body,
+    changed,
+    entry_of,
+    if_useful,
+    required_block,
+    rewritten,
+    understood_kernel,
     with_directive,
 )
-from codediff.ir import ptx
+from codediff.ir.operands import Special
 from codediff.model.binary import PtxModule
-from codediff.model.geometry import Dim3, dims_text
+from codediff.model.geometry import Dim3, dims_text, is_legal_block
 from codediff.model.guards import BlockIs
 from codediff.model.recipe import Recipe
 
@@ -21,24 +25,32 @@ class FixedBlock(PtxEdit):
     objectives = ("time",)  # it would lift a register cap
 
     def offers(self, subject: Subject) -> Sequence[Dim3]:
-        module = subject.module
-        has_bounds = any(ptx.directive(module.text, module.entry, name) for name in ("reqntid", "maxntid"))
-        return () if has_bounds or subject.launch is None else (subject.launch.block,)
+        if subject.launch is None or required_block(entry_of(subject.module)):
+            return ()
+        return if_useful(self, subject.module, subject.launch.block)
 
     def suits(self, recipe: Recipe) -> bool:
-        return recipe.value_of("launch_bounds") is None
+        """`block_shape` does all that this does."""
+        return recipe.value_of("launch_bounds") is None and recipe.value_of("block_shape") is None
 
     def apply(self, code: PtxModule, value: Dim3) -> Edited[PtxModule]:
-        def folded(body: str) -> str:
-            for axis, size in zip("xyz", value, strict=True):
-                body = re.sub(rf"(mov\.[bu]32\s+%\w+,\s*)%ntid\.{axis};", rf"\g<1>{size};", body)
-            return body
-
-        code = with_directive(code, "reqntid", ", ".join(map(str, value)))
-        return Edited(with_body(code, folded), (BlockIs(value),))
+        kernel = understood_kernel(code)
+        if not is_legal_block(value):
+            raise Refused(f"No GPU runs blocks of {dims_text(value)}.", "Launch with a smaller block.")
+        if kernel.directive("maxntid") or required_block(kernel) not in (None, value):
+            raise Refused("The kernel has launch bounds of its own.", "Leave out the edit fixed_block.")
+        sizes = {Special(f"%ntid.{axis}"): size for axis, size in zip("xyz", value, strict=True)}
+        reads = (each for each in kernel.instructions if each.mnemonic.text in ("mov.u32", "mov.b32"))
+        changes = (rewritten(each, "", {1: sizes[s]}) for each in reads for s in sizes if s in each.operands)
+        code = with_directive(changed(code, changes), "reqntid", ", ".join(map(str, value)))
+        return Edited(code, (BlockIs(value),))
 
     def label(self, value: Dim3) -> str:
         return f".reqntid {dims_text(value)}"
+
+    def by_hand(self, value: Dim3) -> str:
+        x, y, z = value
+        return f"Give the kernel launch_bounds={x * y * z}, and write the block's size as a constant."
 
 
 EDIT = FixedBlock()

@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from codediff.edits.base import Edited, PtxEdit, Subject
-from codediff.edits.ptx.rewriting import (
-    with_directive,
-    without_register_flag,
-)
+from codediff.edits.base import Edited, PtxEdit, Refused, Subject
+from codediff.edits.ptx.rewriting import entry_of, with_directive, without_register_flag
 from codediff.model.binary import PtxModule
 from codediff.model.errors import whole_number
 from codediff.model.guards import ThreadsAtMost
@@ -26,6 +23,8 @@ class LaunchBounds(PtxEdit):
 
     def apply(self, code: PtxModule, value: Bounds) -> Edited[PtxModule]:
         threads, blocks = value
+        if entry_of(code).directive("reqntid"):
+            raise Refused("The kernel requires one size of block, by .reqntid.", "Leave out launch_bounds.")
         code = with_directive(code, "maxntid", threads)
         if blocks:
             code = with_directive(without_register_flag(code), "minnctapersm", blocks)

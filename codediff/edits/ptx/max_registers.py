@@ -5,10 +5,7 @@ from typing import Any
 
 from codediff.analysis import occupancy as hardware
 from codediff.edits.base import Edited, PtxEdit, Subject
-from codediff.edits.ptx.rewriting import (
-    with_directive,
-    without_register_flag,
-)
+from codediff.edits.ptx.rewriting import entry_of, with_directive, without_register_flag
 from codediff.model.binary import PtxModule
 from codediff.model.errors import whole_number
 
@@ -20,7 +17,9 @@ class MaxRegisters(PtxEdit):
     def offers(self, subject: Subject) -> Sequence[int]:
         """The budgets at which another block fits, around the kernel's own."""
         launch, arch = subject.launch, subject.module.arch
-        if launch is None or "setmaxnreg" in subject.module.text:
+        if launch is None or any(
+            each.opcode == "setmaxnreg" for each in entry_of(subject.module).instructions
+        ):
             return ()
         used = subject.resources
         shared = (used.shared or 0) + launch.shared

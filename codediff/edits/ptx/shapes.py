@@ -1,21 +1,15 @@
 """Shapes and strides as constants."""
 
-import re
 from collections.abc import Sequence
 
 from codediff.edits.base import Edited, PtxEdit, Subject
-from codediff.edits.ptx.rewriting import (
-    parameter_names,
-    with_body,
-)
-from codediff.ir import ptx
+from codediff.edits.ptx.rewriting import changed, if_useful, parameter_loads, rewritten, understood_kernel
 from codediff.model.binary import PtxModule
 from codediff.model.guards import equals
 from codediff.model.launch import Scalar
 from codediff.support.arrays import launch_facts
 
 Constants = tuple[tuple[int, int], ...]  # (parameter, value)
-_PARAMETER_LOAD = re.compile(rf"ld\.param(?:::entry)?\.[usb](32|64)\s+(%\w+),\s*\[({ptx.NAME})\];")
 
 
 class Shapes(PtxEdit):
@@ -28,24 +22,20 @@ class Shapes(PtxEdit):
             return ()
         values, parameters = launch_facts(subject.call).values, enumerate(subject.call.parameters)
         constants = tuple((n, values[n]) for n, p in parameters if isinstance(p, Scalar) and p.layout)
-        return (constants,) if constants else ()
+        return if_useful(self, subject.module, constants)
 
     def apply(self, code: PtxModule, value: Constants) -> Edited[PtxModule]:
-        names = parameter_names(code)
-        known = {names[index]: number for index, number in value}
-
-        def constant(load: re.Match[str]) -> str:
-            bits, register, name = load.groups()
-            # A load may widen into a larger register, which `mov` cannot, so only Numba's exact forms fold.
-            if name not in known or not re.fullmatch(r"%rd\d+" if bits == "64" else r"%r\d+", register):
-                return load[0]
-            return f"mov.b{bits} \t{register}, {known[name] % 2 ** int(bits):#x};"
-
-        guards = tuple(equals(index, number) for index, number in value)
-        return Edited(with_body(code, lambda body: _PARAMETER_LOAD.sub(constant, body)), guards)
+        known, changes = dict(value), []
+        for load, position in parameter_loads(understood_kernel(code), known):
+            bits = 8 * load.mnemonic.size
+            changes.append(rewritten(load, f"mov.b{bits}", {1: f"{known[position] % 2**bits:#x}"}))
+        return Edited(changed(code, changes), tuple(equals(index, number) for index, number in value))
 
     def label(self, value: Constants) -> str:
         return "fixed shapes"
+
+    def by_hand(self, value: Constants) -> str:
+        return "Take loop bounds and row lengths from global constants, and not from the arrays' shapes."
 
 
 EDIT = Shapes()
