@@ -10,6 +10,7 @@ from codediff.model.code import Source
 from codediff.model.errors import Error
 from codediff.support.process import Stopped
 from codediff.support.text import source_line
+from codediff.toolchain.extras import install_cuda
 
 _NOISE = re.compile(
     r"Failed in \w+ mode pipeline|During: (Pass|typing of|lowering|resolving)|Of which \d+ did not match"
@@ -17,6 +18,7 @@ _NOISE = re.compile(
 _EXCERPT = re.compile(r'^File "[^\n]*", line \d+:\n.*?^\s*\^$', re.MULTILINE | re.DOTALL)
 _PLACE = re.compile(r"^During: .* at (.+) \((\d+)\)$", re.MULTILINE)  # the innermost comes first
 _MAX_LINES = 16
+_MISSING_LIBRARY = ("DynamicLibNotFoundError", "NvvmSupportError", "BitcodeLibNotFoundError")
 
 
 @contextlib.contextmanager
@@ -27,6 +29,11 @@ def explained(name: str, compiler: str = "Numba") -> Iterator[None]:
     except (Error, Stopped):
         raise
     except Exception as error:
+        if type(error).__name__ in _MISSING_LIBRARY:
+            cause = str(error).strip().partition("\n")[0][:200]
+            raise Error(
+                f"{compiler} needs a part of CUDA that was not found: {cause}", install_cuda()
+            ) from None
         reason = f"\n{error.__cause__}" if compiler == "Triton" and error.__cause__ else ""
         text = re.sub(r"\x1b\[[\d;]*m", "", f"{error}{reason}")
         source = _source_of(error, text)

@@ -20,6 +20,7 @@ from codediff.model.job import Job
 from codediff.model.launch import Interface, KernelCall
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.device import cuda_arch
+from codediff.toolchain.extras import install_cuda
 
 if TYPE_CHECKING:
     from codediff.frontends.numba_cuda.compiled import NumbaCompile
@@ -192,8 +193,12 @@ class NumbaCuda(Frontend):
 
 
 def numba_cuda_version() -> str:
-    import numba_cuda
-
+    try:
+        import numba_cuda
+    except ModuleNotFoundError:  # as on macOS, where Numba's own `cuda` module still imports
+        raise Error(
+            "numba-cuda, which compiles Numba's GPU kernels, is not installed.", install_cuda()
+        ) from None
     return str(numba_cuda.__version__)
 
 
