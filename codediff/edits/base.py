@@ -34,9 +34,19 @@ class Subject:
     """The unedited kernel and its call, from which an edit works out what it can offer."""
 
     def __init__(
-        self, frontend: Frontend, resources: Resources | None = None, launch: Launch | None = None
+        self,
+        frontend: Frontend,
+        resources: Resources | None = None,
+        launch: Launch | None = None,
+        threads: int | None = None,
     ) -> None:
-        self.frontend, self._resources, self._launch = frontend, resources, launch
+        """A search gives the rest, for the candidate that it is about to vary."""
+        self.frontend, self._resources, self._launch, self._threads = frontend, resources, launch, threads
+
+    @property
+    def threads(self) -> int | None:
+        """In a block as it really runs, which may not be the block that was asked for."""
+        return self._threads or (self.launch.threads if self.launch else None)
 
     @functools.cached_property
     def module(self) -> PtxModule:

@@ -4,7 +4,7 @@ import functools
 import logging
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from codediff.edits.applying import edit_ptx, source_part
 from codediff.edits.base import Edit, PtxEdit, SourceEdit, Subject
@@ -22,6 +22,13 @@ log = logging.getLogger("codediff")
 _ACF = Choice("acf", "")
 # What to hope for from each kind of untried move, as a fraction of the score. Later options promise less.
 _PRIORS = {"parameter": 0.12, "setting": 0.10, "source fact": 0.08, "flag": 0.06, "fact": 0.04, "rare": 0.01}
+
+
+class _Usage(NamedTuple):
+    """What a candidate takes, where that is not what the unedited kernel does."""
+
+    registers: int | None = None
+    threads: int | None = None
 
 
 class Space:
@@ -43,7 +50,7 @@ class Space:
         """With all that the compiler can be told about the kernel and its launch."""
         for edit in self._edits:
             if edit.is_fact if edit.is_exact else inexact:
-                offers = self._offers(edit, _constants(recipe), None) if isinstance(edit, kind) else ()
+                offers = self._offers(edit, _constants(recipe), _Usage()) if isinstance(edit, kind) else ()
                 recipe = recipe.with_steps(*map(edit.step, offers[:1]))
         return self._without_refused(self._without_unsuited(recipe))
 
@@ -75,7 +82,7 @@ class Space:
         else:
             edit = edit_named(name)
             values = (
-                self._offers(edit, _constants(recipe), None)[:1] if _is_on_or_off(edit) else [move.option]
+                self._offers(edit, _constants(recipe), _Usage())[:1] if _is_on_or_off(edit) else [move.option]
             )
             moved = self._without_unsuited(recipe.with_steps(*map(edit.step, values)))
         return moved if is_sensible(moved) else None
@@ -105,11 +112,12 @@ class Space:
         recipe = parent.recipe
         # A budget is chosen around what the kernel takes when it is left alone.
         registers = None if recipe.value_of("max_registers") else parent.resources.registers
+        usage = _Usage(registers, parent.real_launch.threads if parent.real_launch else None)
         for edit in self._edits:
             choice, is_switch = Choice("edit", edit.name), _is_on_or_off(edit)
             if edit.name == "shared_spills" and not (parent.resources.spills or recipe.value_of(edit.name)):
                 continue
-            if offers := self._offers(edit, _constants(recipe), None if is_switch else registers):
+            if offers := self._offers(edit, _constants(recipe), _Usage() if is_switch else usage):
                 kind = (
                     "setting" if not is_switch else "source fact" if isinstance(edit, SourceEdit) else "fact"
                 )
@@ -132,7 +140,7 @@ class Space:
         """Other constants make another kernel, for which each edit must be offered afresh."""
         for step in set(recipe.edits) - set(self.start.edits):
             edit = edit_named(step.name)
-            offers = self._offers(edit, _constants(recipe), None)
+            offers = self._offers(edit, _constants(recipe), _Usage())
             if step.value not in offers:
                 again = map(edit.step, offers[:1] if _is_on_or_off(edit) else ())
                 recipe = recipe.without(step.name).with_steps(*again)
@@ -161,16 +169,19 @@ class Space:
                 kept = kept.with_steps(step)
         return kept
 
-    def _subject_for(self, constants: Recipe, registers: int | None) -> Subject:
+    def _subject_for(self, constants: Recipe, usage: _Usage) -> Subject:
         resources = self._compilation.build().resources
         frontend = self._compilation.varied(recipe=constants).frontend
         return Subject(
-            frontend, replace(resources, registers=registers or resources.registers), constants.launch
+            frontend,
+            replace(resources, registers=usage.registers or resources.registers),
+            constants.launch,
+            usage.threads,
         )
 
-    def _offers_of(self, edit: Edit[Any], constants: Recipe, registers: int | None) -> Sequence[Hashable]:
+    def _offers_of(self, edit: Edit[Any], constants: Recipe, usage: _Usage) -> Sequence[Hashable]:
         try:
-            return tuple(edit.offers(self._subject(constants, registers)))
+            return tuple(edit.offers(self._subject(constants, usage)))
         except Error as error:  # the kernel does not compile with these constants, as its own trial says
             log.info("The edit %s is not offered: %s", edit.name, error.cause)
             return ()

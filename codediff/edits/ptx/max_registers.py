@@ -16,19 +16,21 @@ class MaxRegisters(PtxEdit):
 
     def offers(self, subject: Subject) -> Sequence[int]:
         """The budgets at which another block fits, around the kernel's own."""
-        launch, arch = subject.launch, subject.module.arch
-        if launch is None or any(
-            each.opcode == "setmaxnreg" for each in entry_of(subject.module).instructions
+        launch, threads, arch = subject.launch, subject.threads, subject.module.arch
+        if (
+            launch is None
+            or threads is None
+            or any(each.opcode == "setmaxnreg" for each in entry_of(subject.module).instructions)
         ):
             return ()
         used = subject.resources
         shared = (used.shared or 0) + launch.shared
-        now, most = (hardware.occupancy(arch, n, shared, launch.threads) for n in (used.registers or 1, 1))
+        now, most = (hardware.occupancy(arch, n, shared, threads) for n in (used.registers or 1, 1))
         if not (now and most and now.blocks and most.blocks):
             return ()
-        step = max(1, 256 // launch.threads)  # small blocks need several more to make a difference
+        step = max(1, 256 // threads)  # small blocks need several more to make a difference
         counts = (*(now.blocks + change * step for change in (1, -1, 0, 2)), 1)
-        budgets = (hardware.registers_for(n, launch.threads) for n in counts if 1 <= n <= most.blocks)
+        budgets = (hardware.registers_for(n, threads) for n in counts if 1 <= n <= most.blocks)
         return tuple(dict.fromkeys(filter(None, budgets)))
 
     def given(self, value: Any, subject: Subject) -> int:
