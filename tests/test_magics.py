@@ -1,14 +1,14 @@
-"""The magics and the panel, in a shell with no browser."""
+"""The magics, in a shell with no browser."""
 
-import threading
+from unittest import mock
 
 import pytest
 from IPython.core.completer import provisionalcompleter
 from IPython.core.interactiveshell import InteractiveShell
 
 import codediff
-from codediff.ui import magic_line
-from tests.support.files import WITH_CALL, spilling
+from codediff.ui import magic_line, statements
+from tests.support.files import WITH_CALL
 
 SET_UP = """
 import numpy as np
@@ -101,6 +101,15 @@ def test_each_magic_returns_its_result(shell, tmp_path, monkeypatch):
         ("%code_for arch= k(2.0, x)", "has no value"),
         ("%cuda_stats", "takes one or two targets"),
         ("%cuda_tune budgt=3 k(2.0, x)", "Did you mean 'budget'"),
+        ("%cuda_tune wiat=True k(2.0, x)", "Did you mean 'wait'"),
+        ("%cuda_tune strat=False k(2.0, x)", "Did you mean 'start'"),
+        ("%code_for sass nope.ptx", "nope.ptx does not exist"),
+        ("%code_diff data/nope.sass ./other.sass", "data/nope.sass does not exist"),
+        ("%cuda_tune nope.tuning", "nope.tuning does not exist"),
+        ("%code_for sass --arch sm_80 k(2.0, x)", 'Write arch="sm_80".'),
+        ("%code_for k(2.0, x) -arch=sm_80", 'Write arch="sm_80".'),
+        ("%cuda_stats --max-registers 32 k(2.0, x)", "Write max_registers=32."),
+        ("%code_for --source k(2.0, x)", "Write source=True."),
         ("%cuda_bench k[0](2.0, x)", "codediff: "),
     ],
 )
@@ -126,24 +135,36 @@ def test_help_completion_and_reloading(shell):
             assert word in [completion.text for completion in shell.Completer.completions(line, len(line))]
 
 
-def test_the_panel(shell, tmp_path):
-    shell.user_ns["source"] = spilling(200)
-    tuning = run(shell, "t = %cuda_tune source budget=4 search_space=False start=False\nt")
-    panel = tuning.panel
-    assert isinstance(tuning, codediff.Tuning)
-    assert (tuning.trials, panel.buttons["Stop"].disabled) == ([], True)
-    for button, trials in (("Start", 4), ("Continue", 8), ("Start", 4)):
-        panel.buttons[button].click()
-        assert len(tuning.wait().trials) == panel.progress.value == trials
-    assert "not measured" in panel.summary.value
-    panel.trials.value = 3
-    for thread in threading.enumerate():
-        thread.join() if thread.name == "codediff-draw" else None
-    assert panel.chart.value[:4] == b"\x89PNG"
-    assert "Trial 3 against the baseline" in panel.detail.value
-    panel.path.value = str(tmp_path / "t.tuning")
-    panel.buttons["Save"].click()
-    assert len(codediff.load(tmp_path / "t.tuning").trials) == 4
-    panel.path.value = str(tmp_path / "no" / "folder")
-    panel.buttons["Save"].click()
-    assert "Could not write" in panel.message.value
+def test_every_magic_of_a_cell_shows_its_result(shell):
+    cell = """%code_for ptx k(2.0, x)
+for arch in ("sm_80", "sm_90"):
+    %code_for ptx arch=arch k(2.0, x)
+kept = %code_for ast k
+%code_for nothing
+%code_for llvm k(2.0, x)"""
+    shown = []
+    with mock.patch.object(statements, "display", shown.append):
+        last = run(shell, cell)
+    assert [(result.stage, result.arch[:5]) for result in shown[1:]] == [("ptx", "sm_80"), ("ptx", "sm_90")]
+    assert (len(shown), last.stage) == (3, "llvm")
+
+
+def test_a_range_of_lines_is_no_subtraction(shell):
+    assert run(shell, "%code_for ptx lines=1-6 k(2.0, x)").lines
+    assert magic_line.read("a=x -x b='--arch y.ptx ' # -z", {"x": 1}).options == {
+        "a": 0,
+        "b": "--arch y.ptx ",
+    }
+
+
+def test_an_interrupt_is_one_line_and_ends_the_cell(shell, capsys):
+    run(shell, "def interrupt():\n    raise KeyboardInterrupt")
+    outcome = shell.run_cell("%code_for k(interrupt(), x)\nprint('went on')")
+    assert isinstance(outcome.error_in_exec, KeyboardInterrupt)
+    assert "".join(capsys.readouterr()).strip() == "codediff: %code_for was interrupted."
+
+
+@pytest.mark.parametrize("path", ["/", "", "."])
+def test_saving_to_a_folder_says_why_it_cannot(shell, path):
+    with pytest.raises(codediff.Error, match="it is a folder"):
+        run(shell, "%code_for ast k").save(path)

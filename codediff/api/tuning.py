@@ -86,10 +86,14 @@ def run(search: Search, budget: int | None, seconds: float | None, confirm: bool
         with contextlib.closing(search.run(budget, seconds)) as trials:
             yield from (None for _ in trials)
         if confirm and not search.obstacle:
-            try:
-                search.confirm()
-            except Error as error:  # the trials stand without a verdict
-                search.note(f"The best is not confirmed. {error.cause} {error.fix}")
+            try_to_confirm(search)
+
+
+def try_to_confirm(search: Search) -> None:
+    try:
+        search.confirm()
+    except Error as error:  # the trials stand without a verdict
+        search.note(f"The best is not confirmed. {error.cause} {error.fix}")
 
 
 def result_of(search: Search) -> Tuning:

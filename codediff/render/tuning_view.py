@@ -31,12 +31,13 @@ def view(state: State, command: str) -> Iterator[Block]:
 
 
 def summary(state: State, activity: str = "") -> Iterator[Block]:
+    """`activity` stands in for the verdict of a search that is still running."""
     goal = "least time" if state.objective == "time" else "fewest spills"
     yield Title(
         state.name, f"search for the {goal} · {state.module.arch} · route {state.route} · {state.ptxas}"
     )
-    yield Note(f"{activity}…") if activity else verdict(state)
-    yield trial_table(state, [state.baseline, *[state.best] * bool(state.best.number)])
+    yield Note(activity) if activity else verdict(state)
+    yield trial_table(state, [state.baseline, state.best] if state.best.number else [state.baseline])
     if state.records or state.ending:
         counts = Counter(record.status for record in list(state.records))
         tally = f" ({', '.join(f'{count} {status}' for status, count in counts.items())})" if counts else ""
@@ -93,13 +94,13 @@ def trial_table(state: State, records: Sequence[Record]) -> Table:
         (
             *(str(record.number or "baseline"), number(record.resources.registers)),
             *(number(record.resources.spill_stores, "B"), number(record.resources.spill_loads, "B")),
-            *[duration(record.time)] * timed,
+            *([duration(record.time)] if timed else []),
             str(record.recipe) if record.number or not record.build else str(record.build.origin),
         )
         for record in records
     ]
-    headers = ("Trial", "Registers", "Spill stores", "Spill loads", *["Time"] * timed, "Controls")
-    return Table(headers, rows, "lrrr" + "r" * timed + "l")
+    headers = ("Trial", "Registers", "Spill stores", "Spill loads", *(["Time"] if timed else []), "Controls")
+    return Table(headers, rows, "lrrrrl" if timed else "lrrrl")
 
 
 def trial_row(record: Record) -> str:

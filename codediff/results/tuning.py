@@ -31,6 +31,8 @@ from codediff.toolchain import ptxas
 from codediff.tuning import saving
 from codediff.tuning.state import Contribution, Record, State
 
+_CODE_SUFFIXES = (".acf", ".ptx", ".cubin")
+
 
 class LaunchShape(NamedTuple):
     grid: Dim3
@@ -89,6 +91,25 @@ class Trial(Result):
 
     def to_dict(self) -> dict[str, Any]:
         return saving.trial_json(self._record)
+
+    def _file_content(self, suffix: str) -> bytes:
+        """Its `.acf`, `.ptx` or `.cubin`, or what any result saves."""
+        if suffix not in _CODE_SUFFIXES:
+            return super()._file_content(suffix)
+        state, record = self._tuning._state, self._record
+        if record.status in ("invalid", "rejected"):
+            raise Error(f"Trial {self.number} is {record.status}: {record.reason}", "Save another trial.")
+        if suffix == ".acf":
+            if not (acf := record.recipe.acf or record.recipe.nvcc_acf):
+                name = "The best" if record is state.best else f"Trial {self.number}"
+                raise Error(
+                    f"{name} has no ACF: its controls are {record.recipe}.", "Save it as .ptx or .cubin."
+                )
+            return acf
+        record = record if record.build else replace(record, build=self._compilation.build())
+        if suffix == ".ptx":
+            return ptx.to_ascii(_assumptions(state, record) + _final_module(state, record).text)
+        return state.artifact(record).cubin
 
     def _blocks(self) -> Iterable[Block]:
         state = self._tuning._state
@@ -172,7 +193,7 @@ class Tuning(Result):
         """The ptxas command that builds the best again from the files that `export()` writes."""
         best = self._state.best
         relocatable = best.build is not None and best.build.origin.route == "rdc"
-        return ptxas.command_line(self._best_module(), best.recipe, relocatable, self._stem)
+        return ptxas.command_line(_final_module(self._state, best), best.recipe, relocatable, self._stem)
 
     @property
     def kernel(self) -> Any:
@@ -209,28 +230,18 @@ class Tuning(Result):
     def _blocks(self) -> Iterable[Block]:
         return tuning_view.view(self._state, self.command)
 
-    def _best_module(self) -> PtxModule:
-        state, best = self._state, self._state.best
-        return building.final_ptx(best.module or state.module, ptx_part(best.recipe), state.route)
-
     def _file_content(self, suffix: str) -> bytes:
-        best = self._state.best
-        if suffix == ".acf":
-            if not (acf := best.recipe.acf or best.recipe.nvcc_acf):
-                raise Error(
-                    f"The best has no ACF: its controls are {best.recipe}.",
-                    "export() writes all that it needs.",
-                )
-            return acf
-        if suffix == ".ptx":
-            return ptx.to_ascii(_assumptions(self._state, best) + self._best_module().text)
-        if suffix == ".cubin":
-            return self._state.artifact(best).cubin
+        if suffix in _CODE_SUFFIXES:
+            return self.best._file_content(suffix)
         return (
             super()._file_content(suffix)
             if suffix in (".html", ".htm", ".txt")
             else json.dumps(self.to_dict()).encode()
         )
+
+
+def _final_module(state: State, record: Record) -> PtxModule:
+    return building.final_ptx(record.module or state.module, ptx_part(record.recipe), state.route)
 
 
 def _assumptions(state: State, record: Record) -> str:

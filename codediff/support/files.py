@@ -10,6 +10,8 @@ from codediff.model.errors import Error
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> Path:
     """Replace `path` with `data`, or leave it as it was."""
     target = Path(path).expanduser().resolve()
+    if os.path.isdir(target):  # noqa: PTH112 - it takes a name that is too long
+        raise Error(f"Could not write {os.fspath(path)!r}: it is a folder.", "Add the name of a file to it.")
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
         try:

@@ -2,17 +2,16 @@
 
 import ast
 import builtins
-import contextlib
 import inspect
 import io
 import keyword
+import os
 import re
 import sys
 import tokenize
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from codediff.api.targets import call
@@ -20,7 +19,12 @@ from codediff.model.errors import Error, unknown
 from codediff.results.base import Result
 
 _USAGE = "Write an optional stage, then name=value options, then calls such as kernel[grid, block](x, y)."
-_BARE_PATH = re.compile(r"(?<!\S)[\w./~-]+\.(?:ptx|sass|cubin|cu|cl|slang)(?!\S)", re.IGNORECASE)
+_BARE_PATH = re.compile(
+    r"(?<!\S)[\w./~-]+\.(?:ptx|sass|cubin|fatbin|cu|cl|slang|tuning)(?!\S)", re.IGNORECASE
+)
+_FLAG = re.compile(r"(?<!\S)(--?)([A-Za-z][\w-]*)(?:[= ] *([^\s(\[-][^\s(\[]*)(?!\S))?")
+_SWITCHES = ("source", "linked", "stalls", "wait", "fastmath", "debug", "specialize", "inexact")
+_TEXT = re.compile(r"(\"{3}|'{3}|[\"'])(?:\\.|.)*?\1|#[^\n]*", re.DOTALL)  # a string or a comment
 _BEFORE_BRACKET = re.compile(r"^\s*(\w+)(?=\s+[(\[])")  # `ast (lambda: 1)` is no call of `ast`
 _CONSTANTS = ("True", "False", "None")
 _SKIPPED = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.ENDMARKER)
@@ -36,9 +40,11 @@ def read(text: str, variables: Mapping[str, Any], stages: Collection[str] = ()) 
     """`stages` are the words that may stand first."""
     request, scope = Request(), _Scope(variables)
     text = _BEFORE_BRACKET.sub(
-        lambda word: word[0] + "," * (word[1] in stages and word[1] not in variables), text
+        lambda word: f"{word[0]}," if word[1] in stages and word[1] not in variables else word[0], text
     )
-    pieces = split(_BARE_PATH.sub(_quoted_if_a_file, text))
+    text = _BARE_PATH.sub(lambda word: _quoted_if_a_path(word, variables), text)
+    _refuse_flags(text, variables)
+    pieces = split(text)
     others = [piece for piece in pieces if not re.match(r"\w+\s*=(?!=)", piece)]
     for piece in pieces:
         if piece not in others:
@@ -66,11 +72,31 @@ def read(text: str, variables: Mapping[str, Any], stages: Collection[str] = ()) 
     return request
 
 
-def _quoted_if_a_file(word: re.Match[str]) -> str:
-    with contextlib.suppress(OSError, RuntimeError):
-        if Path(word[0]).expanduser().is_file():
-            return repr(word[0])
-    return word[0]
+def _is_outermost(word: re.Match[str]) -> bool:
+    """Whether it stands outside every string, comment and bracket."""
+    before = _TEXT.sub(lambda text: "\0" * len(text[0]), word.string)[: word.start() + 1]
+    return before[-1] != "\0" and sum(map(before.count, "([{")) == sum(map(before.count, ")]}"))
+
+
+def _quoted_if_a_path(word: re.Match[str], variables: Mapping[str, Any]) -> str:
+    """`x.ptx` is an attribute only if `x` is a variable and there is no such file."""
+    is_path = "/" in word[0] or word[0].partition(".")[0] not in variables or os.path.isfile(word[0])  # noqa: PTH113
+    return repr(word[0]) if is_path and _is_outermost(word) else word[0]
+
+
+def _refuse_flags(text: str, variables: Mapping[str, Any]) -> None:
+    for flag in filter(_is_outermost, _FLAG.finditer(text)):
+        dashes, name, value = flag[1], flag[2].replace("-", "_"), flag[3]
+        if dashes == "-" and (name in variables or hasattr(builtins, name)):  # a subtraction
+            continue
+        if value is None or name in _SWITCHES:
+            value = "True"
+        elif not (value.isdigit() or value[0] in "\"'" or value in variables):
+            value = f'"{value}"'
+        raise Error(
+            f"{flag[1]}{flag[2]} is written as on a command line, and a magic takes name=value.",
+            f"Write {name}={value}.",
+        )
 
 
 def split(text: str) -> list[str]:
@@ -123,6 +149,8 @@ class _Scope(dict[str, Any]):
     def option(self, name: str, text: str, stages: Collection[str]) -> Any:
         """A bare word such as `sass` or `sm_90` stands for itself where a word is expected."""
         takes_word = re.fullmatch(r"(type|arch|route|entry|objective|frontend|language|syntax)(_[12])?", name)
+        if re.fullmatch(r"lines(_[12])?", name) and re.fullmatch(r"\d+-\d+", text):
+            return text  # a range, and no subtraction
         is_stage = name.startswith("type") and text in stages
         if takes_word and text.isidentifier() and text not in _CONSTANTS and (is_stage or text not in self):
             return text

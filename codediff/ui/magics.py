@@ -1,19 +1,18 @@
 """The magics: thin adapters over the public functions."""
 
 import functools
-import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from IPython.core.completer import SimpleCompletion, context_matcher
 from IPython.core.magic import needs_local_scope, no_var_expand
 
 from codediff.api import inspection, measurement, options, tuning
 from codediff.frontends.numba_cuda import driverless
 from codediff.model.errors import Error
 from codediff.render.segments import printable
-from codediff.ui import capture_magic, magic_line
+from codediff.ui import capture_magic, completion, magic_line, statements
+from codediff.ui.host import host_of
 
 
 def code_for(shell: Any, /, *targets: Any, **given: Any) -> Any:
@@ -24,10 +23,12 @@ def code_for(shell: Any, /, *targets: Any, **given: Any) -> Any:
         %code_for sass saxpy(a, x, y)
         %code_for ptx arch="sm_80" source=True saxpy(float32, float32[::1], float32[::1])
         %code_for ptx sass saxpy(a, x, y)      # linked columns
+        %code_for sass lines=35 lbm(f, g, w)   # only what that line became
         %code_for "kernel.ptx"
 
     Stages: ast, bytecode, typed, llvm, mlir, ttir, ttgir, ptx, sass, native, gcn, spirv, msl, stats.
-    Options: arch, acf, ptxas, ptxas_options, route, entry, cleanup, source, linked, and the decorator's own.
+    Options: arch, acf, ptxas, ptxas_options, route, entry, cleanup, source, lines, stalls, linked,
+    and the decorator's own.
     """
     return inspection.code_for(*targets, **given)
 
@@ -66,13 +67,14 @@ def cuda_tune(shell: Any, /, *targets: Any, **given: Any) -> Any:
         %cuda_tune lbm[grid, 256](f, g, w)
         tuning = %cuda_tune objective="time" budget=320 wait=True lbm[grid, 256](f, g, w)
         tuning.kernel[grid, 256](f, g, w)
+        %cuda_tune "lbm.tuning"                # reopens a saved search
 
     It runs in the background; wait=True blocks until it ends, and start=False waits for the Start button.
-    Other options are those of codediff.tune.
+    Each search is kept in the folder .codediff as it runs. Other options are those of codediff.tune.
     """
-    from codediff.ui import panel
+    from codediff.ui import live_tuning
 
-    return panel.open_panel(shell, *targets, **given)
+    return live_tuning.open_search(host_of(shell), *targets, **given)
 
 
 def cuda_bench(shell: Any, /, *targets: Any, **given: Any) -> Any:
@@ -116,8 +118,10 @@ def register(shell: Any) -> None:
     for function in _MAGICS:
         shell.register_magic_function(_as_magic(shell, function), "line_cell", function.__name__)
     shell.register_magic_function(capture_magic.for_shell(shell), "line_cell", "cuda_capture")
-    matchers = shell.Completer.custom_matchers
-    matchers[:] = [*(m for m in matchers if getattr(m, "__module__", "") != __name__), complete]
+    own_options = {function.__name__: own for function, (_, own) in _MAGICS.items()}
+    completion.register(shell, own_options)
+    statements.register(shell, own_options.keys() - {"cuda_tune"})  # which shows itself as it runs
+    host_of(shell)
 
 
 def _as_magic(shell: Any, function: Callable[..., Any]) -> Any:
@@ -139,32 +143,9 @@ def _as_magic(shell: Any, function: Callable[..., Any]) -> Any:
         except Error as error:  # printed, not raised, so that the rest of a notebook still runs
             print(*map(printable, f"codediff: {error}".split("\n")), sep="\n", file=sys.stderr)
             return None
+        except KeyboardInterrupt as interrupt:  # raised, so that the rest of the notebook does not run
+            vars(interrupt)["_render_traceback_"] = lambda: [f"codediff: %{name} was interrupted."]
+            raise
 
     del magic.__wrapped__  # or help would show the adapter's signature
     return no_var_expand(needs_local_scope(magic))
-
-
-@context_matcher()  # type: ignore[untyped-decorator]
-def complete(context: Any) -> dict[str, Any]:
-    """Stages and option names, beside Python's own completions."""
-    before = context.text_until_cursor
-    match = re.match(
-        r"\s*(?:\w+\s*=\s*)?%%?(\w+)\s", context.full_text if context.full_text.startswith("%%") else before
-    )
-    own = next(
-        (own for function, (_, own) in _MAGICS.items() if match and function.__name__ == match[1]), None
-    )
-    in_brackets = sum(map(before.count, "([{")) > sum(map(before.count, ")]}"))
-    words: list[str] = []
-    if match and own is not None and not in_brackets:
-        names = {*options.all_option_names(), *own}
-        names |= {f"{name}_{side}" for name in names for side in "12" if context.token.startswith(name)}
-        words = [
-            *(options.STAGES if match[1].startswith("code_") else ()),
-            *(f"{name}=" for name in sorted(names)),
-        ]
-    return {
-        "completions": [
-            SimpleCompletion(word, type="keyword") for word in words if word.startswith(context.token)
-        ]
-    }

@@ -1,40 +1,109 @@
-"""Runs a search in the background or in the foreground, for a panel to watch."""
+"""A search that runs on a thread and is kept in a file. Panels and saved views only watch it."""
 
+import dataclasses
+import functools
+import logging
 import threading
+import time
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from codediff.api import tuning as api
 from codediff.model.errors import Error
+from codediff.render import tuning_view
+from codediff.render.blocks import Block, Chart, Note
+from codediff.results.tuning import Tuning
 from codediff.support import process
+from codediff.tuning.search import Search
+from codediff.ui import keeping
+
+_TICK_SECONDS, _CHART_SECONDS = 0.5, 3.0
+_CONFIRMING = "Confirming on the GPU"
+_log = logging.getLogger("codediff")
+
+
+class Order(NamedTuple):
+    """What the user asked to have searched."""
+
+    target: Any
+    options: dict[str, Any]
+    seconds: float | None
+    confirm: bool
 
 
 class Runner:
-    def __init__(self, target: Any, objective: str, options: dict[str, Any]) -> None:
-        self._target, self._options = target, options
-        self.search = api.open_search(target, objective, **options)
+    """One that only holds a result from a file has no `search`, and cannot run."""
+
+    def __init__(self, tuning: Tuning, kept: Path | None) -> None:
+        self.tuning, self.kept = tuning, kept
+        self.search: Search | None = None
+        self.goal: int | None = None  # trials in all
         self.activity = ""  # what it is doing; empty when idle
         self.failure: Error | None = None
-        self.on_change: Callable[[], None] = lambda: None
-        self._stop = threading.Event()
-        self._idle = threading.Event()
+        self.earlier: Path | None = None  # the file of this kernel's search before this one
+        self.watchers: list[Callable[[], None]] = []
+        self._order: Order | None = None
+        self._chart: tuple[object, float, Chart] | None = None
+        self._stop, self._idle = threading.Event(), threading.Event()
         self._idle.set()
 
+    @classmethod
+    def open(cls, order: Order, objective: str, goal: int | None) -> "Runner":
+        search = api.open_search(order.target, objective, **order.options)
+        checkpoint = search.settings.checkpoint
+        runner = cls(api.result_of(search), Path(checkpoint).expanduser().resolve() if checkpoint else None)
+        runner.search, runner.goal, runner._order = search, goal, order
+        runner.earlier = None if checkpoint else keeping.latest_file(runner.stem)
+        return runner
+
+    @property
+    def stem(self) -> str:
+        return self.tuning._stem.removesuffix(".tuned")
+
+    @property
+    def done(self) -> int:
+        return len(self.tuning._state.records)
+
+    @property
+    def has_time_limit(self) -> bool:
+        return self._order is not None and self._order.seconds is not None
+
     def restart(self, objective: str) -> None:
-        """Forget the trials. A checkpoint belongs to the first search, and is left as it is."""
-        if self.search.state.records or objective != self.search.state.objective:
-            self._options.pop("checkpoint", None)
-            self.search = api.open_search(self._target, objective, **self._options)
+        """Begin another search, in another file: the one before stays as it is."""
+        assert self._order is not None
+        if self.done or objective != self.tuning.objective:
+            options = {**self._order.options, "checkpoint": None}
+            self.search = api.open_search(self._order.target, objective, **options)
+            self.earlier = self.kept if self.done else self.earlier
+            self.tuning, self.kept = api.result_of(self.search), None
 
-    def search_for(self, budget: int | None, seconds: float | None, confirm: bool, wait: bool) -> None:
+    def leave_file(self) -> None:
+        """Another search goes on from this one's file, so this one must never write to it again."""
+        self.stop()
+        self.wait()
+        self._keep_in(None)
+        self.tell_watchers()
+
+    def run(self, wait: bool) -> None:
+        search, order = self.search, self._order
+        assert search is not None and order is not None
+
         def work() -> None:
-            for _ in api.run(self.search, budget, seconds, confirm):
-                self.on_change()
+            for _ in api.run(search, self.goal, order.seconds, confirm=False):
+                pass
 
-        self._launch("Searching", work, wait)
+        def work_and_confirm() -> None:
+            with search.gpu():
+                work()
+                self.activity = _CONFIRMING
+                api.try_to_confirm(search)
 
-    def confirm(self) -> None:
-        self._launch("Confirming on the GPU", self.search.confirm, wait=False)
+        self._launch("Searching", work_and_confirm if order.confirm and not search.obstacle else work, wait)
+
+    def confirm(self, wait: bool) -> None:
+        assert self.search is not None
+        self._launch(_CONFIRMING, self.search.confirm, wait)
 
     def stop(self) -> None:
         self._stop.set()
@@ -42,33 +111,112 @@ class Runner:
     def wait(self, timeout: float | None = None) -> bool:
         return self._idle.wait(timeout)
 
+    def blocks(self, activity: str) -> list[Block]:
+        """The result, or how far it has come; `activity` words that for the one who shows it."""
+        state = self.tuning._state
+        if not self.activity:
+            shown = [
+                self._shared_chart() if isinstance(part, Chart) else part for part in self.tuning._blocks()
+            ]
+        else:
+            shown = [
+                *tuning_view.summary(state, activity),
+                *([self._shared_chart()] if state.records else []),
+            ]
+        if self.failure:
+            shown.insert(1, Note(str(self.failure), "warning"))
+        return shown
+
+    def tell_watchers(self) -> None:
+        for watcher in list(self.watchers):
+            watcher()
+
+    def _shared_chart(self) -> Chart:
+        """Drawing one takes a while, so the watchers share it, and it lags behind a running search."""
+        state, now = self.tuning._state, time.monotonic()
+        key = (id(state), len(state.records), state.confirmation, bool(self.activity))
+        if self._chart is None or (self._chart[0] != key and (not self.activity or now > self._chart[1])):
+            chart = tuning_view.chart(state)
+            self._chart = (
+                key,
+                now + _CHART_SECONDS,
+                dataclasses.replace(chart, png=functools.cache(chart.png)),
+            )
+        return self._chart[2]
+
+    def _keep_in(self, path: Path | None) -> None:
+        self.kept = path
+        if self.search:
+            self.search.settings = dataclasses.replace(self.search.settings, checkpoint=path)
+            self.search.checkpoint()
+
     def _launch(self, activity: str, work: Callable[[], None], wait: bool) -> None:
+        assert self.search is not None and self._order is not None
         if self.activity:
             return
-        self.activity, self.failure = activity, None
+        is_new_file = self.kept is None and self._order.options.get("checkpoint") is not False
+        if is_new_file:
+            try:
+                self._keep_in(keeping.new_file(self.stem))
+            except Error as error:
+                self.search.note(f"{error.cause} {error.fix}")
+        self.activity, self.failure, self._chart = activity, None, None
         self._stop.clear()
         self._idle.clear()
-        self.on_change()
+        ended = threading.Event()
+        threading.Thread(target=self._work, args=(work, ended), daemon=True, name="codediff-search").start()
         if wait:
-            self._guarded(work)
+            self._watch(ended, is_new_file)
         else:
-            threading.Thread(target=self._guarded, args=(work,), daemon=True, name="codediff-search").start()
+            threading.Thread(
+                target=self._watch, args=(ended, is_new_file), daemon=True, name="codediff-watch"
+            ).start()
 
-    def _guarded(self, work: Callable[[], None]) -> None:
+    def _work(self, work: Callable[[], None], ended: threading.Event) -> None:
         try:
             with process.stoppable(self._stop):
                 work()
-        except (process.Stopped, KeyboardInterrupt):
+        except process.Stopped:
             pass
-        except Error as error:
-            self.failure = error
-        except Exception as error:  # a background thread has nowhere else to say it
+        except (
+            Error
+        ) as error:  # an interrupt also reaches the search's own processes, whose end is no failure
+            self.failure = None if self._stop.is_set() else error
+        except Exception as error:  # a thread has nowhere else to say it
+            _log.debug("The search failed.", exc_info=True)
             self.failure = Error(
                 f"The search failed: {error!r}.", "This is a bug in codediff; please report it."
             )
         finally:
+            ended.set()
+
+    def _watch(self, ended: threading.Event, is_new_file: bool) -> None:
+        assert self.search is not None
+        seen = written = self.done
+        try:
+            while not ended.is_set():
+                try:
+                    self.tell_watchers()
+                    if written < seen == self.done:  # a slow trial must not hold back those before it
+                        self.search.checkpoint()
+                        written = seen
+                    seen = self.done
+                    ended.wait(_TICK_SECONDS)
+                except KeyboardInterrupt:
+                    self.stop()
+        finally:
+            self.stop()
+            ended.wait()
+            self._finish(is_new_file)
+
+    def _finish(self, is_new_file: bool) -> None:
+        try:
+            if is_new_file and self.kept and not self.done:
+                self.kept.unlink(missing_ok=True)
+                self.kept = None
+            self._keep_in(self.kept)
             self.activity = ""
-            try:
-                self.on_change()
-            finally:
-                self._idle.set()
+            self.tell_watchers()
+        finally:
+            self.activity = ""
+            self._idle.set()
