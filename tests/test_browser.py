@@ -1,23 +1,20 @@
-"""Real JupyterLab, on loopback, in headless Chromium. CODEDIFF_SCREENSHOTS names a folder for pictures."""
+"""The views and the panel as a user meets them, in JupyterLab."""
 
-import contextlib
-import json
-import os
 import re
-import secrets
-import shutil
-import subprocess
-import sys
-import time
 
-import nbformat
-import psutil
 import pytest
+from nbconvert import HTMLExporter
 
-CELLS = [
-    """%load_ext codediff
+import codediff
+from tests.support.files import spilling
+from tests.support.lab import Lab, chromium, picture, server, until
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+KERNELS = """%load_ext codediff
 import numpy as np
 from numba import cuda, float32
+from examples import benchmark_kernels
 
 @cuda.jit
 def blend(x, y):
@@ -31,161 +28,254 @@ def blend32(x, y):
     if i < x.size:
         y[i] += x[i] * float32(0.1)
 
-x = y = np.ones(1024, np.float32)""",
-    "%code_diff sass blend(x, y) blend32(x, y)",
-    "%code_for ptx sass blend32(x, y)",
-    "%cuda_stats blend[4, 256](x, y)",
-    """from concurrent.futures import Future, ThreadPoolExecutor
-from codediff.ui import demo_kernel as demo
+x = y = np.ones(1024, np.float32)
+gemm, a = cuda.jit(benchmark_kernels.gemm), float32[:, ::1]"""
+HOT_LINE = "acc[i, j] += ra[i] * rb[j]"
+LOAD = "%load_ext codediff\nimport time\nfrom tests.support.stalling import Stalling"
+SEARCH = "%cuda_tune k.ptx search_space=False"
+IN_SIGHT = """element => {
+  const own = element.getBoundingClientRect(), pane = element.closest("pre").getBoundingClientRect();
+  return own.bottom > pane.top + 1 && own.top < pane.bottom - 1;
+}"""
+BROKEN_TOKENS = """pane => [...pane.querySelectorAll("b, span, tt tt")]
+  .filter(token => token.getClientRects().length > 1).length"""
 
-class Stalling(ThreadPoolExecutor):  # so that the search is still running when Stop is pressed
-    left = 24
-    def submit(self, *task):
-        self.left -= 1
-        return super().submit(*task) if self.left >= 0 else Future()
 
-tuning = %cuda_tune start=False executor=Stalling(2) max_registers=32 demo.kernel[demo.launch](*demo.arguments)""",
-    "print('meanwhile', len(tuning.trials) > 0)",
-]
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lab")
+    (folder / "k.ptx").write_text(spilling(120))
+    with chromium() as browser, server(folder) as (address, token):
+        yield browser, folder, address, token
 
 
 @pytest.fixture
-def lab(tmp_path):
-    """The address of a notebook, and the folder that holds it."""
-    nbformat.write(
-        nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS))), tmp_path / "t.ipynb"
-    )
-    settings = tmp_path / "settings" / "@jupyterlab"
-    for name, content in {
-        "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-        "notebook-extension/tracker": {"windowingMode": "none", "autoStartDefaultKernel": True},
-    }.items():
-        (settings / name).parent.mkdir(parents=True, exist_ok=True)
-        (settings / f"{name}.jupyterlab-settings").write_text(json.dumps(content))
-    folders = (
-        "JUPYTER_RUNTIME_DIR",
-        "JUPYTER_CONFIG_DIR",
-        "JUPYTER_DATA_DIR",
-        "JUPYTERLAB_WORKSPACES_DIR",
-        "IPYTHONDIR",
-    )
-    environment = {
-        **os.environ,
-        **{name: str(tmp_path / name) for name in folders},
-        "JUPYTERLAB_SETTINGS_DIR": str(settings.parent),
-    }
-    token = secrets.token_hex()
-    command = [
-        sys.executable,
-        "-m",
-        "jupyterlab",
-        "--no-browser",
-        "--allow-root",
-        "--ip=127.0.0.1",
-        "--expose-app-in-browser",
+def lab(served):
+    lab = Lab(*served)
+    yield lab
+    assert [url for url in lab.requested if not url.startswith(("http://127.0.0.1:", "data:", "blob:"))] == []
+    lab.page.close()
+
+
+def shows(element, text):
+    """Among what is in sight: a hidden part does not count."""
+    expect(element).to_contain_text(text, use_inner_text=True)
+
+
+def button(element, name):
+    return element.get_by_role("button", name=name, exact=True)
+
+
+def in_sight(elements):
+    return any(elements.evaluate_all(f"elements => elements.map({IN_SIGHT})"))
+
+
+def test_small_and_big_kernels_can_be_read_and_navigated(lab):
+    small = "%code_diff sass blend(x, y) blend32(x, y)\n%cuda_stats blend[4, 256](x, y)"
+    big = [
+        f"%{line} gemm(a, a, a)" for line in ("code_for ptx sass", "code_for", "code_diff max_registers_2=64")
     ]
-    command += [f"--IdentityProvider.token={token}", "--LabApp.extension_manager=readonly"]
-    with subprocess.Popen(command, cwd=tmp_path, env=environment, stderr=subprocess.DEVNULL) as server:
-        try:
-            for _ in range(600):
-                time.sleep(0.1)
-                if found := list((tmp_path / "JUPYTER_RUNTIME_DIR").glob("jpserver-*.json")):
-                    break
-            time.sleep(0.5)
-            yield f"{json.loads(found[0].read_text())['url']}lab/tree/t.ipynb?token={token}", tmp_path
-        finally:
-            # The server's own shutdown can wait for ever on a kernel that was just starting.
-            for started in (*psutil.Process(server.pid).children(recursive=True), server):
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    started.kill()
-
-
-@pytest.fixture
-def page():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not installed")
-    playwright.expect.set_options(timeout=90_000)
-    with playwright.sync_playwright() as session:
-        browser = session.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        yield browser.new_page(viewport={"width": 1280, "height": 1500})
-        browser.close()
-
-
-def command(page, name, arguments=None):
-    page.evaluate(
-        "([name, args]) => { window.jupyterapp.commands.execute(name, args) }", [name, arguments or {}]
-    )
-
-
-def picture(element, name):
-    if folder := os.environ.get("CODEDIFF_SCREENSHOTS"):
-        element.screenshot(path=f"{folder}/{name}.png")
-
-
-def test_the_magics_a_fold_and_the_panel(page, lab):
-    from playwright.sync_api import expect
-
-    address, folder = lab
-    requested = []
-    page.on("request", lambda request: requested.append(request.url))
-    page.goto(address)
-    expect(page.get_by_text(re.compile(r"\| Idle"))).to_be_visible()
-    command(page, "application:toggle-left-area")
-    cells = page.locator(".jp-Notebook .jp-CodeCell")
-    command(page, "notebook:run-all-cells")
-    expect(cells.nth(5)).to_contain_text("meanwhile False")
-
-    fold = cells.nth(1).locator(".rows details").first
-    expect(fold.locator("table")).to_be_hidden()
-    picture(cells.nth(1), "diff-light")
+    lab.create("views.ipynb", [KERNELS, small, *big])
+    _, small, linked, listing, diff = map(lab.run, range(5))
+    shows(small, "computed in float64")
+    fold = small.locator(".pane details").first
+    expect(fold.locator("tt").first).to_be_hidden()
     fold.locator("summary").click()
-    expect(fold.locator("table")).to_be_visible()
-    expect(cells.nth(3)).to_contain_text("computed in float64")
+    expect(fold.locator("tt").first).to_be_visible()
 
-    panel = cells.nth(4)
-    start, stop = (panel.get_by_role("button", name=name, exact=True) for name in ("Start", "Stop"))
-    start.click()
-    trials = panel.locator(".cd-trials select")
-    expect(trials.locator("option").nth(9)).to_be_attached()
-    cells.nth(5).locator(".cm-content").click()
-    command(page, "notebook:run-cell")
-    expect(cells.nth(5)).to_contain_text("meanwhile True")
-    stop.click()
-    expect(start).to_be_enabled()
-    expect(panel.locator(".jupyter-widgets").first).to_contain_text("It was stopped")
-    number = trials.locator("option").nth(2).inner_text().split()[0]
-    trials.select_option(index=2)
-    expect(panel).to_contain_text(f"Trial {number} against the baseline")
+    source = linked.locator(".index > div", has_text=HOT_LINE)
+    source.click()
+    for pane in linked.locator(".pane").all():
+        assert in_sight(pane.locator(".picked"))
+    sass, steps = linked.locator(".pane").last, linked.locator(".steps").last
+    shows(steps, re.compile(r"64 instructions in \d+ runs · at 1"))
+    button(steps, "Previous").click()
+    assert in_sight(sass.locator(".picked").last)
+    assert not in_sight(sass.locator(".picked").first)
+    sass.locator("> div", has_text="STG").last.click()
+    shows(linked.locator(".index .picked"), "out[row0")
+    assert in_sight(linked.locator(".pane").first.locator(".picked"))
+    source.click()
 
-    for theme in ("Light", "Dark"):
-        command(page, "apputils:change-theme", {"theme": f"JupyterLab {theme}"})
-        expect(page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
-        expect(page.locator("#jupyterlab-splash")).to_have_count(0)
-        for index, name in enumerate(("fold", "linked", "stats", "panel"), 1):
-            picture(cells.nth(index), f"{name}-{theme.lower()}")
-
-    command(page, "docmanager:save")
-    for _ in range(100):
-        time.sleep(0.1)
-        if "It was stopped" in (saved := (folder / "t.ipynb").read_text()):
-            break
-    assert "It was stopped" in saved  # the static view
-    assert [url for url in requested if not url.startswith(("http://127.0.0.1:", "data:", "blob:"))] == []
-
-    (folder / "untrusted.ipynb").write_text(saved.replace("blend32", "other32"))
-    page.goto(address.replace("t.ipynb", "untrusted.ipynb") + "&reset")
-    untrusted = page.locator(".jp-CodeCell", has_text="%code_diff sass blend(x, y) other32").locator(
-        ".jp-OutputArea"
+    listing.get_by_text("Overview").click()
+    listing.locator(".index > div", has_text=HOT_LINE).click()
+    assert in_sight(listing.locator(".pane .picked"))
+    longest = listing.locator(".pane").evaluate_handle(
+        """pane => {
+          const run = [...pane.children].sort((a, b) => b.offsetHeight - a.offsetHeight)[0];
+          pane.scrollTop += run.getBoundingClientRect().bottom - pane.getBoundingClientRect().top - 60;
+          return run.querySelector("small");
+        }"""
     )
-    expect(untrusted).to_contain_text("F2F")
-    assert untrusted.locator("style").count() == 0
-    assert untrusted.locator("del").count() > 0
-    picture(untrusted, "untrusted")
+    assert longest.evaluate(IN_SIGHT)  # the label, though its run started far above
+
+    button(diff, "Next").click()
+    assert in_sight(diff.locator(".ad, .rm, .ch"))
+    diff.locator(".strip").click()
+    assert diff.locator(".pane").evaluate("pane => Math.abs(pane.scrollTop / pane.scrollHeight - 0.5)") < 0.05
+    for view in (linked, listing, diff):
+        assert "Left out" not in view.inner_text()
+        assert view.bounding_box()["height"] < 1400
+    for theme in lab.themes():
+        for name, view in {"small": small, "linked": linked, "listing": listing, "diff": diff}.items():
+            picture(view, f"{name}-{theme}")
+    lab.page.set_viewport_size({"width": 1024, "height": 1500})
+    lab.command("application:toggle-left-area")
+    until(lambda: diff.bounding_box()["width"] < 800)
+    assert diff.locator(".pane").evaluate(BROKEN_TOKENS) == 0
+    picture(diff, "diff-narrow")
+
+    lab.save()
+    (lab.folder / "untrusted.ipynb").write_text(
+        (lab.folder / lab.name).read_text().replace("blend32", "other32")
+    )
+    lab.page.set_viewport_size({"width": 1280, "height": 1500})
+    lab.open("untrusted.ipynb")
+    outputs = lab.cells.locator(".jp-OutputArea")
+    shows(outputs.nth(1), "F2F")
+    assert outputs.locator("style, script").count() == 0
+    assert outputs.nth(1).locator("del").count() > 0
+    for index, name in enumerate(("small", "linked", "listing"), 1):
+        assert outputs.nth(index).bounding_box()["height"] < 2000
+        picture(outputs.nth(index), f"{name}-untrusted")
+
+
+def test_the_panel_loses_nothing(lab):
+    lab.create("panel.ipynb", [LOAD, f"{SEARCH} executor=Stalling(30, 0.6)", "time.sleep(600)", "pass"])
+    lab.run(0)
+    panel = lab.run(1)
+    rows, stop = panel.locator(".cd-trials button"), button(panel, "Stop")
+
+    def kept():
+        return lab.folder / re.search(r'%cuda_tune "(.*?)" reopens', panel.inner_text())[1]
+
+    # A slow click, while trials come in, hits the row under the pointer.
+    expect(rows.nth(4)).to_be_visible()
+    for index in (3, 1, 4, 0, 2):
+        rows.nth(index).click(delay=600)
+        shows(panel, f"Trial {index + 1} against the baseline")
+    expect(panel.get_by_label("Trials", exact=True)).to_be_disabled()
+    assert panel.inner_text().count("search for the") == 1
+    picture(panel, "panel-running")
+
+    # Running the cell again stops its search, and keeps it.
+    first = kept()
+    lab.run(1, f"{SEARCH} executor=Stalling(3)")
+    shows(panel, f'is kept too: %cuda_tune "{first.relative_to(lab.folder)}"')
+    stopped = first.read_bytes()
+    assert len(codediff.load(first).trials) >= 5
+
+    # Stop is not offered while another cell runs. An interrupt stops the search, then and between cells.
+    shows(panel, "3 trials")
+    expect(stop).to_be_enabled()
+    lab.run(2)
+    expect(stop).to_be_disabled()
+    shows(panel, "interrupt the kernel")
+    lab.kernel("session.kernel.interrupt()")
+    shows(panel, "It was stopped")
+    for way_to_stop in (lambda: lab.kernel("session.kernel.interrupt()"), stop.click):
+        button(panel, "Continue").click()
+        shows(panel, "Searching…")
+        lab.await_idle()
+        way_to_stop()
+        shows(panel, "It was stopped")
+    lab.run(1, f"{SEARCH} wait=True executor=Stalling(2)")
+    shows(panel, "2 trials")
+    expect(stop).to_be_disabled()
+    lab.kernel("session.kernel.interrupt()")
+    shows(panel, "It was stopped")
+    assert "Traceback" not in panel.inner_text()
+
+    # Trials applies to Continue, another objective disables it, and Start keeps what there was.
+    lab.run(1, f"{SEARCH} budget=3")
+    shows(panel, "The budget is spent")
+    panel.get_by_label("Trials", exact=True).fill("5")
+    button(panel, "Continue").click()
+    shows(panel, re.compile(r"5 trials.*The budget is spent"))
+    panel.get_by_label("Objective").select_option("time")
+    expect(button(panel, "Continue")).to_be_disabled()
+    panel.get_by_label("Objective").select_option("spills")
+    finished = kept()
+    panel.get_by_label("Trials", exact=True).fill("4")
+    button(panel, "Start").click()
+    shows(panel, re.compile(r"4 trials.*The budget is spent"))
+    assert len(codediff.load(finished).trials) == 5
+    assert first.read_bytes() == stopped
+
+    # Save asks, and takes the trial that is picked.
+    (lab.folder / "notes.py").write_text("mine")
+    (lab.folder / "x.cubin").write_text("mine")
+    number = int(rows.nth(1).inner_text().split()[0])
+    rows.nth(1).click()
+    for name, answer in (("notes.py", "Nothing was saved"), ("x.cubin", "x.cubin exists")):
+        panel.locator("input[type=text]").fill(name)
+        button(panel, "Save").click()
+        shows(panel, answer)
+        assert (lab.folder / name).read_text() == "mine"
+    button(panel, "Replace").click()
+    shows(panel, f"Saved trial {number} as")
+    assert codediff.code_diff(lab.folder / "x.cubin", codediff.load(kept()).trials[number - 1]).identical
+    shows(panel, f"Trial {number} against the baseline")
+    assert panel.locator(".pane").bounding_box()["height"] > 300
+    expect(panel.locator(".steps")).to_be_visible()
+    for theme in lab.themes():
+        picture(panel, f"panel-{theme}")
+
+
+def test_a_saved_search_is_true_after_a_reload_a_restart_and_an_export(lab):
+    lab.create("saved.ipynb", [LOAD, f"{SEARCH} executor=Stalling(3)", "pass"])
+    lab.run(0)
+    panel = lab.run(1)
+
+    def saved_view():
+        (view,) = (
+            output.data["text/html"] for output in lab.save().cells[1].outputs if "text/html" in output.data
+        )
+        return view
+
+    def is_one_result(text):
+        return text.count("search for the") == 1 and not re.search(
+            "Error displaying|Loading widget|VBox", text
+        )
+
+    shows(panel, "3 trials")
+    assert "still running" in until(lambda: "3 trials" in (view := saved_view()) and view)
+
+    lab.open("saved.ipynb")
+    button(panel, "Stop").click()
+    shows(panel, "It was stopped")
+    assert is_one_result(panel.inner_text())
+    until(lambda: "It was stopped" in saved_view())
+
+    button(panel, "Continue").click()
+    shows(panel, "Searching…")
+    until(lambda: "still running" in saved_view())
+    lab.kernel("restartKernel()")
+    shows(panel, "this search is over")
+    expect(button(panel, "Save")).to_be_hidden()
+    text = panel.inner_text()
+    assert is_one_result(text)
+    assert "Searching…" not in text
+    for theme in lab.themes():
+        picture(panel, f"restarted-{theme}")
+
+    notebook = lab.save()
+    lab.open("saved.ipynb")
+    expect(panel).to_contain_text("model not found")  # JupyterLab's words, which must be out of sight
+    shows(panel, "3 trials")
+    assert is_one_result(panel.inner_text())
+    picture(panel, "reopened")
+
+    checkpoint = re.search(r'checkpoint=(".*?")', text)[1]
+    lab.run(0)
+    shows(lab.run(2, f"%cuda_tune {checkpoint}").locator(".cd-panel"), "3 trials")
+    shows(
+        lab.run(1, f"{SEARCH} checkpoint={checkpoint} budget=4"), re.compile(r"4 trials.*The budget is spent")
+    )
+
+    no_libraries = dict.fromkeys(("mathjax_url", "require_js_url", "mermaid_js_url"), "")
+    lab.page.goto("about:blank")
+    lab.page.set_content(HTMLExporter(**no_libraries).from_notebook_node(notebook)[0])
+    shows(lab.page.locator("body"), "3 trials")
+    assert is_one_result(lab.page.locator("body").inner_text())
+    picture(lab.page.locator("body"), "exported")
