@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from codediff.analysis import excerpt
+from codediff.api.devices import on_its_gpu
 from codediff.api.targets import job_for, with_forall_block
 from codediff.edits.base import Subject
 from codediff.edits.ptx.launch_bounds import read_bounds
@@ -43,7 +44,7 @@ STAGES: dict[str, tuple[str, Platform | None]] = {
 }
 JOB_OPTIONS = (
     "arch", "acf", "ptxas_acf", "ptxas", "ptxas_options", "route", "entry", "frontend", "language", "block",
-    "max_registers", "launch_bounds", "edits",
+    "max_registers", "launch_bounds", "edits", "device",
 )  # fmt: skip
 VIEW_OPTIONS = ("type", "cleanup", "source", "dbinfo", "context", "lines", "stalls")
 
@@ -137,6 +138,9 @@ def _job(target: Any, options: Mapping[str, Any], platform: Platform | None, als
         ptxas=_ptxas_choice(given["ptxas"]) if "ptxas" in given else job.ptxas,
         threads=math.prod(dim3(given["block"], "block")) if "block" in given else job.threads,
     )
+    if not isinstance(options.get("device"), bool):  # Numba's device=True makes a device function
+        job = on_its_gpu(job, given.get("device"))
+        options = {name: value for name, value in options.items() if name != "device"}
     frontend = type(job.opened) if job.opened else frontend_for(job)
     for name in options:
         if name not in (*JOB_OPTIONS, *VIEW_OPTIONS, *frontend.options):

@@ -3,12 +3,12 @@
 import io
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
 from codediff.ir.state import module_state
 from codediff.model.binary import PtxModule
+from codediff.model.launch import ModuleVariable
 
 # Strings, tables and vtables of the compilers' own; Numba's environments, constants, exceptions and counters.
 _COMPILERS_OWN = re.compile(
@@ -17,23 +17,12 @@ _COMPILERS_OWN = re.compile(
 )
 
 
-class ModuleVariable(NamedTuple):
-    name: str
-    size: int
-    written: bool  # the kernel may write it, or lets its address out of sight
-    holds_addresses: bool = False  # perhaps, of its own module's code or data
-
-    @property
-    def is_global_name(self) -> bool:
-        """No host code names a function's own `static`."""
-        return not self.name.startswith("_ZZ")
-
-
-def variables_of(module: PtxModule, cubin: bytes) -> list[ModuleVariable]:
+def variables_of(module: PtxModule, cubin: bytes | None) -> list[ModuleVariable]:
     """`cubin` is a build of the module. Of code that cannot be read here, all is taken as reached and written."""
     state = module_state(module.text, module.entry)
     links = [content for _, content in module.links if b"cuda_device_runtime" not in content]
-    if state.unknown or (links and (state.externals or any(v.linkage == "extern" for v in state.variables))):
+    uses_links = links and (state.externals or any(v.linkage == "extern" for v in state.variables))
+    if cubin and (state.unknown or uses_links):
         found = [
             ModuleVariable(*symbol, holds_addresses=state.calls_indirectly) for symbol in _in_binary(cubin)
         ]

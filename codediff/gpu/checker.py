@@ -1,16 +1,23 @@
 """Decides whether a launch left what the baseline leaves."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from codediff.gpu import comparison
-from codediff.gpu.comparison import Array, Tolerance
+from codediff.gpu.comparison import Array, Numbers, Tolerance
 from codediff.gpu.memory import Memory
+from codediff.gpu.messages import LargestError
 from codediff.gpu.workload import Bytes, Plan, View, Workload
 from codediff.model.errors import Error
 
 _BASELINE_RUNS = 6
+
+
+class Check(NamedTuple):
+    fault: str | None = None
+    error: LargestError | None = None  # where a tolerance is in force
 
 
 class Checker:
@@ -18,6 +25,7 @@ class Checker:
         """`run_baseline` restores the arguments and launches it once."""
         self._memory, self._workload, self._views = memory, workload, workload.plans[0].views
         self.warnings: list[str] = []
+        self._errors: list[LargestError] = []  # of the check that is under way
         self.doubt: str | None = None  # why no output can be judged
         run_baseline()
         self.written = memory.written()
@@ -48,25 +56,52 @@ class Checker:
         rtol, atol = (max(values) for values in zip(*loose.values(), strict=True))
         return f"equal to {against} within rtol={rtol:.2g}, atol={atol:.2g}"
 
-    def fault(self, plan: Plan) -> str | None:
-        """What is wrong with the buffers as they are now."""
-        if {(v.buffer, v.layout) for v in plan.views} != {(v.buffer, v.layout) for v in self._views}:
-            return self._fault_by_position(plan)
+    def check(self, plan: Plan) -> Check:
+        """Judge the buffers as they are now."""
+        self._errors = [(0.0, 0.0)]
+        is_alike = {(v.buffer, v.layout) for v in plan.views} == {(v.buffer, v.layout) for v in self._views}
+        fault = self._fault_in_place() if is_alike else self._fault_by_position(plan)
+        return Check(fault, comparison.largest(self._errors) if self.is_tolerant else None)
+
+    @property
+    def is_tolerant(self) -> bool:
+        return any(map(any, self._tolerances.values()))
+
+    def _fault_in_place(self) -> str | None:
         differing = self._memory.unlike_kept()
         if overrun := self._overrun(differing):
             return f"it {overrun}"
-        for index in differing:
-            got, views = self._memory.read(index), [view for view in self._views if view.buffer == index]
-            for view in views:
-                if problem := self._mismatch(view, view.of(got)):
-                    return problem
-            for view in views:
-                view.of(got)[...] = view.of(self._baseline(index))
-            if not any(view.layout.dtype.names for view in views) and not np.array_equal(
-                got, self._baseline(index)
-            ):
-                return f"it writes between the elements of {views[0].name}"
-        return None
+        return next(filter(None, map(self._fault_in_buffer, differing)), None)
+
+    def _fault_in_buffer(self, index: int) -> str | None:
+        views = [view for view in self._views if view.buffer == index]
+        if not views:
+            return "it writes out of bounds, into another kernel's array"
+        first, numbers = views[0], comparison.numbers_of(views[0])
+        if numbers and len({view.layout for view in views}) == 1 and not self._workload.reference:
+            answer = self._memory.compare(first, numbers, self._tolerances[first.name])
+            if answer:
+                self._errors.append(answer[2:])
+                return self._described(first, numbers, *answer[:2]) if answer[0] else None
+        got = self._memory.read(index)
+        for view in views:
+            if problem := self._mismatch(view, view.of(got)):
+                return problem
+        for view in views:
+            view.of(got)[...] = view.of(self._baseline(index))
+        if any(view.layout.dtype.names for view in views) or np.array_equal(got, self._baseline(index)):
+            return None
+        return f"it writes between the elements of {first.name}"
+
+    def _described(self, view: View, numbers: Numbers, wrong: int, first: int) -> str:
+        position = first * view.layout.size // numbers.length  # a complex value is two numbers
+        where = np.unravel_index(position, view.layout.shape or (1,), view.layout.order or "C")[
+            : len(view.layout.shape)
+        ]
+        ((name, got),) = comparison.fields(view, self._memory.read_element(view, position))
+        return comparison.mismatch_text(
+            name, wrong, numbers.length, where, got[0], self._expected[name][where]
+        )
 
     def comparable(self, plan: Plan) -> bool:
         """Whether another kernel's arrays correspond to the baseline's."""
@@ -87,6 +122,8 @@ class Checker:
 
     def _mismatch(self, view: View, got: Array) -> str | None:
         for name, array in comparison.fields(view, got):
+            if self.is_tolerant:
+                self._errors.append(comparison.largest_error(array, self._expected[name]))
             if problem := comparison.mismatch(name, array, self._expected[name], self._tolerances[name]):
                 return problem
         return None

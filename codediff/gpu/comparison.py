@@ -1,11 +1,12 @@
 """Compares what two launches left in an array."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from codediff.gpu.messages import LargestError
 from codediff.gpu.workload import View
 
 Array = NDArray[Any]
@@ -16,6 +17,25 @@ _NOISE_ULPS = 16
 class Tolerance(NamedTuple):
     rtol: float = 0.0
     atol: float = 0.0
+
+
+class Numbers(NamedTuple):
+    """An array with no gaps, as `compare` in helpers.ptx takes it."""
+
+    length: int
+    size: int
+    kind: int
+
+
+def numbers_of(view: View) -> Numbers | None:
+    """None for an array that only NumPy can compare."""
+    layout = view.layout
+    kind = 3 if layout.bfloat16 else {"u": 0, "i": 1, "f": 2, "c": 2}.get(layout.dtype.kind)
+    parts = 2 if layout.dtype.kind == "c" else 1
+    size = layout.dtype.itemsize // parts
+    if kind is None or size > 8 or not layout.dtype.isnative or layout.order is None:
+        return None
+    return Numbers(layout.size * parts, size, kind)
 
 
 def fields(view: View, array: Array) -> Iterator[tuple[str, Array]]:
@@ -36,16 +56,42 @@ def _plain(name: str, array: Array) -> Iterator[tuple[str, Array]]:
 def mismatch(name: str, got: Array, expected: Array, tolerance: Tolerance) -> str | None:
     """How they differ, if they do. NaNs must stand in the same places; their bits may differ."""
     with np.errstate(all="ignore"):
-        if expected.dtype.kind == "c":
-            equal = _equal(got.real, expected.real, tolerance) & _equal(got.imag, expected.imag, tolerance)
-        else:
-            equal = _equal(got, expected, tolerance)
+        equal = np.logical_and.reduce([_equal(*pair, tolerance) for pair in _parts(got, expected)])
     wrong = np.size(equal) - np.count_nonzero(equal)
     if not wrong:
         return None
     first = np.unravel_index(np.argmin(equal), np.shape(equal))
+    return mismatch_text(name, int(wrong), got.size, first, got[first], expected[first])
+
+
+def mismatch_text(name: str, wrong: int, count: int, first: Sequence[Any], got: Any, expected: Any) -> str:
     where = ", ".join(map(str, first))
-    return f"{wrong:,} of {got.size:,} values of {name} differ: {name}[{where}] is {got[first]!s}, not {expected[first]!s}"
+    return f"{wrong:,} of {count:,} values of {name} differ: {name}[{where}] is {got!s}, not {expected!s}"
+
+
+def largest_error(got: Array, expected: Array) -> LargestError:
+    """Among finite values; the relative one leaves out those that should be 0."""
+    errors = [(0.0, 0.0)]
+    for own, right in _parts(got, expected) if expected.dtype.kind in "fciu" else ():
+        with np.errstate(all="ignore"):
+            gap = np.abs(own.astype(np.float64) - right.astype(np.float64))
+            gaps = gap, gap / np.abs(right.astype(np.float64))
+        absolute, relative = (float(np.max(each, initial=0, where=np.isfinite(each))) for each in gaps)
+        errors.append((absolute, relative))
+    return largest(errors) or errors[0]
+
+
+def largest(errors: Iterable[LargestError | None]) -> LargestError | None:
+    known = [error for error in errors if error]
+    return (max(error[0] for error in known), max(error[1] for error in known)) if known else None
+
+
+def _parts(got: Array, expected: Array) -> list[tuple[Array, Array]]:
+    return (
+        [(got.real, expected.real), (got.imag, expected.imag)]
+        if expected.dtype.kind == "c"
+        else [(got, expected)]
+    )
 
 
 def _equal(got: Array, expected: Array, tolerance: Tolerance) -> Any:

@@ -3,15 +3,18 @@
 import ctypes
 import importlib.resources
 import random
+import struct
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from codediff.gpu.workload import Binary, Plan
+from codediff.gpu.comparison import Numbers, Tolerance
+from codediff.gpu.workload import Binary, Plan, download
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
-from codediff.toolchain.device import check_runs_on, require_gpu
-from codediff.toolchain.driver import DriverError, cu, launch_kernel
+from codediff.support.text import from_utf8
+from codediff.toolchain.device import check_runs_on, device_attribute, driver_version, gpu_name, require_gpu
+from codediff.toolchain.driver import DriverError, cu, function_attribute, launch_kernel
 
 _LOG_BYTES = 1 << 18
 
@@ -27,9 +30,36 @@ class Kernel:
         self.function, self.module, self._plan = function, module, plan
         self._values = [ctypes.create_string_buffer(value, len(value)) for value in values]
         self._pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, self._values))
+        self._written: dict[
+            str, tuple[int, int, int]
+        ] = {}  # its variables: address, first value's address, size
+
+    def set_variables(self) -> None:
+        """As the user's module has them."""
+        for variable, content in self._plan.variables:
+            failed, address, size = cu.types.cuModuleGetGlobal(self.module, variable.name.encode())
+            if failed:  # this build has no use for it
+                continue
+            if content is not None:
+                if size != len(content):
+                    raise Error(
+                        f"Its variable {variable.name} has {size} bytes, and the kernel's {len(content)}."
+                    )
+                cu.MemcpyHtoD(address, content, size)
+            if variable.written:
+                self._written[variable.name] = int(address), int(cu.MemAlloc(size)), size
+                cu.MemcpyDtoD(self._written[variable.name][1], address, size)
+
+    def reset_variables(self, stream: Any) -> None:
+        for address, first, size in self._written.values():
+            cu.MemcpyDtoDAsync(address, first, size, stream)
+
+    def read_variables(self) -> dict[str, bytes]:
+        """Those that it may write."""
+        return {name: download(address, size).tobytes() for name, (address, _, size) in self._written.items()}
 
     def attribute(self, name: str) -> int:
-        return int(cu.FuncGetAttribute(_function_attribute(name), self.function))
+        return int(cu.FuncGetAttribute(function_attribute(name), self.function))
 
     def launch(self, stream: Any) -> None:
         launch_kernel(
@@ -37,28 +67,26 @@ class Kernel:
         )
 
     def unload(self) -> None:
+        for _, first, _ in self._written.values():
+            cu.MemFree(first)
         cu.ModuleUnload(self.module)
 
 
 class Context:
-    def __init__(self, ordinal: int = 0) -> None:
-        require_gpu()
-        self.device = cu.DeviceGet(ordinal)
-        cu.CtxSetCurrent(cu.DevicePrimaryCtxRetain(self.device))
+    def __init__(self, ordinal: int) -> None:
+        self.arch = require_gpu(ordinal)
+        cu.CtxSetCurrent(cu.DevicePrimaryCtxRetain(ordinal))
         self.stream = cu.StreamCreate(0)
-        self.name: str = cu.DeviceGetName(256, self.device).partition(b"\0")[0].decode().strip()
-        self.arch = (
-            f"sm_{self._attribute('COMPUTE_CAPABILITY_MAJOR')}{self._attribute('COMPUTE_CAPABILITY_MINOR')}"
-        )
-        self.driver = "driver {}.{}".format(*divmod(cu.DriverGetVersion() // 10, 100))
+        self.name = gpu_name(ordinal)
+        self.driver = "driver {}.{}".format(*driver_version())
         self._helpers = cu.ModuleLoadData(
             importlib.resources.files(__package__).joinpath("helpers.ptx").read_bytes() + b"\0"
         )
         host = cu.MemHostAlloc(4, cu.types.CU_MEMHOSTALLOC_DEVICEMAP)
         self._open = ctypes.c_uint32.from_address(int(host))
         self._gate = self._helper("gate", 1, 1, int(cu.MemHostGetDevicePointer(host, 0)))
-        self._flag = int(cu.MemAlloc(4))
-        self._flush_size = 2 * self._attribute("L2_CACHE_SIZE")
+        self._answer = int(cu.MemAlloc(32))  # of a helper
+        self._flush_size = 2 * device_attribute("L2_CACHE_SIZE", ordinal)
         self._flush = cu.MemAlloc(self._flush_size)
         self._events: list[Any] = []
         self._order = random.Random(0)
@@ -80,12 +108,13 @@ class Context:
         _check_parameters(kernel, [len(value) for value in values])
         if plan.launch.shared:
             cu.FuncSetAttribute(
-                kernel.function, _function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES"), plan.launch.shared
+                kernel.function, function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES"), plan.launch.shared
             )
         if plan.carveout is not None:
             cu.FuncSetAttribute(
-                kernel.function, _function_attribute("PREFERRED_SHARED_MEMORY_CARVEOUT"), plan.carveout
+                kernel.function, function_attribute("PREFERRED_SHARED_MEMORY_CARVEOUT"), plan.carveout
             )
+        kernel.set_variables()
         return kernel
 
     def wait(self, seconds: float) -> None:
@@ -98,12 +127,15 @@ class Context:
         cu.StreamSynchronize(self.stream)  # raises what the kernel did
 
     def differ(self, first: int, second: int, size: int) -> bool:
-        cu.MemsetD32Async(self._flag, 0, 1, self.stream)
-        self._helper("differ", 1024, 256, first, second, size, self._flag).launch(self.stream)
-        cu.StreamSynchronize(self.stream)
-        flag = ctypes.c_uint32()
-        cu.MemcpyDtoH(ctypes.addressof(flag), self._flag, 4)
-        return bool(flag.value)
+        return any(self._ask("differ", bytes(4), first, second, size))
+
+    def compare(
+        self, got: int, expected: int, numbers: Numbers, tolerance: Tolerance
+    ) -> tuple[int, int, float, float]:
+        """How many are wrong, the first of them, and the largest absolute and relative errors."""
+        limits = struct.unpack("<QQ", struct.pack("<dd", *tolerance))
+        answer = self._ask("compare", struct.pack("<Qqdd", 0, -1, 0, 0), got, expected, *numbers, *limits)
+        return struct.unpack("<Qqdd", answer)
 
     def sample(
         self, kernels: Sequence[Kernel], rounds: int, restore: Callable[[], None], flush: bool, seconds: float
@@ -121,6 +153,7 @@ class Context:
         try:
             for slot, index in enumerate(order):
                 restore()
+                kernels[index].reset_variables(self.stream)
                 if flush:
                     cu.MemsetD8Async(self._flush, 0, self._flush_size, self.stream)
                 cu.EventRecord(self._events[2 * slot], self.stream)
@@ -134,12 +167,10 @@ class Context:
             times[index].append(max(cu.EventElapsedTime(*self._events[2 * slot : 2 * slot + 2]) / 1000, 1e-9))
         return times
 
-    def _attribute(self, name: str) -> int:
-        return int(
-            cu.DeviceGetAttribute(
-                getattr(cu.types.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), self.device
-            )
-        )
+    def _ask(self, helper: str, blank: bytes, *words: int) -> bytes:
+        cu.MemcpyHtoD(self._answer, blank, len(blank))
+        self._helper(helper, 1024, 256, *words, self._answer).launch(self.stream)
+        return download(self._answer, len(blank)).tobytes()  # these copies wait for the stream
 
     def _helper(self, name: str, blocks: int, threads: int, *words: int) -> Kernel:
         plan = Plan(Launch((blocks, 1, 1), (threads, 1, 1)), ())
@@ -164,20 +195,14 @@ class JitOptions:
 
     @property
     def log(self) -> str:
-        return "\n".join(
-            buffer.partition(b"\0")[0].decode(errors="replace") for buffer in self._logs.values()
-        )
+        return "\n".join(from_utf8(bytes(buffer.partition(b"\0")[0])) for buffer in self._logs.values())
 
     def explain(self, error: DriverError) -> Error:
-        errors = self._logs["ERROR"].partition(b"\0")[0].decode(errors="replace")[:2000]
+        errors = from_utf8(bytes(self._logs["ERROR"].partition(b"\0")[0]))[:2000]
         return Error(
             f"The driver refuses the code ({error.status}). {errors}".strip(),
             "Build it for this GPU and driver.",
         )
-
-
-def _function_attribute(name: str) -> Any:
-    return getattr(cu.types.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
 
 
 def _check_parameters(kernel: Kernel, given: list[int]) -> None:

@@ -13,13 +13,13 @@ from codediff.model.code import Origin
 from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
 from codediff.toolchain import logs, ptxas
-from codediff.toolchain.device import capability, check_runs_on, require_gpu
+from codediff.toolchain.device import capability, check_runs_on, current_device, require_gpu
 
 NO_BINARY = "loading a module gives back its log and attributes, and no binary"
 
 
-def build(module: PtxModule, recipe: Recipe, route: str) -> Build:
-    gpu = require_gpu()
+def build(module: PtxModule, recipe: Recipe, route: str, device: int | None = None) -> Build:
+    gpu, device = require_gpu(device), current_device() if device is None else device
     if module.arch[-1].isdigit() and capability(module.arch) < capability(gpu):
         module = replace(
             module, arch=gpu
@@ -42,8 +42,12 @@ def build(module: PtxModule, recipe: Recipe, route: str) -> Build:
         try:
             with Worker() as worker:
                 if route == "driver":
-                    return worker.request("load_module", Binary(image, module.entry, 0, cap), module.arch)
-                return worker.request("link", [("kernel.ptx", image), *module.links], cap, module.arch)
+                    return worker.request(
+                        "load_module", Binary(image, module.entry, 0, cap), module.arch, device
+                    )
+                return worker.request(
+                    "link", [("kernel.ptx", image), *module.links], cap, module.arch, device
+                )
         except Fault as fault:
             raise Error(f"The driver's compiler failed: {fault}.", "Try route='ptxas'.") from None
 

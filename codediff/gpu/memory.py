@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from codediff.gpu.comparison import Array, Numbers, Tolerance
 from codediff.gpu.context import Context, Kernel
-from codediff.gpu.workload import ALIGNMENT, Binary, Bytes, View, Workload
+from codediff.gpu.workload import ALIGNMENT, Binary, Bytes, View, ViewsInStruct, Workload, download
 from codediff.model.errors import Error
+from codediff.support.arrays import with_addresses
 from codediff.toolchain.driver import cu
 
 GUARD_BYTES = 64 * 1024
@@ -44,7 +46,7 @@ class Memory:
 
     def load(self, binary: Binary) -> Kernel:
         plan = self._workload.plans[binary.plan]
-        values = [self._address(value) if isinstance(value, View) else value for value in plan.parameters]
+        values = map(self._value, plan.parameters)
         plan = replace(plan, launch=binary.launch or plan.launch)
         return self._context.load(binary, plan, [*values, *binary.more_parameters])
 
@@ -76,17 +78,34 @@ class Memory:
                 return where
         return None
 
-    def _address(self, view: View) -> bytes:
-        return (self._working[view.buffer] + self._starts[view.buffer] + view.layout.address).to_bytes(
-            8, "little"
+    def compare(
+        self, view: View, numbers: Numbers, tolerance: Tolerance
+    ) -> tuple[int, int, float, float] | None:
+        """An array beside what the baseline left there; None unless it is all of its buffer, and aligned."""
+        index, start = view.buffer, self._starts[view.buffer]
+        if numbers.length * numbers.size != len(self._workload.buffers[index]) or start % numbers.size:
+            return None
+        return self._context.compare(
+            self._working[index] + start, self._kept[index] + start, numbers, tolerance
         )
+
+    def read_element(self, view: View, position: int) -> Array:
+        """Of a contiguous array, by its place in memory."""
+        dtype = view.layout.dtype
+        offset = self._starts[view.buffer] + view.layout.address + position * dtype.itemsize
+        return self._download(view.buffer, offset, dtype.itemsize).view(dtype)
+
+    def _value(self, parameter: bytes | View | ViewsInStruct) -> bytes:
+        if isinstance(parameter, ViewsInStruct):
+            return with_addresses(parameter.data, [(at, self._address(view)) for at, view in parameter.views])
+        return self._address(parameter).to_bytes(8, "little") if isinstance(parameter, View) else parameter
+
+    def _address(self, view: View) -> int:
+        return self._working[view.buffer] + self._starts[view.buffer] + view.layout.address
 
     def _guards(self, index: int) -> list[tuple[int, int]]:
         end = self._starts[index] + len(self._workload.buffers[index])
         return [(0, self._starts[index]), (end, self._sizes[index] - end)]
 
     def _download(self, index: int, offset: int, size: int) -> Bytes:
-        copy = np.empty(size, np.uint8)
-        if size:
-            cu.MemcpyDtoH(copy.ctypes.data, self._working[index] + offset, size)
-        return copy
+        return download(self._working[index] + offset, size)

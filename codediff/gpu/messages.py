@@ -1,11 +1,9 @@
-"""What a worker answers, and how messages cross its socket."""
+"""What a worker answers."""
 
-import pickle
-import socket
-import struct
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+
+GREETING = b"codediff worker\n"  # whatever Python printed before it is no answer
+LargestError = tuple[float, float]  # absolute and relative
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,7 @@ class Outcome:
 
     ratio: float | None = None  # its time over the baseline's
     fault: str | None = None
+    error: LargestError | None = None  # in its results, where a tolerance is in force
 
 
 @dataclass(frozen=True)
@@ -36,42 +35,8 @@ class Samples:
     faults: list[str | None]
     compared: list[bool]
     setup: Setup
+    errors: list[LargestError | None] = field(default_factory=list)
 
 
 class Fault(Exception):
     """A launch trapped or hung, or the worker died. The worker is gone; the next request starts another."""
-
-
-def send(connection: socket.socket, message: Any, check: Callable[[], None] = lambda: None) -> None:
-    """Arrays go beside the pickle, uncopied. `check` runs whenever the socket times out."""
-    buffers: list[pickle.PickleBuffer] = []
-    parts = [
-        memoryview(pickle.dumps(message, 5, buffer_callback=buffers.append)),
-        *(b.raw() for b in buffers),
-    ]
-    header = struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts))
-    for part in (memoryview(header), *parts):
-        _transfer(connection.send, part, check)
-
-
-def receive(connection: socket.socket, check: Callable[[], None] = lambda: None) -> Any:
-    def read(size: int) -> bytearray:
-        buffer = bytearray(size)
-        _transfer(connection.recv_into, memoryview(buffer), check)
-        return buffer
-
-    (count,) = struct.unpack("<Q", read(8))
-    first, *buffers = (read(size) for size in struct.unpack(f"<{count}Q", read(8 * count)))
-    return pickle.loads(first, buffers=buffers)  # the other end is our own process
-
-
-def _transfer(move: Callable[[memoryview], int], data: memoryview, check: Callable[[], None]) -> None:
-    while data:
-        check()
-        try:
-            count = move(data)
-        except TimeoutError:
-            continue
-        if not count:
-            raise EOFError
-        data = data[count:]

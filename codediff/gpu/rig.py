@@ -1,15 +1,16 @@
 """Checks and times binaries. It lives in the worker, where a bad one can do no harm."""
 
 import contextlib
+import os
 import statistics
 import time
 from collections.abc import Iterator, Sequence
 
-from codediff.gpu import timing
-from codediff.gpu.checker import Checker
+from codediff.gpu import comparison, timing
+from codediff.gpu.checker import Check, Checker
 from codediff.gpu.context import Context, Hung, Kernel
 from codediff.gpu.memory import Memory
-from codediff.gpu.messages import Outcome, Samples, Setup
+from codediff.gpu.messages import LargestError, Outcome, Samples, Setup
 from codediff.gpu.workload import Binary, Workload
 from codediff.model.errors import Error
 from codediff.support.process import default_deadline
@@ -22,16 +23,36 @@ _LAUNCHES_PER_BATCH = 32  # the driver's queue must hold a whole batch
 _RELOADS = 6  # where a module lands in memory shifts its time a little, so comparisons use several places
 
 
+@contextlib.contextmanager
+def _alone_on_the_gpu() -> Iterator[None]:
+    """Workers that name the same file in CODEDIFF_GPU_LOCK take turns, so that none disturbs another's timing."""
+    if not (path := os.environ.get("CODEDIFF_GPU_LOCK")):
+        yield
+        return
+    import filelock
+
+    try:
+        held = filelock.FileLock(path).acquire(poll_interval=0.002)
+    except OSError as error:
+        raise Error(
+            f"CODEDIFF_GPU_LOCK is {path!r}: {error.strerror}.", "Name a file that can be written."
+        ) from None
+    with held:
+        yield
+
+
 class Rig:
     def __init__(self, workload: Workload, baseline: Binary, arch: str) -> None:
         self._context, self._workload, self._baseline_binary = Context(workload.device), workload, baseline
         self._context.check_arch(arch)
-        self._memory = Memory(self._context, workload)
         self._patience = default_deadline()
-        with _blamed_on_the_kernel():
+        with _alone_on_the_gpu():
+            self._memory = Memory(self._context, workload)
+        with _alone_on_the_gpu(), _blamed_on_the_kernel():
             self._baseline = self._memory.load(baseline)
             self._checker = Checker(self._memory, workload, lambda: self._run(self._baseline))
             self._written = self._checker.written
+            self._variables = self._steady_variables()
             end, self._time = time.monotonic() + _WARM_UP_SECONDS, 0.0
             while time.monotonic() < end:
                 self._time = self._sample([self._baseline], 1)[0][0]
@@ -49,13 +70,14 @@ class Rig:
             checker.doubt,
         )
 
+    @_alone_on_the_gpu()
     def race(self, binary: Binary, bar: float) -> Outcome:
         """Check a candidate, then time it: briefly, if it is clearly behind the best ratio so far."""
         try:
             kernel = self._memory.load(binary)
         except Error as error:
             return Outcome(fault=error.cause)
-        fault, ratios = self._check(kernel, binary), list[float]()
+        (fault, error), ratios = self._check(kernel, binary), list[float]()
         for rounds in () if fault else (2, 4, 8, 16):
             base, own = self._sample([self._baseline, kernel], rounds)
             ratios += [mine / theirs for mine, theirs in zip(own, base, strict=True)]
@@ -65,14 +87,16 @@ class Rig:
             if min(ratios) > bar * (_CLEAR_LOSS if len(ratios) == 2 else 1) or settled:
                 break
         kernel.unload()
-        return Outcome(statistics.median(ratios) if ratios else None, fault)
+        return Outcome(statistics.median(ratios) if ratios else None, fault, error)
 
+    @_alone_on_the_gpu()
     def compare(self, binaries: Sequence[Binary], seconds: float, like_baseline: bool = True) -> Samples:
         """Time the baseline and these in turns, until their ratios settle or the time is up."""
         binaries = [self._baseline_binary, *binaries]
         self._patience = self._patience if like_baseline else default_deadline()
         times: list[list[float]] = [[] for _ in binaries]
         faults: list[str | None] = [None] * len(binaries)
+        errors: list[LargestError | None] = [None] * len(binaries)
         compared = [self._checker.comparable(self._workload.plans[binary.plan]) for binary in binaries]
         end, passes = time.monotonic() + seconds, 0
         while passes < _RELOADS or (time.monotonic() < end and not _settled(times)):
@@ -81,7 +105,11 @@ class Rig:
             kernels = [loaded[index] for index in range(len(binaries))]
             for index, kernel in enumerate(kernels):  # it is also each one's warm-up
                 if index and compared[index] and passes < 3:  # thrice, since a race may lose only sometimes
-                    faults[index] = faults[index] or self._check(kernel, binaries[index])
+                    fault, error = self._check(kernel, binaries[index])
+                    faults[index], errors[index] = (
+                        faults[index] or fault,
+                        comparison.largest([errors[index], error]),
+                    )
                 else:
                     self._run(kernel)
                 if not passes:
@@ -94,23 +122,42 @@ class Rig:
                 kernel.unload()
             passes += 1
         self._written = self._checker.written
-        return Samples(times, faults, compared, self.setup())
+        return Samples(times, faults, compared, self.setup(), errors)
 
     def _rounds_in(self, seconds: float, kernels: int) -> int:
         return max(3, min(_LAUNCHES_PER_BATCH, int(seconds / kernels / self._time)))
 
     def _run(self, kernel: Kernel) -> None:
         self._memory.restore(self._memory.all)
+        kernel.reset_variables(self._context.stream)
         kernel.launch(self._context.stream)
         self._context.wait(self._patience)
 
-    def _check(self, kernel: Kernel, binary: Binary) -> str | None:
+    def _check(self, kernel: Kernel, binary: Binary) -> Check:
         try:
             self._run(kernel)
         except DriverError as error:
             cu.CtxSynchronize()  # raises if the kernel ran and broke the context
-            return f"it cannot launch ({error.status})"
-        return self._checker.fault(self._workload.plans[binary.plan])
+            return Check(f"it cannot launch ({error.status})")
+        for name, content in kernel.read_variables().items():
+            if content != self._variables.get(name, content):
+                return Check(f"it leaves another value in the variable {name}")
+        return self._checker.check(self._workload.plans[binary.plan])
+
+    def _steady_variables(self) -> dict[str, bytes]:
+        """What the baseline leaves in its module's variables. Their types are unknown, so bytes must be equal."""
+        first = self._baseline.read_variables()
+        if not first:
+            return {}
+        self._run(self._baseline)
+        again = self._baseline.read_variables()
+        steady = {
+            name: own for name, own in first.items() if own == again[name] and not self._checker.is_tolerant
+        }
+        self._checker.warnings += (
+            f"The variable {name} is not compared." for name in first if name not in steady
+        )
+        return steady
 
     def _sample(self, kernels: Sequence[Kernel], rounds: int) -> list[list[float]]:
         """Each launch starts from the user's arguments, since a kernel's time can depend on its data."""

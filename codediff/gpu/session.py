@@ -1,6 +1,6 @@
 """A baseline and its arguments, kept ready in a worker: on this machine, or wherever an executor runs."""
 
-import contextlib
+import logging
 import threading
 import uuid
 from collections.abc import Sequence
@@ -77,10 +77,14 @@ class RemoteSession(Session):
         self._preparation = replace(workload, device=0), baseline, arch
 
     def close(self) -> None:
-        with contextlib.suppress(Exception):  # a process that this misses lets go when it has been idle
+        try:
             process.result_of(
                 self._executor.submit(_release, self._preparation[0].key, uuid.uuid4().hex), 0.5
             )
+        except (
+            Exception
+        ) as error:  # each executor has errors of its own; a process lets go when it has been idle
+            logging.getLogger("codediff").debug("The executor's GPU was not released: %r", error)
 
     def _ask(self, name: str, *arguments: Any) -> Any:
         key, answer = self._preparation[0].key, None
@@ -109,10 +113,10 @@ def open_session(workload: Workload, baseline: Binary, arch: str, executor: Exec
     )
 
 
-def measuring_arch(executor: Executor | None) -> str | None:
+def measuring_arch(executor: Executor | None, device: int | None = None) -> str | None:
     """The architecture of the GPU that would measure, if there is one."""
     if executor is None:
-        return gpu_arch()
+        return gpu_arch(device)
     arch: str = process.result_of(executor.submit(require_gpu), process.default_deadline())
     return arch
 

@@ -1,24 +1,31 @@
 """Starts a worker, waits for it no longer than a deadline, and replaces it when it dies."""
 
+import contextlib
 import os
-import socket
+import pickle
 import subprocess
 import tempfile
-import time
+import threading
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import IO, Any, Self
 
-from codediff.gpu import messages
-from codediff.gpu.messages import Fault
+from codediff.gpu.messages import GREETING, Fault
 from codediff.model.errors import Error
 from codediff.support import process
+from codediff.support.text import from_utf8
 
 COMMAND = process.python_module("codediff.gpu.worker")
 
 
 def environment() -> dict[str, str]:
-    """With its cache off, the driver compiles afresh, and so writes a log."""
-    return {**process.python_path(), "CUDA_CACHE_DISABLE": "1"}
+    """With its cache off, the driver compiles afresh, and so writes a log. A launch that blocks cannot be timed."""
+    return {
+        **process.python_path(),
+        "CUDA_CACHE_DISABLE": "1",
+        "CUDA_LAUNCH_BLOCKING": "0",
+        "CUDA_FORCE_PTX_JIT": "0",
+    }
 
 
 class Worker:
@@ -26,7 +33,7 @@ class Worker:
 
     def __init__(self, command: Sequence[str] = COMMAND) -> None:
         self._command = command
-        self._running: tuple[subprocess.Popen[bytes], socket.socket, IO[bytes]] | None = None
+        self._running: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
 
     @property
     def is_running(self) -> bool:
@@ -34,20 +41,20 @@ class Worker:
 
     def request(self, name: str, *arguments: Any, deadline: float | None = None) -> Any:
         """The worker's answer. A Fault, Stop or an interrupt leaves no process behind."""
-        seconds = deadline or process.default_deadline()
-        end = time.monotonic() + seconds
-
-        def check() -> None:
-            process.check_stop()
-            if time.monotonic() > end:
-                raise Fault(f"the worker gave no answer in {seconds:.3g} seconds")
-
+        seconds, is_new = deadline or process.default_deadline(), self._running is None
         try:
-            child, connection, errors = self._running = self._running or self._start()
+            process.check_stop()
+            child, errors = self._running = self._running or self._start()
+            pending: Future[Any] = Future()
+            pending.set_running_or_notify_cancel()
+            threading.Thread(
+                target=_exchange, args=(child, (name, arguments), is_new, pending), daemon=True
+            ).start()
             try:
-                messages.send(connection, (name, arguments), check)
-                answer = messages.receive(connection, check)
-            except (EOFError, ConnectionError):
+                answer = process.result_of(pending, seconds)
+            except process.Timeout:
+                raise Fault(f"the worker gave no answer in {seconds:.3g} seconds") from None
+            except (EOFError, OSError, pickle.UnpicklingError):
                 raise Fault(_cause_of_death(child, errors)) from None
             if isinstance(answer, Fault | Error):
                 raise answer
@@ -59,9 +66,11 @@ class Worker:
     def close(self) -> None:
         running, self._running = self._running, None
         if running:
-            process.kill(running[0])
-            running[1].close()
-            running[2].close()
+            child, errors = running
+            process.kill(child)
+            for pipe in filter(None, (child.stdin, child.stdout, errors)):
+                with contextlib.suppress(OSError):  # the rest of a request has nowhere to go
+                    pipe.close()
 
     def __enter__(self) -> Self:
         return self
@@ -69,24 +78,32 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self) -> tuple[subprocess.Popen[bytes], socket.socket, IO[bytes]]:
-        ours, theirs = socket.socketpair()
+    def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
         try:
-            with theirs:
-                errors = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
-                child = subprocess.Popen(
-                    self._command,
-                    stdin=theirs.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    stderr=errors,
-                    env={**os.environ, **environment()},
-                    start_new_session=True,  # an interrupt of another cell must not reach it
-                )
+            errors = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
+            child = subprocess.Popen(
+                self._command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                env={**os.environ, **environment()},
+                **process.DETACHED,
+            )
         except OSError as error:
-            ours.close()
             raise Error(f"The measuring process did not start: {error}.", "Run `codediff doctor`.") from None
-        ours.settimeout(0.05)
-        return child, ours, errors
+        return child, errors
+
+
+def _exchange(child: Any, message: Any, is_new: bool, pending: "Future[Any]") -> None:
+    """Pipes block, so this has a thread of its own, which the worker's end sets free."""
+    try:
+        while is_new and (line := child.stdout.readline()) and not line.endswith(GREETING):
+            pass
+        pickle.dump(message, child.stdin, 5)
+        child.stdin.flush()
+        pending.set_result(pickle.load(child.stdout))  # the other end is our own process
+    except Exception as error:  # it is raised again on the thread that waits
+        pending.set_exception(error)
 
 
 def _cause_of_death(child: subprocess.Popen[bytes], errors: IO[bytes]) -> str:
@@ -95,5 +112,5 @@ def _cause_of_death(child: subprocess.Popen[bytes], errors: IO[bytes]) -> str:
     except subprocess.TimeoutExpired:
         return "the worker closed its connection"
     errors.seek(max(0, errors.seek(0, os.SEEK_END) - 2000))
-    last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+    last = from_utf8(errors.read()).strip().rpartition("\n")[2]
     return f"the worker died ({f'signal {-status}' if status < 0 else f'status {status}'}{f': {last}' if last else ''})"

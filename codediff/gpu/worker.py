@@ -1,14 +1,13 @@
-"""The worker process: `python -m codediff.gpu.worker`, with a socket as its standard input."""
+"""The worker process: `python -m codediff.gpu.worker`, which gets its requests on its standard input."""
 
 import ctypes
 import os
 import pickle
-import select
-import socket
+import queue
 import sys
 import threading
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from codediff.gpu import messages
 from codediff.gpu.context import Context, Hung, JitOptions, Kernel
@@ -31,9 +30,9 @@ class Requests:
         self.setup, self.race, self.compare = rig.setup, rig.race, rig.compare
         return rig.setup()
 
-    def load_module(self, binary: Binary, arch: str) -> tuple[str, str, Resources]:
+    def load_module(self, binary: Binary, arch: str, device: int) -> tuple[str, str, Resources]:
         """The driver's name, its log, and the kernel's attributes."""
-        context = Context()
+        context = Context(device)
         context.check_arch(arch)
         module, log = context.compile(binary)
         kernel = Kernel(
@@ -49,10 +48,10 @@ class Requests:
         return context.driver, log, Resources(**figures)
 
     def link(
-        self, inputs: list[tuple[str, bytes]], max_registers: int | None, arch: str
+        self, inputs: list[tuple[str, bytes]], max_registers: int | None, arch: str, device: int
     ) -> tuple[str, str, bytes]:
         """The driver's name, its log, and the cubin."""
-        context, options = Context(), JitOptions(max_registers)
+        context, options = Context(device), JitOptions(max_registers)
         context.check_arch(arch)
         state = cu.LinkCreate(*options.arguments)
         try:
@@ -60,7 +59,7 @@ class Requests:
                 kind = getattr(
                     cu.types.CUjitInputType, f"CU_JIT_INPUT_{_LINK_INPUTS[name.rpartition('.')[2]]}"
                 )
-                data = content + b"\0" * name.endswith(".ptx")
+                data = content + b"\0" if name.endswith(".ptx") else content
                 cu.LinkAddData(state, kind, data, len(data), name.encode(), 0, [], [])
             address, size = cu.LinkComplete(state)
         except DriverError as error:
@@ -68,10 +67,18 @@ class Requests:
         return context.driver, options.log, ctypes.string_at(int(address), size)
 
 
-def serve(connection: socket.socket, requests: Any) -> None:
-    threading.Thread(target=_exit_with_supervisor, args=(connection,), daemon=True).start()
+def serve(requests: Any) -> None:
+    """Answer on the standard streams, which nothing else may use: a kernel's printf would land in an answer."""
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1):
+        os.dup2(nowhere, stream)
+    waiting: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(incoming, waiting), daemon=True).start()
+    outgoing.write(messages.GREETING)
     while True:
-        name, arguments = messages.receive(connection)
+        outgoing.flush()
+        name, arguments = waiting.get()
         try:
             answer = getattr(requests, name)(*arguments)
         except Hung as error:
@@ -80,15 +87,17 @@ def serve(connection: socket.socket, requests: Any) -> None:
             answer = error if name == "prepare" else messages.Fault(f"it failed on the GPU ({error.status})")
         except Error as error:
             answer = error
-        messages.send(connection, answer)
+        pickle.dump(answer, outgoing, 5)
 
 
-def _exit_with_supervisor(connection: socket.socket) -> None:
-    """The socket closes however the supervisor ends, even while a kernel here never returns."""
-    poller = select.poll()
-    poller.register(connection, select.POLLHUP)
-    poller.poll()
-    os._exit(0)
+def _listen(incoming: IO[bytes], waiting: "queue.SimpleQueue[tuple[str, Any]]") -> None:
+    """The pipe closes however the supervisor ends, even while a kernel here never returns."""
+    try:
+        while True:
+            waiting.put(pickle.load(incoming))
+    except Exception as error:  # the supervisor, if it lives, reports this as the cause of death
+        print(repr(error), file=sys.stderr, flush=True)
+    os._exit(1)
 
 
 def launch_once(file: Path) -> None:
@@ -110,4 +119,4 @@ if __name__ == "__main__":
         except Error as failure:
             sys.exit(str(failure))
     else:
-        serve(socket.socket(fileno=0), Requests())
+        serve(Requests())

@@ -1,10 +1,11 @@
-"""A copy of the user's arguments that can travel to a worker. The originals are only ever read."""
+"""A copy of the user's arguments that can travel to a worker. The originals are left as they were."""
 
+import contextlib
 import ctypes
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 from codediff.model.job import Call
-from codediff.model.launch import KernelCall, Pointer
+from codediff.model.launch import KernelCall, ModuleVariable, Pointer, Scalar, Struct
 from codediff.support.arrays import ArrayLayout, describe_array
+from codediff.toolchain.device import current_device, device_of, entered
 from codediff.toolchain.driver import cu
 
 Bytes = NDArray[np.uint8]
@@ -36,18 +38,27 @@ class View:
 
 
 @dataclass(frozen=True)
+class ViewsInStruct:
+    data: bytes
+    views: tuple[tuple[int, View], ...]  # each at its pointer's offset
+
+
+@dataclass(frozen=True)
 class Plan:
     """One kernel's launch."""
 
     launch: Launch
-    parameters: tuple[bytes | View, ...]
+    parameters: tuple[bytes | View | ViewsInStruct, ...]
     cooperative: bool = False
     carveout: int | None = None
+    variables: tuple[tuple[ModuleVariable, bytes | None], ...] = ()  # each with what the user's module holds
 
     @property
     def views(self) -> list[View]:
         """Each array once, though a memref passes its pointer twice."""
-        return list({p.name: p for p in self.parameters if isinstance(p, View)}.values())
+        views = [p for p in self.parameters if isinstance(p, View)]
+        views += (view for p in self.parameters if isinstance(p, ViewsInStruct) for _, view in p.views)
+        return list({view.name: view for view in views}.values())
 
 
 @dataclass(frozen=True)
@@ -76,45 +87,46 @@ class Workload:
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
-def snapshot(calls: Sequence[KernelCall]) -> Workload:
+def snapshot(calls: Sequence[KernelCall], device: int | None = None) -> Workload:
     """Copy the calls' arrays. Those that overlap share a buffer, so they still do."""
-    pointers = [
-        parameter for call in calls for parameter in call.parameters if isinstance(parameter, Pointer)
-    ]
-    layouts = {pointer: describe_array(pointer.array) for pointer in pointers}
-    groups: list[tuple[bool, int, int]] = []
+    layouts = {pointer: describe_array(pointer.array) for call in calls for pointer in call.pointers}
+    regions: list[_Region] = []
     views: dict[Pointer, View] = {}
     for pointer, layout in sorted(layouts.items(), key=lambda item: (item[1].on_device, item[1].span)):
         if layout.dtype.hasobject:
             raise Error(f"The argument {pointer.name} holds Python objects.", "Pass an array of numbers.")
+        if layout.size and not layout.address:
+            raise Error(
+                f"The argument {pointer.name} has a shape but no values.",
+                "Pass a tensor that is not meta or fake.",
+            )
         low, high = layout.span
-        if groups and groups[-1][0] == layout.on_device and low < groups[-1][2]:
-            groups[-1] = layout.on_device, groups[-1][1], max(high, groups[-1][2])
+        if regions and regions[-1].on_device == layout.on_device and low < regions[-1].high:
+            regions[-1] = regions[-1]._replace(high=max(high, regions[-1].high))
         else:
-            groups.append((layout.on_device, low, high))
-        views[pointer] = View(
-            pointer.name, len(groups) - 1, replace(layout, address=layout.address - groups[-1][1])
-        )
-    devices = {_device_of(low) for on_device, low, high in groups if on_device and high > low}
-    if len(devices) > 1:
+            regions.append(_Region(layout.on_device, low, high))
+        inside = replace(layout, address=layout.address - regions[-1].low, stream=None)
+        views[pointer] = View(pointer.name, len(regions) - 1, inside)
+    holders = {
+        device_of(region.low) for region in regions if region.on_device and region.high > region.low
+    } - {None}
+    if len(holders) > 1:
         raise Error("The arguments are on several GPUs.", "Put them all on one.")
-    device = min(devices, default=0)
-    plans = [
-        Plan(
-            c.launch,
-            tuple(views[p] if isinstance(p, Pointer) else p.data for p in c.parameters),
-            c.cooperative,
-            c.carveout,
-        )
-        for c in calls
-    ]
-    buffers = tuple(_read(low, high - low, device if on_device else None) for on_device, low, high in groups)
-    return Workload(
-        buffers,
-        tuple(low % (ALIGNMENT if on_device else 16) for on_device, low, _ in groups),
-        tuple(plans),
-        device,
-    )
+    holder = holders.pop() if holders else current_device()
+    assert holder is not None
+    with _hooks_run([hook for call in calls for hook in call.hooks], regions, holder):
+        buffers = tuple(region.read(holder) for region in regions)
+    misalignments = tuple(region.low % (ALIGNMENT if region.on_device else 16) for region in regions)
+    plans = tuple(_plan(call, views) for call in calls)
+    return Workload(buffers, misalignments, plans, holder if device is None else device)
+
+
+def download(address: int, size: int) -> Bytes:
+    """From the current context."""
+    copy = _room(size)
+    if size:
+        cu.MemcpyDtoH(copy.ctypes.data, address, size)
+    return copy
 
 
 def with_reference(workload: Workload, reference: Any, call: Call, kernel_call: KernelCall) -> Workload:
@@ -122,7 +134,7 @@ def with_reference(workload: Workload, reference: Any, call: Call, kernel_call: 
     views = workload.plans[0].views
     if callable(reference):
         buffers = [buffer.copy() for buffer in workload.buffers]
-        arrays = {p.name: p.array for p in kernel_call.parameters if isinstance(p, Pointer)}
+        arrays = {pointer.name: pointer.array for pointer in kernel_call.pointers}
         copies = {id(arrays[view.name]): view.of(buffers[view.buffer]) for view in views}
 
         def on_host(value: Any) -> Any:
@@ -149,27 +161,73 @@ def _to_numpy(value: Any) -> NDArray[Any]:
     return np.asarray(value).copy()  # np.array would ask a tensor for a copy in a way that it lacks
 
 
-def _device_of(address: int) -> int:
-    return int(
-        cu.PointerGetAttribute(cu.types.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
-    )
+class _Region(NamedTuple):
+    on_device: bool
+    low: int
+    high: int
+
+    def read(self, device: int) -> Bytes:
+        size = self.high - self.low
+        if self.on_device and size:
+            with entered(device):
+                cu.CtxSynchronize()  # work on any stream may still be writing it
+                return download(self.low, size)
+        copy = _room(size)
+        ctypes.memmove(copy.ctypes.data, self.low, size)
+        return copy
+
+    def write(self, content: Bytes, device: int) -> None:
+        if not self.on_device:
+            ctypes.memmove(self.low, content.ctypes.data, content.size)
+            return
+        with entered(device):
+            cu.MemcpyHtoD(self.low, content.ctypes.data, content.size)
+            cu.CtxSynchronize()
 
 
-def _read(address: int, size: int, device: int | None) -> Bytes:
+@contextlib.contextmanager
+def _hooks_run(hooks: Sequence[Callable[[], Any]], regions: Sequence[_Region], device: int) -> Iterator[None]:
+    """A hook may name the user's arrays by closure, so it gets the originals, and they are put back afterwards."""
+    before = {region: region.read(device) for region in regions} if hooks else {}
     try:
-        copy = np.empty(size, np.uint8)
+        for hook in hooks:
+            hook()
+        yield
+    finally:
+        for region, content in before.items():
+            if not np.array_equal(region.read(device), content):
+                region.write(content, device)
+
+
+def _plan(call: KernelCall, views: Mapping[Pointer, View]) -> Plan:
+    def copied(parameter: Scalar | Pointer | Struct) -> bytes | View | ViewsInStruct:
+        if isinstance(parameter, Struct):
+            return ViewsInStruct(
+                parameter.data, tuple((at, views[inner]) for at, inner in parameter.pointers)
+            )
+        return views[parameter] if isinstance(parameter, Pointer) else parameter.data
+
+    variables = tuple((variable, _content(variable)) for variable in call.variables)
+    return Plan(call.launch, tuple(map(copied, call.parameters)), call.cooperative, call.carveout, variables)
+
+
+def _content(variable: ModuleVariable) -> bytes | None:
+    if variable.address is None:
+        return None
+    content = _Region(True, variable.address, variable.address + variable.size).read(current_device())
+    words = np.unique(content[: content.size // 8 * 8].view(np.uint64))
+    if any(device_of(int(word)) is not None for word in words[(words >= 2**32) & (words < 2**48)][-4096:]):
+        raise Error(
+            f"The kernel's variable {variable.name} holds an address on the GPU, which is good in this process only.",
+            "Pass that array as an argument, so that it can be copied to the measuring process.",
+        )
+    return content.tobytes()
+
+
+def _room(size: int) -> Bytes:
+    try:
+        return np.empty(size, np.uint8)
     except MemoryError:
         raise Error(
             f"There is no memory for a copy of {size:,} bytes of arguments.", "Use smaller arrays."
         ) from None
-    if size and device is None:
-        ctypes.memmove(copy.ctypes.data, address, size)
-    elif size:
-        cu.CtxPushCurrent(cu.DevicePrimaryCtxRetain(device))
-        try:
-            cu.CtxSynchronize()  # work on any stream may still be writing it
-            cu.MemcpyDtoH(copy.ctypes.data, address, size)
-        finally:
-            cu.CtxPopCurrent()
-            cu.DevicePrimaryCtxRelease(device)
-    return copy

@@ -47,6 +47,7 @@ class Job:
     recipe: Recipe = Recipe()  # noqa: RUF009 - it is immutable
     overrides: Mapping[str, Any] = field(default_factory=dict)  # the front end's own options
     threads: int | None = None  # a block's size, for a target that has no launch
+    device: int | None = None  # the GPU that times it; None for the current one
     # The front end, where this job must reuse an earlier compile.
     opened: Any = field(default=None, repr=False)
 

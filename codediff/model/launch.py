@@ -33,6 +33,22 @@ class Struct:
     pointers: tuple[tuple[int, Pointer], ...]  # each at its offset in bytes
 
 
+@dataclass(frozen=True)
+class ModuleVariable:
+    """`__device__` or `__constant__` data that a kernel reaches."""
+
+    name: str
+    size: int
+    written: bool  # the kernel may write it, or lets its address out of sight
+    holds_addresses: bool = False  # perhaps, of its own module's code or data
+    address: int | None = None  # in the module that the user's program has loaded
+
+    @property
+    def is_global_name(self) -> bool:
+        """No host code names a function's own `static`."""
+        return not self.name.startswith("_ZZ")
+
+
 @dataclass(frozen=True, eq=False)
 class KernelCall:
     """One launch: an element of `parameters` for each `.param` of the kernel, in order."""
@@ -44,8 +60,7 @@ class KernelCall:
     hooks: tuple[
         Callable[[], Any], ...
     ] = ()  # what the compiler runs before a launch; they may write the arrays
-    # The module's own data as (name, address, bytes), where the user's program has loaded it; else the address is None.
-    variables: tuple[tuple[str, int | None, int], ...] = ()
+    variables: tuple[ModuleVariable, ...] = ()
 
     @property
     def pointers(self) -> list[Pointer]:

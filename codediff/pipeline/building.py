@@ -24,11 +24,12 @@ def build(
     tool: Tool | None,
     deadline: float | None = None,
     use_cache: bool = True,
+    device: int | None = None,
 ) -> Build:
     module = final_ptx(module, recipe, route, deadline)
     if route in routes.OFFLINE:
         return as_built_from(routes.build(module, recipe, route, tool, deadline, use_cache), module, recipe)
-    return as_built_from(jit.build(module, recipe, route), module, recipe)
+    return as_built_from(jit.build(module, recipe, route, device), module, recipe)
 
 
 def as_built_from(built: Build, module: PtxModule, recipe: Recipe) -> Build:

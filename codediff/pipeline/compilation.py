@@ -146,7 +146,7 @@ class Compilation:
             return building.as_built_from(own, self.module, self.job.recipe) if self.job.recipe else own
         module = self.frontend.module(lines=True) if lines else self.module
         assert module is not None
-        return building.build(module, self.job.recipe, self.route, self.tool)
+        return building.build(module, self.job.recipe, self.route, self.tool, device=self.job.device)
 
     def check_stage(self, stage: str) -> None:
         if stage not in self.frontend.stages:

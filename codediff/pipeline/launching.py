@@ -5,12 +5,15 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
 
+from codediff.frontends.variables import variables_of
 from codediff.gpu import jit, workload
 from codediff.gpu.messages import Fault, Samples
 from codediff.gpu.session import open_session
 from codediff.gpu.workload import Binary, Workload
 from codediff.model.errors import Error
+from codediff.model.launch import KernelCall
 from codediff.pipeline.compilation import Compilation
+from codediff.toolchain.device import gpu_count
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,27 @@ def workload_of(compilations: Sequence[Compilation], how: Measuring) -> Workload
     for compilation in compilations:
         if lack := compilation.job.call.lacks_values:
             raise Error(f"{compilation.frontend.name} cannot be run. {lack.cause}", lack.fix)
-    calls = [compilation.kernel_call() for compilation in compilations]
-    copied = replace(workload.snapshot(calls), rtol=how.rtol, atol=how.atol, flush_l2=how.flush_l2)
+    calls = [_with_variables(compilation) for compilation in compilations]
+    copied = workload.snapshot(calls, compilations[0].job.device)
+    copied = replace(copied, rtol=how.rtol, atol=how.atol, flush_l2=how.flush_l2)
     if how.reference is None:
         return copied
     return workload.with_reference(copied, how.reference, compilations[0].job.call, calls[0])
+
+
+def _with_variables(compilation: Compilation) -> KernelCall:
+    """The call, with where the user's program keeps the module's data."""
+    call, frontend, cubin = compilation.kernel_call(), compilation.original, compilation.build().cubin
+    variables = variables_of(compilation.module, cubin)
+    if any(variable.is_global_name for variable in variables) and gpu_count():
+        interface = frontend.interface()
+        if interface.live is not None and interface.frontend == frontend.id:
+            address_of = frontend.launcher(interface).address_of
+            variables = [
+                replace(v, address=address_of(v.name)) if v.is_global_name and not v.holds_addresses else v
+                for v in variables
+            ]
+    return replace(call, variables=tuple(variables))
 
 
 def binaries_of(compilations: Sequence[Compilation]) -> list[Binary]:

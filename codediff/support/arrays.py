@@ -1,9 +1,11 @@
 """Where an array's elements are, for NumPy, PyTorch, the CUDA array interface and DLPack alike."""
 
+import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -31,6 +33,20 @@ class ArrayLayout:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def order(self) -> Literal["C", "F"] | None:
+        """None unless it is contiguous."""
+        for order, axes in ("C", range(len(self.shape))[::-1]), ("F", range(len(self.shape))):
+            steps = itertools.accumulate(
+                (self.shape[axis] for axis in axes), operator.mul, initial=self.dtype.itemsize
+            )
+            if all(
+                self.shape[axis] == 1 or self.strides[axis] == step
+                for axis, step in zip(axes, steps, strict=False)
+            ):
+                return order  # type: ignore[return-value]
+        return None
 
     @property
     def span(self) -> Span:

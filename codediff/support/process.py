@@ -18,11 +18,18 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from codediff.model.errors import Error
 from codediff.support.text import from_utf8
 
 DEFAULT_DEADLINE = 300.0
 MORE_MEMORY = "Close other programs, raise the limit (ulimit -v, or the container's), or give a smaller file."
+# An interrupt of another cell must not reach a child. Each system ignores the other's setting.
+DETACHED: Mapping[str, Any] = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
 _POLL_SECONDS = 0.05
 _NO_MEMORY = re.compile(
     r"Memory allocation failure|bad_alloc|[Cc]annot allocate memory|failed to map segment|LLVM ERROR: out of memory"
@@ -81,7 +88,7 @@ def run(
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            start_new_session=True,  # so that its own children can be killed with it
+            **DETACHED,
         )
     except (OSError, ValueError) as error:
         unstarted = Error(f"Could not start {command[0]}: {error}.", "Run `codediff doctor`.")
@@ -103,10 +110,17 @@ def run(
 
 
 def kill(process: subprocess.Popen[Any]) -> None:
-    """End a process that was started in its own session, and its children."""
+    """End a process and all its descendants."""
     if process.returncode is None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        family = []
+        with contextlib.suppress(psutil.Error):  # it has just ended
+            family = [psutil.Process(process.pid)]
+            family[0].suspend()  # or it could start another child after they are listed
+            family += family[0].children(recursive=True)
+        for member in family:
+            with contextlib.suppress(psutil.Error):
+                member.kill()
+        process.kill()
         process.wait()
 
 

@@ -74,6 +74,15 @@ def device_attribute(name: str, ordinal: int) -> int:
     )
 
 
+def gpu_name(ordinal: int) -> str:
+    return str(cu.DeviceGetName(256, ordinal).partition(b"\0")[0].decode().strip())
+
+
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA release that the driver knows."""
+    return divmod(int(cu.DriverGetVersion()) // 10, 100)
+
+
 def gpu_arch(ordinal: int | None = None) -> str | None:
     """That GPU's architecture, or the current one's; None without a GPU."""
     if not gpu_count():

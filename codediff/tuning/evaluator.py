@@ -30,7 +30,7 @@ class Evaluator(Protocol):
 def on_gpu(compilation: Compilation, how: Measuring) -> Callable[[], Evaluator]:
     """Copy the arguments now, and return what starts a worker on them. An Error says why none can."""
     arch = compilation.module.arch
-    check_runs_on(arch, measuring_arch(how.gpu_executor) or require_gpu())
+    check_runs_on(arch, measuring_arch(how.gpu_executor, compilation.job.device) or require_gpu())
     workload, (baseline,) = launching.workload_of([compilation], how), launching.binaries_of([compilation])
     return lambda: open_session(workload, baseline, arch, how.gpu_executor)
 

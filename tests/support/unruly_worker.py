@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import time
 
 from codediff.gpu.messages import Outcome, Setup
@@ -15,6 +14,7 @@ class Requests:
         return Setup("none", "none", 1e-3, "")
 
     def race(self, binary, bar):
+        print("as a kernel might", flush=True)
         if binary.entry == "die":
             os.kill(os.getpid(), signal.SIGKILL)
         if binary.entry == "hang":
@@ -22,4 +22,5 @@ class Requests:
         return Outcome(1 / (binary.entry != "fail"))
 
 
-serve(socket.socket(fileno=0), Requests())
+print("a banner", end="", flush=True)
+serve(Requests())
