@@ -1,8 +1,10 @@
 """Numba CUDA kernels and device functions. numba-cuda's private names are used in this package alone."""
 
+import copy
 import functools
 import inspect
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,18 +14,20 @@ from codediff.frontends.compiler_errors import explained
 from codediff.frontends.host_functions import advising_capture
 from codediff.frontends.launching import Launcher
 from codediff.frontends.numba_cuda import debug_info, interception, ufuncs
+from codediff.frontends.numba_cuda.draft import Draft
 from codediff.frontends.recompile import RecentCompiles
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.job import Job
-from codediff.model.launch import Interface, KernelCall
+from codediff.model.launch import Interface, KernelCall, Scalar
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.device import cuda_arch
 from codediff.toolchain.extras import install_cuda
 
 if TYPE_CHECKING:
     from codediff.frontends.numba_cuda.compiled import NumbaCompile
+    from codediff.frontends.numba_cuda.linking import Linked
 
 _recent: "RecentCompiles[NumbaCompile]" = RecentCompiles()
 _NUMBA_FILE = re.compile(r"[/\\](numba|numba_cuda)[/\\](numba|cuda|core|cpython|np|misc)[/\\]")
@@ -60,6 +64,8 @@ class NumbaCuda(Frontend):
         self.name = ufuncs.display_name(self._function)
         self.arch = cuda_arch(job.arch)
         self.ptx_tool = f"numba-cuda {numba_cuda_version()}"
+        self._draft: Draft | None = None
+        self._constants: Mapping[str, Any] = {}
 
     def emit(self, stage: str) -> Code:
         if stage in python_stages.STAGES:
@@ -68,8 +74,8 @@ class NumbaCuda(Frontend):
         origin = Origin(compiled.arch, "numba", self.ptx_tool)
         if stage == "typed":
             return python_stages.typed(compiled.kernel.type_annotation, self.name, origin)
-        with_lines = None if compiled.has_own_lines else compiled.llvm(lines=True)
-        return Code(compiled.llvm(lines=False), "llvm", self.name, origin, compiled.entry, with_lines)
+        with_lines = None if compiled.has_own_lines else self._linked.llvm(lines=True)
+        return Code(self._linked.llvm(lines=False), "llvm", self.name, origin, compiled.entry, with_lines)
 
     def locate(self, file: str, line: int) -> Source | None:
         file, line = debug_info.real_place(file, line)
@@ -77,7 +83,35 @@ class NumbaCuda(Frontend):
 
     def module(self, lines: bool = False) -> PtxModule:
         with explained(self.name):
-            return self._compiled.module(lines)
+            return self._linked.module(lines)
+
+    def draft(self) -> Draft | None:
+        from codediff.frontends.numba_cuda.edited import first_draft
+
+        return self._draft or first_draft(self._compiled)
+
+    def with_draft(self, draft: Draft) -> "NumbaCuda":
+        edited = copy.copy(self)
+        edited._draft = draft
+        return edited
+
+    def with_parameters(self, values: Mapping[str, Any]) -> "NumbaCuda":
+        varied = NumbaCuda(self.job)
+        varied._constants = {**self._constants, **values}
+        _ = varied._compiled  # only a compile shows which names are read
+        return varied
+
+    def parameter_values(self) -> dict[int, int]:
+        """Those passed by value, read as signed integers; none if the call has types for arguments."""
+        from codediff.frontends.numba_cuda import arguments
+
+        if self.job.call.args is None:
+            return {}
+        try:
+            found = enumerate(arguments.parameters(self._argtypes, self._arguments))
+        except Error:
+            return {}
+        return {n: int.from_bytes(p.data, "little", signed=True) for n, p in found if isinstance(p, Scalar)}
 
     @property
     def own_route(self) -> str | None:
@@ -85,8 +119,8 @@ class NumbaCuda(Frontend):
 
     def own_build(self, lines: bool = False) -> Build:
         with explained(self.name):
-            build = self._compiled.build(lines)
-        if not lines and self._launches_other_code(build):
+            build = self._linked.build(lines)
+        if not (lines or self._draft or self._constants) and self._launches_other_code(build):
             return replace(build, origin=replace(build.origin, notes=(_STALE,)))
         return build
 
@@ -119,6 +153,12 @@ class NumbaCuda(Frontend):
 
         return NumbaLauncher(interface, compiled)
 
+    @property
+    def _linked(self) -> "Linked":
+        from codediff.frontends.numba_cuda.edited import edited
+
+        return edited(self._compiled, self._draft) if self._draft else self._compiled
+
     @functools.cached_property
     def _compiled(self) -> "NumbaCompile":
         from numba.cuda.core import config
@@ -134,13 +174,15 @@ class NumbaCuda(Frontend):
 
         def compile_it() -> tuple[NumbaCompile, list[Any]]:
             with explained(self.name):
-                compiled = NumbaCompile(self._function, self._argtypes, options, cuda_arch(self.arch))
+                compiled = NumbaCompile(
+                    self._function, self._argtypes, options, cuda_arch(self.arch), self._constants
+                )
             return compiled, compiled.sources
 
         options = self._options()
         settings = repr([item for item in vars(config).items() if item[0].isupper()])
         with advising_capture(self.job.call):
-            key = self._function, self._argtypes, repr(options), self.arch, settings
+            key = self._function, self._argtypes, repr(options), self.arch, settings, repr(self._constants)
             return _recent.get(key, compile_it)
 
     def _options(self) -> dict[str, Any]:

@@ -8,7 +8,10 @@ become metadata here, in text that is never launched.
 import itertools
 import re
 import zlib
+from collections.abc import Callable
 from typing import Any
+
+from codediff.ir.llvm.graph import Place
 
 LOCATION = "_codediff_location"  # the attribute that holds an llvmlite object's (file, line)
 _LINES_PER_FILE = 1_000_000
@@ -16,13 +19,17 @@ _ATTACHMENT = re.compile(r",? !dbg !\d+")
 _NAMED_METADATA = re.compile(r"^!llvm\.(dbg\.cu|module\.flags) = .*$", re.MULTILINE)
 
 
-def with_lines(module: Any) -> str:
-    """The text of an llvmlite module, with line information for the user's functions."""
+def with_lines(module: Any, place_of: Callable[[Any], Place | None] | None = None) -> str:
+    """The text of an llvmlite module, with line information for the user's functions.
+
+    `place_of` gives another place than the user's line to each function and instruction.
+    """
+    place_of = place_of or (lambda value: getattr(value, LOCATION, None))
     text = str(module)
-    metadata = _Metadata(len(module.metadata))
+    metadata = Metadata(len(module.metadata))
     pieces, position = [], 0
     for function in module.functions:
-        definition = getattr(function, LOCATION, None)
+        definition = place_of(function)
         if definition is None or function.is_declaration:
             continue
         subprogram = metadata.subprogram(function.name, *definition)
@@ -35,7 +42,7 @@ def with_lines(module: Any) -> str:
         for block in function.blocks:
             place = definition
             for instruction in block.instructions:
-                place = getattr(instruction, LOCATION, None) or place
+                place = place_of(instruction) or place
                 printed = str(instruction).rstrip()
                 start = text.index(printed, position)
                 pieces.append(text[position:start])
@@ -50,11 +57,12 @@ def with_lines(module: Any) -> str:
     return "".join(pieces) + _NAMED_METADATA.sub("", rest) + metadata.text()
 
 
-class _Metadata:
+class Metadata:
     def __init__(self, first: int) -> None:
         self._numbers = itertools.count(first)
         self._nodes: dict[str, str] = {}
         self._unit: str | None = None
+        self._loops: dict[int, str] = {}
 
     def _node(self, text: str) -> str:
         if text not in self._nodes:
@@ -85,17 +93,30 @@ class _Metadata:
         line += _LINES_PER_FILE * (zlib.crc32(file.encode(errors="replace")) % 997)
         return self._node(f"!DILocation(line: {line}, column: 1, scope: {scope})")
 
+    def unrolling(self, factor: int, loop: int) -> str:
+        """A loop's own node, which LLVM wants to begin with itself. A factor of -1 is for all its trips."""
+        hints = {1: '!"llvm.loop.unroll.disable"', -1: '!"llvm.loop.unroll.full"'}
+        hint = self._node("!{" + hints.get(factor, f'!"llvm.loop.unroll.count", i32 {factor}') + "}")
+        if loop not in self._loops:
+            self._loops[loop] = own = f"!{next(self._numbers)}"
+            self._nodes[f"distinct !{{{own}, {hint}}}"] = own
+        return self._loops[loop]
+
     def text(self) -> str:
         if self._unit is None:
-            return ""
+            return self._definitions()
         flag = self._node('!{i32 1, !"Debug Info Version", i32 3}')  # behaviour 1, as NVRTC's modules have it
-        nodes = "".join(f"{number} = {text}\n" for text, number in self._nodes.items())
-        return f"\n!llvm.dbg.cu = !{{{self._unit}}}\n!llvm.module.flags = !{{{flag}}}\n{nodes}"
+        return f"\n!llvm.dbg.cu = !{{{self._unit}}}\n!llvm.module.flags = !{{{flag}}}\n{self._definitions()}"
+
+    def _definitions(self) -> str:
+        return "".join(f"{number} = {text}\n" for text, number in self._nodes.items())
 
 
 def real_place(file: str, line: int) -> tuple[str, int]:
     """The file and the line that a place in the line information stands for."""
     match = re.search(r"/((?:[0-9a-f]{2})+)\.line$", file)
-    return (
-        (bytes.fromhex(match[1]).decode(errors="replace"), line % _LINES_PER_FILE) if match else (file, line)
-    )
+    return (bytes.fromhex(match[1]).decode(errors="replace"), real_line(line)) if match else (file, line)
+
+
+def real_line(line: int) -> int:
+    return line % _LINES_PER_FILE

@@ -14,11 +14,12 @@ from llvmlite import ir
 from numba.core import dispatcher as cpu_dispatcher
 from numba.core.typing import templates as cpu_templates
 from numba.cuda import codegen, dispatcher, lowering, target
-from numba.cuda.core import typeinfer
+from numba.cuda.core import bytecode, typeinfer
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import nvrtc as numba_nvrtc
 from numba.cuda.typing import templates
 
+from codediff.frontends.numba_cuda.constants import Constants
 from codediff.frontends.numba_cuda.debug_info import LOCATION
 from codediff.frontends.patching import replaced
 from codediff.frontends.recompile import is_library
@@ -35,8 +36,8 @@ def linker_capability(arch: str) -> tuple[int, int, str]:
 class Isolation:
     """One compile's private copies of everything that Numba would otherwise remember."""
 
-    def __init__(self, arch: str) -> None:
-        self.arch = arch
+    def __init__(self, arch: str, constants: Constants) -> None:
+        self.arch, self.constants = arch, constants
         self.functions: list[Any] = []  # the user's Python functions that were compiled
         self._copies: dict[Any, Any] = {}
         self._overloads: dict[type, dict[Any, Any]] = {}
@@ -51,6 +52,7 @@ class Isolation:
             (target.CUDATypingContext, "resolve_value_type", self._resolve_value_type),
             (templates._OverloadFunctionTemplate, "_get_impl", self._get_impl),
             (cpu_templates._OverloadFunctionTemplate, "_get_impl", self._get_impl),
+            (bytecode, "get_function_object", lambda real, value: self._noted(real(value))),
             (lowering.Lower, "lower_inst", self._lower_statement),
             (ir.IRBuilder, "_insert", _insert_with_location),
             (numba_nvrtc, "Program", _DriverlessProgram),
@@ -60,6 +62,11 @@ class Isolation:
             for owner, name, replacement in replacements:
                 stack.enter_context(replaced(owner, name, replacement))
             yield
+
+    def _noted(self, function: Any) -> Any:
+        if not is_library(function):
+            self.functions.append(function)
+        return self.constants.given_to(function)
 
     def _copy(self, original: Any) -> Any:
         """A dispatcher that has compiled nothing: the original's overloads may be stale, and must not grow."""
@@ -86,17 +93,18 @@ class Isolation:
         if is_library(template._overload_func) and is_library(template.key) or not callable(template.key):  # noqa: RUF021
             return real(template, *args)
         template._impl_cache = self._overloads.setdefault(type(template), {})
+        template._overload_func = self._noted(type(template)._overload_func)  # it may read globals itself
         try:
             return real(template, *args)
         finally:
             vars(template).pop("_impl_cache", None)
+            vars(template).pop("_overload_func", None)
 
     def _lower_statement(self, real: Any, lower: Any, statement: Any) -> Any:
         function = lower.func_ir.func_id.func
         if not is_library(function):
             if not hasattr(lower.function, LOCATION):
                 setattr(lower.function, LOCATION, _def_line(function.__code__))
-                self.functions.append(function)
             file, line = statement.loc.filename, statement.loc.line
             is_argument = type(getattr(statement, "value", None)).__name__ == "Arg"
             on_decorator = (file, line) == (function.__code__.co_filename, function.__code__.co_firstlineno)

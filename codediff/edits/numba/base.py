@@ -1,0 +1,57 @@
+"""What the edits to Numba's LLVM IR share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from codediff.edits.base import Edited, Refused, SourceEdit, Subject
+from codediff.frontends.numba_cuda import NumbaCuda
+from codediff.frontends.numba_cuda.draft import Draft
+from codediff.ir.llvm.folding import tidy
+from codediff.ir.llvm.graph import Function, Node, const
+from codediff.model.guards import Guard, equals
+
+Constants = tuple[tuple[int, int], ...]  # (parameter, value)
+Values = dict[int, int]  # the call's parameters that are passed by value; empty if it has only types
+
+
+class NumbaEdit(SourceEdit[Draft]):
+    def offers(self, subject: Subject) -> Sequence[Any]:
+        frontend = subject.frontend
+        if not isinstance(frontend, NumbaCuda) or (draft := frontend.draft()) is None:
+            return ()
+        return self.offers_for(draft, frontend.parameter_values(), subject)
+
+    def apply(self, code: Draft, value: Any) -> Edited[Draft]:
+        if not isinstance(code, Draft):
+            raise Refused(f"The edit {self.name} does not apply to this kernel.", "Leave it out.")
+
+        def make() -> Edited[Draft]:
+            draft = self.fork(code)
+            guards = tuple(self.rewrite(draft, value))
+            tidy(draft.function)
+            return Edited(draft, guards)
+
+        return code.once((self.name, value), make)
+
+    def fork(self, draft: Draft) -> Draft:
+        return draft.fork(is_exact=draft.is_exact and self.is_exact)
+
+    @abstractmethod
+    def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]: ...
+
+    @abstractmethod
+    def rewrite(self, draft: Draft, value: Any) -> Sequence[Guard]:
+        """Changes the draft, which is a copy of its own."""
+
+
+def fix_parameters(function: Function, constants: Constants) -> Sequence[Guard]:
+    values = {integer_parameter(function, at): number for at, number in constants}
+    function.substitute({param: const(param.type, number) for param, number in values.items()})
+    return [equals(at, number) for at, number in constants]
+
+
+def integer_parameter(function: Function, at: int) -> Node:
+    if not 0 <= at < len(function.params) or not function.params[at].bits:
+        raise Refused(f"This kernel's parameter {at} is no integer.", "Tune it afresh.")
+    return function.params[at]

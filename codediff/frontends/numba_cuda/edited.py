@@ -1,0 +1,102 @@
+"""Compiles an edited draft as its kernel was compiled. It needs neither Numba's compiler nor its lock."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from codediff.frontends.numba_cuda import debug_info, fusion
+from codediff.frontends.numba_cuda.compiled import NumbaCompile
+from codediff.frontends.numba_cuda.draft import Draft
+from codediff.frontends.numba_cuda.inlining import Unreadable
+from codediff.frontends.numba_cuda.joined import JoinedModule
+from codediff.frontends.numba_cuda.linking import Linked
+from codediff.ir.llvm.deciding import mark_arithmetic
+from codediff.ir.llvm.fusing import Sightings, fix_fusion, may_round_otherwise, sightings_of
+from codediff.ir.llvm.graph import Function, Origin, Place
+from codediff.ir.llvm.variables import drop_unused
+from codediff.model.errors import Error
+from codediff.support import collector
+
+_log = logging.getLogger("codediff")
+
+
+def first_draft(original: NumbaCompile) -> Draft | None:
+    def read() -> Draft | None:
+        if not original.is_kernel or original.has_own_lines or not original.target.nvvm_options.get("opt"):
+            return None  # whoever debugs wants the code as it was written
+        try:
+            with collector.paused():
+                return _joined(original).first_draft()
+        except Unreadable as reason:
+            _log.info("%s gets no edits before NVVM: %s", original.kernel.py_func.__name__, reason)
+            return None
+
+    return original.once("draft", read)
+
+
+def edited(original: NumbaCompile, draft: Draft) -> Linked:
+    """Drafts that come to the same text share one compile."""
+
+    def finish() -> Linked:
+        function = draft.function.copy()
+        mark_arithmetic(function)
+        loose = []
+        if draft.is_exact and may_round_otherwise(function):
+            loose = fix_fusion(function, _sightings(original))
+            drop_unused(function)
+        made = _Edited(original, function, draft.fastmath, loose)
+        return original.once((made.llvm(False), draft.fastmath, bool(loose)), lambda: made)
+
+    return draft.once("linked", finish)
+
+
+class _Edited(Linked):
+    def __init__(
+        self, original: NumbaCompile, function: Function, fastmath: bool, loose: list[Origin]
+    ) -> None:
+        options = {**original.target.nvvm_options, **({"fastmath": True} if fastmath else {})}
+        super().__init__(replace(original.target, nvvm_options=options))
+        self._original, self._function, self._loose = original, function, loose
+
+    def modules(self, lines: bool) -> list[str]:
+        place_of = (lambda node: node.place) if lines else None
+        return [self.once(("llvm", lines), lambda: _joined(self._original).text(self._function, place_of))]
+
+    def compiled(self, lines: bool) -> bytes:
+        if self._loose and not self.once("rounding", self._rounds_as_original):
+            raise Error(
+                "With these edits NVVM fuses other multiplications and additions, which changes the rounding.",
+                "Leave an edit out, or add one that is inexact anyway, such as fastmath.",
+            )
+        return super().compiled(lines)
+
+    def _rounds_as_original(self) -> bool:
+        numbers = {origin: number for number, origin in enumerate(self._loose, fusion.UNNUMBERED + 1)}
+        text = _joined(self._original).text(self._function, lambda node: _marked(numbers.get(node.origin)))
+        seen = fusion.read(self.target.ptx(self.target.compile([text])), self.target.cubin_with_lines)
+        for origin, number in numbers.items():
+            before = {sighting[:2] for sighting in sightings_of(origin, _sightings(self._original))}
+            if before and not {sighting[:2] for sighting in seen.get((number,), ())} <= before:
+                return False
+        return True
+
+
+def _joined(original: NumbaCompile) -> JoinedModule:
+    return original.once("joined", lambda: JoinedModule(original.kernel))
+
+
+def _sightings(original: NumbaCompile) -> Sightings:
+    def compile_marked() -> Sightings:
+        joined, target = _joined(original), original.target
+
+        def place_of(value: Any) -> Place:
+            return _marked(joined.origins.get(id(value)))
+
+        modules = [debug_info.with_lines(module, place_of) for module in joined.modules]
+        return fusion.read(target.ptx(target.compile(modules)), target.cubin_with_lines)
+
+    return original.once("sightings", compile_marked)
+
+
+def _marked(number: int | None) -> Place:
+    return "instructions", number or fusion.UNNUMBERED
