@@ -1,0 +1,413 @@
+"""Writes small Numba kernels from a seed. Each stays within its arrays, and no order of threads changes its result.
+
+    a, b     tables of floats, only read     p, q     a row of floats for each thread, which no other thread touches
+    m        a matrix, only read             r        the same, of integers
+    picks    indices into the tables         totals   what the atomics change
+    n, s, d, u, big   a count, a signed offset, a step, an unsigned offset, and a number that may need 64 bits
+
+Floats are small multiples of a quarter, so that sums and products are exact whatever the compiler fuses.
+"""
+
+import random
+import textwrap
+from dataclasses import dataclass
+from typing import NamedTuple
+
+TABLE, MATRIX, ROW, TOTALS = 200, 12, 4, 8  # the least length of each kind of axis
+MOST_THREADS = 96  # along one axis
+LIMITS = {"n": (0, 9), "s": (-9, 9), "d": (-3, 3), "u": (0, 20), "big": (-(2**41), 2**41)}
+ARRAYS = ("a", "b", "m", "picks", "p", "q", "r", "totals")
+PARAMETERS = (*ARRAYS, *LIMITS)
+
+_DEVICE_FUNCTIONS = """
+from numba import uint8, uint64
+
+@cuda.jit(device=True)
+def element(array, index):
+    return array[index]
+
+@cuda.jit(device=True)
+def add_to(row, index, value):
+    row[index] += value
+
+@cuda.jit(device=True)
+def summed(array, start, stop, step):
+    total = 0.0
+    for index in range(start, stop, step):
+        total += array[index]
+    return total
+
+@cuda.jit(device=True)
+def either(first, second, takes_first):
+    if takes_first:
+        return first
+    return second
+"""
+
+
+@dataclass(frozen=True)
+class RandomKernel:
+    seed: int
+    source: str  # it defines `k`
+    dimensions: int
+    coverage: str  # how threads find their rows: "tested", "returns", "untested" or "strided"
+    dtypes: dict  # of each parameter
+    is_contiguous: bool  # if not, its signature takes any strides
+
+
+class _Integer(NamedTuple):
+    text: str
+    low: int
+    high: int
+
+
+def random_kernel(seed):
+    return _Writer(seed).kernel()
+
+
+class _Writer:
+    def __init__(self, seed):
+        self.seed, self.random, self.names = seed, random.Random(seed), 0
+        self.pick = lambda *options: self.random.choice(options)
+        self.indices = "ij"[: self.pick(1, 2)]
+        self.own = ", ".join(self.indices)
+        self.integers = [_Integer(name, 0, MOST_THREADS - 1) for name in self.indices * 2]
+        self.integers += [_Integer(name if name != "u" else "int64(u)", *LIMITS[name]) for name in "nsdu"]
+
+    def kernel(self):
+        pick, rank = self.pick, len(self.indices)
+        floats, is_contiguous = pick("float32", "float64"), pick(True, True, False)
+        dtypes = dict.fromkeys("abmpq", floats) | {
+            "picks": pick("int32", "int64", "int8"),
+            "r": "int64",
+            "totals": "int64",
+        }
+        axes = dict.fromkeys(ARRAYS, 1) | {"m": 2} | dict.fromkeys("pqr", rank + 1)
+        dtypes |= {name: pick("int64", "int32") for name in "ns"}
+        dtypes |= {"d": "int64", "u": pick("uint32", "uint64"), "big": "int64"}
+        types = (
+            f"{dtypes[name]}[{','.join(':' * axes[name])}]" if name in axes else dtypes[name]
+            for name in PARAMETERS
+        )
+        decorator = "@cuda.jit" if is_contiguous else f'@cuda.jit("void({", ".join(types)})")'
+        coverage = pick("tested", "returns", "untested", "strided")
+        lines = [f"{self.own} = cuda.grid({rank})", "shared = 0"]
+        if pick(True, False, False):
+            lines[0:1] = (
+                f"{i} = cuda.blockIdx.{x} * cuda.blockDim.{x} + cuda.threadIdx.{x}"
+                for i, x in zip(self.indices, "xy", strict=False)
+            )
+        lines += pick(self.barrier, self.place_in_block, list, list, list, list)()
+        body = ["acc, total = shared, 0.0", *self.block(0, self.random.randint(2, 4))]
+        body += [f"r[{self.own}, 0] += acc", f"q[{self.own}, -1] += total"]
+        header = f"def k({', '.join(PARAMETERS)}):"
+        source = "\n".join((decorator, header, *_indented(lines + self.covering(coverage, body))))
+        return RandomKernel(
+            self.seed, f"{_DEVICE_FUNCTIONS}\n{source}\n", rank, coverage, dtypes, is_contiguous
+        )
+
+    def covering(self, coverage, body):
+        inside = " and ".join(f"{i} < r.shape[{axis}]" for axis, i in enumerate(self.indices))
+        if coverage == "strided":
+            steps = ", ".join(f"step_{i}" for i in self.indices)
+            for axis, i in reversed(list(enumerate(self.indices))):
+                body = [f"for {i} in range(first_{i}, r.shape[{axis}], step_{i}):", *_indented(body)]
+            firsts = ", ".join(f"first_{i}" for i in self.indices)
+            return [f"{firsts} = {self.own}", f"{steps} = cuda.gridsize({len(self.indices)})", *body]
+        if coverage == "returns":
+            return [f"if not ({inside}):", "    return", *body]
+        if coverage == "tested":
+            return ["cuda.atomic.add(totals, 0, 1)", f"if {inside}:", *_indented(body)][self.pick(0, 1) :]
+        return body
+
+    def barrier(self):
+        return [
+            "tile = cuda.shared.array(128, int64)",
+            "lane = cuda.threadIdx.y * cuda.blockDim.x + cuda.threadIdx.x",
+            "tile[lane] = picks[i] + lane",
+            "cuda.syncthreads()",
+            "shared = tile[(lane + 1) % (cuda.blockDim.x * cuda.blockDim.y)] + tile[0]",
+        ]
+
+    def place_in_block(self):
+        names = [
+            f"cuda.{name}.{axis}"
+            for name in ("threadIdx", "blockIdx", "blockDim", "gridDim")
+            for axis in "xy"
+        ]
+        return [
+            "shared = "
+            + " + ".join(f"{7**n} * {name}" for n, name in enumerate(self.random.sample(names, 3)))
+        ]
+
+    def name(self, prefix):
+        self.names += 1
+        return f"{prefix}{self.names}"
+
+    def block(self, depth, length):
+        known = len(self.integers)
+        lines = [line for _ in range(length) for line in self.statement(depth)]
+        del self.integers[known:]
+        return lines
+
+    def statement(self, depth):
+        simple = (
+            self.sum,
+            self.sum,
+            self.hash,
+            self.store,
+            self.atomic,
+            self.variable,
+            self.select,
+            self.view,
+        )
+        nested = (
+            self.for_loop,
+            self.for_loop,
+            self.for_loop,
+            self.branch,
+            self.while_loop,
+            self.swapping_loop,
+        )
+        if depth < 2 and self.random.random() < 0.55 - 0.25 * depth:
+            return self.pick(*nested)(depth + 1)
+        return self.pick(*simple)()
+
+    def sum(self):
+        return [self.pick(f"total += {self.load()}", f"total += {self.load()} * {self.table()}")]
+
+    def hash(self):
+        """The shift brings the high bits in, so that a value that was cut to 32 bits shows."""
+        value = self.name("v")
+        wide = self.pick(
+            self.integer().text,
+            f"{self.integer().text} + big",
+            f"big // {self.divisor()}",
+            f"big * {self.integer(0).text}",
+        )
+        return [f"{value} = {wide}", f"acc = (acc * 5 + {value} + ({value} >> 29)) & 0xFFFFFF"]
+
+    def store(self):
+        own, column, value = self.own, self.index(ROW), self.table()
+        stores = (
+            f"q[{own}, {column}] = {value}",
+            f"q[{own}, {column}] += {value}",
+            f"q[{own}, {column}] = p[{own}, {self.index(ROW)}] + 1",
+            f"add_to(q[{own}], {column}, {value})",
+            f"r[{own}, {column}] += {self.integer().text}",
+        )
+        return [
+            self.pick(*stores, *stores, f"p[{own}, {column}] = {value}"),
+            f"total += p[{own}, {self.index(ROW)}]",
+        ]
+
+    def atomic(self):
+        """Each kind has its own element, since additions and maxima do not commute with each other."""
+        value = self.integer().text
+        return [
+            self.pick(
+                f"cuda.atomic.add(totals, {self.index(4, False)}, {value})",
+                f"cuda.atomic.max(totals, -1, {value})",
+                f"cuda.atomic.xor(totals, 5, {value})",
+            )
+        ]
+
+    def variable(self):
+        value, name = self.integer(), self.name("v")
+        lines = [f"{name} = {value.text}", f"total += a[{self.fitted(value._replace(text=name), TABLE)}]"]
+        self.integers.append(value._replace(text=name))
+        return lines
+
+    def select(self):
+        name, test, own = self.name("chosen"), self.condition(), self.own
+        first, second = self.pick(
+            ("a", "b"), (f"p[{own}]", f"q[{own}]"), (f"p[{own}]", "a"), (f"q[{own}]", "b")
+        )
+        chosen = self.pick(
+            f"{first} if {test} else {second}",
+            f"either({first}, {second}, {test})",
+            f"({first}, {second})[int64({test})]",
+        )
+        lines = [
+            f"{name} = {chosen}",
+            f"total += {name}[{self.index(ROW, False)}]",
+            f"q[{own}, {self.index(ROW)}] += 1",
+        ]
+        if second.startswith("q") and self.pick(True, False):
+            lines.append(f"{name}[{self.index(ROW)}] += 2")
+        return [*lines, f"total += {name}[{self.index(ROW, False)}]"]
+
+    def view(self):
+        name = self.name("view")
+        view, length = self.pick(
+            (f"m[{self.index(MATRIX)}]", MATRIX),
+            (f"m[:, {self.index(MATRIX)}]", MATRIX),
+            ("a[n:]", TABLE - 9),
+            ("b[::-1]", TABLE),
+            ("a[1::2]", TABLE // 2),
+            (f"p[{self.own}]", ROW),
+        )
+        return [f"{name} = {view}", f"total += {name}[{self.index(length)}]", f"acc += {name}.shape[0]"]
+
+    def range(self):
+        """Its arguments, and the least and the most that its counter can be."""
+        start, count = self.integer(1), self.random.randint(1, 5)
+        s, step = start.text, self.pick(1, 2, 3)
+        return self.pick(
+            ("n", 0, 9),
+            (f"{count}", 0, count),
+            ("1, n - 1", 1, 9),
+            ("s, n", -9, 9),
+            ("-n, n, 2", -9, 9),
+            ("n - 1, -1, -1", 0, 9),
+            ("n, s, d", -9, 9),
+            (f"n, s, {-step}", -9, 9),
+            ("u", 0, 20),
+            ("uint32(n), uint32(u), uint32(3)", 0, 20),
+            ("int32(s), int32(n), int32(d)", -9, 9),
+            (f"m.shape[{self.pick(0, 1)}] - 9", 0, 2 * MATRIX),
+            (f"{s}, {s} + {count}", start.low, start.high + count),
+            (f"{s}, {s} + s, d", start.low - 9, start.high + 9),
+            (f"{s}, {s} - n, {-step}", start.low - 9, start.high),
+            ("big, big + s, d", -(2**42), 2**42),
+            ("-big, big, big // 2 | 1", -(2**42), 2**42),
+        )
+
+    def for_loop(self, depth):
+        (arguments, low, high), name = self.range(), self.name("k")
+        if (
+            high <= 20
+            and self.pick(True, False, False, False)
+            and arguments.count(",") == 2
+            and "int32" not in arguments
+        ):
+            return [f"total += summed({self.pick('a', 'b')}, {arguments})"]
+        counter = _Integer(f"int64({name})" if "u" in arguments else name, low, high)
+        self.integers += [counter] * 4
+        body = [
+            f"total += b[{name if high < TABLE and low >= -TABLE else self.fitted(counter, TABLE)}]",
+            *self.block(depth, self.pick(0, 1, 2)),
+        ]
+        if leave := self.pick("break", "continue", "", "", "", ""):
+            body[1:1] = (f"if {self.condition()}:", f"    {leave}")
+        del self.integers[-4:]
+        return [f"for {name} in range({arguments}):", *_indented(body)]
+
+    def while_loop(self, depth):
+        name, start = self.name("w"), self.integer(1)
+        low, high = start.low - 12, start.high + 12
+        test, step = self.pick(
+            (f"> {start.text} - n", "-= 2"),
+            (f"< {start.text} + s", "+= 1"),
+            (f"!= {start.text} + 3 * d", "+= d"),
+        )
+        self.integers += [_Integer(name, low, high)] * 4
+        body = [
+            f"total += a[{self.fitted(self.integers[-1], TABLE)}]",
+            *self.block(depth, 1),
+            f"{name} {step}",
+        ]
+        del self.integers[-4:]
+        return [f"{name} = int64({start.text})", f"while {name} {test}:", *_indented(body)]
+
+    def swapping_loop(self, depth):
+        """A pointer that the loop carries, which is an input on some trips and an output on others."""
+        first, second, own = self.name("source"), self.name("target"), self.own
+        start, use = self.pick(
+            (f"p[{own}], q[{own}]", f"{second}[{self.index(ROW)}] = {first}[{self.index(ROW)}] + 1"),
+            (f"a, q[{own}]", f"q[{own}, 1] += 1; total += {first}[1]"),
+            ("a, b", f"total += {first}[{self.index(TABLE)}]"),
+        )
+        return [
+            f"{first}, {second} = {start}",
+            "for _ in range(n):",
+            *_indented([use, f"{first}, {second} = {second}, {first}"]),
+        ]
+
+    def branch(self, depth):
+        """The test may settle an index's sign on one side, and not on the other."""
+        value, name, limit = self.integer(1), self.name("v"), self.pick(-1, 0, 0, 1, 2)
+        index = self.fitted(_Integer(f"{name} - {self.pick(0, 1, 2)}", value.low - 2, value.high), TABLE)
+        test = self.pick(
+            f"{name} {self.pick('>', '>=', '<', '<=', '!=', '==')} {limit}",
+            f"{name} >= {limit} and {self.condition()}",
+            f"{name} >= {limit} or {self.condition()}",
+            f"uint64({name}) < uint64(50)",
+        )
+        sides = (
+            _indented([f"total += {table}[{index}]", *self.block(depth, self.pick(0, 1))]) for table in "ab"
+        )
+        return [f"{name} = {value.text}", f"if {test}:", *next(sides), "else:", *next(sides)]
+
+    def condition(self):
+        return self.pick(
+            f"{self.integer(1).text} {self.pick('<', '>=', '!=')} {self.integer(0).text}",
+            f"{self.table()} > 0",
+            "s > 0",
+        )
+
+    def table(self):
+        array, index = self.pick("a", "b"), self.index(TABLE)
+        return self.pick(
+            f"{array}[{index}]",
+            f"{array}[{index}]",
+            f"element({array}, {index})",
+            f"m[{self.index(MATRIX)}, {self.index(MATRIX)}]",
+        )
+
+    def load(self):
+        return self.pick(self.table(), self.table(), f"p[{self.own}, {self.index(ROW)}]")
+
+    def index(self, length, may_be_negative=True):
+        if length <= MATRIX and self.pick(True, False):
+            return str(self.random.randrange(-length if may_be_negative else 0, length))
+        return self.fitted(self.integer(self.pick(0, 1, 1, 2)), length, may_be_negative)
+
+    def fitted(self, value, length, may_be_negative=True):
+        if (-length if may_be_negative else 0) <= value.low and value.high < length:
+            is_unsigned = value.low >= 0 and self.pick(True, False, False, False)
+            return f"{self.pick('uint32', 'uint64', 'uint8')}({value.text})" if is_unsigned else value.text
+        rest = f"({value.text}) % {length}"
+        return (
+            self.pick(rest, f"{rest} - {length}", f"({value.text}) % {2 * length} - {length}")
+            if may_be_negative
+            else rest
+        )
+
+    def divisor(self):
+        return self.pick("2", "3", "8", "-4", "d", "(n + 1)", "m.shape[1]")
+
+    def integer(self, depth=2):
+        """A signed 64-bit or 32-bit expression, with limits that hold for all arguments."""
+        if depth == 0:
+            number = self.random.randint(-3, 6)
+            constant = _Integer(f"({number})", number, number)
+            return self.pick(*self.integers, constant, _Integer("m.shape[0]", MATRIX, 2 * MATRIX))
+        x, y = self.integer(depth - 1), self.integer(0)
+        products = [first * second for first in x[1:] for second in y[1:]]
+        most = max(-x.low, x.high)
+        options = [
+            (f"({x.text} + {y.text})", x.low + y.low, x.high + y.high),
+            (f"({x.text} - {y.text})", x.low - y.high, x.high - y.low),
+            (f"({x.text} - 1)", x.low - 1, x.high - 1),
+            (f"({x.text} // {self.divisor()})", -most - 1, most),
+            (f"({x.text} % {self.divisor()})", -4, 2 * MATRIX),
+            (f"({x.text} >> 1)", x.low >> 1, x.high >> 1),
+            (f"({x.text} & 15)", 0, 15),
+            (f"(-{x.text})", -x.high, -x.low),
+            (f"abs({x.text})", 0, most),
+            (f"min({x.text}, {y.text})", min(x.low, y.low), min(x.high, y.high)),
+            (f"max({x.text}, {y.text})", max(x.low, y.low), max(x.high, y.high)),
+            (f"({x.text} if s > 0 else {y.text})", min(x.low, y.low), max(x.high, y.high)),
+            (f"int64(picks[{self.fitted(x, TABLE)}])", -100, 100),
+            (f"cuda.gridsize(2)[{self.pick(0, 1)}]", 1, MOST_THREADS),
+        ]
+        if max(map(abs, products)) < 2**44:
+            options += [(f"({x.text} * {y.text})", min(products), max(products))] * 2
+        if most < 2**30:
+            options.append((f"int64(int32({x.text}))", x.low, x.high))
+        return _Integer(*self.pick(*options))
+
+
+def _indented(lines):
+    return [textwrap.indent(line, "    ") for line in lines]
