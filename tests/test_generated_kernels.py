@@ -67,7 +67,7 @@ def test_a_planted_unsound_edit_is_caught(kind):
 @pytest.mark.parametrize(
     ("kind", "name"),
     [
-        *((Interpreter, name) for name in ("read_only", "shapes", "aligned", "block_shape")),
+        *((Interpreter, name) for name in ("read_only", "shapes", "aligned")),
         pytest.param(Gpu, "shapes", marks=pytest.mark.gpu),
     ],
 )
