@@ -7,22 +7,25 @@ from typing import Any
 
 from codediff.api.inspection import code_diff, code_for, cuda_stats
 from codediff.api.measurement import bench, profile
-from codediff.api.programs import capture
+from codediff.api.programs import apply, capture
 from codediff.api.targets import call
 from codediff.api.tuning import load, tune
 from codediff.model.errors import Error
+from codediff.results.applied import Applied
 from codediff.results.bench import Bench
 from codediff.results.capture import Capture
 from codediff.results.diff import Diff
 from codediff.results.listing import Listing
 from codediff.results.profile import Profile
+from codediff.results.program_tuning import ProgramTuning
 from codediff.results.stats import Stats, StatsTable
 from codediff.results.tuning import Trial, Tuning
 
 __version__ = "0.1.0"
 __all__ = [
-    "Bench", "Capture", "Diff", "Error", "Listing", "Profile", "Stats", "StatsTable", "Trial", "Tuning",
-    "bench", "call", "capture", "code_diff", "code_for", "cuda_stats", "load", "profile", "tune",
+    "Applied", "Bench", "Capture", "Diff", "Error", "Listing", "Profile", "ProgramTuning", "Stats",
+    "StatsTable", "Trial", "Tuning",
+    "apply", "bench", "call", "capture", "code_diff", "code_for", "cuda_stats", "load", "profile", "tune",
 ]  # fmt: skip
 
 

@@ -1,6 +1,10 @@
 """Capture a whole program's launches, and serve tuned binaries to it."""
 
+import os
+
 from codediff.model.errors import whole_number
+from codediff.programs import store
+from codediff.results.applied import Applied
 from codediff.results.capture import Capture
 
 DEFAULT_MAX_BYTES = 2**31
@@ -13,3 +17,13 @@ def capture(*, max_bytes: int = DEFAULT_MAX_BYTES) -> Capture:
     Without a GPU the kernels are recorded, and nothing is computed.
     """
     return Capture(whole_number("max_bytes", max_bytes, 0))
+
+
+def apply(folder: str | os.PathLike[str]) -> Applied:
+    """Make unchanged code launch the winners that `tune(run, store=folder)` kept, on every thread.
+
+    It lasts until the end of a `with` block, or until the result's `undo()`. A launch that no winner is sure
+    to fit runs the program's own kernel, and the result says why.
+    """
+    found = store.read(folder)
+    return Applied(os.fspath(folder), found)

@@ -9,9 +9,12 @@ from typing import Any
 
 from codediff.api.measurement import MEASURING_OPTIONS, amount, as_executor, measuring, with_remote_arch
 from codediff.api.options import one_side
+from codediff.api.program_tuning import keep, tune_program
 from codediff.frontends.stored import Stored
 from codediff.model.errors import Error, unknown, whole_number
 from codediff.pipeline.compilation import Compilation
+from codediff.programs.store import prepare
+from codediff.results.capture import Capture
 from codediff.results.tuning import Tuning
 from codediff.support.text import read_bytes
 from codediff.toolchain import nvcc
@@ -24,7 +27,7 @@ from codediff.tuning.settings import Settings
 DEFAULT_BUDGET = 160
 TUNING_OPTIONS = (
     "objective", "budget", "seconds", "seed", "specialize", "inexact", "acfs", "search_space", "executor",
-    "timeout", "checkpoint", "confirm", "progress", "parameters", "launch", *MEASURING_OPTIONS,
+    "timeout", "checkpoint", "confirm", "progress", "parameters", "launch", "store", *MEASURING_OPTIONS,
 )  # fmt: skip
 
 
@@ -38,27 +41,51 @@ def tune(
     seconds: float | None = None,
     confirm: bool = True,
     progress: bool | Callable[[Tuning], None] = False,
+    store: str | os.PathLike[str] | None = None,
     **options: Any,
-) -> Tuning:
+) -> Any:
     """Search for the build with the fewest spills or the least time, then check and time it on the GPU.
 
     It stops after `budget` trials (160, unless `seconds` is given). An interrupt ends it and keeps what it found.
     `progress` is True for a bar, or a function that is called after each trial.
+    A capture's kernels share the budget by their time, and give a Tuning each. `store` is a folder that keeps
+    each result for `apply`.
     Further options: specialize, inexact, parameters, launch, acfs, search_space, executor, gpu_executor,
     timeout, checkpoint, rtol, atol, reference and flush_l2; and those of `code_for`.
     """
     budget, seconds = limits(budget, seconds)
-    search = open_search(target, objective, seed, **options)
+    folder = None if store is None else prepare(store)
+
+    def search_one(kernel: Any, budget: int | None, seconds: float | None) -> tuple[Tuning, bool]:
+        return _searched(open_search(kernel, objective, seed, **options), budget, seconds, confirm, progress)
+
+    if isinstance(target, Capture):
+        return tune_program(target, search_one, budget, seconds, folder, options)
+    tuning, _ = search_one(target, budget, seconds)
+    keep(tuning, folder)
+    return tuning
+
+
+def _searched(
+    search: Search,
+    budget: int | None,
+    seconds: float | None,
+    confirm: bool,
+    progress: bool | Callable[[Tuning], None],
+) -> tuple[Tuning, bool]:
+    """The result, and whether the user interrupted the search."""
     tuning, resumed = result_of(search), len(search.state.records)
-    with contextlib.suppress(KeyboardInterrupt), _reporter(progress, budget) as report:
-        try:
+    try:
+        with _reporter(progress, budget) as report:
             for _ in run(search, budget, seconds, confirm):
                 report(tuning)
-        except Error as error:
-            if len(search.state.records) == resumed:
-                raise
-            search.note(f"The search ended early. {error.cause} {error.fix}")
-    return tuning
+    except KeyboardInterrupt:
+        return tuning, True
+    except Error as error:
+        if len(search.state.records) == resumed:
+            raise
+        search.note(f"The search ended early. {error.cause} {error.fix}")
+    return tuning, False
 
 
 def load(path: str | os.PathLike[str], target: Any = None, /, **options: Any) -> Tuning:

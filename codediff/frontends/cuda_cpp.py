@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from codediff.frontends import cpp_constants
+from codediff.frontends import cpp_constants, cupy_interception
 from codediff.frontends.base import Frontend
 from codediff.frontends.cpp_launcher import CppLauncher, Live, bind
 from codediff.frontends.launching import Launcher
@@ -34,6 +34,7 @@ class CudaCpp(Frontend):
     options = frozenset({"options", "fastmath", "debug"})
     stages = ("ptx", "sass")
     has_line_build = True
+    interceptors = {"cupy": cupy_interception.intercept}  # noqa: RUF012
 
     @classmethod
     def accepts(cls, job: Job) -> bool:

@@ -1,11 +1,13 @@
 """How a front end shows its compiler's launches to `capture` and `apply`. See docs/extending.md."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from codediff.model.job import Call
+from codediff.model.launch import Interface
 from codediff.toolchain.driver import DriverError, cu
 
 Direction = Literal["host_to_device", "device_to_host"]
@@ -17,14 +19,18 @@ class Launched(NamedTuple):
 
     name: str  # as its author knows it
     signature: str  # the argument types and constants, for people to read
-    call: Call  # a target that compiles to the code that runs, with the live arguments
+    # A target that compiles to the code that runs, with the live arguments.
+    # Where that is known only after the launch, a function that gives it later, without arguments.
+    call: Call | Callable[[], Call]
     stream: int = 0  # the driver's handle
     identity: Hashable = None  # keys with an equal identity count as one kernel; by default the key itself
     # Its arrays are replaced by copies on the host: PyTorch tensors for tensors, else NumPy arrays.
     # This mends a call whose copies the compiler would type differently.
     retype: Callable[[Call], Call] | None = None
-    compiled: Any = None  # the compiler's own object for this kernel and signature
-    cubin: Callable[[], bytes] | None = None  # the binary that runs, where the compiler gives it out
+    # For `apply`. Without `binary` and `fits`, the call is compiled once more to see that it is unchanged.
+    compiled: Any = None  # the compiler's own object for this kernel and signature, which its Launcher gets
+    binary: Callable[[], tuple[bytes, str]] | None = None  # the cubin that runs, and its entry
+    fits: Callable[[Interface], bool] | None = None  # whether a saved result has these argument types
 
 
 class Watcher(Protocol):
@@ -80,3 +86,15 @@ def is_pinned(host_address: int) -> bool:
     except DriverError:
         return False
     return True
+
+
+def while_compiling(watcher: Watcher, owner: Any, name: str) -> AbstractContextManager[None]:
+    """Marks a compiler's method as one that compiles or autotunes."""
+    real = getattr(owner, name)
+
+    @functools.wraps(real)
+    def marked(*args: Any, **kwargs: Any) -> Any:
+        with watcher.compiling():
+            return real(*args, **kwargs)
+
+    return swapped(owner, name, marked)

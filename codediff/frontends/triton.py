@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from codediff.frontends import triton_arguments
+from codediff.frontends import torch_interception, triton_arguments, triton_interception
 from codediff.frontends.base import Frontend, with_spills
 from codediff.frontends.compiler_errors import explained
 from codediff.frontends.launching import Launcher
@@ -34,6 +34,12 @@ class Triton(Frontend):
     options = frozenset(
         {"num_warps", "num_stages", "num_ctas", "enable_fp_fusion", "waves_per_eu", "debug", "config"}
     )
+    interceptors = {  # noqa: RUF012
+        "triton": triton_interception.intercept,
+        "torch._inductor.runtime.triton_heuristics": triton_interception.intercept_inductor,
+        "torch": torch_interception.intercept,
+        "torch._dynamo": torch_interception.intercept,
+    }
 
     @classmethod
     def accepts(cls, job: Job) -> bool:

@@ -145,4 +145,6 @@ def _interceptors() -> list[tuple[str, Interceptor]]:
 @functools.cache
 def _skipped_packages() -> frozenset[str]:
     watched = (module.partition(".")[0] for module, _ in _interceptors())
-    return frozenset({*watched, "codediff", "contextlib", "functools", "numba_cuda", "numpy", "cupyx"})
+    return frozenset(
+        {*watched, "codediff", "contextlib", "functools", "numba_cuda", "numpy", "cupyx", "helion"}
+    )

@@ -11,6 +11,7 @@ from typing import Any
 from codediff.frontends.interception import Direction, Launched, T
 from codediff.model.code import Source
 from codediff.model.errors import Error
+from codediff.model.job import Call
 from codediff.programs import stopwatch
 from codediff.programs.arguments import Arguments
 from codediff.programs.hooks import Listener, hooks, host_line
@@ -19,6 +20,7 @@ from codediff.programs.series import Series
 from codediff.toolchain.device import gpu_arch
 
 _LISTED_TRANSFERS = 1000  # later ones are added up by line
+_MOST_KEYS = 1000
 _COPYING_SHARE = 0.03  # of the program's time, for copying a kernel's arguments again
 _NOT_COMPUTED = Error(
     "It was captured without a GPU, so its arguments were never computed.",
@@ -32,7 +34,8 @@ class _Kernel:
         self.name, self.signature, self.source = launched.name, launched.signature, source
         # Launches of very different sizes are timed separately, so that a rare large one is not missed.
         self.by_size: dict[int, Series] = {}
-        self.call = replace(launched.call, args=None, kwargs={})
+        call = launched.call
+        self.call = replace(call, args=None, kwargs={}) if isinstance(call, Call) else call
         self.kept_size, self.kept_after = -1, 0  # the launch that `call` is
         self.kept_bytes, self.copying_seconds = 0, 0.0
         self.host_seconds = float("inf")  # of the quickest launch
@@ -46,8 +49,9 @@ class _Kernel:
         times = [total for one in series if (total := one.total) is not None]
         launches = sum(one.count for one in series)
         seconds = sum(times) if times else None
+        call = self.call if isinstance(self.call, Call) else self.call()
         return CapturedKernel(
-            self.name, self.signature, launches, seconds, self.source, self.call, None, self.host_seconds
+            self.name, self.signature, launches, seconds, self.source, call, None, self.host_seconds
         )
 
 
@@ -149,6 +153,8 @@ class Recorder(Listener):
         identity = key if launched.identity is None else launched.identity
         if identity not in self._kernels:
             self._kernels[identity] = _Kernel(launched, host_line())
+        if len(self._by_key) >= _MOST_KEYS:  # a program may make a kernel anew for each launch
+            self._by_key.clear()
         self._by_key[key] = self._kernels[identity]
         return self._kernels[identity]
 
@@ -166,6 +172,8 @@ class Recorder(Listener):
     def _keep(self, kernel: _Kernel, size: int, launched: Launched, has_gpu: bool) -> None:
         started, is_first = time.perf_counter(), kernel.kept_size < 0
         kernel.kept_size, kernel.kept_after = size, kernel.by_size[size].count
+        if not isinstance(launched.call, Call):
+            return
         try:
             arguments = Arguments(launched.call)
             lack = self._reserve(kernel, arguments.size) if has_gpu else _NOT_COMPUTED

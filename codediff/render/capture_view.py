@@ -8,7 +8,6 @@ from codediff.programs.findings import by_line
 from codediff.programs.records import CapturedKernel, Transfer
 from codediff.render.blocks import Block, Findings, Note, Section, Table, Title, duration, number, place
 
-_LONGEST_SIGNATURE = 60
 _NO_GPU = (
     "There is no GPU here, so no kernel ran and nothing was computed: the program's results are not real, "
     "and no times are known. Its kernels can be inspected."
@@ -45,12 +44,13 @@ def percentage(share: float | None) -> str:
     return "–" if share is None else f"{share:.0%}"
 
 
+def shortened(text: str, most: int = 48) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
 def _kernel_row(kernel: CapturedKernel) -> tuple[str, ...]:
-    signature = kernel.signature
-    if len(signature) > _LONGEST_SIGNATURE:
-        signature = signature[: _LONGEST_SIGNATURE - 1] + "…"
     times = duration(kernel.time), percentage(kernel.share)
-    return kernel.name, number(kernel.launches), *times, _at(kernel.source), signature
+    return kernel.name, number(kernel.launches), *times, _at(kernel.source), shortened(kernel.signature)
 
 
 def _transfer_row(line: Transfer) -> tuple[str, ...]:

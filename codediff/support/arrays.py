@@ -161,7 +161,7 @@ def _of_interface(value: Any) -> ArrayLayout:
     return _laid_out(
         interface["data"][0] or 0,
         interface["shape"],
-        interface.get("strides"),
+        value.strides if hasattr(value, "__cuda_ndarray__") else interface.get("strides"),  # Numba omits a 0
         dtype,
         interface.get("stream"),
     )

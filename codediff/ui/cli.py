@@ -17,7 +17,7 @@ from codediff.model.job import SourceFile
 from codediff.render.segments import printable
 from codediff.results.base import Result
 from codediff.support.text import MAX_FILE_BYTES
-from codediff.ui import demo, doctor
+from codediff.ui import cli_run, demo, doctor
 
 # (option, type, help)
 _BUILD_OPTIONS = (
@@ -54,6 +54,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(parsed: argparse.Namespace) -> int:
+    if parsed.command == "run":
+        return cli_run.run(parsed)
     if parsed.command == "demo":
         demo.run()
         return 0
@@ -189,6 +191,7 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument(
                 "--checkpoint", metavar="PATH", help="keep the search there, and resume from it"
             )
+    cli_run.add_command(commands)
     commands.add_parser("demo", help="inspect, tune and diff a kernel that spills")
     checks = commands.add_parser("doctor", help="say what works here, and how to fix the rest")
     checks.add_argument("--json", action="store_true", help="print JSON")

@@ -55,6 +55,8 @@ def _watched(real: Callable[..., None], watcher: Watcher) -> Callable[..., None]
 def _describe(kernel: Any, args: Any, config: Any, stream: Any) -> Launched:
     from numba.cuda.args import ArgHint
 
+    from codediff.frontends.numba_cuda import signatures
+
     owner = _dispatcher_of(kernel)
     argtypes = kernel.argument_types
     function = owner.py_func if owner else getattr(kernel, "py_func", None)
@@ -67,7 +69,8 @@ def _describe(kernel: Any, args: Any, config: Any, stream: Any) -> Launched:
         (function, argtypes, id(owner.targetoptions)) if owner else None,
         functools.partial(_with_types, argtypes),
         kernel,
-        lambda: bytes(kernel.library.get_cubin().code),
+        lambda: (bytes(kernel.library.get_cubin().code), kernel.entry_name),
+        lambda interface: interface.signature == signatures.key(argtypes),
     )
 
 

@@ -1,0 +1,145 @@
+"""What `capture` and `apply` add to a launch, and what whole programs gain. It needs a GPU.
+
+python benchmarks/programs.py launches | example | stumpy [--budget N]
+"""
+
+import argparse
+import contextlib
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numba import cuda
+
+import codediff
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "heat_program.py"
+STUMPY = """
+import hashlib, sys, time
+import numpy as np, stumpy
+series = np.random.default_rng(0).random({length})
+stumpy.gpu_stump(series[:200], 50)  # it compiles its CPU functions at the first call
+started = time.perf_counter()
+profile = stumpy.gpu_stump(series, 50)
+print(f"{{time.perf_counter() - started:.2f}} s", file=sys.stderr)
+print(hashlib.sha256(profile.astype(float).tobytes()).hexdigest())
+"""
+LAUNCHES, ROUNDS = 2000, 9
+RAW = 'extern "C" __global__ void raw_axpy(const float* x, float* y, float a) { y[threadIdx.x] += a * x[threadIdx.x]; }'
+
+
+@cuda.jit
+def numba_axpy(x, y, a):
+    i = cuda.grid(1)
+    if i < y.size:
+        y[i] += a * x[i]
+
+
+def launchers():
+    """For each compiler that is installed, a function that makes one small launch."""
+    x, y = cuda.to_device(np.ones(1 << 15, np.float32)), cuda.to_device(np.ones(1 << 15, np.float32))
+    yield "Numba", lambda: numba_axpy[128, 256](x, y, 2.0)
+    with contextlib.suppress(ImportError):
+        import torch
+        import triton
+        import triton.language as tl
+
+        @triton.jit
+        def triton_axpy(x, y, a, BLOCK: tl.constexpr):
+            at = tl.arange(0, BLOCK)
+            tl.store(y + at, tl.load(y + at) + a * tl.load(x + at))
+
+        globals()["tl"] = tl  # where Triton looks for it
+        p, q = torch.ones(256, device="cuda"), torch.ones(256, device="cuda")
+        yield "Triton", lambda: triton_axpy[(1,)](p, q, 2.0, BLOCK=256)
+    with contextlib.suppress(ImportError):
+        import cupy
+
+        raw, u, v = cupy.RawKernel(RAW, "raw_axpy"), cupy.ones(256, "f4"), cupy.ones(256, "f4")
+        a = np.float32(2)
+        yield "CuPy", lambda: raw((1,), (256,), (u, v, a))
+
+
+def keep_a_winner(launch, folder):
+    """These kernels are too small to gain, so a trial is made the winner, with its guards."""
+    with codediff.capture() as run:
+        launch()
+    tuning = codediff.tune(run[0], objective="time", budget=4, search_space=False, confirm=False)
+    state = tuning._state
+    trial = max(
+        (state.baseline, *(r for r in state.records if r.status == "ok")), key=lambda r: len(r.build.guards)
+    )
+    state.objective, state.records = "spills", [replace(trial, number=1)]
+    state.baseline = replace(state.baseline, resources=replace(state.baseline.resources, spill_stores=4))
+    tuning.save(Path(folder) / "winner.tuning")
+
+
+def host_time(launch, context):
+    with context as result:
+        launch()
+        cuda.synchronize()
+        started = time.perf_counter()
+        for _ in range(LAUNCHES):
+            launch()
+        seconds = time.perf_counter() - started
+    cuda.synchronize()
+    return seconds / LAUNCHES, result
+
+
+def launches():
+    print("Compiler  plain µs  capture  apply, served  apply, not served")
+    for name, launch in launchers():
+        with tempfile.TemporaryDirectory() as store, tempfile.TemporaryDirectory() as empty:
+            keep_a_winner(launch, store)
+            modes = (
+                contextlib.nullcontext,
+                codediff.capture,
+                lambda: codediff.apply(store),
+                lambda: codediff.apply(empty),
+            )
+            rounds = [[host_time(launch, mode()) for mode in modes] for _ in range(ROUNDS)]
+        assert rounds[0][2][1].served == LAUNCHES + 1, rounds[0][2][1]
+        plain, *others = (statistics.median(one[n][0] for one in rounds) for n in range(len(modes)))
+        print(f"{name:8}  {plain * 1e6:8.1f}", *(f"{seconds / plain:10.2f}×" for seconds in others))
+
+
+def whole_program(script, arguments, budget):
+    """Each is a new process, timed from its start to its end."""
+
+    def run(*command):
+        started = time.perf_counter()
+        done = subprocess.run([sys.executable, *command, script, *arguments], capture_output=True, text=True)
+        seconds = time.perf_counter() - started
+        print(f"$ python {' '.join(command)} {Path(script).name}: {seconds:.2f} s\n{done.stderr}", flush=True)
+        done.check_returncode()
+        return seconds, done.stdout
+
+    with tempfile.TemporaryDirectory() as store:
+        run("-m", "codediff", "run", "--tune", store, "--budget", str(budget))
+        before, expected = run()
+        after, output = run("-m", "codediff", "run", "--apply", store)
+    print(
+        f"{before / after:.2f} times as fast from end to end; the output is {'equal' if output == expected else 'OTHER'}"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=("launches", "example", "stumpy"))
+    parser.add_argument("--budget", type=int, default=160)
+    parser.add_argument("--size", type=int, help="the example's rounds, or the length of stumpy's series")
+    parsed = parser.parse_args()
+    if parsed.what == "launches":
+        launches()
+    elif parsed.what == "example":
+        whole_program(str(EXAMPLE), [str(parsed.size)] if parsed.size else [], parsed.budget)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            script = Path(folder) / "matrix_profile.py"
+            script.write_text(STUMPY.format(length=parsed.size or 100_000))
+            whole_program(str(script), [], parsed.budget)

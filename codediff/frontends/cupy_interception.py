@@ -1,0 +1,232 @@
+"""Shows CuPy's launches and copies to a watcher: the user's kernels, and those behind `a + b` and `a.sum()`."""
+
+import contextlib
+import ctypes
+import functools
+import logging
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from codediff.frontends.interception import Launched, Watcher, is_pinned, swapped
+from codediff.model.job import Call
+from codediff.toolchain.device import gpu_arch
+
+_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+_FLAGS_OFFSET = object.__basicsize__ + 19 * ctypes.sizeof(ctypes.c_void_p)  # of tp_flags
+
+
+class _Thread(threading.local):
+    programs: list[tuple[str, tuple[str, ...]]] | None = None  # gets the code and options of each compile
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def intercept(watcher: Watcher) -> Iterator[None]:
+    import cupy
+    from cupy._core import _cub_reduction, _reduction
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_calls_through(cupy.RawKernel, functools.partial(_raw, watcher)))
+        for kind in (cupy.ElementwiseKernel, cupy.ReductionKernel):
+            stack.enter_context(_calls_through(kind, functools.partial(_generated, watcher)))
+        if watcher.captures:
+            for kind in (cupy.ufunc, _reduction._SimpleReductionKernel):
+                stack.enter_context(_calls_through(kind, functools.partial(_built_in, watcher)))
+            changes: list[tuple[Any, str, Callable[..., Any]]] = [
+                (cupy.cuda.compiler, "_compile_module_with_cache", functools.partial(_compile, watcher)),
+                (_reduction, "_SimpleReductionKernel_get_cached_function", _unless_remembered),
+                (_cub_reduction, "_SimpleCubReductionKernel_get_cached_function", _unless_remembered),
+                (cupy._core, "array", functools.partial(_array, watcher)),
+                (cupy.ndarray, "get", functools.partial(_get, watcher)),
+                (cupy.ndarray, "set", functools.partial(_set, watcher)),
+            ]
+            for owner, name, change in changes:
+                stack.enter_context(swapped(owner, name, _wrapping(getattr(owner, name), change)))
+        yield
+
+
+@contextlib.contextmanager
+def _calls_through(kind: type, make: Callable[[Any], Any]) -> Iterator[None]:
+    """CuPy launches from compiled code, and its kernels' types refuse changes. A subclass would miss the
+    kernels that exist already, so the flag that forbids a change is lifted for a moment."""
+    flags, real = ctypes.c_ulong.from_address(id(kind) + _FLAGS_OFFSET), vars(kind)["__call__"]
+    if flags.value != kind.__flags__:
+        logging.getLogger("codediff").warning("In this Python, CuPy's %s cannot be watched.", kind.__name__)
+        yield
+        return
+
+    def set_call(value: Any) -> None:
+        immutable = flags.value & _IMMUTABLE
+        flags.value &= ~_IMMUTABLE
+        try:
+            kind.__call__ = value  # type: ignore[method-assign]
+        finally:
+            flags.value |= immutable
+
+    set_call(make(real))
+    try:
+        yield
+    finally:
+        set_call(real)
+
+
+def _wrapping(real: Any, change: Callable[..., Any]) -> Any:
+    @functools.wraps(real)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return change(real, *args, **kwargs)
+
+    vars(wrapper)["__wrapped__"] = getattr(real, "__wrapped__", real)  # what bypasses CuPy's memo still does
+    return wrapper
+
+
+def _raw(watcher: Watcher, real: Any) -> Any:
+    def call(kernel: Any, grid: Any, block: Any, args: Any, **kwargs: Any) -> Any:
+        def describe() -> Launched:
+            shared = {name: value for name, value in kwargs.items() if name == "shared_mem"}
+            target = Call(kernel, None, (grid, block, tuple(args)), shared)
+            return Launched(kernel.name, _signature(args), target, _stream(kwargs), compiled=kernel)
+
+        def run() -> Any:
+            is_absent = watcher.captures and not has_gpu()
+            return None if is_absent else real(kernel, grid, block, args, **kwargs)
+
+        return watcher.launch(
+            # Programs often make their kernels anew for each launch.
+            (kernel.code, kernel.name, kernel.options, kernel.file_path, kernel.backend),
+            grid[0] if grid else 1,
+            describe,
+            run,
+            lambda tuned: tuned.attempt(
+                (grid, block, kwargs.get("stream"), kwargs.get("shared_mem") or 0), args, {}
+            ),
+        )
+
+    has_gpu = functools.cache(gpu_arch)
+    return call
+
+
+def _generated(watcher: Watcher, real: Any) -> Any:
+    def call(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        def describe() -> Launched:
+            own = {name: value for name, value in kwargs.items() if name != "stream"}
+            return Launched(kernel.name, _signature(args), Call(kernel, None, args, own), _stream(kwargs))
+
+        kinds, size = _kinds(args, kwargs)
+        code = getattr(kernel, "operation", None) or (
+            kernel.map_expr,
+            kernel.reduce_expr,
+            kernel.post_map_expr,
+        )
+        key = kernel.name, code, kernel.preamble, id(kernel.in_params), id(kernel.out_params), kinds
+        if not size:
+            return real(kernel, *args, **kwargs)
+        return watcher.launch(key, size, describe, lambda: real(kernel, *args, **kwargs))
+
+    return call
+
+
+def _built_in(watcher: Watcher, real: Any) -> Any:
+    """These have no call that can be compiled again, so the C++ that their first launch compiles is the target."""
+    compiles: dict[Any, list[tuple[str, tuple[str, ...]]]] = {}
+
+    def call(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        def describe() -> Launched:
+            target = functools.partial(_last_compiled, kernel, compiles.setdefault(key, []))
+            return Launched(kernel.name, _signature(args), target, _stream(kwargs))
+
+        def run() -> Any:
+            if compiles.get(key, True):
+                return real(kernel, *args, **kwargs)
+            getattr(kernel, "_kernel_memo", {}).clear()  # CuPy then reads the binary from its cache on disk
+            _thread.programs = compiles[key]
+            try:
+                return real(kernel, *args, **kwargs)
+            finally:
+                _thread.programs = None
+
+        kinds, size = _kinds(args, kwargs)
+        key = (
+            kernel,
+            kinds,
+            None if hasattr(kernel, "_kernel_memo") else repr(args[1:3]),
+        )  # a reduction's axis and type
+        return watcher.launch(key, size, describe, run) if size else real(kernel, *args, **kwargs)
+
+    return call
+
+
+def _last_compiled(kernel: Any, programs: list[tuple[str, tuple[str, ...]]]) -> Call:
+    """Copies of arguments come before a ufunc's own kernel, and the second pass after a reduction's."""
+    named = [(re.findall(r"__global__\s+void\s+(\w+)", code), code, options) for code, options in programs]
+    for names, code, options in reversed(named):
+        if names and not names[-1].endswith("pass2"):
+            return Call(sys.modules["cupy"].RawKernel(code, names[-1], options))
+    return Call(kernel)
+
+
+def _compile(watcher: Watcher, real: Any, source: str, options: Any = (), **more: Any) -> Any:
+    if _thread.programs is not None:
+        _thread.programs.append((source, tuple(options)))
+    with watcher.compiling():
+        return real(source, options, **more)
+
+
+def _unless_remembered(real: Any, *args: Any, **kwargs: Any) -> Any:
+    return (real if _thread.programs is None else real.__wrapped__)(*args, **kwargs)
+
+
+def _kinds(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], int]:
+    """What CuPy compiles other code for, and the most elements in an array. Under `cupy.fuse` there is none."""
+    array, size = sys.modules["cupy"].ndarray, kwargs.get("size", 0)
+    kinds: list[Any] = [repr(kwargs.get("axis")), kwargs.get("dtype")] if kwargs else []
+    for value in args:
+        if isinstance(value, array):
+            kinds.append((value.dtype, value.ndim, value._c_contiguous))
+            size = max(size, value.size)
+        else:
+            kinds.append(type(value))
+    return tuple(kinds), size
+
+
+def _signature(args: Any) -> str:
+    return ", ".join(
+        f"{value.dtype}[{', '.join(':' * value.ndim)}]" if getattr(value, "ndim", 0) else type(value).__name__
+        for value in args
+        if value is not None
+    )
+
+
+def _stream(kwargs: dict[str, Any]) -> int:
+    if gpu_arch() is None:
+        return 0
+    return int((kwargs.get("stream") or sys.modules["cupy"].cuda.get_current_stream()).ptr)
+
+
+def _array(watcher: Watcher, real: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
+    run = functools.partial(real, source, *args, **kwargs)
+    if not isinstance(source, np.ndarray):
+        return run()
+    stream = _stream({})
+    return watcher.transfer("host_to_device", source.nbytes, _is_pinned(source), stream, run)
+
+
+def _set(watcher: Watcher, real: Any, array: Any, arr: Any, stream: Any = None) -> Any:
+    run = functools.partial(real, array, arr, stream)
+    return watcher.transfer("host_to_device", array.nbytes, _is_pinned(arr), _stream({"stream": stream}), run)
+
+
+def _get(watcher: Watcher, real: Any, array: Any, *args: Any, **kwargs: Any) -> Any:
+    given = {**dict(zip(("stream", "order", "out"), args, strict=False)), **kwargs}
+    run = functools.partial(real, array, *args, **kwargs)
+    return watcher.transfer("device_to_host", array.nbytes, _is_pinned(given.get("out")), _stream(given), run)
+
+
+def _is_pinned(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and gpu_arch() is not None and is_pinned(array.ctypes.data)

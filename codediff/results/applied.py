@@ -1,0 +1,82 @@
+"""What `apply` returns."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+from codediff.model.errors import unknown
+from codediff.programs.hooks import hooks
+from codediff.programs.server import AppliedKernel, Server
+from codediff.programs.store import Store
+from codediff.render.blocks import Block, Note, Table, Title, number
+from codediff.render.capture_view import counted, shortened
+from codediff.results.base import Result, plain
+
+
+class Applied(Result):
+    """In force until `undo()`, or the end of its `with` block. It reports on the launches so far."""
+
+    def __init__(self, folder: str, store: Store) -> None:
+        self.folder = folder
+        self.damaged = store.damaged  # why, for each file that could not be read
+        self._results, self._server = len(store.states), Server(store.states)
+        hooks.add(self._server)
+
+    def undo(self) -> None:
+        """Later launches run the program's own kernels."""
+        hooks.remove(self._server)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo()
+
+    @property
+    def kernels(self) -> list[AppliedKernel]:
+        """Each with its `launches`, those `served`, and the `reasons` for the others."""
+        return self._server.kernels()
+
+    @property
+    def launches(self) -> int:
+        return sum(kernel.launches for kernel in self.kernels)
+
+    @property
+    def served(self) -> int:
+        return sum(kernel.served for kernel in self.kernels)
+
+    def __getitem__(self, key: int | str) -> AppliedKernel:
+        """Of several signatures under one name, the one with the most launches."""
+        kernels = self.kernels
+        if not isinstance(key, str):
+            return kernels[key]
+        if named := [kernel for kernel in kernels if kernel.name == key]:
+            return max(named, key=lambda kernel: kernel.launches)
+        raise unknown("kernel", key, (kernel.name for kernel in kernels))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            name: plain(getattr(self, name))
+            for name in ("folder", "launches", "served", "kernels", "damaged")
+        }
+
+    def _blocks(self) -> Iterator[Block]:
+        kernels = self.kernels
+        served = f"{self.served:,} of {counted(self.launches, 'launch', 'launches')} served"
+        yield Title("Tuned kernels", f"{served} from {counted(self._results, 'result')} in {self.folder}")
+        if kernels:
+            rows = [
+                (
+                    kernel.name,
+                    number(kernel.launches),
+                    number(kernel.served),
+                    f"{kernel.speedup:.2f}×" if kernel.speedup and kernel.served else "",
+                    shortened(kernel.signature),
+                )
+                for kernel in kernels
+            ]
+            yield Table(("Kernel", "Launches", "Served", "Gain when tuned", "Signature"), rows, "lrrrd")
+        for kernel in kernels:
+            for reason, count in kernel.reasons.items():
+                yield Note(f"{kernel.name} ran its own code {counted(count, 'time')}. {reason}")
+        for cause in self.damaged.values():
+            yield Note(f"A file is left out. {cause}", "warning")

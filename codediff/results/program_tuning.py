@@ -1,0 +1,100 @@
+"""What `tune` returns for a capture."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from codediff.model.errors import unknown
+from codediff.programs.records import CapturedKernel
+from codediff.render.blocks import Block, Note, Table, Title, number
+from codediff.render.capture_view import counted, percentage
+from codediff.results.base import Result
+from codediff.results.tuning import Tuning
+
+
+class Searched(NamedTuple):
+    kernel: CapturedKernel
+    tuning: Tuning
+    path: Path | None
+
+    @property
+    def gain(self) -> float:
+        """Of the binary that `apply` launches."""
+        return (self.tuning.speedup or 1.0) if self.tuning.recommended.number else 1.0
+
+
+class ProgramTuning(Result):
+    """A Tuning for each kernel that was searched, by name or position; `skipped` says why the others were not."""
+
+    def __init__(self, searched: list[Searched], skipped: dict[str, str], store: Path | None) -> None:
+        self._searched, self.skipped, self.store = searched, skipped, store
+        self.tunings = [one.tuning for one in searched]
+        self.paths = [one.path for one in searched if one.path]
+
+    @property
+    def speedup(self) -> float | None:
+        """What the kernels' gains would make of the captured GPU time. Host time and copies are not in it."""
+        if not any(one.kernel.share and one.tuning.speedup for one in self._searched):
+            return None
+        return 1 / (1 - sum((one.kernel.share or 0) * (1 - 1 / one.gain) for one in self._searched))
+
+    def __getitem__(self, key: int | str) -> Tuning:
+        if not isinstance(key, str):
+            return self.tunings[key]
+        for one in self._searched:
+            if one.kernel.name == key:
+                return one.tuning
+        raise unknown("tuned kernel", key, (one.kernel.name for one in self._searched))
+
+    def __iter__(self) -> Iterator[Tuning]:
+        return iter(self.tunings)
+
+    def __len__(self) -> int:
+        return len(self.tunings)
+
+    def to_dict(self) -> dict[str, Any]:
+        kernels = [
+            {
+                "name": kernel.name,
+                "signature": kernel.signature,
+                "share": kernel.share,
+                "trials": len(tuning.trials),
+                "verdict": tuning.verdict,
+                "speedup": tuning.speedup,
+                "path": path and str(path),
+            }
+            for kernel, tuning, path in self._searched
+        ]
+        return {"kernels": kernels, "skipped": self.skipped, "speedup": self.speedup}
+
+    def _blocks(self) -> Iterator[Block]:
+        kept = f", kept in {self.store}" if self.store else ""
+        yield Title("Tuning", counted(len(self), "kernel") + kept)
+        if self._searched:
+            headers = ("Kernel", "Share", "Trials", "Verdict", "Gain", "Spills", "Recommended")
+            yield Table(headers, [_row(one) for one in self._searched], "lrrlrrl")
+        if self.speedup and self.speedup > 1:
+            yield Note(
+                f"By these gains the kernels together are {self.speedup:.2f} times as fast. Host code and "
+                "copies take as long as before.",
+                "good",
+            )
+        for note in dict.fromkeys(note for tuning in self.tunings for note in tuning.notes):
+            names = ", ".join(one.kernel.name for one in self._searched if note in one.tuning.notes)
+            yield Note(f"{names}: {note}")
+        for name, reason in self.skipped.items():
+            yield Note(f"{name} is not tuned. {reason}")
+
+
+def _row(one: Searched) -> tuple[str, ...]:
+    tuning = one.tuning
+    before, after = (trial._record.resources.spills for trial in (tuning.baseline, tuning.recommended))
+    return (
+        one.kernel.name,
+        percentage(one.kernel.share),
+        number(len(tuning.trials)),
+        tuning.verdict,
+        f"{one.gain:.2f}×" if tuning.speedup else "–",
+        number(before, "B") if before == after else f"{number(before)} → {number(after, 'B')}",
+        str(tuning.recommended._record.recipe),
+    )

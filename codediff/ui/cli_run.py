@@ -1,0 +1,114 @@
+"""`codediff run`: a script under a capture, a capture and a search, or a store's tuned kernels.
+
+The script keeps standard output and its exit status. Reports go to standard error.
+"""
+
+import argparse
+import contextlib
+import runpy
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import codediff
+from codediff.api.programs import DEFAULT_MAX_BYTES
+from codediff.api.tuning import limits
+from codediff.programs import store
+from codediff.results.base import Result
+
+# (option, how argparse reads it)
+_SEARCH_OPTIONS: tuple[tuple[str, dict[str, Any]], ...] = (
+    ("objective", {"choices": ("time", "spills"), "help": "time; without a GPU, spills"}),
+    ("budget", {"type": int, "help": "trials for all kernels together; 160 by default"}),
+    ("seconds", {"type": float, "help": "a budget in time"}),
+    ("seed", {"type": int}),
+    (
+        "specialize",
+        {"action": "store_const", "const": True, "help": "also build for these shapes and integers"},
+    ),
+    ("inexact", {"action": "store_const", "const": True, "help": "also try edits that change rounding"}),
+    ("rtol", {"type": float, "help": "a relative tolerance for the results"}),
+    ("atol", {"type": float, "help": "an absolute tolerance for the results"}),
+    (
+        "no-acfs",
+        {"action": "store_const", "const": False, "dest": "search_space", "help": "without CompileIQ"},
+    ),
+)
+
+
+def add_command(commands: Any) -> None:
+    purpose = "run a Python script, and list, tune or replace the kernels that it launches"
+    command = commands.add_parser("run", help=purpose, description=purpose, allow_abbrev=False)
+    mode = command.add_mutually_exclusive_group()
+    mode.add_argument("--tune", metavar="FOLDER", help="then tune its kernels, and keep the results there")
+    mode.add_argument("--apply", metavar="FOLDER", help="launch the winners that are kept there")
+    search = command.add_argument_group("with --tune")
+    for option, settings in _SEARCH_OPTIONS:
+        search.add_argument(f"--{option}", **settings)
+    command.add_argument("--max-bytes", type=int, default=DEFAULT_MAX_BYTES, help="for copies of arguments")
+    command.add_argument("-o", "--output", metavar="PATH", help="also save the report: .html, .json or text")
+    command.add_argument("script", metavar="SCRIPT")
+    command.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARGS", help="the script's own")
+
+
+def run(parsed: argparse.Namespace) -> int:
+    names = (settings.get("dest", option) for option, settings in _SEARCH_OPTIONS)
+    search = {name: getattr(parsed, name) for name in names if getattr(parsed, name) is not None}
+    if search and parsed.tune is None:
+        raise codediff.Error("The options of a search need --tune.", "Add --tune FOLDER, or leave them out.")
+    script = Path(parsed.script)
+    if not script.is_file():
+        raise codediff.Error(f"The script {script} does not exist.", "Give the path of a Python file.")
+    output = parsed.output and Path(parsed.output).absolute()  # the script may change the working folder
+    if output and output.exists() and output.samefile(script):
+        raise codediff.Error(f"--output would overwrite the script {script}.", "Name another file.")
+    limits(parsed.budget, parsed.seconds)
+    folder = None if parsed.tune is None else store.prepare(parsed.tune).absolute()
+    watching = (
+        codediff.capture(max_bytes=parsed.max_bytes) if parsed.apply is None else codediff.apply(parsed.apply)
+    )
+    with watching:
+        status = _execute(script, parsed.arguments)
+    report: Result = watching
+    _show(report)
+    if folder and isinstance(watching, codediff.Capture):
+        if status:
+            print("codediff: The script failed, so nothing is tuned.", file=sys.stderr)
+            return status
+        if not watching.computed and "objective" not in search:
+            print("codediff: With no GPU, the search is for fewer spills.", file=sys.stderr)
+        search = {"objective": "time" if watching.computed else "spills", **search}
+        report = codediff.tune(watching, store=folder, progress=True, **search)
+        _show(report)
+    if output:
+        print(f"Saved {report.save(output)}", file=sys.stderr)
+    return status
+
+
+def _execute(script: Path, arguments: list[str]) -> int:
+    """As `python script` would."""
+    argv, sys.argv = sys.argv, [str(script), *arguments]
+    sys.path.insert(0, str(script.resolve().parent))
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except SystemExit as exit:
+        if exit.code is None or isinstance(exit.code, int):
+            return exit.code or 0
+        print(exit.code, file=sys.stderr)
+        return 1
+    except Exception as error:  # the script's own, shown without the frames that started it
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != str(script):
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        return 1
+    finally:
+        sys.argv = argv
+    return 0
+
+
+def _show(report: Result) -> None:
+    sys.stdout.flush()
+    with contextlib.redirect_stdout(sys.stderr):
+        report.show()
