@@ -9,12 +9,12 @@ from collections import Counter
 import numpy as np
 from numba import cuda, float32
 
-from codediff import bench, call
+from codediff import bench, call, code_for
 from codediff.api.tuning import open_search
 from codediff.gpu import timing
 from codediff.gpu.workload import Binary
 from codediff.model.artifact import Artifact
-from codediff.tuning.candidates import compile_candidate
+from codediff.runtime.dispatch import tuned_kernel
 
 SIZE = 1 << 20
 LAUNCH = (SIZE // 256, 256)
@@ -40,22 +40,30 @@ def self_comparisons(job, count):
 
 def most_guarded(job):
     """A tuned kernel with every assumption that a launch can have to check."""
-    search = open_search(job, "time", specialize=True)
-    state, space = search.state, search._space()
-    controls = space.with_all_facts(space.first)
-    build = compile_candidate(state.module, controls, state.route, search.tool, 60).build
-    variant = Artifact(build.cubin, build.entry, state.module.arch, LAUNCH[1], controls)
-    general = Artifact(state.baseline.build.cubin, state.baseline.build.entry, state.module.arch)
-    return search.compilation.frontend.launcher(state.interface, [variant, general])
+    plain = code_for(job)._compilation
+    edited = code_for(job, edits=["aligned", "read_only", "shapes", "fixed_block"])._compilation
+    baseline, artifact = (
+        Artifact(side.build().cubin, side.build().entry, side.module.arch, side.build().guards)
+        for side in (plain, edited)
+    )
+    return tuned_kernel(plain.frontend.interface(), plain.module, [artifact], baseline)
 
 
-def launch_seconds(kernel, arguments, count=3000):
+def launch_seconds(kernel, arguments, count=500):
+    """Few enough that the driver's queue never fills, so this is the host's time alone."""
     configured = kernel[1, LAUNCH[1]]
+    cuda.synchronize()
     start = time.perf_counter()
     for _ in range(count):
         configured(*arguments)
-    cuda.synchronize()
     return (time.perf_counter() - start) / count
+
+
+def launch_cost(job, x, out):
+    tuned, arguments = most_guarded(job(x, out, 1)), (cuda.to_device(x), cuda.to_device(out), 1)
+    rounds = [[launch_seconds(kernel, arguments) for kernel in (iterate, tuned)] for _ in range(20)]
+    numba_time, tuned_time = map(min, zip(*rounds, strict=True))
+    print(f"A tuned launch takes {tuned_time / numba_time:.2f} times Numba's {numba_time * 1e6:.1f} µs.")
 
 
 def main():
@@ -70,11 +78,7 @@ def main():
         f"3.2% more steps: {planted.verdict}, speed-up {planted.speedup:.4f} ({low:.4f} to "
         f"{high:.4f}) on {planted.gpu}"
     )
-    tuned = most_guarded(job(x, out, 1))
-    arguments = (cuda.to_device(x), cuda.to_device(out), 1)
-    rounds = [[launch_seconds(kernel, arguments) for kernel in (iterate, tuned)] for _ in range(5)]
-    numba_time, tuned_time = map(min, zip(*rounds, strict=True))
-    print(f"A tuned launch takes {tuned_time / numba_time:.2f} times Numba's {numba_time * 1e6:.1f} µs.")
+    launch_cost(job, x, out)
 
 
 if __name__ == "__main__":

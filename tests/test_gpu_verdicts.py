@@ -11,14 +11,18 @@ import psutil
 import pytest
 from numba import cuda
 
-from codediff import Error, bench, call, code_diff, cuda_stats, load, tune
+from codediff import Error, bench, call, code_diff, code_for, cuda_stats, load, tune
 from codediff.analysis.occupancy import occupancy
 from codediff.api.tuning import open_search
+from codediff.gpu import comparison
+from codediff.gpu.comparison import Tolerance
+from codediff.gpu.context import Context
+from codediff.gpu.workload import Binary, View
 from codediff.model.artifact import Artifact
-from codediff.model.recipe import Recipe
+from codediff.runtime.dispatch import tuned_kernel
+from codediff.support.arrays import describe_array
 from codediff.toolchain.device import gpu_arch
 from codediff.toolchain.driver import cu
-from codediff.tuning.candidates import compile_candidate
 from examples import benchmark_kernels
 from tests.support.cells import kernel
 
@@ -157,15 +161,50 @@ def test_the_users_mistakes_are_named():
         bench(call(kernel("x[0] = 1"))[1, 2048](zeros))
 
 
-def test_too_little_memory_is_a_clear_error():
-    free, _ = cuda.current_context().get_memory_info()
-    hog = cuda.device_array(int(free) - 3 * 2**30, np.uint8)
-    try:
-        with pytest.raises(Error, match="three copies of the arguments"):
-            bench(scale()(np.ones(2**28, np.float32), data()))
-    finally:
-        del hog
-        cuda.current_context().deallocations.clear()
+def test_the_gpu_compares_as_numpy_does():
+    context, random = Context(0), np.random.default_rng(0)
+    for name in ("f2", "f4", "f8", "c8", "i1", "u2", "i4", "i8", "u8"):
+        expected = (random.normal(size=300_000) * 30).astype("f8" if name[0] in "fc" else "i8").astype(name)
+        got = expected.copy()
+        got[[7, 280_000]] += np.array(1, name)
+        if name[0] == "f":
+            expected[:5], got[:5] = (np.nan, 0.0, np.inf, 1, np.inf), (-np.nan, -0.0, np.inf, np.nan, 1)
+        view = View("x", 0, describe_array(got))
+        on_gpu = [cuda.to_device(array) for array in (got, expected)]
+        addresses = [array.device_ctypes_pointer.value for array in on_gpu]
+        for tolerance in (Tolerance(), Tolerance(1e-3, 0), Tolerance(0, 1.5)):
+            wrong, _, *error = context.compare(*addresses, comparison.numbers_of(view), tolerance)
+            by_numpy = comparison.mismatch("x", got, expected, tolerance) or "0 "
+            assert by_numpy.startswith(f"{wrong} "), (name, tolerance)
+            if name not in ("i8", "u8"):  # a double cannot tell the largest from their neighbours
+                assert error == pytest.approx(comparison.largest_error(got, expected)), name
+
+
+def test_the_largest_error_is_reported():
+    x, y = data() + 1, np.zeros(N, np.float32)
+    search = open_search(scale("y[i] = x[i]")(x, y), "time", search_space=False, rtol=0.01)
+    close, far = (
+        code_for(scale(f"y[i] = x[i] * float32({factor})")(x, y))._compilation.build()
+        for factor in (1.001, 1.1)
+    )
+    with search.gpu() as gpu:
+        outcome = gpu.race(Binary(close.cubin, close.entry), 1)
+        assert (outcome.fault, outcome.error) == (None, pytest.approx((0.002, 0.001), rel=0.01))
+        assert gpu.compare([Binary(close.cubin, close.entry)], 0.1).errors == [None, outcome.error]
+        assert (
+            f"{N:,} of {N:,} values of y differ: y[0] is" in gpu.race(Binary(far.cubin, far.entry), 1).fault
+        )
+
+
+def test_blocking_launches_do_not_reach_the_worker(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", "1")
+    monkeypatch.setenv("CODEDIFF_GPU_LOCK", str(tmp_path / "lock"))
+    with open_search(scale()(data(), np.zeros(N, np.float32)), "time", search_space=False).gpu() as gpu:
+        assert gpu.setup().time > 0
+        (worker,) = (
+            child for child in psutil.Process().children() if "codediff.gpu.worker" in child.cmdline()
+        )
+        assert worker.environ()["CUDA_LAUNCH_BLOCKING"] == "0"
 
 
 def test_the_tuned_kernel_launches_saves_and_falls_back(tmp_path):
@@ -174,7 +213,7 @@ def test_the_tuned_kernel_launches_saves_and_falls_back(tmp_path):
     job = call(stencil)[case.grid, case.block](u, out, k)
     tuning = tune(job, "time", 16, specialize=True, search_space=False)
     assert tuning.verdict == "faster"
-    assert tuning.best.controls.constants
+    assert tuning.best.edits
     loaded = load(tuning.save(tmp_path / "stencil.tuning"))
     stream = cuda.stream()
     for tuned, field in ((tuning.kernel, u), (loaded.kernel, u), (loaded.kernel, u[:40, :300].copy())):
@@ -190,18 +229,17 @@ def test_the_tuned_kernel_launches_saves_and_falls_back(tmp_path):
 def test_a_kernel_tuned_for_aligned_and_separate_arrays_is_right_on_others():
     body = "for j in range(8):\n    y[8 * i + j] = x[8 * i + j] + x[8 * i + (j + 7) % 8]"
     k, memory = kernel(body, "x, y"), data(16 * N + 8)
-    search = open_search(call(k)[LAUNCH](memory[: 8 * N], memory[8 * N : 16 * N]), "time", specialize=True)
-    state, space = search.state, search._space()
-    assumed = {move.field: move.value for move in space.outline if move.field in ("aligned", "apart")}
-    controls = replace(space.first, **assumed)
-    build = compile_candidate(state.module, controls, state.route, search.tool, 60).build
-    variants = [
-        Artifact(build.cubin, build.entry, state.module.arch, 256, controls),
-        Artifact(state.baseline.build.cubin, state.baseline.build.entry, state.module.arch),
-    ]
+    job = call(k)[LAUNCH](memory[: 8 * N], memory[8 * N : 16 * N])
+    plain, edited = (
+        code_for(job, **options)._compilation for options in ({}, {"edits": ["aligned", "read_only"]})
+    )
+    baseline, artifact = (
+        Artifact(each.build().cubin, each.build().entry, each.module.arch, each.build().guards)
+        for each in (plain, edited)
+    )
     tuned, untuned, unguarded = (
-        search.compilation.frontend.launcher(state.interface, each)
-        for each in (variants, variants[1:], [replace(variants[0], controls=Recipe())])
+        tuned_kernel(plain.frontend.interface(), plain.module, [each], baseline)
+        for each in (artifact, baseline, replace(artifact, guards=()))
     )
 
     def result(kernel, x_at, y_at):

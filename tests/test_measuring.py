@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -14,19 +15,20 @@ import pytest
 from codediff import Error
 from codediff.gpu import comparison, timing, workload
 from codediff.gpu.comparison import Tolerance
+from codediff.gpu.memory import Memory
 from codediff.gpu.session import Session
 from codediff.gpu.workload import Binary
 from codediff.model.geometry import Launch
 from codediff.model.launch import KernelCall, Pointer
 from codediff.support import process
+from tests.support.stand_in_driver import StandInDriver
 
 UNRULY = (sys.executable, str(Path(__file__).parent / "support" / "unruly_worker.py"))
+ONE_THREAD = Launch((1, 1, 1), (1, 1, 1))
 
 
 def copied(**arrays):
-    return workload.snapshot(
-        [KernelCall(Launch((1, 1, 1), (1, 1, 1)), tuple(Pointer(*item) for item in arrays.items()))]
-    )
+    return workload.snapshot([KernelCall(ONE_THREAD, tuple(Pointer(*item) for item in arrays.items()))])
 
 
 def session():
@@ -84,6 +86,37 @@ def test_a_copy_keeps_aliases_and_strides():
         np.testing.assert_array_equal(views[name], array)
     views["even"][0] = -1
     assert (views["grid"][0, 0], views["backwards"][-1], memory[0]) == (-1, -1, 0)
+
+
+def test_hooks_prepare_the_copy_and_leave_the_originals():
+    total, x = np.ones(4), np.arange(4.0)
+    x.flags.writeable = False
+    call = KernelCall(ONE_THREAD, (Pointer("total", total), Pointer("x", x)), hooks=(lambda: total.fill(0),))
+    copy = workload.snapshot([call])
+    assert [list(view.of(copy.buffers[view.buffer])) for view in copy.plans[0].views] == [
+        [0] * 4,
+        [0, 1, 2, 3],
+    ]
+    assert list(total) == [1] * 4
+
+
+def test_arrays_of_every_protocol_are_copied_or_refused():
+    torch, triton = pytest.importorskip("torch"), pytest.importorskip("triton")
+    numbers = np.arange(6, dtype=np.int32)[::2]
+    dlpack = SimpleNamespace(__dlpack__=numbers.__dlpack__, __dlpack_device__=numbers.__dlpack_device__)
+    copy = copied(
+        a=dlpack, b=triton.reinterpret(torch.ones(2), triton.language.int32), c=torch.ones(1).bfloat16()
+    )
+    values = [list(next(comparison.fields(v, v.of(copy.buffers[v.buffer])))[1]) for v in copy.plans[0].views]
+    assert values == [[0, 2, 4], [0x3F800000] * 2, [1.0]]
+    with pytest.raises(Error, match="has a shape but no values"):
+        copied(x=torch.empty(4, device="meta"))
+
+
+def test_too_little_memory_is_a_clear_error(monkeypatch):
+    StandInDriver(monkeypatch).cuMemGetInfo = lambda: (0, 2**20, 2**30)
+    with pytest.raises(Error, match="three copies of the arguments"):
+        Memory(None, copied(x=np.ones(8)))
 
 
 @pytest.mark.parametrize(
