@@ -3,10 +3,12 @@
 import re
 
 from codediff.frontends.launching import Launcher, Loaded
+from codediff.frontends.registry import frontend_named
 from codediff.frontends.variables import variables_of
 from codediff.model.binary import PtxModule
 from codediff.model.errors import Error
 from codediff.model.guards import LaunchFacts
+from codediff.model.launch import Interface
 
 _DEVICE_ADDRESSES = range(2**45 + 1, 2**47 - 1)  # where Linux maps a GPU's memory
 
@@ -17,7 +19,7 @@ class ModuleState:
     Those that it may write are not: two copies would part ways under a second stream, or through a pointer.
     """
 
-    def __init__(self, launcher: Launcher, module: PtxModule, cubin: bytes) -> None:
+    def __init__(self, launcher: Launcher, module: PtxModule, cubin: bytes | None) -> None:
         self._launcher = launcher
         variables = variables_of(module, cubin)
         written = [variable.name for variable in variables if variable.written]
@@ -55,6 +57,21 @@ class ModuleState:
                 raise Error(f"An argument points into the module's variable {variable.name}.")
             copies.append((binary.address_of(variable.name, variable.size), source, variable.size))
         return copies
+
+
+def caveat(interface: Interface, module: PtxModule, cubin: bytes | None) -> str | None:
+    """What the module's variables mean for the tuned kernel, if anything."""
+    if not variables_of(module, cubin):
+        return None
+    try:
+        state = ModuleState(frontend_named(interface.frontend).launcher(interface), module, cubin)
+    except Error:  # there is no tuned kernel to speak of
+        return None
+    if state.obstacle:
+        return f"{state.obstacle} So `kernel` launches the original. To gain, pass that data as an argument."
+    if state.is_carried:
+        return "`kernel` copies the module's variables from the original before each launch, which the times leave out."
+    return None
 
 
 def _holds_addresses(launcher: Launcher, module: PtxModule) -> bool:
