@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from codediff import call, code_for
+from codediff import Error, call, code_for
 from codediff.edits.applying import edit_ptx
 from codediff.edits.base import Refused, SourceEdit, Subject
 from codediff.edits.registry import edit_named, edits
@@ -192,8 +192,11 @@ class Case:
 
 def check(case, report, most=None):
     for recipe in dict.fromkeys(case.recipes()):
-        module, kept = case.module(recipe)
-        case.compare(module, [step.name for step in kept.edits], report, most)
+        try:
+            module, kept = case.module(recipe)
+            case.compare(module, [step.name for step in kept.edits], report, most)
+        except Error as error:
+            report.differences.append(f"seed {case.kernel.seed}, {recipe}: {error.cause}")
 
 
 if __name__ == "__main__":
