@@ -63,6 +63,8 @@ def test_it_finds_fewer_spills_under_the_same_cap(tuned):
     assert "duplicate" in {trial.status for trial in tuned.trials}
     assert cuda_stats(tuned.best).spill_stores == tuned.best.stats.spill_stores
     assert not code_diff(tuned.baseline, tuned.best).identical
+    assert tuned.contributions[0].spills > tuned.best.stats.spill_stores + tuned.best.stats.spill_loads
+    assert "Spilled without it" in str(tuned)
     assert "data:image/png" in tuned.to_html()
 
 

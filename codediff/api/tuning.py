@@ -112,7 +112,9 @@ def run(search: Search, budget: int | None, seconds: float | None, confirm: bool
     with contextlib.nullcontext() if search.obstacle else search.gpu():
         with contextlib.closing(search.run(budget, seconds)) as trials:
             yield from (None for _ in trials)
-        if confirm and not search.obstacle:
+        if confirm and search.obstacle:
+            search.explain()
+        elif confirm:
             try_to_confirm(search)
 
 

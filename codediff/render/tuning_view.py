@@ -8,7 +8,7 @@ from codediff.gpu.messages import Setup
 from codediff.gpu.timing import Speedup
 from codediff.render import charts
 from codediff.render.blocks import Block, Chart, Note, Section, Table, Title, Tone, duration, number
-from codediff.tuning.state import Confirmation, Record, State
+from codediff.tuning.state import Record, State
 
 _TRIALS_SHOWN = 10
 
@@ -44,23 +44,28 @@ def summary(state: State, activity: str = "") -> Iterator[Block]:
         yield Note(f"{len(state.records)} trials{tally}. {'' if activity else state.ending}")
     if state.setup and state.confirmation and state.confirmation.number:
         yield Note(f"On {state.setup.gpu}, {state.setup.driver}. Its results are {state.setup.method}.")
-        yield from _what_it_brought(state.confirmation)
+    yield from _what_it_brought(state)
     yield from (Note(note, "warning") for note in state.all_notes())
 
 
-def _what_it_brought(confirmation: Confirmation) -> Iterator[Block]:
-    if confirmation.error and any(confirmation.error):
-        yield Note(
-            "The largest error seen is {:.2g}, and the largest relative one {:.2g}.".format(
-                *confirmation.error
-            )
-        )
+def _what_it_brought(state: State) -> Iterator[Block]:
+    if state.confirmation and (error := state.confirmation.error) and any(error):
+        yield Note(f"The largest error seen is {error[0]:.2g}, and the largest relative one {error[1]:.2g}.")
+    by_spills = state.objective == "spills"
     rows = [
-        (part.label, f"{part.gain:.2f}×" if part.gain else "needed", part.by_hand or "")
-        for part in confirmation.contributions
+        (part.label, number(part.spills, "B") if by_spills else _times(part.gain), part.by_hand or "")
+        for part in state.contributions
     ]
     if rows:
-        yield Table(("What it changed", "Slower without it", "To do it by hand"), rows, "lrl")
+        yield Table(
+            ("Change", "Spilled without it" if by_spills else "Time without it", "To do it by hand"),
+            rows,
+            "lrl",
+        )
+
+
+def _times(gain: float | None) -> str:
+    return f"{gain:.2f}×" if gain else number(None)
 
 
 def verdict(state: State) -> Note:

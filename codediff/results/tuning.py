@@ -180,8 +180,8 @@ class Tuning(Result):
 
     @property
     def contributions(self) -> list[Contribution]:
-        """Each part of a best that is faster: its `name`, `label`, `gain` and what to write `by_hand`."""
-        return list(self._state.confirmation.contributions) if self._state.confirmation else []
+        """Each part of the recommended best: `name`, `label`, `gain`, the `spills` without it, and `by_hand`."""
+        return list(self._state.contributions)
 
     @property
     def error(self) -> tuple[float, float] | None:

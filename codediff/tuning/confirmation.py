@@ -3,14 +3,16 @@
 import statistics
 from dataclasses import replace
 
+from codediff.edits.registry import edit_named
 from codediff.gpu import timing
-from codediff.gpu.messages import Fault
+from codediff.gpu.messages import Fault, Samples
 from codediff.model.errors import Error
 from codediff.tuning.evaluator import Evaluator, binary_of
 from codediff.tuning.state import Confirmation, Record, State
 
 _FINALISTS = 4
 _MOST_REJECTIONS = 32
+_COST_OF_ROUNDING = 0.005  # an edit that changes results must gain at least this
 
 
 def set_up(state: State, evaluator: Evaluator) -> None:
@@ -27,7 +29,7 @@ def set_up(state: State, evaluator: Evaluator) -> None:
 def confirm(state: State, evaluator: Evaluator) -> None:
     """Pick among the finalists with one set of launches, then judge the winner with another."""
     set_up(state, evaluator)
-    state.confirmation = None
+    state.confirmation, state.contributions = None, ()
     for _ in range(_MOST_REJECTIONS):
         finalists = [record for record in state.improvements() if record.build and not record.doubt][
             :_FINALISTS
@@ -36,25 +38,34 @@ def confirm(state: State, evaluator: Evaluator) -> None:
             break
         if not all([_runs_right(state, evaluator, record) for record in finalists]):  # noqa: C419 - each is tried
             continue
-        times = _compare(state, evaluator, finalists) if len(finalists) > 1 else [[], [0.0]]
-        if times is None:
-            continue
-        medians = {
-            record.number: statistics.median(own) for record, own in zip(finalists, times[1:], strict=True)
-        }
-        by_spills = state.objective == "spills"
-        winner = min(
-            finalists, key=lambda record: (by_spills and record.resources.spills, medians[record.number])
-        )
-        if times := _compare(state, evaluator, [winner]):
-            _conclude(state, winner.number, timing.speedup(*times))
+        winner = _fastest(state, evaluator, finalists)
+        if winner and (samples := _compare(state, evaluator, [winner])):
+            error = samples.errors[1] if samples.errors else None
+            _conclude(state, Confirmation(winner.number, timing.speedup(*samples.times), error))
             return
     seconds = statistics.median(evaluator.compare([]).times[0])
-    _conclude(state, 0, timing.Speedup((seconds, seconds), 1.0, (1.0, 1.0), 0))
+    _conclude(state, Confirmation(0, timing.Speedup((seconds, seconds), 1.0, (1.0, 1.0), 0)))
 
 
-def _conclude(state: State, number: int, speedup: timing.Speedup) -> None:
+def _fastest(state: State, evaluator: Evaluator, finalists: list[Record]) -> Record | None:
+    """None if one of them had to be rejected."""
+    if len(finalists) == 1:
+        return finalists[0]
+    if (samples := _compare(state, evaluator, finalists)) is None:
+        return None
+
+    def cost(index: int) -> tuple[int | None, float]:
+        record = finalists[index]
+        inexact = sum(not edit_named(step.name).is_exact for step in record.recipe.edits)
+        seconds = statistics.median(samples.times[index + 1]) * (1 + _COST_OF_ROUNDING * inexact)
+        return record.resources.spills if state.objective == "spills" else 0, seconds
+
+    return finalists[min(range(len(finalists)), key=cost)]
+
+
+def _conclude(state: State, confirmation: Confirmation) -> None:
     """Trials' times are ratios to the baseline's, so they move with it."""
+    number, speedup = confirmation.number, confirmation.speedup
     scale = speedup.times[0] / (state.baseline.time or speedup.times[0])
     state.records[:] = [
         replace(
@@ -63,7 +74,7 @@ def _conclude(state: State, number: int, speedup: timing.Speedup) -> None:
         for record in state.records
     ]
     state.baseline = replace(state.baseline, time=speedup.times[0])
-    state.confirmation = Confirmation(number, speedup)
+    state.confirmation = confirmation
 
 
 def _reject(state: State, record: Record, reason: str) -> None:
@@ -81,7 +92,7 @@ def _runs_right(state: State, evaluator: Evaluator, record: Record) -> bool:
     return True
 
 
-def _compare(state: State, evaluator: Evaluator, records: list[Record]) -> list[list[float]] | None:
+def _compare(state: State, evaluator: Evaluator, records: list[Record]) -> Samples | None:
     """Fresh samples, the baseline's first; None if one of these had to be rejected."""
     try:
         samples = evaluator.compare([binary_of(record) for record in records])
@@ -94,4 +105,4 @@ def _compare(state: State, evaluator: Evaluator, records: list[Record]) -> list[
     for record, reason in zip(records, samples.faults[1:], strict=True):
         if reason:
             _reject(state, record, reason)
-    return None if any(samples.faults) else samples.times
+    return None if any(samples.faults) else samples

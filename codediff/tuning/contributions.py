@@ -13,23 +13,22 @@ from codediff.tuning.state import Contribution, State
 _NO_BAR = float("inf")
 
 
-def measure(state: State, builder: Builder, evaluator: Evaluator) -> tuple[Contribution, ...]:
+def measure(state: State, builder: Builder, evaluator: Evaluator | None) -> tuple[Contribution, ...]:
     """The largest first. Parts interact, so their gains need not multiply to the speed-up."""
-    best = state.best
-    started = [
-        (part, recipe, builder.start(recipe)) for part, recipe in _parts(best.recipe, state.baseline.recipe)
-    ]
-    whole = evaluator.race(binary_of(best), _NO_BAR).ratio
+    best, parts = state.best, _parts(state.best.recipe, state.baseline.recipe)
+    started = [(part, recipe, builder.start(recipe)) for part, recipe in parts]
+    whole = evaluator.race(binary_of(best), _NO_BAR).ratio if evaluator else None
     measured = []
     for part, recipe, wait in started:
-        record = judging.record_of(state, recipe, wait())
-        if record.identity == best.identity:
-            part = part._replace(gain=1.0)
-        elif whole and record.build and judging.can_launch(state, record):
+        record, gain = judging.record_of(state, recipe, wait()), None
+        if whole and record.identity == best.identity:
+            gain = 1.0
+        elif evaluator and whole and record.build and judging.can_launch(state, record):
             without = evaluator.race(binary_of(record), _NO_BAR).ratio
-            part = part._replace(gain=without and without / whole)
-        measured.append(part)
-    return tuple(sorted(measured, key=lambda part: -(part.gain or 0)))
+            gain = without and without / whole
+        measured.append(part._replace(gain=gain, spills=record.resources.spills))
+    by_spills = state.objective == "spills"
+    return tuple(sorted(measured, key=lambda part: -((part.spills if by_spills else part.gain) or 0)))
 
 
 def _parts(best: Recipe, start: Recipe) -> Iterator[tuple[Contribution, Recipe]]:
@@ -38,7 +37,7 @@ def _parts(best: Recipe, start: Recipe) -> Iterator[tuple[Contribution, Recipe]]
         without = best.without(step.name).with_steps(*(own for own in start.edits if own.name == step.name))
         if without != best and is_sensible(without):
             yield (
-                Contribution(step.name, step.label, None, edit_named(step.name).by_hand(step.value)),
+                Contribution(step.name, step.label, by_hand=edit_named(step.name).by_hand(step.value)),
                 without,
             )
     if flags := [flag for flag in best.ptxas_options if flag not in start.ptxas_options]:

@@ -61,6 +61,7 @@ def _state(file: "saved.File") -> State:
         records=[_record(trial, modules) for trial in file["trials"]],
         setup=_made(Setup, environment["setup"]),
         confirmation=_confirmation(confirmation) if confirmation else None,
+        contributions=tuple(_made(Contribution, part) for part in file["contributions"]),
         notes=file["notes"],
         ending=file["ending"],
     )
@@ -136,7 +137,6 @@ def _confirmation(confirmation: "saved.Confirmation") -> Confirmation:
         confirmation["number"],
         _made(Speedup, confirmation["speedup"]),
         _frozen(confirmation["error"]),
-        tuple(_made(Contribution, part) for part in confirmation["contributions"]),
     )
 
 

@@ -41,6 +41,7 @@ def to_json(state: State) -> dict[str, Any]:
         "best": trial_json(state.best),
         "trials": [trial_json(record, record.number in kept, modules) for record in records],
         "confirmation": confirmation and _confirmation(confirmation),
+        "contributions": [_picked(part, "name label gain spills by_hand") for part in state.contributions],
         "environment": {
             "arch": state.module.arch,
             "route": state.route,
@@ -81,7 +82,6 @@ def _confirmation(confirmation: Confirmation) -> dict[str, Any]:
     return {
         **_picked(confirmation, "number error"),
         "speedup": _picked(confirmation.speedup, "times estimate interval samples"),
-        "contributions": [_picked(part, "name label gain by_hand") for part in confirmation.contributions],
     }
 
 

@@ -113,7 +113,7 @@ class Search:
                     continue
                 record = judging.judge(state, recipe, candidate, gpu, cap)
                 state.records.append(record)
-                state.confirmation = None
+                state.confirmation, state.contributions = None, ()
                 strategy.learn(recipe, record)
                 if time.monotonic() > saved_at + _CHECKPOINT_SECONDS:
                     self.checkpoint()
@@ -122,13 +122,19 @@ class Search:
             state.ending = reason or "The budget is spent."
 
     def confirm(self) -> None:
-        state = self.state
-        with self.gpu() as gpu, contextlib.ExitStack() as stack:
-            stack.callback(self.checkpoint)
-            confirmation.confirm(state, gpu)
-            if state.confirmation and state.verdict == "faster":
-                parts = contributions.measure(state, stack.enter_context(self._builder()), gpu)
-                state.confirmation = replace(state.confirmation, contributions=parts)
+        with self.gpu() as gpu:
+            try:
+                confirmation.confirm(self.state, gpu)
+            finally:
+                self.checkpoint()
+            self.explain(gpu)
+
+    def explain(self, gpu: Evaluator | None = None) -> None:
+        """Find what each part of the recommended recipe brings."""
+        if self.state.recommended.number:
+            with self._builder() as builder:
+                self.state.contributions = contributions.measure(self.state, builder, gpu)
+            self.checkpoint()
 
     def checkpoint(self) -> None:
         """A disk that has filled up since the start must not end the search."""

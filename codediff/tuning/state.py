@@ -48,7 +48,8 @@ class Contribution(NamedTuple):
 
     name: str  # an edit's, or "ptxas_options" or "acf"
     label: str
-    gain: float | None = None  # the time without it over the time with it; None if the rest cannot run alone
+    gain: float | None = None  # the time without it over the time with it, if both were measured
+    spills: int | None = None  # bytes stored and loaded without it
     by_hand: str | None = None  # what to write for the same effect
 
 
@@ -59,7 +60,6 @@ class Confirmation:
     number: int
     speedup: Speedup
     error: tuple[float, float] | None = None  # the largest absolute and relative ones, under a tolerance
-    contributions: tuple[Contribution, ...] = ()
 
 
 @dataclass
@@ -76,6 +76,7 @@ class State:
     records: list[Record] = field(default_factory=list)
     setup: Setup | None = None
     confirmation: Confirmation | None = None
+    contributions: tuple[Contribution, ...] = ()  # of the best
     notes: list[str] = field(default_factory=list)
     ending: str = ""  # why the search last stopped
 

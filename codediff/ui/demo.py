@@ -1,26 +1,35 @@
-"""`codediff demo`: statistics, a search, a diff, and the GPU's verdict."""
+"""`codediff demo`: statistics, a search for fewer spills, a diff, and a search for time."""
 
 from codediff.api.inspection import code_diff, cuda_stats
-from codediff.api.targets import call
 from codediff.api.tuning import tune
 from codediff.render import terminal
+from codediff.toolchain.device import gpu_arch
 
 _DIFF_CHARACTERS = 5000
 
 
 def run() -> None:
-    from codediff.ui import demo_kernel
+    from codediff.ui.demo_kernels import LOOPING, SPILLING
 
-    job = call(demo_kernel.kernel)[demo_kernel.launch](*demo_kernel.arguments)
     print("1. A kernel that spills under its register cap:  cuda_stats(job)\n")
-    cuda_stats(job).show()
-    print("\n2. A search for controls that spill less, checked and timed if there is a GPU:  tune(job)\n")
-    tuning = tune(job, budget=48, progress=True)
+    cuda_stats(SPILLING).show()
+    print("\n2. A search for a build that spills less, checked and timed if there is a GPU:  tune(job)\n")
+    tuning = tune(SPILLING, budget=48, progress=True)
     tuning.show()
-    print("\n3. What the best controls changed:  code_diff(job, tuning.best)\n")
+    print("\n3. What the best build changed:  code_diff(job, tuning.best)\n")
     print(
         terminal.text(
-            code_diff(job, tuning.best, context=1)._blocks(), terminal.wants_colour(), limit=_DIFF_CHARACTERS
+            code_diff(SPILLING, tuning.best, context=1)._blocks(),
+            terminal.wants_colour(),
+            limit=_DIFF_CHARACTERS,
         )
     )
+    print("\n4. A convolution in plain loops, and why it is slow:  cuda_stats(job)\n")
+    cuda_stats(LOOPING).show()
+    if gpu_arch():
+        print('\n5. A search for its fastest build:  tune(job, objective="time")\n')
+        tune(LOOPING, "time", budget=32, progress=True).show()
+    else:
+        print('\n5. What the exact edits save; a GPU would time them:  cuda_stats(job, edits_2="exact")\n')
+        cuda_stats(LOOPING, edits_2="exact").show()
     print("\nIn a notebook, start with:  %load_ext codediff")

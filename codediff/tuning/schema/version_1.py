@@ -10,7 +10,8 @@ def upgraded(file: dict[str, Any]) -> dict[str, Any]:
         "version": 2,
         "baseline": _trial(file["baseline"]),
         "trials": [_trial(trial) for trial in file["trials"]],
-        "confirmation": confirmation and {**confirmation, "error": None, "contributions": []},
+        "confirmation": confirmation and {**confirmation, "error": None},
+        "contributions": [],
         "module": {**file["module"], "guards": []},
         "edited_modules": [],
     }

@@ -95,6 +95,7 @@ class Contribution(TypedDict):
     name: str
     label: str
     gain: float | None
+    spills: int | None
     by_hand: str | None
 
 
@@ -102,7 +103,6 @@ class Confirmation(TypedDict):
     number: int
     speedup: Speedup
     error: list[float] | None  # the largest absolute and relative ones
-    contributions: list[Contribution]
 
 
 class Setup(TypedDict):
@@ -155,6 +155,7 @@ class File(TypedDict):
     baseline: Trial
     trials: list[Trial]
     confirmation: Confirmation | None
+    contributions: list[Contribution]
     environment: Environment
     interface: Interface
     module: Module
