@@ -5,8 +5,8 @@ import importlib.metadata
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
-from codediff import call, load
-from codediff.ui import demo_kernel
+from codediff import load
+from codediff.ui import demo_kernels
 
 CELL = """
 import numpy as np
@@ -53,7 +53,7 @@ def test_the_magics(shell, arch):
 
 @old_gpus
 def test_the_search_for_fewer_spills_and_its_panel(shell, arch, tmp_path):
-    shell.user_ns["job"] = call(demo_kernel.kernel)[demo_kernel.launch](*demo_kernel.arguments)
+    shell.user_ns["job"] = demo_kernels.SPILLING
     tuning = shell.run_line_magic("cuda_tune", f'arch="{arch}" budget=24 start=False job')
     tuning.panel.buttons["Start"].click()
     assert len(tuning.wait().trials) == tuning.panel.progress.value > 1
