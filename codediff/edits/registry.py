@@ -3,7 +3,7 @@
 import functools
 import importlib
 import pkgutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import codediff.edits
@@ -32,11 +32,21 @@ def is_sensible(recipe: Recipe) -> bool:
     return all(edit_named(step.name).suits(recipe) for step in recipe.edits)
 
 
+def without_unsuited(recipe: Recipe, kept: Collection[str]) -> Recipe:
+    """An edit goes with one that it needs, and gives way to one that makes it pointless."""
+    while unsuited := [
+        s.name for s in recipe.edits if s.name not in kept and not edit_named(s.name).suits(recipe)
+    ]:
+        recipe = recipe.without(unsuited[0])
+    return recipe
+
+
 def with_chosen(recipe: Recipe, choice: Any, subject: Subject) -> Recipe:
     """`choice` is a name, a list of names, or a dict of their values; True stands for the likeliest."""
     named = [choice] if isinstance(choice, str) else choice
     if not isinstance(named, list | tuple | set | Mapping) or not all(isinstance(n, str) for n in named):
         raise Error(f"edits is {choice!r}.", 'Give "exact", a name, a list of names, or a dict of values.')
+    earlier = [step.name for step in recipe.edits if not edit_named(step.name).is_fact]
     values = named if isinstance(named, Mapping) else dict.fromkeys(named, True)
     for name, value in values.items():
         if name not in _GROUPS and value is not False:
@@ -44,10 +54,7 @@ def with_chosen(recipe: Recipe, choice: Any, subject: Subject) -> Recipe:
     for group in filter(values.get, _GROUPS):
         recipe = recipe.with_steps(*(s for s in _facts(group, subject) if recipe.value_of(s.name) is None))
     recipe = recipe.without(*(name for name, value in values.items() if value is False))
-    implied = [
-        step.name for step in recipe.edits if step.name not in values and edit_named(step.name).is_fact
-    ]
-    return recipe.without(*(name for name in implied if not edit_named(name).suits(recipe)))
+    return without_unsuited(recipe, kept=(*values, *earlier))
 
 
 def _step(edit: Edit[Any], value: Any, subject: Subject) -> Step:

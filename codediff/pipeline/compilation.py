@@ -16,9 +16,9 @@ from codediff.model.geometry import Launch, Reshape
 from codediff.model.guards import Guard
 from codediff.model.job import Job
 from codediff.model.launch import KernelCall, Scalar
-from codediff.model.recipe import Recipe
 from codediff.pipeline import building
 from codediff.support import process
+from codediff.support.memo import Memo
 from codediff.toolchain import nvdisasm, ptxas, routes, tools
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.tools import Tool
@@ -31,7 +31,7 @@ class Compilation:
         self.job = job
         self.original: Frontend = job.opened or frontend_for(job)(job)  # before the recipe
         self._builds: dict[bool, Build] = {}
-        self._sources: dict[Recipe, tuple[Frontend, tuple[Guard, ...]]] = {}  # shared with its variations
+        self._sources = Memo()  # shared with its variations
 
     def varied(self, **changes: object) -> "Compilation":
         """The same compile of the source, with another route, ptxas or recipe."""
@@ -42,9 +42,7 @@ class Compilation:
     @property
     def _edited(self) -> tuple[Frontend, tuple[Guard, ...]]:
         key = source_part(self.job.recipe)
-        if key not in self._sources:
-            self._sources.setdefault(key, edit_source(self.original, key))
-        return self._sources[key]
+        return self._sources(key, lambda: edit_source(self.original, key))
 
     @property
     def frontend(self) -> Frontend:
@@ -59,11 +57,15 @@ class Compilation:
     def has_binary(self) -> bool:
         return self.is_cuda and (self.frontend.own_route is not None or "ptx" in self.frontend.stages)
 
-    @functools.cached_property
+    @property
     def module(self) -> PtxModule:
         """The front end's PTX, before the recipe's edits to that."""
-        module = self.frontend.required_module()
-        return replace(module, guards=(*module.guards, *self._edited[1]))
+
+        def guarded() -> PtxModule:
+            module = self.frontend.required_module()
+            return replace(module, guards=(*module.guards, *self._edited[1]))
+
+        return self._sources(("module", source_part(self.job.recipe)), guarded)
 
     @property
     def launch(self) -> Launch | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from codediff.edits.registry import edit_named, is_sensible
+from codediff.edits.registry import edit_named, without_unsuited
 from codediff.model.recipe import Recipe
 from codediff.tuning import judging
 from codediff.tuning.candidates import Builder
@@ -35,7 +35,8 @@ def _parts(best: Recipe, start: Recipe) -> Iterator[tuple[Contribution, Recipe]]
     """Each thing that the search added, with the recipe that lacks it."""
     for step in best.edits:
         without = best.without(step.name).with_steps(*(own for own in start.edits if own.name == step.name))
-        if without != best and is_sensible(without):
+        without = without_unsuited(without, [own.name for own in start.edits])
+        if step not in start.edits:
             yield (
                 Contribution(step.name, step.label, by_hand=edit_named(step.name).by_hand(step.value)),
                 without,

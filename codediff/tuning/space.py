@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from codediff.edits.applying import edit_ptx, source_part
 from codediff.edits.base import Edit, PtxEdit, SourceEdit, Subject
-from codediff.edits.registry import edit_named, edits, is_sensible
+from codediff.edits.registry import edit_named, edits, is_sensible, without_unsuited
 from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
 from codediff.pipeline.compilation import Compilation
@@ -78,13 +78,14 @@ class Space:
             kept = (flag for flag in recipe.ptxas_options if flag not in row)
             moved = replace(recipe, ptxas_options=(*kept, str(move.option)) if move.option else tuple(kept))
         elif move.option is None:
-            moved = recipe.without(name).with_steps(*(s for s in self.start.edits if s.name == name))
+            own = (step for step in self.start.edits if step.name == name)
+            moved = self._without_unsuited(recipe.without(name).with_steps(*own))
         else:
             edit = edit_named(name)
             values = (
                 self._offers(edit, _constants(recipe), _Usage())[:1] if _is_on_or_off(edit) else [move.option]
             )
-            moved = self._without_unsuited(recipe.with_steps(*map(edit.step, values)))
+            moved = self._without_unsuited(recipe.with_steps(*map(edit.step, values)), name)
         return moved if is_sensible(moved) else None
 
     def for_acfs(self, recipe: Recipe) -> Recipe:
@@ -146,27 +147,22 @@ class Space:
                 recipe = recipe.without(step.name).with_steps(*again)
         return recipe
 
-    def _without_unsuited(self, recipe: Recipe) -> Recipe:
-        """A fact gives way to an edit that makes it pointless."""
-        for step in recipe.edits:
-            edit = edit_named(step.name)
-            if edit.is_fact and step not in self.start.edits and not edit.suits(recipe):
-                recipe = recipe.without(step.name)
-        return recipe
+    def _without_unsuited(self, recipe: Recipe, *kept: str) -> Recipe:
+        return without_unsuited(recipe, (*kept, *(step.name for step in self.start.edits)))
 
     def _without_refused(self, recipe: Recipe) -> Recipe:
-        """An edit to PTX was offered for the unedited kernel, and may refuse what the others make of it."""
+        """An edit to PTX was offered for the unedited kernel, and may refuse, or not change, what the others make of it."""
         added = [
             s for s in recipe.edits if isinstance(edit_named(s.name), PtxEdit) and s not in self.start.edits
         ]
         kept = recipe.without(*(step.name for step in added))
         for step in added:
             try:
-                edit_ptx(self._compilation.varied(recipe=source_part(kept)).module, kept.with_steps(step))
+                module = self._compilation.varied(recipe=source_part(kept)).module
+                if edit_ptx(module, kept.with_steps(step)).text != edit_ptx(module, kept).text:
+                    kept = kept.with_steps(step)
             except Error as error:
                 log.info("The edit %s is left out: %s", step.name, error.cause)
-            else:
-                kept = kept.with_steps(step)
         return kept
 
     def _subject_for(self, constants: Recipe, usage: _Usage) -> Subject:
