@@ -18,19 +18,23 @@ LOCAL = (
 
 
 def findings(job, block=256, **options):
-    return cuda_stats(job[1, block], arch="sm_90", **options).findings
+    return cuda_stats(job[4096, block], arch="sm_90", **options).findings
 
 
 def lines(body, *types):
     job = call(kernel(body, ", ".join("xyz"[: len(types)])))(*types)
-    return [(finding.kind, finding.source.text.strip()) for finding in findings(job)]
+    return [
+        (f.kind, f.source.text.strip())
+        for f in findings(job)
+        if f.kind not in ("uncoalesced", "loop_overhead", "index_overhead")
+    ]
 
 
 @pytest.mark.parametrize(
     ("body", "types", "kind", "line"),
     [
         ("v = x[i]\nw = v * 0.1\nx[i] = w", [X], "fp64", "w = v * 0.1"),
-        ("s = 0.0\nfor j in range(x.size):\n    s += x[j]\nx[i] = s", [X], "fp64", "s += x[j]"),
+        ("s = 0.0\nfor j in range(x.size):\n    s += x[j]\nx[i] = s", [X], "fp64", "s = 0.0"),
         ("x[i] = math.sin(x[i])\nx[0] *= y", [X, float64], "fp64", "x[0] *= y"),
         (LOCAL.format("i & 31"), [X], "local_array", "a[i & 15] += 1"),
         ("j = i + 1\nx[j // y] = 1", [X, int64], "slow_division", "x[j // y] = 1"),
@@ -72,7 +76,7 @@ def test_a_spill_names_the_cap_that_causes_it():
 
 
 def test_a_block_that_cannot_launch():
-    assert findings(GEMM, 256) == []
+    assert "launch" not in [finding.kind for finding in findings(GEMM, 256)]
     worst = findings(GEMM, 512)[0]
     assert worst.kind == "launch"
     assert "168 registers" in worst.message

@@ -1,11 +1,17 @@
 """Everything that statistics and findings are drawn from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from codediff.analysis import occupancy as hardware
+from codediff.analysis.occupancy import Gpu, Occupancy
+from codediff.analysis.warps.memory import Argument
 from codediff.model.binary import Resources
 from codediff.model.code import Document, Origin
-from codediff.model.geometry import Launch
+from codediff.model.geometry import Dim3, Launch
+from codediff.model.wide_values import WideValue
+
+_BARRIERS = 16  # that a block can name
 
 
 @dataclass(frozen=True)
@@ -24,8 +30,39 @@ class Evidence:
     uncapped: Resources | None = None  # the same PTX without cap and bounds, if this build spills under them
     whole: Resources | None = None  # the same PTX as a whole program, if this build is relocatable
     stated: Mapping[str, int | None] = field(default_factory=dict)  # figures that a compiler reports itself
+    carveout: int | None = None
+    frontend: str = ""  # its id, so that advice is in the author's language
+    block: Dim3 | None = None  # the launch's, or the option's
+    gpu: Gpu | None = None  # the one at hand, or a common one of this architecture
+    arguments: Sequence[Argument] | None = None  # one for each parameter in the PTX
+    ttir: Document | None = None  # for a Triton kernel
+    wide_values: Sequence[WideValue] | None = None  # where the front end knows them better than PTX tells
+    # Which of these edits apply and are not made yet; and what the kernel becomes with them, if it builds.
+    offered: Callable[[Sequence[str]], list[str]] = lambda names: []
+    edited: Callable[[Sequence[str]], tuple[Document, Resources] | None] = lambda names: None
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.machine is None or self.machine.code.language == "sass"
 
     @property
     def shared(self) -> int:
         """A block's shared memory, static and dynamic."""
         return (self.resources.shared or 0) + (self.launch.shared if self.launch else 0)
+
+    def occupancy(self, registers: int | None = None, shared: int | None = None) -> Occupancy | None:
+        """The kernel's own, or what it would be with other figures."""
+        arch, stated = self.origin.arch or "", self.stated
+        if (waves := stated.get("waves")) and (most := stated.get("max_waves")):
+            return hardware.amd_occupancy(arch, waves, most, stated.get("lds") or 0, self.threads)
+        registers = registers or stated.get("registers") or self.resources.registers
+        if not (arch and self.is_cuda and registers and self.threads):
+            return None
+        shared = self.shared if shared is None else shared
+        return hardware.occupancy(arch, registers, shared, self.threads, self._barriers(), self.carveout)
+
+    def _barriers(self) -> int:
+        """A block takes every barrier up to the highest that it names, and all if a register names one."""
+        found = (line.instruction for line in (self.machine.lines if self.machine else ()))
+        names = {i.operands[0] for i in found if i and i.opcode == "BAR" and i.operands}
+        return max((int(name, 16) + 1 if name.startswith("0x") else _BARRIERS for name in names), default=1)

@@ -20,20 +20,31 @@ class Limits(NamedTuple):
 
     warps: int
     blocks: int
-    shared: int
+    shared_sizes: tuple[int, ...]  # the KiB of its L1 cache that can become shared memory
+    barriers: int | None = None  # for all its blocks, where they can run out
     reserved_shared: int = 1024  # for each block
     shared_step: int = 128
 
+    @property
+    def shared(self) -> int:
+        return self.shared_sizes[-1] * 1024
 
+
+_TO_100 = (0, 8, 16, 32, 64, 100)
+_TO_164 = (*_TO_100, 132, 164)
+_TO_228 = (*_TO_164, 196, 228)
 _LIMITS = {
-    (7, 0): Limits(64, 32, 96 * 1024, 0, 256),
-    (7, 5): Limits(32, 16, 64 * 1024, 0, 256),
-    (8, 0): Limits(64, 32, 164 * 1024),
-    **dict.fromkeys([(8, 6), (8, 8)], Limits(48, 16, 100 * 1024)),
-    (8, 7): Limits(48, 16, 164 * 1024),
-    **dict.fromkeys([(8, 9), (12, 0), (12, 1)], Limits(48, 24, 100 * 1024)),
-    **dict.fromkeys([(9, 0), (10, 0), (10, 3)], Limits(64, 32, 228 * 1024)),
-    **dict.fromkeys([(10, 1), (11, 0)], Limits(48, 24, 228 * 1024)),
+    (7, 0): Limits(64, 32, (0, 8, 16, 32, 64, 96), None, 0, 256),
+    (7, 5): Limits(32, 16, (32, 64), None, 0, 256),
+    (8, 0): Limits(64, 32, _TO_164),
+    **dict.fromkeys([(8, 6), (8, 8)], Limits(48, 16, _TO_100)),
+    (8, 7): Limits(48, 16, _TO_164),
+    (8, 9): Limits(48, 24, _TO_100),
+    **dict.fromkeys([(9, 0), (10, 0)], Limits(64, 32, _TO_228, 64)),
+    (10, 3): Limits(64, 32, _TO_228, 32),
+    (10, 7): Limits(32, 16, (*_TO_228, 328), 16),
+    **dict.fromkeys([(10, 1), (11, 0)], Limits(48, 24, _TO_228, 24)),
+    **dict.fromkeys([(12, 0), (12, 1)], Limits(48, 24, _TO_100, 24)),
 }
 # What four SIMD units share: a compute unit's LDS, or on RDNA a workgroup processor's. The first match counts.
 _AMD_LDS = {
@@ -49,26 +60,60 @@ class Occupancy:
     block: int | None  # threads
     warps: int  # resident on one multiprocessor
     ratio: float  # of the most that it can hold
-    limit: str | None  # registers, shared memory, warps or blocks
+    limit: str | None  # registers, shared memory, barriers, warps or blocks
     blocks: int | None = None
     next_registers: int | None = None  # the most registers with which one more block would fit
+
+
+class Gpu(NamedTuple):
+    name: str
+    multiprocessors: int
+
+
+_COMMON_GPUS = {
+    (7, 0): Gpu("a V100", 80),
+    (7, 5): Gpu("a T4", 40),
+    (8, 0): Gpu("an A100", 108),
+    (8, 6): Gpu("an RTX 3080", 68),
+    (8, 7): Gpu("a Jetson AGX Orin", 16),
+    (8, 9): Gpu("an L4", 58),
+    (9, 0): Gpu("an H100", 132),
+    (10, 0): Gpu("a B200", 148),
+    (11, 0): Gpu("a Jetson Thor", 20),
+    (12, 0): Gpu("an RTX 5070", 48),
+}
+
+
+def common_gpu(arch: str) -> Gpu | None:
+    """One of that architecture or, failing that, of its family."""
+    major, minor = capability(arch)
+    return _COMMON_GPUS.get((major, minor)) or _COMMON_GPUS.get((major, 0))
 
 
 def limits(arch: str) -> Limits | None:
     return _LIMITS.get(capability(arch))
 
 
-def occupancy(arch: str, registers: int, shared: int, threads: int) -> Occupancy | None:
-    """`shared` is static and dynamic together. None for an architecture whose limits are not known."""
+def occupancy(
+    arch: str, registers: int, shared: int, threads: int, barriers: int = 1, carveout: int | None = None
+) -> Occupancy | None:
+    """None for an architecture whose limits are not known.
+
+    `shared` is static and dynamic together. `carveout` is the percentage of the most shared memory that the
+    kernel asks for; it gets the next size that exists, and that holds one block.
+    """
     hardware = limits(arch)
     if hardware is None:
         return None
     warps = -(-threads // WARP)
     taken = _round_up(shared + hardware.reserved_shared, hardware.shared_step)
+    asked = hardware.shared if carveout is None or carveout < 0 else hardware.shared * carveout // 100
+    room = next((1024 * size for size in hardware.shared_sizes if 1024 * size >= max(asked, taken)), 0)
     others = {  # a tie goes to the first, which the user can do least about
         "warps": hardware.warps // warps if threads <= MAX_THREADS else 0,
         "blocks": hardware.blocks,
-        "shared memory": hardware.shared // taken if taken else hardware.blocks,
+        "barriers": hardware.barriers // barriers if hardware.barriers and barriers else hardware.blocks,
+        "shared memory": room // taken if taken else hardware.blocks,
     }
     fits = {**others, "registers": _warps_by_registers(registers) // warps}
     limit = min(fits, key=fits.__getitem__)
@@ -85,6 +130,11 @@ def amd_occupancy(arch: str, waves: int, most: int, lds: int, threads: int | Non
         if by_lds < waves:
             return Occupancy(threads, by_lds, by_lds / most, "shared memory")
     return Occupancy(threads, waves, waves / most, None)
+
+
+def most_lds(arch: str) -> int:
+    """For one workgroup."""
+    return _AMD_LDS["gfx950"] if arch.startswith("gfx950") else 64 * 1024
 
 
 def registers_for(blocks: int, threads: int) -> int | None:

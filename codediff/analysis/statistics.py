@@ -5,16 +5,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from codediff.analysis import widths
+from codediff.analysis.accesses import Access
 from codediff.analysis.evidence import Evidence
-from codediff.analysis.findings import Finding, find, is_fp64
-from codediff.analysis.occupancy import Occupancy, amd_occupancy, occupancy
+from codediff.analysis.execution import Execution
+from codediff.analysis.findings import Finding, find
+from codediff.analysis.findings.fp64 import is_fp64
+from codediff.analysis.loops import Loop
+from codediff.analysis.occupancy import Occupancy
 from codediff.analysis.ptx_usage import ptx_usage
 from codediff.dialects.base import locator
-from codediff.dialects.sass_flow import access_bytes
 from codediff.model.code import Delta, Document, Instruction, Line, Source
 from codediff.toolchain.symbols import short_name
 
-_MEMORY = ("global", "shared", "local", "generic")
 _RESOURCES = ("registers", "spill_stores", "spill_loads", "stack", "shared", "constant")
 _CALLS = ("CALL", "call", "callq", "bl", "blr", "s_swappc_b64")
 _MAX_GAP = 12  # source lines with no code of their own are shown, unless there are more in a row than this
@@ -40,6 +43,7 @@ class LineFigures:
     global_accesses: int = 0
     shared_accesses: int = 0
     live_registers: int | None = None  # at its peak
+    executed: float = 0  # instructions that a warp runs, estimated from the loops; none of a slow path
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,6 +83,15 @@ class Figures:
     lds: int | None = None
     # CPUs
     vector_width: int | None = None  # bits
+    # Last, so that the fields above keep their positions.
+    shared_dynamic: int | None = None  # what the launch asks for; `shared` is static
+    warp_syncs: int | None = None
+    load_widths: dict[str, dict[str, int]] | None = None  # as `widths`, which is their sum
+    store_widths: dict[str, dict[str, int]] | None = None
+    bulk_copies: int | None = None  # by the tensor memory accelerator, which have no width
+    tensor_shapes: dict[str, int] | None = None  # tensor-core instructions by shape and type
+    loops: tuple[Loop, ...] = ()
+    accesses: tuple[Access, ...] = ()
 
 
 # (attribute, label, unit)
@@ -96,26 +109,26 @@ HEADLINES = (
     ("spill_loads", "Spill loads", "B"),
     ("stack", "Stack", "B"),
     ("shared", "Shared memory", "B"),
+    ("shared_dynamic", "Dynamic shared memory", "B"),
     ("constant", "Constant memory", "B"),
     ("instructions", "Instructions", ""),
     ("barriers", "Barriers", ""),
+    ("warp_syncs", "Warp syncs", ""),
     ("calls", "Calls", ""),
 )
 
 
 def headline_figures(evidence: Evidence) -> Figures:
     """The figures that take one pass over the code."""
-    origin, resources, stated = evidence.origin, evidence.resources, dict(evidence.stated)
-    waves, most = stated.pop("waves", None), stated.pop("max_waves", None)
+    origin, resources = evidence.origin, evidence.resources
     figures = Figures(evidence.name, origin.arch, origin.route, origin.tool, origin.notes)
     known: dict[str, Any] = {name: getattr(resources, name) for name in _RESOURCES}
-    known |= {name: value for name, value in stated.items() if value is not None}
-    if waves and most:
-        known["occupancy"] = amd_occupancy(
-            origin.arch or "", waves, most, stated.get("lds") or 0, evidence.threads
-        )
-    elif origin.arch and _is_cuda(evidence) and known["registers"] and evidence.threads:
-        known["occupancy"] = occupancy(origin.arch, known["registers"], evidence.shared, evidence.threads)
+    known |= {
+        name: value for name, value in evidence.stated.items() if value is not None and hasattr(figures, name)
+    }
+    known["occupancy"] = evidence.occupancy()
+    if evidence.launch and evidence.is_cuda:
+        known["shared_dynamic"] = evidence.launch.shared
     if evidence.machine:
         counted = [instruction for _, instruction in instructions(evidence.machine)]
         mix, opcodes = Counter([i.kind for i in counted]), Counter([i.opcode for i in counted])
@@ -125,30 +138,31 @@ def headline_figures(evidence: Evidence) -> Figures:
             "mix": dict(mix.most_common()),
         }
         known |= {"barriers": mix["barrier"], "calls": sum(opcodes[name] for name in _CALLS)}
+        if evidence.is_cuda:
+            known["warp_syncs"] = opcodes["WARPSYNC"]
     return replace(figures, **known)
 
 
 def measure(evidence: Evidence) -> Figures:
-    figures, machine, live = headline_figures(evidence), evidence.machine, evidence.live
+    machine, live, execution = evidence.machine, evidence.live, Execution(evidence)
     figures = replace(
-        figures,
+        headline_figures(evidence),
         ptx=ptx_usage(evidence.ptx) if evidence.ptx else None,
-        findings=list(find(evidence, figures.occupancy)) if _is_cuda(evidence) else [],
+        findings=find(execution),
         functions=tuple(_functions(evidence)),
+        accesses=tuple(execution.accesses),
+        loops=tuple(execution.loops),
     )
     if machine is None:
         return figures
-    own = _own_section(instructions(machine))
+    own, executed = _own_section(instructions(machine)), execution.executed(lambda instruction: True)
+    lines = [replace(line, executed=round(executed[line.source], 1)) for line in by_line(machine, live)]
     return replace(
         figures,
-        widths=_widths(machine) if _is_cuda(evidence) else None,
-        lines=tuple(_with_gaps(by_line(machine, live), machine)),
+        **widths.of(machine),
+        lines=tuple(_with_gaps(lines, machine)),
         pressure=tuple(live[i.address] for _, i in own if i.address is not None and i.address in live),
     )
-
-
-def _is_cuda(evidence: Evidence) -> bool:
-    return evidence.machine is None or evidence.machine.code.language == "sass"
 
 
 def instructions(document: Document) -> list[tuple[Line, Instruction]]:
@@ -157,14 +171,6 @@ def instructions(document: Document) -> list[tuple[Line, Instruction]]:
         for line in document.lines
         if line.instruction and line.instruction.kind != "nop"
     ]
-
-
-def _widths(document: Document) -> dict[str, dict[str, int]]:
-    widths: dict[str, Counter[int]] = defaultdict(Counter)
-    for _, instruction in instructions(document):
-        if instruction.kind in _MEMORY:
-            widths[instruction.kind][8 * access_bytes(instruction)] += 1
-    return {space: {str(bits): found[bits] for bits in sorted(found)} for space, found in widths.items()}
 
 
 def _own_section(counted: list[tuple[Line, Instruction]]) -> list[tuple[Line, Instruction]]:
@@ -185,7 +191,7 @@ def by_line(document: Document, live: Mapping[int, int]) -> list[LineFigures]:
     figures = []
     for source, pairs in groups.items():
         kinds = Counter(instruction.kind for _, instruction in pairs)
-        fp64 = sum(is_fp64(line) for line, _ in pairs)
+        fp64 = sum(is_fp64(instruction) for _, instruction in pairs)
         figures.append(
             LineFigures(
                 source, len(pairs), fp64, kinds["local"], kinds["global"], kinds["shared"], peaks.get(source)

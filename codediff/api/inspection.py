@@ -7,6 +7,7 @@ from typing import Any
 from codediff.analysis import excerpt, statistics
 from codediff.analysis.diff import compare
 from codediff.api.options import Side, has_sides, one_side, two_sides
+from codediff.api.targets import as_written
 from codediff.dialects import registry
 from codediff.model.code import Code, Delta, Document, Origin
 from codediff.model.errors import Error
@@ -82,7 +83,7 @@ def cuda_stats(target: Any, other: Any = None, /, **options: Any) -> Any:
 def stats_of(compilation: Compilation, with_pressure: bool = True) -> Stats:
     figures = statistics.measure(gathering.full(compilation, with_pressure))
     log = compilation.build().log if compilation.has_binary else ""
-    return Stats(**vars(figures), log=log, _compilation=compilation)
+    return Stats(**vars(figures), log=log, _compilation=compilation, _target=as_written(compilation))
 
 
 def _document(side: Side) -> Document:

@@ -34,6 +34,8 @@ def bench(
 ) -> Bench:
     """Time one kernel; or two in turns, and compare their results. The arguments are never written."""
     how = measuring(rtol, atol, reference, flush_l2, gpu_executor)
+    if other is None and not has_sides(options) and options.get("edits") is not None:  # a finding's `fix`
+        options["edits_2"] = options.pop("edits")
     sides = _compilations(target, other, with_remote_arch(options, how))
     if how.gpu_executor is None:
         require_gpu()

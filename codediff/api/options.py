@@ -137,6 +137,7 @@ def _job(target: Any, options: Mapping[str, Any], platform: Platform | None, als
         route=str(given["route"]) if "route" in given else job.route,
         ptxas=_ptxas_choice(given["ptxas"]) if "ptxas" in given else job.ptxas,
         threads=math.prod(dim3(given["block"], "block")) if "block" in given else job.threads,
+        block=dim3(given["block"], "block") if "block" in given else job.block,
     )
     if not isinstance(options.get("device"), bool):  # Numba's device=True makes a device function
         job = on_its_gpu(job, given.get("device"))

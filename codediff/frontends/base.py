@@ -14,6 +14,7 @@ from codediff.model.geometry import Launch
 from codediff.model.job import Job
 from codediff.model.launch import Interface, KernelCall, cuda_launch
 from codediff.model.recipe import Recipe
+from codediff.model.wide_values import WideValue
 from codediff.support.text import source_line
 from codediff.toolchain import ptxas, routes
 from codediff.toolchain.cubin import Cubin
@@ -108,6 +109,10 @@ class Frontend(ABC):
     def data_types(self) -> frozenset[str]:
         """The NumPy names of the element types of the array arguments, where they are known."""
         return frozenset()
+
+    def wide_values(self) -> Sequence[WideValue] | None:
+        """Its float64 values, where the compiler's own types tell more about them than PTX does."""
+        return None
 
     def kernel_call(self) -> KernelCall:
         """The call as raw parameters, for timing and checking."""

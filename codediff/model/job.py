@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from codediff.model.controls import Controls
 from codediff.model.errors import Error
+from codediff.model.geometry import Dim3
 from codediff.model.recipe import Recipe
 
 Platform = Literal["cuda", "amd", "spirv", "metal", "cpu"]
@@ -47,6 +48,7 @@ class Job:
     recipe: Recipe = Recipe()  # noqa: RUF009 - it is immutable
     overrides: Mapping[str, Any] = field(default_factory=dict)  # the front end's own options
     threads: int | None = None  # a block's size, for a target that has no launch
+    block: Dim3 | None = None  # its shape, where that was given
     device: int | None = None  # the GPU that times it; None for the current one
     # The front end, where this job must reuse an earlier compile.
     opened: Any = field(default=None, repr=False)

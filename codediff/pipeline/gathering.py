@@ -1,10 +1,12 @@
 """Gathers what statistics and findings need."""
 
 import contextlib
+import functools
 import re
 from dataclasses import replace
 
 from codediff.analysis.evidence import Evidence
+from codediff.analysis.occupancy import Gpu, common_gpu
 from codediff.dialects.registry import dialect
 from codediff.edits.ptx.rewriting import uncapped
 from codediff.ir import ptx
@@ -12,9 +14,11 @@ from codediff.model.binary import Resources
 from codediff.model.code import Document
 from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
+from codediff.pipeline import remedies
+from codediff.pipeline.arguments import arguments_of
 from codediff.pipeline.compilation import Compilation
 from codediff.support import process
-from codediff.toolchain import nvdisasm, ptxas
+from codediff.toolchain import device, nvdisasm, ptxas
 from codediff.toolchain.cubin import Cubin
 
 _MACHINE_STAGES = ("sass", "gcn", "native")
@@ -35,10 +39,11 @@ def brief(compilation: Compilation, machine: Document | None) -> Evidence:
         machine=machine,
         threads=compilation.job.threads or (launch.threads if launch else None),
         launch=launch,
+        frontend=frontend.id,
     )
-    if machine:
-        stated = dialect(machine.code.language).figures(machine.code, machine.lines)
-        evidence = replace(evidence, stated={**stated, **frontend.figures()})
+    stated = dialect(machine.code.language).figures(machine.code, machine.lines) if machine else {}
+    stated |= frontend.figures()
+    evidence = replace(evidence, carveout=stated.pop("carveout", None), stated=stated)
     if compilation.has_binary:
         build = compilation.build()
         bound = Cubin(build.cubin).block_bound(build.entry) if build.cubin else None
@@ -57,7 +62,7 @@ def full(compilation: Compilation, with_pressure: bool = True) -> Evidence:
             f"Its stages are: {stages}.",
         )
     if not compilation.has_binary:
-        return brief(compilation, compilation.document(stage))
+        return _with_context(compilation, brief(compilation, compilation.document(stage)))
     cubin, entry = (build := compilation.build()).cubin, build.entry
     has_ptx = "ptx" in compilation.frontend.stages
     machine, live, document = process.in_parallel(
@@ -69,17 +74,43 @@ def full(compilation: Compilation, with_pressure: bool = True) -> Evidence:
         evidence = brief(compilation, None)
         notes = (*evidence.origin.notes, f"instructions not counted: {machine.cause} {machine.fix}")
         return replace(evidence, ptx=document, origin=replace(evidence.origin, notes=notes))
-    evidence = replace(brief(compilation, machine), live=live, ptx=document)
+    evidence = _with_context(compilation, replace(brief(compilation, machine), live=live, ptx=document))
     if not has_ptx:
         return evidence
     cap = register_cap(compilation)
     return replace(
         evidence,
         data_types=compilation.frontend.data_types(),
+        wide_values=compilation.frontend.wide_values(),
+        arguments=arguments_of(compilation),
+        offered=functools.partial(remedies.offered, compilation),
+        edited=functools.partial(remedies.edited, compilation),
         cap=cap,
         uncapped=_uncapped(compilation) if build.resources.spills and (cap or evidence.block_bound) else None,
         whole=_as_whole_program(compilation),
     )
+
+
+def _with_context(compilation: Compilation, evidence: Evidence) -> Evidence:
+    """The block, the GPU, and a Triton kernel's first stage."""
+    arch, launch = evidence.origin.arch or "", evidence.launch
+    block = compilation.job.block or (launch and launch.block)
+    if launch and block and block != launch.block:  # the option `block=` asks about another launch
+        launch = replace(launch, block=block)
+    has_ttir = "ttir" in compilation.frontend.stages
+    return replace(
+        evidence,
+        launch=launch,
+        block=block,
+        gpu=_gpu(arch) if arch.startswith("sm_") else None,
+        ttir=compilation.document("ttir") if has_ttir else None,
+    )
+
+
+def _gpu(arch: str) -> Gpu | None:
+    if (present := device.gpu_arch()) and device.capability(present) == device.capability(arch):
+        return Gpu("this GPU", device.device_attribute("MULTIPROCESSOR_COUNT", device.current_device()))
+    return common_gpu(arch)
 
 
 def register_cap(compilation: Compilation) -> int | None:

@@ -38,6 +38,7 @@ class Table:
 @dataclass(frozen=True)
 class Findings:
     items: Sequence[Finding]
+    target: str | None = None  # the kernel as a magic takes it, for the lines that show a fix
 
 
 @dataclass(frozen=True)

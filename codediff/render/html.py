@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 
 from codediff.analysis.findings import Finding
-from codediff.render import blocks, html_code, html_diff
+from codediff.render import blocks, html_code, html_diff, lanes, remedy
 from codediff.render.markup import PRE, Budget, escape
 
 # With the styles, the script and the plain text beside it, a notebook's output then stays under 1 MB.
@@ -67,8 +67,8 @@ def _block(block: blocks.Block, budget: Budget) -> str:
             return f'<p class={tone} style="white-space:pre-wrap">{_text(text, budget)}</p>'
         case blocks.Table():
             return _table(block, budget)
-        case blocks.Findings(items):
-            return f"<ul>{''.join(_finding(item, budget) for item in items)}</ul>"
+        case blocks.Findings(items, target):
+            return f"<ul>{''.join(_finding(item, target, budget) for item in items)}</ul>"
         case blocks.Chart(png, description):
             picture = base64.b64encode(png()).decode()
             budget.left -= len(picture)
@@ -89,14 +89,18 @@ def _text(text: str, budget: Budget) -> str:
     )
 
 
-def _finding(finding: Finding, budget: Budget) -> str:
+def _finding(finding: Finding, target: str | None, budget: Budget) -> str:
     source = finding.source
     where = (
         f" <small>{escape(blocks.place(source))}</small> <code>{_text(source.text.strip(), budget)}</code>"
         if source
         else ""
     )
-    return f"<li><b>{escape(finding.kind)}</b>{where}<br>{_text(finding.message, budget)}</li>"
+    message = re.sub("`([^`]+)`", r"<code>\1</code>", _text(finding.message, budget))
+    picture = "".join(budget.take([lanes.as_html(finding._lanes)])) if finding._lanes else ""
+    commands = "\n".join(remedy.lines(finding.fix, target))
+    paste = _block(blocks.Note(commands, "command"), budget) if commands else ""
+    return f"<li><b>{escape(finding.kind)}</b>{where}<br>{message}{picture}{paste}</li>"
 
 
 def _table(table: blocks.Table, budget: Budget) -> str:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 
+from codediff.analysis.accesses import merged, total
 from codediff.analysis.statistics import Figures, headlines
 from codediff.model.code import Origin
 from codediff.render import charts
@@ -19,6 +20,7 @@ from codediff.render.blocks import (
     duration,
     number,
     place,
+    source_label,
 )
 
 _BAR_WIDTH = 12
@@ -28,7 +30,7 @@ def origin(figures: Figures) -> str:
     return str(Origin(figures.arch, figures.route, figures.tool, figures.notes))
 
 
-def single(figures: Figures) -> Iterator[Block]:
+def single(figures: Figures, target: str | None = None) -> Iterator[Block]:
     yield Title(figures.kernel, origin(figures))
     rows = [(label, number(value, unit)) for label, unit, (value,) in headlines([figures])]
     half = (len(rows) + 1) // 2
@@ -37,18 +39,23 @@ def single(figures: Figures) -> Iterator[Block]:
     )
     yield from _occupancy(figures)
     if figures.findings:
-        yield Section("Findings", [Findings(figures.findings)])
+        yield Section("Findings", [Findings(figures.findings, target)])
     if figures.lines and any(line.source for line in figures.lines):
         yield Section("By source line", [_by_line(figures)])
+    yield from _loops(figures)
+    yield from _accesses(figures)
     yield from _pressure([figures], [figures.kernel])
     if figures.mix and figures.opcodes:
         rows = [("By class", _counted(figures.mix)), ("By opcode", _counted(figures.opcodes))]
-        for space, widths in (figures.widths or {}).items():
+        for kind, by_space in (("loads", figures.load_widths), ("stores", figures.store_widths)):
+            for space, widths in (by_space or {}).items():
+                counts = ", ".join(f"{count:,} of {bits} bits" for bits, count in widths.items())
+                rows.append((f"{space.capitalize()} {kind}", counts))
+        if figures.bulk_copies:
+            rows.append(("Bulk copies", number(figures.bulk_copies)))
+        if figures.tensor_shapes:
             rows.append(
-                (
-                    f"{space.capitalize()} accesses",
-                    ", ".join(f"{n:,} of {bits} bits" for bits, n in widths.items()),
-                )
+                ("Tensor cores", ", ".join(f"{n:,} of {shape}" for shape, n in figures.tensor_shapes.items()))
             )
         yield Section("Instructions", [Table((), rows, "l")])
     if len(figures.functions) > 1:
@@ -72,27 +79,36 @@ def single(figures: Figures) -> Iterator[Block]:
         yield Section("PTX", [Table(("Space", "Size", "Declared", "Loads", "Stores"), cells, "lrl")])
 
 
-def several(sides: Sequence[Figures]) -> Iterator[Block]:
+def several(sides: Sequence[Figures], targets: Sequence[str | None]) -> Iterator[Block]:
     """Two kernels in one table, with the change from the first to the second."""
     names = [f"{position}: {side.kernel}" for position, side in enumerate(sides, 1)]
     yield from (Title(name, origin(side)) for name, side in zip(names, sides, strict=True))
-    rows = headlines(sides)
+    rows = [*headlines(sides), *_traffic(sides)]
     for kind in dict.fromkeys(kind for side in sides for kind in side.mix or ()):
         rows.append(
             (f"· {kind} instructions", "", [side.mix.get(kind, 0) if side.mix else None for side in sides])
         )
+    counts = [_detailed_counts(side) for side in sides]
+    for label in dict.fromkeys(label for own in counts for label in own):
+        values = [
+            None if side.widths is None else own.get(label, 0)
+            for side, own in zip(sides, counts, strict=True)
+        ]
+        rows.append((f"· {label}", "", list(values)))
     cells = [
         (label, *(number(v, unit) for v in values), change(values[0], values[-1], unit))
         for label, unit, values in rows
     ]
     yield Table(("", *names, "Change"), cells, "lr")
-    for name, side in zip(names, sides, strict=True):
+    for name, side, target in zip(names, sides, targets, strict=True):
         if side.findings:
-            yield Section(f"Findings in {name}", [Findings(side.findings)])
+            yield Section(f"Findings in {name}", [Findings(side.findings, target)])
     yield from _pressure(sides, names)
     for name, side in zip(names, sides, strict=True):
         if any(line.source for line in side.lines):
             yield Section(f"By source line, in {name}", [_by_line(side)], open=False)
+        for section in (*_loops(side), *_accesses(side)):
+            yield Section(f"{section.title}, in {name}", section.blocks, open=False)
 
 
 def routes(
@@ -119,11 +135,11 @@ def routes(
             *(number(size, "B") for size in (side.spill_stores, side.spill_loads, side.stack)),
             number(side.calls),
             number(side.instructions),
-            *[duration(times.get(side.route or ""))] * bool(times),
+            *([duration(times.get(side.route or ""))] if times else []),
         )
         for side in sides
     ]
-    yield Table((*headers, *["Time"] * bool(times)), rows, "lllr")
+    yield Table((*headers, "Time") if times else headers, rows, "lllr")
     yield from (Note(f"{side.route}: {'; '.join(side.notes)}") for side in sides if side.notes)
     yield from (Note(f"{route}: {reason}") for route, reason in skipped.items())
     costs = [finding for side in sides for finding in side.findings if finding.kind == "relocatable"]
@@ -138,25 +154,30 @@ def _counted(counts: Mapping[str, int]) -> str:
 def _occupancy(figures: Figures) -> Iterator[Block]:
     filled = figures.occupancy
     if filled and filled.blocks is not None:
+        if any(finding.kind == "small_grid" for finding in figures.findings):
+            yield Note(
+                "Occupancy is what a multiprocessor could hold. This grid does not keep them all that full."
+            )
         step = f" One more block fits at {filled.next_registers} registers." if filled.next_registers else ""
         yield Note(
-            f"At {filled.block} threads, {filled.blocks} block{'s' * (filled.blocks != 1)} ({filled.warps} "
+            f"At {filled.block} threads, {filled.blocks} block{'' if filled.blocks == 1 else 's'} ({filled.warps} "
             f"warps) fit a multiprocessor, limited by {filled.limit}.{step}"
         )
     elif filled:
-        yield Note(f"{filled.warps} waves fit each SIMD unit{', limited by LDS' * bool(filled.limit)}.")
+        yield Note(f"{filled.warps} waves fit each SIMD unit{', limited by LDS' if filled.limit else ''}.")
     elif figures.registers and (figures.arch or "").startswith("sm_"):
         yield Note("For occupancy, give a launch, as in kernel[grid, block](...), or block=256.")
 
 
 def _by_line(figures: Figures) -> Table:
     most = max((line.live_registers or 0 for line in figures.lines), default=0)
+    executed = sum(line.executed for line in figures.lines)
     several_files = len({line.source.file for line in figures.lines if line.source}) > 1
     rows = []
     for line in figures.lines:
         where = "" if line.source is None else place(line.source) if several_files else str(line.source.line)
+        share = line.executed / executed if executed else 0
         counts = (
-            line.instructions,
             line.fp64,
             line.local_accesses,
             line.global_accesses,
@@ -168,6 +189,8 @@ def _by_line(figures: Figures) -> Table:
             (
                 where,
                 line.source.text if line.source else NO_SOURCE,
+                f"{line.instructions:,}" if line.instructions else "",
+                f"{share:.0%}" if share >= 0.005 else "",
                 *(f"{n:,}" if n else "" for n in counts),
                 *peak,
             )
@@ -176,13 +199,75 @@ def _by_line(figures: Figures) -> Table:
         "Line",
         "Source",
         "Instr.",
+        "Of a run",
         "FP64",
         "Local",
         "Global",
         "Shared",
-        *("Live", "registers") * bool(most),
+        *(("Live", "registers") if most else ()),
     )
-    return Table(headers, rows, "rcrrrrrrd")
+    return Table(headers, rows, "rcrrrrrrrd")
+
+
+def _loops(figures: Figures) -> Iterator[Section]:
+    rows = [
+        (
+            "  " * (loop.depth - 1) + source_label(loop.source),
+            str(loop.depth),
+            number(loop.instructions),
+            f"{loop.unrolled}{' (remainder)' if loop.is_remainder else ''}",
+            number(loop.trips),
+        )
+        for loop in figures.loops
+    ]
+    if rows:
+        headers = ("Loop", "Depth", "Instructions a trip", "Iterations a trip", "Trips")
+        yield Section("Loops", [Table(headers, rows, "cr")])
+
+
+def _accesses(figures: Figures) -> Iterator[Section]:
+    rows = [
+        (
+            source_label(access.source),
+            " ".join(filter(None, (access.space, "store" if access.store else "load", access.array))),
+            *map(number, (access.bits, access.cost, access.ideal, access.ratio)),
+        )
+        for access in merged(figures.accesses)
+    ]
+    if any(access.ratio for access in figures.accesses):
+        headers = ("Line", "Access", "Bits", "Sectors or passes", "Ideal", "Ratio")
+        yield Section("Memory accesses, for one request of a warp", [Table(headers, rows, "clr")])
+    elif rows:
+        hint = (
+            "For their sectors and bank conflicts, give a launch and arrays, as in kernel[grid, block](x, y)."
+        )
+        yield Section("Memory accesses", [Note(hint)], open=False)
+
+
+def _traffic(sides: Sequence[Figures]) -> Iterator[tuple[str, str, list[float | None]]]:
+    """So that a change which saves instructions and adds conflicts does not pass for a gain."""
+    for space, label in (
+        ("global", "Global sectors for each warp"),
+        ("shared", "Shared passes for each warp"),
+    ):
+        values: list[float | None] = []
+        for side in sides:
+            own = [access for access in side.accesses if access.space == space]
+            is_known = any(a.ratio for a in side.accesses) and (not own or any(a.ratio for a in own))
+            values.append(round(total(own)[0], 1) if is_known else None)
+        if any(values):
+            yield label, "", values
+
+
+def _detailed_counts(figures: Figures) -> dict[str, int]:
+    counts = {
+        f"{space} {kind} of {bits} bits": count
+        for kind, widths in (("loads", figures.load_widths), ("stores", figures.store_widths))
+        for space, own in (widths or {}).items()
+        for bits, count in own.items()
+    }
+    bulk = {"bulk copies": figures.bulk_copies} if figures.bulk_copies else {}
+    return counts | bulk | (figures.tensor_shapes or {})
 
 
 def _pressure(sides: Sequence[Figures], names: Sequence[str]) -> Iterator[Block]:

@@ -19,7 +19,7 @@ from codediff.analysis import schedule
 from codediff.analysis.diff import Row
 from codediff.analysis.loops import loop_marks
 from codediff.model.code import Document
-from codediff.render import blocks, segments
+from codediff.render import blocks, lanes, remedy, segments
 from codediff.render.blocks import describe
 from codediff.render.segments import Fold, Segment, printable
 from codediff.render.source_lines import SourceLines
@@ -74,13 +74,17 @@ class _Printer:
                 yield from (self._paint(line, tone) for line in self._wrap(note))
             case blocks.Table():
                 yield from self._table(block)
-            case blocks.Findings(items):
+            case blocks.Findings(items, target):
                 for item in items:
                     where = (
                         f"  {blocks.place(item.source)}  {item.source.text.strip()}" if item.source else ""
                     )
                     yield f"* {self._paint(item.kind, 'changed')}{printable(where)}"
                     yield from self._wrap(item.message, "  ")
+                    if item._lanes:
+                        yield from (f"  {row}" for row in lanes.as_text(item._lanes))
+                        yield from self._wrap(lanes.caption(item._lanes), "  ")
+                    yield from (f"    {printable(line)}" for line in remedy.lines(item.fix, target))
             case blocks.Section(title, inner):
                 if any(not isinstance(part, blocks.Chart) for part in inner):
                     yield from ("", self._paint(printable(title), "k"), *self.all(inner))

@@ -17,13 +17,16 @@ class Stats(Result, Figures):
 
     log: str = ""  # the compiler's
     _compilation: Compilation | None = field(default=None, compare=False)
+    _target: str | None = field(
+        default=None, compare=False
+    )  # the kernel and its options, as a magic takes them
 
     def to_dict(self) -> dict[str, Any]:
         """Without the log, whose compile times differ from run to run."""
         return {name: value for name, value in plain(self).items() if name != "log"}
 
     def _blocks(self) -> Iterator[Block]:
-        yield from stats_view.single(self)
+        yield from stats_view.single(self, self._target)
         if self.route == "driver" and self.log:
             yield Section("The driver's log", [Note(self.log, "command")])
 
@@ -57,4 +60,4 @@ class StatsTable(Result):
     def _blocks(self) -> Iterator[Block]:
         if self._by_route:
             return stats_view.routes(self.sides, self.times, self.skipped)
-        return stats_view.several(self.sides)
+        return stats_view.several(self.sides, [side._target for side in self.sides])

@@ -13,7 +13,9 @@ _BLOCK = re.compile(
     r"(\d{1,12}) bytes stack frame, (-?\d{1,12}) bytes spill stores, (-?\d{1,12}) bytes spill loads"
 )
 _USED = re.compile(r"Used (\d{1,4}) registers[^\n]*\n")
-_WARNING = re.compile(r"^[^\n:]*?warning\s*: *(.+)|: *(Potential Performance Loss.+)", re.MULTILINE)
+_WARNING = re.compile(
+    r"^[^\n:]*?warning\s*: *(.+)|((?:\(C\d+\) *)?Potential Performance Loss.+)", re.MULTILINE
+)
 
 
 def read_log(log: str, entry: str, called: Collection[str] | None = None) -> Resources:

@@ -1,5 +1,6 @@
 """The magics: thin adapters over the public functions."""
 
+import dataclasses
 import functools
 import sys
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from codediff.frontends.numba_cuda import driverless
 from codediff.model.errors import Error
 from codediff.render.segments import printable
 from codediff.results.capture import Capture
+from codediff.results.stats import Stats
 from codediff.ui import capture_magic, completion, magic_line, statements
 from codediff.ui.host import host_of
 
@@ -144,7 +146,16 @@ def _as_magic(shell: Any, function: Callable[..., Any]) -> Any:
                     f"A target is a call, such as kernel[grid, block](x, y), or a path. %{name}? "
                     "shows examples.",
                 )
-            return function(shell, *request.targets, **request.options)
+            result = function(shell, *request.targets, **request.options)
+            if (
+                isinstance(result, Stats)
+                and not cell
+                and request.options.keys().isdisjoint(("edits", "type"))
+            ):
+                return dataclasses.replace(
+                    result, _target=line.strip()
+                )  # a fix's lines repeat the user's own
+            return result
         except Error as error:  # printed, not raised, so that the rest of a notebook still runs
             print(*map(printable, f"codediff: {error}".split("\n")), sep="\n", file=sys.stderr)
             return None

@@ -13,7 +13,7 @@ from codediff.frontends.base import Frontend
 from codediff.frontends.compiler_errors import explained
 from codediff.frontends.host_functions import advising_capture
 from codediff.frontends.launching import Launcher
-from codediff.frontends.numba_cuda import debug_info, interception, ufuncs
+from codediff.frontends.numba_cuda import debug_info, interception, typed_values, ufuncs
 from codediff.frontends.numba_cuda.draft import Draft
 from codediff.frontends.recompile import RecentCompiles
 from codediff.model.binary import Build, PtxModule
@@ -21,6 +21,7 @@ from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.job import Job
 from codediff.model.launch import Interface, KernelCall, Scalar
+from codediff.model.wide_values import WideValue
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.device import cuda_arch
 from codediff.toolchain.extras import install_cuda
@@ -128,6 +129,12 @@ class NumbaCuda(Frontend):
         from codediff.frontends.numba_cuda import arguments
 
         return frozenset(arguments.element_types(self._argtypes))
+
+    def figures(self) -> dict[str, int | None]:
+        return {"carveout": getattr(self._compiled.kernel, "shared_memory_carveout", None)}
+
+    def wide_values(self) -> list[WideValue]:
+        return typed_values.wide_values(self._compiled.kernel.type_annotation, self.locate)
 
     def kernel_call(self) -> KernelCall:
         launch, compiled = self.launch(), self._compiled

@@ -1,0 +1,59 @@
+"""Shared-memory accesses whose lanes meet in one bank, and so take turns."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from codediff.analysis.accesses import Lanes
+from codediff.analysis.costs import costs_of
+from codediff.analysis.execution import Execution
+from codediff.analysis.findings.base import Finding, described, lane_step, wasteful
+from codediff.analysis.warps import traffic
+from codediff.ir.opcodes import size_of
+
+_SHORTEST_ROW = 32  # bytes; a smaller step is taken for a stride within a row
+_MOST_PADDING = 8  # elements
+
+
+def find(execution: Execution) -> Iterator[Finding]:
+    if execution.evidence.ttir:  # Triton lays out shared memory itself, and its user has no say
+        return
+    for access, waste in wasteful(execution.accesses, "shared"):
+        statement, lanes = access._statement, access._lanes
+        assert statement is not None and lanes is not None
+        used = [offset for offset in lanes.offsets if offset is not None]
+        if statement.opcode in ("atom", "red") and len(set(used)) < len(used):
+            remedy = "Several threads update one element. Combine their values first, or keep several copies."
+        else:
+            remedy = _remedy(lanes, size_of(statement.modifiers[-1:]) or lanes.size)
+        yield Finding(
+            "bank_conflict",
+            f"A warp's {described(access)} takes {access.cost:.3g} passes where {access.ideal:.3g} would do, "
+            f"{access.ratio:.3g} times the ideal, because its threads meet in the same banks. {remedy}",
+            access.source,
+            weight=costs_of(execution).share(waste),
+            _lanes=lanes,
+        )
+
+
+def _remedy(lanes: Lanes, element: int) -> str:
+    step = lane_step(lanes)
+    if step is None or step % element:
+        return "Pad the array's rows, or swizzle the index, so that a warp's threads fall in different banks."
+    row, distance = step // element, f"Neighbouring threads are {step // element:,} elements from each other"
+    if step >= _SHORTEST_ROW and (padding := _padding(lanes, step, element)):
+        return (
+            f"{distance}. Pad the array's rows from {row} to {row + padding} elements, or swap the indices."
+        )
+    return f"{distance}. Let them touch neighbouring elements instead."
+
+
+def _padding(lanes: Lanes, row: int, element: int) -> int | None:
+    """The fewest elements that, added to each row, leave the fewest passes."""
+    active = np.array([[offset is not None for offset in lanes.offsets]])
+    offsets = np.array([[offset or 0 for offset in lanes.offsets]])
+
+    def passes(padding: int) -> int:
+        return int(traffic.passes(offsets + offsets // row * padding * element, active, element)[0][0])
+
+    return min(range(_MOST_PADDING + 1), key=passes) or None

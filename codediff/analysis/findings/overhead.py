@@ -1,0 +1,79 @@
+"""`loop_overhead` and `index_overhead`: the instructions that Python's `range` and indices cost.
+
+One more compile, with the exact edits that remove both, measures them. It is made only where it could matter.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from codediff.analysis import weights
+from codediff.analysis.costs import ISSUED_A_CYCLE, costs_of
+from codediff.analysis.execution import Execution
+from codediff.analysis.findings.base import Finding, busiest, listed
+from codediff.analysis.loops import Loop, loops_of
+from codediff.model.code import Document, Source
+
+_EDITS = ("loops", "signs", "int32")
+_BOOKKEEPING = frozenset({"integer", "uniform", "move", "predicate", "constant"})
+_GAIN = 1.3  # that the edits must promise, with the kernel's memory traffic as a floor
+_PART = 0.2  # of the kernel's instructions, that each kind must save
+
+
+def find(execution: Execution) -> Iterator[Finding]:
+    evidence, costs = execution.evidence, costs_of(execution)
+    before = execution.executed(lambda instruction: True)
+    needed = execution.executed(lambda instruction: instruction.kind not in _BOOKKEEPING).total()
+
+    def gain(instructions: float) -> float:
+        return costs.issue / max(costs.memory, instructions / ISSUED_A_CYCLE, 1)
+
+    edits = evidence.offered(_EDITS) if gain(needed) >= _GAIN else []
+    if not (edits and (variant := evidence.edited(edits))):
+        return
+    document, resources = variant
+    after = Counter[Source | None]()
+    for line, weight in zip(document.lines, weights.weights(document, execution.iterations), strict=True):
+        after[line.source] += weight  # type: ignore[assignment]
+    if gain(after.total()) < _GAIN:
+        return
+    result = (
+        f"With the exact edit{'s' if edits[1:] else ''} {listed([f'`{name}`' for name in edits])}, a warp runs "
+        f"{1 - after.total() / before.total():.0%} fewer instructions, in {resources.registers} registers "
+        f"against {evidence.resources.registers}, and the results stay the same bit for bit."
+    )
+    weight = costs.share(costs.issue - costs.issue / gain(after.total()))
+    outer = {loop._parent for loop in execution.loops}
+    inner = [loop for position, loop in enumerate(execution.loops) if position not in outer]
+    hottest = max(
+        inner, key=lambda loop: sum(execution.weights[index] for index in loop._lines), default=None
+    )
+    saved_in_loops = _in_loops(execution.loops, execution.weights) - _in_loops(
+        loops_of(document), weights.weights(document, execution.iterations)
+    )
+    if hottest and "loops" in edits and saved_in_loops >= _PART * before.total():
+        message = f"{_loop_figures(hottest, document)} {result}"
+        yield Finding("loop_overhead", message, hottest.source, {"edits": edits}, weight)
+    headers = {loop.source for loop in execution.loops}
+    saved = {source: count - after[source] for source, count in before.items() if source not in headers}
+    if edits != ["loops"] and sum(saved.values()) >= _PART * before.total() and (places := busiest(saved)):
+        spent = execution.executed(lambda instruction: instruction.kind in _BOOKKEEPING)[places[0]]
+        message = (
+            f"Index arithmetic here is {spent / before.total():.0%} of the instructions that a warp runs: every "
+            f"index is a 64-bit integer, and is tested for being negative. {result}"
+        )
+        yield Finding("index_overhead", message, places[0], {"edits": edits}, weight)
+
+
+def _in_loops(loops: Sequence[Loop], runs: Sequence[float]) -> float:
+    return sum(runs[index] for loop in loops if loop._parent is None for index in loop._lines)
+
+
+def _loop_figures(loop: Loop, edited: Document) -> str:
+    longest = max(
+        (o for o in loops_of(edited) if o.source == loop.source), key=lambda o: o.instructions, default=None
+    )
+    could = f", where {longest.per_iteration:.3g} would do" if longest else ""
+    return (
+        f"An iteration of this loop takes {loop.per_iteration:.3g} instructions{could}: Numba steps `range` in a "
+        "way that hides the counter from the optimiser, so addresses are computed afresh each time."
+    )

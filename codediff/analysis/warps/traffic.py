@@ -1,0 +1,61 @@
+"""What one request of a warp costs: sectors of global memory, or passes through shared memory's banks.
+
+The rules are those that Nsight Compute counts by. Arrays have a row for each warp and a column for each lane.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from codediff.analysis.occupancy import WARP
+
+SECTOR = 32  # bytes
+BANKS = 32
+BANK_WIDTH = 4  # bytes
+_IDLE = -1
+
+
+def sectors(addresses: Any, active: Any, size: int) -> tuple[Any, Any]:
+    """The sectors that each warp touches, and the fewest that could do."""
+    _, is_new = _distinct(addresses // SECTOR, active)
+    touched = is_new.sum(axis=1)
+    return touched, np.minimum(touched, -(-active.sum(axis=1) * size // SECTOR))
+
+
+def passes(addresses: Any, active: Any, size: int, is_atomic: bool = False) -> tuple[Any, Any]:
+    """The passes that each warp takes, and the fewest that could do.
+
+    Lanes that read one word share it. Wide accesses go by half or quarter warps, or by groups of twice that
+    size where neighbouring lanes pair up.
+    """
+    groups = max(1, size // BANK_WIDTH)
+    found = _in_groups(addresses, active, size, groups, is_atomic)
+    if groups > 1 and not is_atomic and (pairs := _pair_up(addresses, active)).any():
+        found = np.where(pairs, _in_groups(addresses, active, size, groups // 2, is_atomic), found)
+    return found[0], found[1]
+
+
+def _in_groups(addresses: Any, active: Any, size: int, groups: int, is_atomic: bool) -> Any:
+    width = max(size, BANK_WIDTH)
+    shape, slots = (-1, WARP // groups), BANKS * BANK_WIDTH // width
+    words, counts = (addresses // width).reshape(shape), active.reshape(shape)
+    if not is_atomic:
+        words, counts = _distinct(words, counts)
+    cells = np.arange(len(words))[:, None] * slots + words % slots
+    deepest = np.bincount(cells[counts], minlength=len(words) * slots).reshape(-1, groups, slots).max(axis=2)
+    return np.stack([deepest.sum(axis=1), (deepest > 0).sum(axis=1)])
+
+
+def _pair_up(addresses: Any, active: Any) -> Any:
+    def with_lane(partner: Any) -> Any:
+        return ((addresses == addresses[:, partner]) | ~active | ~active[:, partner]).all(axis=1)
+
+    return with_lane(np.arange(WARP) ^ 1) | with_lane(np.arange(WARP) ^ 2)
+
+
+def _distinct(values: Any, active: Any) -> tuple[Any, Any]:
+    """Each row sorted, and which of its entries is the first of its value."""
+    ordered = np.sort(np.where(active, values, _IDLE), axis=1)
+    is_new = ordered != _IDLE
+    is_new[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
+    return ordered, is_new

@@ -1,0 +1,52 @@
+"""How many trips a loop has left, from how its counters moved in the trips so far."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from codediff.analysis.warps.sample import Mask, by_warp
+from codediff.analysis.warps.sites import feeding
+from codediff.ir.flow import Loop
+from codediff.ir.statements import Statement
+
+_COUNTING = frozenset({"add", "sub", "mov", "selp", "setp", "cvt", "mul", "mad", "shl", "min", "max", "neg"})
+Gaps = dict[Statement, Any]  # for each comparison, its first operand less its second, in one trip
+
+
+def exit_tests(loop: Loop) -> set[Statement]:
+    """The comparisons that end it; none unless they depend on counters alone."""
+    inside = [statement for block in loop.blocks for statement in block.instructions]
+    changing = {name for statement in inside for name in statement.writes}
+    jumps = [
+        block.instructions[-1]
+        for block in loop.blocks
+        if block.instructions and (len(block.successors) == 1 or not loop.blocks.issuperset(block.successors))
+    ]
+    leaving = [s.predicate.name for s in jumps if s.predicate and s.effects & {"jumps", "ends"}]
+    needed = feeding(leaving, inside)
+    for statement in needed:
+        last = statement.modifiers[-1] if statement.modifiers else ""
+        counts = last == "pred" or (statement.opcode in _COUNTING and last[:1] in "sub")
+        if not counts and changing.intersection(statement.reads):
+            return set()
+    return {statement for statement in needed if statement.opcode == "setp"}
+
+
+def trips_left(history: Sequence[Gaps], lanes: Mask) -> Any:
+    """For each warp, in its slowest lane; None unless every gap has closed at an even pace."""
+    first, second, last = history[-3:]
+    left = np.full(lanes.shape, np.inf)
+    for test, gap in last.items():
+        if any(gaps.get(test) is None for gaps in (first, second, last)):
+            return None
+        pace = gap - second[test]
+        if (lanes & (pace != second[test] - first[test])).any():
+            return None
+        # `<` and `!=` change as the gap reaches zero, `<=` only once it has passed.
+        is_strict = test.modifiers[0] in ("lt", "lo", "ge", "hs")
+        goal = 0 if test.modifiers[0] in ("eq", "ne") else np.where(pace > 0, 1 - is_strict, -is_strict)
+        needed = np.ceil((goal - gap) / pace)
+        left = np.where(needed > 0, np.minimum(left, needed), left)
+    slowest = by_warp(np.where(lanes, left, 0)).max(axis=1)
+    return slowest if np.isfinite(slowest).all() else None
