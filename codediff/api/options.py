@@ -1,5 +1,6 @@
 """Turns targets and keyword options into the sides of an inspection."""
 
+import itertools
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -62,6 +63,21 @@ class Side:
 
 def all_option_names() -> set[str]:
     return {*JOB_OPTIONS, *VIEW_OPTIONS}.union(*(frontend.options for frontend in frontends()))
+
+
+def all_stages() -> list[str]:
+    """With those that other packages' front ends declare on their classes."""
+    declared = (getattr(frontend, "stages", ()) for frontend in frontends())
+    return list(
+        dict.fromkeys(itertools.chain(STAGES, *(own for own in declared if isinstance(own, tuple | list))))
+    )
+
+
+def stages_of(target: Any, options: Mapping[str, Any]) -> tuple[str, ...]:
+    own = {
+        name: value for name, value in options.items() if name in ("arch", "entry", "frontend", "language")
+    }
+    return Compilation(_job(target, own, None, ())).original.stages
 
 
 def has_sides(options: Mapping[str, Any]) -> bool:

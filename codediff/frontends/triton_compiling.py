@@ -66,7 +66,9 @@ def _diagnostics_in_errors() -> Iterator[None]:
             yield
         except RuntimeError as error:
             written.seek(0)
-            reasons = re.findall(r"^.*?\berror: (.*)", from_utf8(written.read()), re.MULTILINE)
+            log = from_utf8(written.read())
+            remarks = re.split(r"^(?:#|module )", log, maxsplit=1, flags=re.MULTILINE)[0].splitlines()[:3]
+            reasons = [*remarks, *re.findall(r"\berror: (.*)", log)]
             raise RuntimeError("\n".join([*dict.fromkeys(reasons), str(error)])) from None
         else:  # warnings, and what other threads wrote meanwhile
             written.seek(0)

@@ -1,30 +1,76 @@
 """Writes files so that a crash or a full disk never leaves half of one."""
 
+import contextlib
+import errno
+import logging
 import os
+import shutil
+import time
 import uuid
 from pathlib import Path
+from typing import IO
 
 from codediff.model.errors import Error
 
+_ABANDONED_SECONDS = 600
+
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> Path:
-    """Replace `path` with `data`, or leave it as it was."""
+    """Replace `path` with `data`, or leave it as it was. It keeps its permissions."""
     target = Path(path).expanduser().resolve()
     if os.path.isdir(target):  # noqa: PTH112 - it takes a name that is too long
         raise Error(f"Could not write {os.fspath(path)!r}: it is a folder.", "Add the name of a file to it.")
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        try:
-            with draft.open("xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        if not target.exists() or (target.is_file() and os.access(target, os.W_OK)):
+            _replace(target, data)
+        elif target.is_file():
+            raise PermissionError(errno.EACCES, "it is read-only")
+        else:  # a device or a pipe, such as /dev/null
+            target.write_bytes(data)
     except OSError as error:
         raise Error(
             f"Could not write {path}: {error.strerror or error}.",
             "Choose a folder that exists, has room and can be written to.",
         ) from None
     return target
+
+
+def _replace(target: Path, data: bytes) -> None:
+    draft = target.with_name(f".codediff-{uuid.uuid4().hex}.part")
+    try:
+        if not _write_unnamed(draft, data):
+            _remove_abandoned(target.parent)
+            with draft.open("xb") as file:
+                _write(file, data)
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # it is new; the disk has no modes
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _write_unnamed(draft: Path, data: bytes) -> bool:
+    """Linux can name a file once it is whole, so that a process killed while writing leaves nothing."""
+    try:
+        with os.fdopen(os.open(draft.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb") as file:
+            _write(file, data)
+            os.link(
+                f"/proc/self/fd/{file.fileno()}", draft, src_dir_fd=file.fileno()
+            )  # so that it follows links
+    except (AttributeError, OSError) as error:  # another system or file system; a full disk is met again
+        logging.getLogger("codediff").debug("No unnamed file in %s: %s", draft.parent, error)
+        return False
+    return True
+
+
+def _write(file: IO[bytes], data: bytes) -> None:
+    file.write(data)
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _remove_abandoned(folder: Path) -> None:
+    for draft in folder.glob(".codediff-*.part"):
+        with contextlib.suppress(OSError):  # another's, or just renamed
+            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+                draft.unlink()

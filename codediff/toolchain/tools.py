@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import os
 import re
 import sys
@@ -11,16 +12,14 @@ from pathlib import Path
 
 from codediff.model.errors import Error
 from codediff.support import process
+from codediff.toolchain.extras import cuda_major, install_cuda
 
-INSTALL = {
-    "ptxas": "pip install 'nvidia-cuda-nvcc==13.3.*'",
-    "nvcc": "pip install 'nvidia-cuda-nvcc==13.3.*'",
-    "nvdisasm": "pip install nvidia-cuda-nvdisasm",
-    "cuobjdump": "pip install nvidia-cuda-cuobjdump",
+INSTALL = {  # CUDA's own tools come with an extra
     "ncu": "conda install -c conda-forge nsight-compute",
     "clang": "conda install -c conda-forge clang rocm-device-libs",
     "spirv-dis": "conda install -c conda-forge spirv-tools",
 }
+_SUFFIXES = ("", ".exe")
 _DROPPED = ((35, "10.2"), (50, "11.8"), (75, "12.9"))  # the oldest target of the release that follows
 _VERSION = re.compile(r"(?:, V|[Vv]ersion |SPIRV-Tools v?)(\d+(?:\.\d+)+)")
 
@@ -73,7 +72,13 @@ def last_release_for(arch: str) -> str | None:
 def _alternatives(name: str) -> str:
     if tools := installed(name):
         return f"Give a path, or one of the versions found: {', '.join(map(str, tools))}."
-    return f"Install it: {INSTALL[name]}"
+    if name in INSTALL:
+        return f"Install it: {INSTALL[name]}"
+    if sys.platform == "darwin":
+        return install_cuda()
+    compiler = "nvidia-cuda-nvcc-cu12" if cuda_major() == 12 else "'nvidia-cuda-nvcc>=13,<14'"
+    wheel = compiler if name in ("ptxas", "nvcc") else f"nvidia-cuda-{name}"
+    return f"{install_cuda()}\nOr for this tool alone: pip install {wheel}"
 
 
 def _wheel_folders() -> Iterator[Path]:
@@ -91,15 +96,21 @@ def _system_folders() -> Iterator[Path]:
     for variable in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"):
         if os.environ.get(variable):
             yield Path(os.environ[variable], "bin")
-    yield Path(sys.prefix, "bin")
+    yield from (Path(sys.prefix, "bin"), Path(sys.prefix, "Library/bin"))  # conda's, on Windows
     yield from Path("/usr/local").glob("cuda*/bin")
     yield from Path("/opt/nvidia/nsight-compute").glob("*")
+    if programs := os.environ.get("PROGRAMFILES"):
+        yield from Path(programs).glob("NVIDIA GPU Computing Toolkit/CUDA/v*/bin")
+        yield from Path(programs).glob("NVIDIA Corporation/Nsight Compute*/target/windows-desktop-*")
 
 
 def _probe(name: str, path: Path) -> Tool | None:
-    with contextlib.suppress(OSError, ValueError):
-        if os.access(path, os.X_OK) and path.is_file():
-            return _ask_version(name, str(path), path.stat().st_mtime_ns)
+    for file in (Path(f"{path}{suffix}") for suffix in _SUFFIXES):
+        with contextlib.suppress(
+            OSError, ValueError
+        ):  # a folder that cannot be read; a name that none can have
+            if os.access(file, os.X_OK) and file.is_file():
+                return _ask_version(name, str(file), file.stat().st_mtime_ns)
     return None
 
 
@@ -109,7 +120,8 @@ def _ask_version(name: str, path: str, modified: int) -> Tool | None:
         answer = process.run([path, "--version"], deadline=30)
     except process.OutOfMemory:
         raise
-    except Error:
+    except Error as error:
+        logging.getLogger("codediff").debug("%s does not tell its version: %s", path, error)
         return None
     match = _VERSION.search(answer.stdout + answer.stderr)
     return Tool(name, path, tuple(map(int, match[1].split(".")))) if match else None

@@ -34,5 +34,5 @@ def _words(start: str, before: str, token: str, own_options: Mapping[str, Collec
         return []
     names = {*options.all_option_names(), *own_options[magic[1]]}
     names |= {f"{name}_{side}" for name in names for side in "12" if token.startswith(name)}
-    stages = options.STAGES if magic[1].startswith("code_") else ()
+    stages = options.all_stages() if magic[1].startswith("code_") else ()
     return [word for word in (*stages, *(f"{name}=" for name in sorted(names))) if word.startswith(token)]

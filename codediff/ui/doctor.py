@@ -7,6 +7,8 @@ import platform
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from codediff.api.inspection import cuda_stats
 from codediff.api.targets import call
 from codediff.gpu import ncu
@@ -14,16 +16,17 @@ from codediff.model.errors import Error, install_extra
 from codediff.render.blocks import Block, Note, Table, Title
 from codediff.results.base import Result, plain
 from codediff.support import cache
-from codediff.toolchain import nvjitlink, nvrtc, tools
-from codediff.toolchain.device import require_gpu
+from codediff.toolchain import compatibility, extras, nvjitlink, nvrtc, tools
 from codediff.tuning import compileiq
 
 # (what it gives, module, distribution, extra)
 _BACK_ENDS = (
     ("Triton", "triton", "triton", "triton"),
     ("Helion", "helion", "helion", "helion"),
-    ("CuPy kernels", "cupy", "cupy-cuda13x", "cupy"),
     ("numba-cuda-mlir", "numba_cuda_mlir", "numba-cuda-mlir", "mlir"),
+    ("Warp", "warp", "warp-lang", "warp"),
+    ("CuTe DSL", "cutlass", "nvidia-cutlass-dsl", "cute"),
+    ("cuTile", "cuda.tile", "cuda-tile", "cutile"),
     ("Slang", "slangpy", "slangpy", "slang"),
 )
 
@@ -33,10 +36,12 @@ class Check(NamedTuple):
     works: bool
     found: str
     fix: str = ""
+    status: str = "ok"  # or "missing", or "unfit" for what is there and does not work with the rest
 
 
 class Report(Result):
     def __init__(self) -> None:
+        major = extras.cuda_major()
         probes: dict[str, Callable[[], str]] = {
             "ptxas": lambda: _copies("ptxas"),
             "nvdisasm": lambda: _copies("nvdisasm"),
@@ -44,8 +49,10 @@ class Report(Result):
             "NVRTC": nvrtc.name,
             "Numba CUDA to SASS": _numba,
             "ACF search": _acf_search,
-            "GPU timing": require_gpu,
+            "Driver": compatibility.check_driver,
+            "GPU timing": compatibility.check_gpus,
             "Counters": lambda: str(ncu.find()),
+            "CuPy kernels": _package("cupy", f"cupy-cuda{major}x", "cupy-cu12" if major == 12 else "cupy"),
             **{name: _package(*details) for name, *details in _BACK_ENDS},
             "OpenCL C": lambda: _copies("clang"),
             "SPIR-V": lambda: _copies("spirv-dis"),
@@ -57,9 +64,7 @@ class Report(Result):
 
     def _blocks(self) -> Iterable[Block]:
         yield Title("codediff doctor", f"Python {platform.python_version()} · cache in {cache.folder()}")
-        yield Table(
-            ("", "", "Found"), [(c.name, "ok" if c.works else "missing", c.found) for c in self.checks], "l"
-        )
+        yield Table(("", "", "Found"), [(c.name, c.status, c.found) for c in self.checks], "l")
         yield from (Note(f"{check.name}: {check.fix}", "command") for check in self.checks if check.fix)
 
 
@@ -67,7 +72,8 @@ def _check(name: str, probe: Callable[[], str]) -> Check:
     try:
         return Check(name, True, probe())
     except Error as error:
-        return Check(name, False, " ".join(error.cause.split())[:200], error.fix)
+        status = "unfit" if isinstance(error, compatibility.Incompatible) else "missing"
+        return Check(name, False, " ".join(error.cause.split())[:200], error.fix, status)
 
 
 def _copies(name: str) -> str:
@@ -76,7 +82,8 @@ def _copies(name: str) -> str:
 
 def _package(module: str, distribution: str, extra: str) -> Callable[[], str]:
     def probe() -> str:
-        if importlib.util.find_spec(module) is None:
+        parent = module.partition(".")[0]  # asking for a module of a missing package raises
+        if importlib.util.find_spec(parent) is None or importlib.util.find_spec(module) is None:
             raise Error("Not installed.", install_extra(extra))
         try:
             return f"{distribution} {importlib.metadata.version(distribution)}"
@@ -91,19 +98,15 @@ def _numba() -> str:
         x[0] += 1
 
     try:
-        import numpy as np
-
         stats = cuda_stats(call(probe)(np.zeros(1, np.float32)))
     except (Error, ImportError) as error:
-        raise Error(
-            getattr(error, "cause", str(error)), "In the codediff checkout, run: pip install ."
-        ) from None
+        raise Error(getattr(error, "cause", str(error)), extras.install_cuda()) from None
     return f"numba-cuda {importlib.metadata.version('numba-cuda')} compiles for {stats.arch}"
 
 
 def _acf_search() -> str:
     if not compileiq.is_installed():
-        raise Error("CompileIQ is not installed; documented controls still work.", install_extra("acf"))
+        raise Error("CompileIQ is not installed; edits and flags are still searched.", install_extra("acf"))
     if not any(tool.version[:2] in compileiq.releases() for tool in tools.installed("ptxas")):
         raise Error(f"{compileiq.what_it_fits()}, which was not found.", install_extra("acf"))
     version = f"CompileIQ {importlib.metadata.version('compileiq')}"

@@ -14,6 +14,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from codediff.api.options import stages_of
 from codediff.api.targets import call
 from codediff.model.errors import Error, unknown
 from codediff.results.base import Result
@@ -46,30 +47,32 @@ def read(text: str, variables: Mapping[str, Any], stages: Collection[str] = ()) 
     _refuse_flags(text, variables)
     pieces = split(text)
     others = [piece for piece in pieces if not re.match(r"\w+\s*=(?!=)", piece)]
+    unheard_of = []
     for piece in pieces:
         if piece not in others:
             name, _, value = piece.partition("=")
             if value[:1].isspace() and not name[-1].isspace() and value.endswith(")") and not others:
                 raise Error(f"{name}= has no value.", _USAGE)  # and the call after it must not be made
             request.options[name.strip()] = scope.option(name.strip(), value.strip(), stages)
-        elif (
-            stages and not request.targets and piece in stages and (len(others) > 1 or piece not in variables)
-        ):
+        elif stages and not request.targets and _is_stage(piece, others, variables, stages):
             earlier = request.options.get("type")
             request.options["type"] = (
                 (*([earlier] if isinstance(earlier, str) else earlier), piece) if earlier else piece
             )
-        elif (
-            stages
-            and piece is others[0]
-            and len(others) > 1
-            and piece.isidentifier()
-            and piece not in variables
-        ):
-            raise unknown("stage or variable", piece, [name for name in stages if "_" not in name])
+            if piece not in stages:
+                unheard_of.append(piece)
         else:
             request.targets.append(scope.target(piece))
+    for word in unheard_of:  # a front end may know its stages only once it has its target
+        if not any(word in stages_of(target, request.options) for target in request.targets):
+            raise unknown("stage or variable", word, [name for name in stages if "_" not in name])
     return request
+
+
+def _is_stage(word: str, others: list[str], variables: Mapping[str, Any], stages: Collection[str]) -> bool:
+    if word in stages:
+        return len(others) > 1 or word not in variables
+    return word is not others[-1] and word.isidentifier() and word not in variables
 
 
 def _is_outermost(word: re.Match[str]) -> bool:

@@ -137,7 +137,7 @@ def _as_magic(shell: Any, function: Callable[..., Any]) -> Any:
     @functools.wraps(function, assigned=("__name__", "__doc__"))
     def magic(line: str = "", cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
         try:
-            stages = options.STAGES if name.startswith("code_") or name == "cuda_stats" else ()
+            stages = options.all_stages() if name.startswith("code_") or name == "cuda_stats" else ()
             request = magic_line.read(f"{line}\n{cell or ''}", {**shell.user_ns, **(local_ns or {})}, stages)
             if not 1 <= len(request.targets) <= most:
                 raise Error(

@@ -45,7 +45,8 @@ class StandInDriver:
         self._free = itertools.count(1 << 24, 1 << 24)
         monkeypatch.setattr(cu, "__dict__", {"types": self})
         monkeypatch.setattr(device, "gpu_count", device.gpu_count.__wrapped__)
-        monkeypatch.setattr("codediff.frontends.numba_cuda.launcher.gpu_count", device.gpu_count)
+        for module in ("frontends.numba_cuda.launcher", "pipeline.launching"):
+            monkeypatch.setattr(f"codediff.{module}.gpu_count", device.gpu_count)
 
     def __getattr__(self, name):
         if name.startswith("cu"):
@@ -80,6 +81,9 @@ class StandInDriver:
 
     def cuDeviceGetName(self, length, gpu):
         return OK, b"Stand-in\0 "
+
+    def cuDeviceGetPCIBusId(self, length, gpu):
+        return OK, b"0000:%02d:00.0\0" % gpu
 
     def cuDeviceGetAttribute(self, attribute, gpu):
         major, minor = self.gpus[gpu]

@@ -26,15 +26,27 @@ def type_of(name: str, value: Any) -> Any:
         return value
     if type(value) is tuple and any(map(is_type, value)):
         return types.BaseTuple.from_types([type_of(name, item) for item in value])
-    if type(value).__module__.startswith("torch") and hasattr(value, "detach"):
-        value = value.detach() if value.is_cuda else value.detach().numpy()
     try:
-        return typeof(value, Purpose.argument)
-    except Exception as error:
+        return typeof(_like_on_a_gpu(value), Purpose.argument)
+    except Exception as error:  # an object's own protocols may raise anything
         raise Error(
             f"Numba has no type for the argument {name}, a {type(value).__name__}: {error}",
             "Pass arrays, numbers, records or tuples of them, or a Numba type such as float32[::1].",
         ) from None
+
+
+def _like_on_a_gpu(value: Any) -> Any:
+    """A tensor on the host, or with no data at all, stands for one on the GPU."""
+    if not (type(value).__module__.startswith("torch") and hasattr(value, "detach")):
+        return value
+    layout = describe_array(value)
+    if layout.dtype.name != str(value.dtype).removeprefix("torch."):
+        raise TypeError(f"it has no arrays of {value.dtype}")
+    if layout.on_device and layout.address:
+        return value.detach()
+    return np.lib.stride_tricks.as_strided(
+        np.empty(1, layout.dtype), layout.shape, layout.strides
+    )  # it is never read
 
 
 def element_types(argtypes: Any) -> Iterator[str]:
