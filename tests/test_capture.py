@@ -115,6 +115,7 @@ def test_a_copy_in_a_loop_is_a_finding(program):
 
 def test_memory_does_not_grow_with_launches(program):
     def peak(launches):
+        gc.collect()  # it empties the free lists, whose objects would go uncounted
         tracemalloc.start()
         with capture() as run:
             x = cuda.to_device(np.ones(8, np.float32))

@@ -6,6 +6,7 @@ from typing import Any
 
 from codediff.analysis import excerpt, statistics
 from codediff.analysis.diff import compare
+from codediff.api.kernel_table import table_of
 from codediff.api.options import Side, has_sides, one_side, two_sides
 from codediff.api.targets import as_written
 from codediff.dialects import registry
@@ -64,20 +65,24 @@ def code_diff(left: Any, right: Any = None, /, type: str | None = None, **option
 
 
 def cuda_stats(target: Any, other: Any = None, /, **options: Any) -> Any:
-    """A kernel's Stats. Two targets, `_1` and `_2` options or `route="all"` give a StatsTable."""
+    """A kernel's Stats. Two targets, `_1` and `_2` options or `route="all"` give a StatsTable.
+
+    So do a capture, a module, a file of several kernels and `config="all"`, with a side for each kernel.
+    """
     # A plain function is taken for a CUDA kernel; a front end that knows better ignores the hint.
     platform: Platform = "cuda"
     if other is not None or has_sides(options):
         sides = two_sides([target] if other is None else [target, other], options, platform)
         return StatsTable(in_parallel(*(functools.partial(stats_of, side.compilation) for side in sides)))
     if options.get("route") != "all":
-        return stats_of(one_side(target, options, platform).compilation)
+        table = table_of(target, options, stats_of)
+        return stats_of(one_side(target, options, platform).compilation) if table is None else table
     built, skipped = all_routes.build(one_side(target, {**options, "route": None}, platform).compilation)
-    table = in_parallel(
+    routes = in_parallel(
         *(functools.partial(stats_of, compilation, with_pressure=False) for compilation in built)
     )
     times, untimed = all_routes.time(built)
-    return StatsTable(table, times, {**skipped, **untimed})
+    return StatsTable(routes, times, {**skipped, **untimed})
 
 
 def stats_of(compilation: Compilation, with_pressure: bool = True) -> Stats:

@@ -24,7 +24,7 @@ _MOST_KEYS = 1000
 _COPYING_SHARE = 0.03  # of the program's time, for copying a kernel's arguments again
 _NOT_COMPUTED = Error(
     "It was captured without a GPU, so its arguments were never computed.",
-    "Capture the program on a machine with one.",
+    "Running it needs an NVIDIA GPU: capture the program on a machine with one.",
 )
 _log = logging.getLogger("codediff")
 

@@ -1,4 +1,5 @@
-"""The command line. Exit status: 0 for success, 2 for a user's error, 1 for a difference under --exit-code."""
+"""The command line. Exit status: 0 for success, 2 for a user's error, 1 for a difference under --exit-code
+or a kernel that got worse under --against."""
 
 import argparse
 import contextlib
@@ -12,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import codediff
+from codediff.api.kernel_lists import is_python_file
 from codediff.frontends.sources import source_of
 from codediff.model.job import SourceFile
 from codediff.render.segments import printable
 from codediff.results.base import Result
 from codediff.support.text import MAX_FILE_BYTES
-from codediff.ui import cli_run, demo, doctor
+from codediff.ui import cli_run, demo, doctor, regressions
 
 # (option, type, help)
 _BUILD_OPTIONS = (
@@ -32,7 +34,7 @@ _BUILD_OPTIONS = (
     ("block", int, "threads in a block, for occupancy"),
     ("language", str, "the file's language, where its name does not say"),
 )
-_NOT_OPTIONS = ("command", "files", "json", "output", "exit_code")
+_NOT_OPTIONS = ("command", "files", "json", "output", "exit_code", "against")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -65,6 +67,8 @@ def _run(parsed: argparse.Namespace) -> int:
     names, output = getattr(parsed, "files", ()), getattr(parsed, "output", None)
     if output and any(_is_same_file(name, output) for name in names):
         raise codediff.Error(f"--output would overwrite the input {output}.", "Name another file.")
+    against = getattr(parsed, "against", None)
+    baseline = None if against is None else regressions.Baseline(against)
     results = _results(parsed.command, [_target(name, options.get("language")) for name in names], options)
     tunings = results if parsed.command == "tune" else []
     _name_exports(tunings, names)
@@ -80,6 +84,10 @@ def _run(parsed: argparse.Namespace) -> int:
     for tuning in tunings:
         if tuning.best.number:
             print(f"Wrote {' and '.join(path.name for path in tuning.export())}", file=sys.stderr)
+    if baseline:
+        return baseline.report(
+            [result.to_dict() for result in results], sys.stderr if parsed.json else sys.stdout
+        )
     return int(getattr(parsed, "exit_code", False) and not results[0].identical)
 
 
@@ -119,7 +127,12 @@ def _results(command: str, files: list[Path | SourceFile], options: dict[str, An
         if len(files) == 1 and "acf" in options and not any(name.endswith(("_1", "_2")) for name in options):
             options["acf_2"] = options.pop("acf")  # without and with it
         return [codediff.code_diff(files[0], files[1] if files[1:] else None, **options)]
-    if command == "stats" and len(files) == 2 and options.get("route") != "all":
+    if (
+        command == "stats"
+        and len(files) == 2
+        and options.get("route") != "all"
+        and not any(map(is_python_file, files))
+    ):
         return [codediff.cuda_stats(*files, **options)]
     if command == "tune":
         return [codediff.tune(file, progress=True, **options) for file in files]
@@ -169,6 +182,10 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument("--source", action="store_true", help="interleave source lines")
             command.add_argument("--lines", help="only what these source lines became: 35, 35-40 or 35,52")
             command.add_argument("--stalls", action="store_true", help="show each instruction's stall count")
+        if name == "stats":
+            command.add_argument(
+                "--against", metavar="JSON", help="exit with 1 if a kernel is worse than there"
+            )
         if name == "diff":
             command.add_argument("--context", type=int, help="unchanged rows kept around a change")
             command.add_argument("--exit-code", action="store_true", help="exit with 1 if they differ")

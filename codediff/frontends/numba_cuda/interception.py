@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from codediff.frontends.interception import Direction, Launched, Watcher, is_pinned, swapped
+from codediff.frontends.numba_cuda.declared import signature_text
 from codediff.frontends.numba_cuda.ufuncs import display_name
 from codediff.model.job import Call
 from codediff.toolchain.device import gpu_arch
@@ -62,7 +63,7 @@ def _describe(kernel: Any, args: Any, config: Any, stream: Any) -> Launched:
     function = owner.py_func if owner else getattr(kernel, "py_func", None)
     return Launched(
         display_name(function) if function else kernel.entry_name,
-        ", ".join(map(_type_text, argtypes)),
+        signature_text(argtypes),
         Call(owner or function, config, tuple(a.value if isinstance(a, ArgHint) else a for a in args)),
         int(getattr(stream, "handle", stream)),
         # `forall` compiles the same code again, in a dispatcher of its own.
@@ -106,16 +107,6 @@ def _with_types(argtypes: tuple[Any, ...], call: Call) -> Call:
     if getattr(call.function, "extensions", None):  # they may take any object for an array
         return call
     return replace(call, args=tuple(map(typed, argtypes, call.args or ())))
-
-
-def _type_text(argtype: Any) -> str:
-    """`float32[:, ::1]`, as users write it."""
-    if not hasattr(argtype, "layout"):
-        return str(argtype)
-    axes = [":"] * argtype.ndim
-    if axes and argtype.layout != "A":
-        axes[0 if argtype.layout == "F" else -1] = "::1"
-    return f"{'record' if hasattr(argtype.dtype, 'members') else argtype.dtype}[{', '.join(axes)}]"
 
 
 def _starter(driver: Any, watcher: Watcher, stack: contextlib.ExitStack) -> Callable[[], None]:

@@ -31,6 +31,20 @@ def display_name(function: Any) -> str:
     return re.sub(r"^__(vectorized|gufunc)_", "", function.__name__)
 
 
+def signatures_of(ufunc: Any) -> list[tuple[Any, ...]]:
+    """For each of its signatures, the types of contiguous inputs with one axis to loop over."""
+    from numba.cuda import types
+    from numba.cuda.np.numpy_support import from_dtype
+
+    if hasattr(ufunc, "functions"):
+        return [tuple(types.Array(from_dtype(one), 1, "C") for one in dtypes) for dtypes in ufunc.functions]
+    ranks = [len(core) + 1 for core in ufunc.engine.sin]
+    return [
+        tuple(types.Array(from_dtype(one), rank, "C") for one, rank in zip(dtypes, ranks, strict=True))
+        for dtypes in ufunc.kernelmap
+    ]
+
+
 def launch_of(call: Call) -> Call:
     from codediff.frontends.numba_cuda.arguments import is_type
 

@@ -1,0 +1,99 @@
+"""The statistics of many kernels, in one table."""
+
+import functools
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from codediff.api import kernel_lists
+from codediff.api.kernel_lists import Member
+from codediff.api.options import all_option_names, one_side
+from codediff.api.targets import call
+from codediff.model.errors import Error, unknown
+from codediff.pipeline.compilation import Compilation
+from codediff.results.kernel_table import KernelTable, Row
+from codediff.results.stats import Stats
+from codediff.support.process import in_parallel
+from codediff.toolchain.device import normalise_arch
+
+_MOST_KERNELS = 1000
+_MOST_THREADS = 8
+_NO_ARGUMENTS = (
+    "Its arguments are not known. Declare a signature, or add a line such as "
+    "`example = codediff.call({name})[grid, block](x, y)` to its module, or capture a program that launches it."
+)
+
+
+def table_of(
+    target: Any, options: Mapping[str, Any], stats_of: Callable[[Compilation], Stats]
+) -> KernelTable | None:
+    """None for a target that is one kernel."""
+    all_configs = isinstance(options.get("config"), str) and options["config"] == "all"
+    members, wanted = kernel_lists.members_of(target), options.get("entry")
+    shared = {
+        name: value
+        for name, value in options.items()
+        if name != "entry" and not (all_configs and name == "config")
+    }
+    if members is not None:
+        members = _checked(members, wanted, shared)
+        if all_configs:
+            members = [one for member in members for one in kernel_lists.by_config(member) or [member]]
+    elif all_configs:
+        members = kernel_lists.by_config(Member(kernel_lists.name_of(call(target).function), "", target))
+        if members is None:
+            raise Error('config="all" is for a kernel under @triton.autotune.', "Leave config out.")
+    else:
+        return None
+    if len(members) > _MOST_KERNELS:
+        raise Error(
+            f"There are {len(members):,} kernels, over the limit of {_MOST_KERNELS:,} for one table.",
+            "Choose some with entry= or arch=.",
+        )
+    rows: list[Any] = [None] * len(members)
+    waiting = iter(list(enumerate(members)))
+
+    def work() -> None:
+        for index, member in waiting:
+            rows[index] = _row(member, shared, stats_of)
+
+    in_parallel(*(work for _ in range(min(len(members), os.cpu_count() or 1, _MOST_THREADS) or 1)))
+    return KernelTable(_labelled(rows), keep_order=all_configs)
+
+
+def _checked(members: list[Member], wanted: Any, options: Mapping[str, Any]) -> list[Member]:
+    """A mistake in the options is no fault of each kernel's."""
+    for name in options.keys() - all_option_names():
+        raise unknown("option", name, all_option_names())
+    if options.get("arch") is not None:
+        normalise_arch(options["arch"])
+    if not members:
+        raise Error(
+            "There is no kernel here.",
+            "A capture must launch one. A module must hold one, under its compiler's decorator.",
+        )
+    chosen = [member for member in members if wanted in (None, member.name)]
+    if not chosen:
+        raise unknown("kernel", wanted, (member.name for member in members))
+    return chosen
+
+
+def _row(member: Member, options: Mapping[str, Any], stats_of: Callable[[Compilation], Stats]) -> Row:
+    row = functools.partial(Row, member.name, member.name, member.variant, member.time)
+    try:
+        return row(stats_of(one_side(member.target, {**options, **member.options}, "cuda").compilation), "")
+    except Error as error:
+        lacks_arguments = not member.variant and error.fix.startswith("Write a call")
+        return row(None, _NO_ARGUMENTS.format(name=member.name) if lacks_arguments else error.cause)
+
+
+def _labelled(rows: list[Row]) -> list[Row]:
+    """Each gets a label that no other has."""
+    names, seen = Counter(row.name for row in rows), Counter[str]()
+    labelled = []
+    for row in rows:
+        label = f"{row.name} ({row.variant})" if names[row.name] > 1 and row.variant else row.name
+        seen[label] += 1
+        labelled.append(row._replace(label=f"{label} #{seen[label]}" if seen[label] > 1 else label))
+    return labelled

@@ -1,0 +1,129 @@
+"""A StatsTable of many kernels."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from codediff.analysis.occupancy import occupancy
+from codediff.model.errors import Error, unknown
+from codediff.render.blocks import Block, Findings, Note, Section, Table, Title, duration, number, place
+from codediff.render.capture_view import counted, percentage, shortened
+from codediff.results.stats import Stats, StatsTable
+
+_ASSUMED_BLOCK = 256
+
+
+class Row(NamedTuple):
+    name: str
+    label: str  # the name, with the variant where others share it
+    variant: str
+    time: float | None
+    stats: Stats | None
+    reason: str  # why it has no statistics
+
+
+class KernelTable(StatsTable):
+    """`sides` are worst first, with their `labels`. `times` and `skipped` (why it did not compile) are by label."""
+
+    def __init__(self, rows: Sequence[Row], keep_order: bool) -> None:
+        self._rows = list(rows) if keep_order else sorted(rows, key=_badness, reverse=True)
+        self._shows_variants = keep_order or any(row.label != row.name for row in rows)
+        super().__init__(
+            [row.stats for row in self._rows if row.stats],
+            {row.label: row.time for row in self._rows if row.time is not None},
+            {row.label: row.reason for row in self._rows if not row.stats},
+        )
+        self.labels = [row.label for row in self._rows if row.stats]
+
+    def __getitem__(self, key: int | str) -> Stats:
+        """A side by its position, its label or its kernel's name. Of several with that name, the first."""
+        if not isinstance(key, str):
+            return self.sides[key]
+        rows = self._named(key)
+        if not rows:
+            raise unknown("kernel", key, (row.label for row in self._rows))
+        stats = next((row.stats for row in rows if row.stats), None)
+        if stats is None:
+            raise Error(f"{key} has no statistics. {rows[0].reason}")
+        return stats
+
+    def __contains__(self, key: object) -> bool:
+        return bool(self._named(key)) if isinstance(key, str) else key in self.sides
+
+    def to_dict(self) -> dict[str, Any]:
+        whole = super().to_dict()
+        for side, row in zip(whole["sides"], (row for row in self._rows if row.stats), strict=True):
+            side |= {"label": row.label, "variant": row.variant}
+        return whole
+
+    def _named(self, key: str) -> list[Row]:
+        exact = [row for row in self._rows if key == row.label]
+        return exact or [row for row in self._rows if key in (row.name, row.stats and row.stats.kernel)]
+
+    def _blocks(self) -> Iterator[Block]:
+        archs = sorted({side.arch for side in self.sides if side.arch})
+        yield Title(counted(len(self._rows), "kernel"), ", ".join(archs))
+        total = sum(self.times.values())
+        columns: dict[str, tuple[str, list[str]]] = {"Kernel": ("l", [row.name for row in self._rows])}
+        if self._shows_variants:
+            columns["For"] = "d", [shortened(row.variant, 80) for row in self._rows]
+        if total:
+            columns["GPU time"] = "r", [duration(row.time) for row in self._rows]
+            columns["Share"] = "r", [percentage(row.time and row.time / total) for row in self._rows]
+        figures = zip(*map(_figures, self._rows), strict=True)
+        headers = ("Registers", "Spills", "Occupancy", "Top finding")
+        columns |= {
+            name: (side, list(cells)) for name, side, cells in zip(headers, "rrrl", figures, strict=True)
+        }
+        aligns, cells = zip(*columns.values(), strict=True)
+        yield Table(list(columns), list(zip(*cells, strict=True)), "".join(aligns))
+        if any(_ratio(side) and not side.occupancy for side in self.sides):
+            yield Note(
+                f"* For blocks of {_ASSUMED_BLOCK} threads, since the launch is not known. block= sets another."
+            )
+        for label, reason in self.skipped.items():
+            yield Note(f"{label}: {reason}", "warning")
+        for row in self._rows:
+            if row.stats and row.stats.findings:
+                yield Section(f"Findings in {row.label}", [Findings(row.stats.findings)], open=False)
+
+
+def spills_of(figures: Any) -> int | None:
+    """In bytes; for AMD's GPUs, in registers."""
+    counts = [figures.get(name) for name in ("spill_stores", "spill_loads", "vgpr_spills", "sgpr_spills")]
+    return None if counts.count(None) == len(counts) else sum(count or 0 for count in counts)
+
+
+def occupancy_of(arch: str | None, registers: int | None, shared: int | None) -> float | None:
+    """For a kernel whose launch is not known."""
+    if not (arch and arch.startswith("sm_") and registers):
+        return None
+    assumed = occupancy(arch, registers, shared or 0, _ASSUMED_BLOCK)
+    return assumed and assumed.ratio
+
+
+def _ratio(stats: Stats) -> float | None:
+    return (
+        stats.occupancy.ratio if stats.occupancy else occupancy_of(stats.arch, stats.registers, stats.shared)
+    )
+
+
+def _badness(row: Row) -> tuple[float, ...]:
+    """The most time; where that is not known, spills, then findings, then the lowest occupancy."""
+    stats = row.stats
+    if stats is None:
+        return row.time or 0, -1
+    weight = max((finding.weight for finding in stats.findings), default=-1)
+    return row.time or 0, spills_of(vars(stats)) or 0, weight, -(_ratio(stats) or 0), stats.registers or 0
+
+
+def _figures(row: Row) -> tuple[str, ...]:
+    stats = row.stats
+    if stats is None:
+        return "–", "–", "–", shortened(" ".join(row.reason.split()), 60)
+    top = stats.findings[0] if stats.findings else None
+    return (
+        number(stats.vgprs if stats.registers is None else stats.registers),
+        number(spills_of(vars(stats)), "B" if stats.vgprs is None else ""),
+        percentage(_ratio(stats)) + ("*" if _ratio(stats) and not stats.occupancy else ""),
+        "" if top is None else f"{top.kind} at {place(top.source)}" if top.source else top.kind,
+    )
