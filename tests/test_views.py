@@ -8,7 +8,8 @@ import pytest
 from numba import float32
 from rich.cells import cell_len
 
-from codediff import call, code_diff, code_for, cuda_stats
+from codediff import Bench, call, code_diff, code_for, cuda_stats
+from codediff.gpu.messages import Samples, Setup
 from codediff.render import terminal
 from tests.support import programs
 from tests.support.cells import kernel
@@ -115,3 +116,22 @@ def test_colour_needs_a_terminal_and_no_no_color(monkeypatch):
     assert terminal.wants_colour()
     monkeypatch.setenv("NO_COLOR", "1")
     assert not terminal.wants_colour()
+
+
+@pytest.mark.parametrize(
+    ("fault", "compared", "check"),
+    [
+        (None, True, "The second's results are exactly equal to the first."),
+        ("x[3] is 2 and not 1", True, "The results differ: x[3] is 2 and not 1."),
+        (None, False, "The results were not compared."),
+    ],
+)
+def test_a_timing_is_praised_only_if_the_results_match(results, fault, compared, check):
+    setup = Setup("a stand-in GPU", "driver 13.0", 2e-6, "exactly equal to the baseline")
+    times = [[seconds * (1 + step / 1e4) for step in range(60)] for seconds in (2e-6, 1e-6)]
+    timing = Bench([results[0]._compilation] * 2, Samples(times, [None, fault], [True, compared], setup))
+    for text in (visible(timing.to_html()), " ".join(str(timing).split())):
+        assert "Verdict: faster. 1.003 µs against 2.006 µs: a speed-up of 2.000" in text
+        assert check in text
+        assert "On a stand-in GPU" in text
+    assert ("<p class=good" in timing.to_html()) == (compared and not fault)

@@ -144,7 +144,7 @@ class Lab:
     def themes(self):
         for theme in ("Dark", "Light"):
             self.command("apputils:change-theme", theme=f"JupyterLab {theme}")
-            self.page.locator(f"body[data-jp-theme-name='JupyterLab {theme}']").wait_for()
+            self.page.locator(f"body[data-jp-theme-name='JupyterLab {theme}']").wait_for(state="attached")
             self.page.locator("#jupyterlab-splash").wait_for(state="detached")
             yield theme.lower()
 
