@@ -8,7 +8,7 @@ import numpy as np
 from codediff.edits.base import Subject
 from codediff.edits.numba.base import NumbaEdit, Values
 from codediff.frontends.numba_cuda.draft import Draft
-from codediff.ir.llvm.graph import FLOAT_OPS, Function, Node, float32_literal, float_value, literal
+from codediff.ir.llvm.graph import FLOAT_OPS, Function, Node, float_literal, float_value, literal
 from codediff.model.guards import Guard
 
 _ARITHMETIC = FLOAT_OPS | {
@@ -98,7 +98,7 @@ def _narrow_literal(node: Node) -> Node | None:
     value, limits = float_value(node), np.finfo(np.float32)
     if value is None or 0 < abs(value) < float(limits.tiny) or float(limits.max) < abs(value) < float("inf"):
         return None
-    return float32_literal(value)
+    return float_literal("float", value)
 
 
 EDIT = Float32()

@@ -11,12 +11,13 @@ from codediff.frontends.numba_cuda.inlining import Unreadable
 from codediff.frontends.numba_cuda.joined import JoinedModule
 from codediff.frontends.numba_cuda.linking import Linked
 from codediff.ir.llvm.deciding import mark_arithmetic
-from codediff.ir.llvm.fusing import Sightings, fix_fusion, may_round_otherwise, sightings_of
-from codediff.ir.llvm.graph import Function, Origin, Place
+from codediff.ir.llvm.fusing import Sighting, Sightings, fix_fusion, may_round_otherwise
+from codediff.ir.llvm.graph import Function, Node, Place
 from codediff.ir.llvm.variables import drop_unused
 from codediff.model.errors import Error
 from codediff.support import collector
 
+_Loose = dict[Node, frozenset[Sighting]]  # sums whose fusing is not fixed, and what they were in the original
 _log = logging.getLogger("codediff")
 
 
@@ -40,7 +41,7 @@ def edited(original: NumbaCompile, draft: Draft) -> Linked:
     def finish() -> Linked:
         function = draft.function.copy()
         mark_arithmetic(function)
-        loose = []
+        loose: _Loose = {}
         if draft.is_exact and may_round_otherwise(function):
             loose = fix_fusion(function, _sightings(original))
             drop_unused(function)
@@ -51,9 +52,7 @@ def edited(original: NumbaCompile, draft: Draft) -> Linked:
 
 
 class _Edited(Linked):
-    def __init__(
-        self, original: NumbaCompile, function: Function, fastmath: bool, loose: list[Origin]
-    ) -> None:
+    def __init__(self, original: NumbaCompile, function: Function, fastmath: bool, loose: _Loose) -> None:
         options = {**original.target.nvvm_options, **({"fastmath": True} if fastmath else {})}
         super().__init__(replace(original.target, nvvm_options=options))
         self._original, self._function, self._loose = original, function, loose
@@ -71,14 +70,14 @@ class _Edited(Linked):
         return super().compiled(lines)
 
     def _rounds_as_original(self) -> bool:
-        numbers = {origin: number for number, origin in enumerate(self._loose, fusion.UNNUMBERED + 1)}
-        text = _joined(self._original).text(self._function, lambda node: _marked(numbers.get(node.origin)))
+        numbers = {node: number for number, node in enumerate(self._loose, fusion.UNNUMBERED + 1)}
+        text = _joined(self._original).text(self._function, lambda node: _marked(numbers.get(node)))
         seen = fusion.read(self.target.ptx(self.target.compile([text])), self.target.cubin_with_lines)
-        for origin, number in numbers.items():
-            before = {sighting[:2] for sighting in sightings_of(origin, _sightings(self._original))}
-            if before and not {sighting[:2] for sighting in seen.get((number,), ())} <= before:
-                return False
-        return True
+        return all(
+            {sighting.is_fused for sighting in seen[(number,)]} == {old.is_fused for old in self._loose[node]}
+            for node, number in numbers.items()
+            if (number,) in seen
+        )
 
 
 def _joined(original: NumbaCompile) -> JoinedModule:

@@ -111,9 +111,9 @@ def literal(type: str, spelling: str) -> Node:
     return _constants.setdefault((type, spelling), Node("literal", type, name=spelling))
 
 
-def float32_literal(value: float) -> Node:
-    rounded = struct.unpack("f", struct.pack("f", value))[0]
-    return literal("float", f"0x{struct.pack('>d', rounded).hex()}")  # LLVM spells it as a double
+def float_literal(type: str, value: float) -> Node:
+    rounded = struct.unpack("f", struct.pack("f", value))[0] if type == "float" else value
+    return literal(type, f"0x{struct.pack('>d', rounded).hex()}")  # LLVM spells every one as a double
 
 
 def float_value(node: Node) -> float | None:

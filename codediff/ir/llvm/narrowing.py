@@ -74,7 +74,7 @@ class _Narrower:
                 if node.bits == 64:
                     half = self._halves[node] = self._new_half(node, block)
                     place = block.nodes[0] if half.op == "phi" else first if node.op == "phi" else following
-                    if half not in self._homes:
+                    if half not in node.args:
                         self._before.setdefault(place, []).insert(
                             0 if half.op == "phi" else len(self._homes), half
                         )

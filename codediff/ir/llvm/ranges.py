@@ -4,6 +4,7 @@ Values are read as signed. Numba marks its arithmetic as never overflowing, but 
 on purpose, so that mark is never trusted: a result that may not fit its type has the type's whole range.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ class Ranges:
         self.flow, self._limits = Flow(function), function.limits
         self._known: dict[Node, Interval] = {}
         self._facts: dict[tuple[Block, Block | None], Facts] = {}
+        self._operands: dict[Node, list[tuple[Node, Facts]]] = {}
         self._sums: dict[Node, Sum] = {}
         self.exact: set[Node] = set()  # operations whose true result always fits their type
         self._nodes = [(node, block) for block in self.flow.blocks for node in block.nodes if node.bits > 1]
@@ -126,17 +128,27 @@ class Ranges:
         return self.at(low, facts)[1] + gap <= self.at(high, facts)[0] or self.is_below(low, high, facts, gap)
 
     def _widen(self) -> None:
-        changes, is_changed = dict[Node, int](), True
-        while is_changed:
-            is_changed = False
-            for node, block in self._nodes:
+        changes, stale = dict[Node, int](), {node for node, _ in self._nodes}
+        readers = defaultdict[Node, set[Node]](set)
+        for node, block in self._nodes:
+            for arg, facts in self._ways(node, block):
+                core = _unextended(arg)
+                for read in (
+                    arg,
+                    *(end for f in facts if core in (f.low, f.high) for end in (f.low, f.high)),
+                ):
+                    readers[read].add(node)
+        while stale:
+            for node, block in (pair for pair in self._nodes if pair[0] in stale):
+                stale.remove(node)
                 old, new = self._known.get(node), self._evaluate(node, block)
                 new = intervals.hull(old, new) if old else new
                 if new != old:
                     changes[node] = changes.get(node, 0) + 1
                     if old and node.op == "phi" and changes[node] > _FREE_CHANGES:
                         new = intervals.widened(old, new, node.bits)
-                    self._known[node], is_changed = new, True
+                    self._known[node] = new
+                    stale |= readers[node]
 
     def _narrow(self) -> None:
         """Each step uses only what is sure already, so it may stop anywhere."""
@@ -147,20 +159,28 @@ class Ranges:
             self._known[node] = intervals.common(self._known[node], found)
             self._sums[node] = self._expanded(node)  # in order, so that a long chain does not recurse
 
+    def _ways(self, node: Node, block: Block) -> list[tuple[Node, Facts]]:
+        """The operands that its value comes from, each with what holds when it does."""
+        if node not in self._operands:
+            if node.op == "phi":
+                ways = [
+                    (arg, self.facts(way, block)) for arg, way in zip(node.args, node.blocks, strict=True)
+                ]
+            elif node.op == "select":
+                tests = (_facts_of(tuple(implied(node.args[0], truth))) for truth in (True, False))
+                ways = [
+                    (arg, self.facts(block) + test) for arg, test in zip(node.args[1:], tests, strict=True)
+                ]
+            else:
+                ways = [(arg, self.facts(block)) for arg in node.args]
+            self._operands[node] = ways
+        return self._operands[node]
+
     def _evaluate(self, node: Node, block: Block) -> Interval:
         whole = whole_range(node.bits)
         if node.op in ("phi", "select"):
-            if node.op == "phi":
-                ways = [
-                    (arg, self.facts(source, block))
-                    for arg, source in zip(node.args, node.blocks, strict=True)
-                    if arg in self._known or arg not in self.flow.block_of
-                ]
-            else:
-                ways = [
-                    (arg, self.facts(block) + _facts_of(tuple(implied(node.args[0], truth))))
-                    for arg, truth in ((node.args[1], True), (node.args[2], False))
-                ]
+            later = self.flow.block_of  # a value from further on counts once it has a range
+            ways = [way for way in self._ways(node, block) if way[0] in self._known or way[0] not in later]
             found = [self.at(arg, facts) for arg, facts in ways]
             return intervals.hull(*([ends for ends in found if ends[0] <= ends[1]] or [self.of(ways[0][0])]))
         if node.op in intervals.COMPUTED and all(arg.bits for arg in node.args):
