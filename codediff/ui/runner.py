@@ -163,6 +163,7 @@ class Runner:
         self.activity, self.failure, self._chart = activity, None, None
         self._stop.clear()
         self._idle.clear()
+        self._tick()  # so that no output is left saying that nothing runs
         ended = threading.Event()
         threading.Thread(target=self._work, args=(work, ended), daemon=True, name="codediff-search").start()
         if wait:
@@ -195,19 +196,23 @@ class Runner:
         seen = written = self.done
         try:
             while not ended.is_set():
-                try:
-                    self.tell_watchers()
-                    if written < seen == self.done:  # a slow trial must not hold back those before it
-                        self.search.checkpoint()
-                        written = seen
-                    seen = self.done
-                    ended.wait(_TICK_SECONDS)
-                except KeyboardInterrupt:
-                    self.stop()
+                self._tick(ended)
+                if written < seen == self.done:  # a slow trial must not hold back those before it
+                    self.search.checkpoint()
+                    written = seen
+                seen = self.done
         finally:
             self.stop()
             ended.wait()
             self._finish(is_new_file)
+
+    def _tick(self, ended: threading.Event | None = None) -> None:
+        try:
+            self.tell_watchers()
+            if ended:
+                ended.wait(_TICK_SECONDS)
+        except KeyboardInterrupt:
+            self.stop()
 
     def _finish(self, is_new_file: bool) -> None:
         try:
