@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from codediff.frontends.base import Frontend
 from codediff.model.binary import PtxModule, Resources
 from codediff.model.errors import Error
+from codediff.model.errors import Refused as Refused
 from codediff.model.geometry import Launch
 from codediff.model.guards import Guard
 from codediff.model.launch import KernelCall
@@ -16,10 +17,6 @@ from codediff.model.recipe import Recipe, Step
 from codediff.toolchain import ptxas
 
 CodeT = TypeVar("CodeT")
-
-
-class Refused(Error):
-    """The edit is not sure to be right for this code."""
 
 
 @dataclass(frozen=True)

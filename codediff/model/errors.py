@@ -18,6 +18,10 @@ class Error(Exception):
         return f"{self.cause}\n{self.fix}" if self.fix else self.cause
 
 
+class Refused(Error):
+    """An edit is not sure to be right for this code."""
+
+
 def unknown(what: str, name: object, choices: Iterable[str]) -> Error:
     """An error for a name that is none of the choices, suggesting the nearest."""
     known = sorted(set(choices))

@@ -7,7 +7,7 @@ from typing import Any
 from codediff.edits.base import Refused, Subject
 from codediff.edits.numba.base import NumbaEdit, Values
 from codediff.frontends.numba_cuda.draft import Draft
-from codediff.ir.llvm.memory import Effects
+from codediff.ir.llvm.memory import INVARIANT, Effects, origins
 from codediff.model.guards import Disjoint, Guard
 from codediff.support.arrays import launch_facts
 
@@ -37,9 +37,14 @@ class NoAlias(NumbaEdit):
                 "Leave the edit no_alias out.",
             )
         marked = [pointer for pointer in _markable(draft, effects) if pointer in value]
-        for pointer in marked:
-            more = ("noalias",) if pointer in effects.written else ("noalias", "readonly")
-            draft.function.attributes[pointer] = (*draft.function.attributes.get(pointer, ()), *more)
+        function = draft.function
+        for pointer in effects.written.intersection(marked):
+            function.attributes[pointer] = (*function.attributes.get(pointer, ()), "noalias")
+        # Given `noalias` on a constant array p, NVVM 13 loads `p[i] if c else q[i]` as constant though q is written.
+        constant = {function.params[pointer] for pointer in marked if pointer not in effects.written}
+        for load in (node for node in function.nodes() if node.op == "load"):
+            if (found := origins(load.args[0])) and found <= constant:
+                load.flags = (INVARIANT,)
         return _guards(effects, marked)
 
     def label(self, value: Any) -> str:

@@ -64,39 +64,39 @@ class Metadata:
         self._unit: str | None = None
         self._loops: dict[int, str] = {}
 
-    def _node(self, text: str) -> str:
+    def node(self, text: str) -> str:
         if text not in self._nodes:
             self._nodes[text] = f"!{next(self._numbers)}"
         return self._nodes[text]
 
     def _file(self, name: str) -> str:
         # The name goes in hex, so that no tool on the way can escape, join or refuse it.
-        return self._node(f'!DIFile(filename: "/{name.encode(errors="replace").hex()}.line", directory: "")')
+        return self.node(f'!DIFile(filename: "/{name.encode(errors="replace").hex()}.line", directory: "")')
 
     def subprogram(self, name: str, file: str, line: int) -> str:
-        self._unit = self._unit or self._node(
+        self._unit = self._unit or self.node(
             f"distinct !DICompileUnit(language: DW_LANG_C_plus_plus, file: {self._file(file)}, "
             "isOptimized: true, runtimeVersion: 0, emissionKind: DebugDirectivesOnly)"
         )
-        signature = self._node(f"!DISubroutineType(types: {self._node('!{}')})")
-        return self._node(
+        signature = self.node(f"!DISubroutineType(types: {self.node('!{}')})")
+        return self.node(
             f'distinct !DISubprogram(name: "{name}", linkageName: "{name}", scope: {self._file(file)}, '
             f"file: {self._file(file)}, line: {line}, type: {signature}, isDefinition: true, "
             f"isOptimized: true, scopeLine: {line}, unit: {self._unit})"
         )
 
     def location(self, subprogram: str, file: str, line: int) -> str:
-        scope = self._node(
+        scope = self.node(
             f"!DILexicalBlockFile(scope: {subprogram}, file: {self._file(file)}, discriminator: 0)"
         )
         # ptxas takes equal line numbers for one place, even in different files, so each file gets its own range.
         line += _LINES_PER_FILE * (zlib.crc32(file.encode(errors="replace")) % 997)
-        return self._node(f"!DILocation(line: {line}, column: 1, scope: {scope})")
+        return self.node(f"!DILocation(line: {line}, column: 1, scope: {scope})")
 
     def unrolling(self, factor: int, loop: int) -> str:
         """A loop's own node, which LLVM wants to begin with itself. A factor of -1 is for all its trips."""
         hints = {1: '!"llvm.loop.unroll.disable"', -1: '!"llvm.loop.unroll.full"'}
-        hint = self._node("!{" + hints.get(factor, f'!"llvm.loop.unroll.count", i32 {factor}') + "}")
+        hint = self.node("!{" + hints.get(factor, f'!"llvm.loop.unroll.count", i32 {factor}') + "}")
         if loop not in self._loops:
             self._loops[loop] = own = f"!{next(self._numbers)}"
             self._nodes[f"distinct !{{{own}, {hint}}}"] = own
@@ -105,7 +105,7 @@ class Metadata:
     def text(self) -> str:
         if self._unit is None:
             return self._definitions()
-        flag = self._node('!{i32 1, !"Debug Info Version", i32 3}')  # behaviour 1, as NVRTC's modules have it
+        flag = self.node('!{i32 1, !"Debug Info Version", i32 3}')  # behaviour 1, as NVRTC's modules have it
         return f"\n!llvm.dbg.cu = !{{{self._unit}}}\n!llvm.module.flags = !{{{flag}}}\n{self._definitions()}"
 
     def _definitions(self) -> str:

@@ -14,7 +14,10 @@ from codediff.ir.llvm.deciding import mark_arithmetic
 from codediff.ir.llvm.fusing import Sighting, Sightings, fix_fusion, may_round_otherwise
 from codediff.ir.llvm.graph import Function, Node, Place
 from codediff.ir.llvm.variables import drop_unused
-from codediff.model.errors import Error
+from codediff.ir.module import parse
+from codediff.ir.pointers import pointers_of
+from codediff.model.binary import Build, PtxModule
+from codediff.model.errors import Refused
 from codediff.support import collector
 
 _Loose = dict[Node, frozenset[Sighting]]  # sums whose fusing is not fixed, and what they were in the original
@@ -61,13 +64,32 @@ class _Edited(Linked):
         place_of = (lambda node: node.place) if lines else None
         return [self.once(("llvm", lines), lambda: _joined(self._original).text(self._function, place_of))]
 
-    def compiled(self, lines: bool) -> bytes:
-        if self._loose and not self.once("rounding", self._rounds_as_original):
-            raise Error(
-                "With these edits NVVM fuses other multiplications and additions, which changes the rounding.",
+    def module(self, lines: bool) -> PtxModule:
+        self.once("checked", self._check)
+        return super().module(lines)
+
+    def build(self, lines: bool) -> Build:
+        self.once("checked", self._check)
+        return super().build(lines)
+
+    def _check(self) -> None:
+        if self._loose and not self._rounds_as_original():
+            raise Refused(
+                "With these edits other multiplications and additions are fused, which changes the rounding.",
                 "Leave an edit out, or add one that is inexact anyway, such as fastmath.",
             )
-        return super().compiled(lines)
+        if any("noalias" in marks for marks in self._function.attributes.values()) and self._loads_stale():
+            raise Refused(
+                "NVVM loads an array that is written as if it were constant.", "Leave no_alias out."
+            )
+
+    def _loads_stale(self) -> bool:
+        """NVVM may, if it finds that a `noalias` array is never written after all, and a load chooses between two."""
+        module = parse(super().module(False).text)
+        arrays = frozenset(param.number for param in self._function.params if param.is_pointer)
+        pointers = pointers_of(module, self.entry, arrays)
+        loads = (each for each in module.function(self.entry).instructions if "nc" in each.modifiers)
+        return any(pointers.origin(load).bases & pointers.stored for load in loads)
 
     def _rounds_as_original(self) -> bool:
         numbers = {node: number for number, node in enumerate(self._loose, fusion.UNNUMBERED + 1)}

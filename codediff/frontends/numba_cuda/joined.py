@@ -16,6 +16,7 @@ from codediff.ir.llvm.counting import name_lengths
 from codediff.ir.llvm.flow import Flow
 from codediff.ir.llvm.folding import tidy
 from codediff.ir.llvm.graph import FLOAT_OPS, Function, Node, Place, whole_range
+from codediff.ir.llvm.memory import INVARIANT
 from codediff.ir.llvm.variables import promote
 
 _GLOBAL = re.compile(r'@"([^"]*)"')
@@ -86,6 +87,8 @@ class JoinedModule:
 
         def attachments(node: Node) -> str:
             line = f", !dbg {metadata.location(scope, *place_of(node) or definition)}" if place_of else ""
+            if INVARIANT in node.flags:
+                return f"{line}, !invariant.load {metadata.node('!{}')}"
             return f"{line}, !llvm.loop {unrolled[node]}" if node in unrolled else line
 
         body = printing.body(function, attachments)

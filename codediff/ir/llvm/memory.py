@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from codediff.ir.llvm.graph import Function, Node
 
+INVARIANT = "invariant"  # the flag of a load from memory that never changes
 _ATOMIC_CALL = re.compile(r"___numba_atomic_|llvm\.nvvm\.atomic\.")
 _COLLECTIVE_CALL = re.compile(r"llvm\.nvvm\.(barrier|bar\.|shfl\.|vote\.|match\.)")
 _HARMLESS_CALL = re.compile(r"__nv_|vprintf$|llvm\.nvvm\.read\.ptx\.sreg\.|llvm\.(ct|bitreverse|convert)")
