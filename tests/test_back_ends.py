@@ -1,47 +1,13 @@
-"""Every back end against its real compiler."""
+"""What is particular to each back end, against its real compiler. test_conformance.py has what they share."""
 
 import numpy as np
 import pytest
-from pygments.token import Error as ErrorToken
 
 from codediff import Error, bench, call, code_diff, code_for, cuda_stats, load, tune
 from codediff.analysis.occupancy import amd_occupancy
-from codediff.dialects.registry import dialect
 from tests.support import other_kernels as kernels
 from tests.support.cells import run_cell
 from tests.support.other_kernels import N, arrays
-
-STAGES = {
-    "numba_cuda": "ast bytecode typed llvm ptx sass",
-    "cpu": "ast bytecode typed llvm native",
-    "triton": "ttir ttgir llvm ptx sass gcn",
-    "cuda_cpp": "ptx sass",
-    "cupy": "ptx sass",
-    "mlir": "mlir llvm ptx sass",
-    "opencl": "llvm spirv gcn",
-    "slang": "spirv msl ptx sass",
-    "helion": "triton ttir ttgir llvm ptx sass gcn",
-}
-every_stage = pytest.mark.parametrize(
-    ("name", "stage"), [(n, s) for n, stages in STAGES.items() for s in stages.split()]
-)
-
-
-@every_stage
-def test_a_stage_lexes_knows_its_source_and_diffs(name, stage):
-    make = getattr(kernels, name)
-    listing = code_for(make(), stage)
-    for text in (listing.text, code_for(listing, stage, cleanup=False).text):
-        assert [
-            piece for token, piece in dialect(stage).lexer().get_tokens(text) if token is ErrorToken
-        ] == []
-    if (name, stage) != ("opencl", "spirv"):  # clang writes no lines there
-        assert any(
-            line.source and "3" in line.source.text and "y" in line.source.text for line in listing.lines
-        )
-    assert code_diff(listing, make(), stage).identical
-    changed = code_diff(listing, make(scale=5), stage)
-    assert 1 <= sum(changed.counts[status] for status in ("added", "removed", "changed")) <= 16
 
 
 def test_a_missing_stage_lists_those_there_are():
@@ -230,33 +196,6 @@ def test_one_kernel_under_both_numbas():
     assert (diff.left.route, diff.right.route) == ("numba", "numba_mlir")
     assert code_diff(diff.right, kernels.mlir()).identical
     assert cuda_stats(diff.right).spill_stores == 0
-
-
-def test_mlirs_arguments_match_its_parameters():
-    from codediff.toolchain.cubin import Cubin
-
-    compilation = code_for(kernels.mlir())._compilation
-    sizes = [len(getattr(p, "data", bytes(8))) for p in compilation.frontend.kernel_call().parameters]
-    assert sizes == Cubin(compilation.build().cubin).parameter_sizes(compilation.build().entry)
-
-
-def test_the_front_end_in_the_manual(monkeypatch, tmp_path, pytestconfig):
-    from codediff.frontends import registry
-
-    page = (pytestconfig.rootpath / "docs" / "extending.md").read_text()
-    definition, use = (block.partition("```")[0] for block in page.split("```python\n")[1:3])
-    (tmp_path / "regex_frontend.py").write_text(definition)
-    (tmp_path / "example-1.dist-info").mkdir()
-    (tmp_path / "example-1.dist-info" / "METADATA").write_text("Name: example\nVersion: 1\n")
-    (tmp_path / "example-1.dist-info" / "entry_points.txt").write_text(
-        "[codediff.frontends]\nregex = regex_frontend:Regex\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    registry.frontends.cache_clear()
-    try:
-        assert run_cell(use)["diff"].counts["changed"] == 1
-    finally:
-        registry.frontends.cache_clear()
 
 
 @pytest.mark.gpu

@@ -2,7 +2,6 @@
 
 import json
 import struct
-import sys
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -228,7 +227,6 @@ def test_an_artifact_is_launched_as_it_says(driver, cpp):
 
 def test_the_gpu_that_holds_the_arrays_launches(monkeypatch, cpp):
     driver = StandInDriver(monkeypatch, gpus=[(9, 0), (9, 0), (8, 6)])
-    monkeypatch.setitem(sys.modules, "cupy", None)
     tuned = cpp.kernel()
     for gpu in (1, 0, 1):
         tuned[1, 1](driver.array(gpu=gpu), THREE, 2, 0)

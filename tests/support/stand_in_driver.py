@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import sys
 import threading
 from typing import NamedTuple
 
@@ -45,6 +46,8 @@ class StandInDriver:
         self._free = itertools.count(1 << 24, 1 << 24)
         monkeypatch.setattr(cu, "__dict__", {"types": self})
         monkeypatch.setattr(device, "gpu_count", device.gpu_count.__wrapped__)
+        if "cupy" in sys.modules:  # it would ask the real driver
+            monkeypatch.setattr("cupy.cuda.get_current_stream", lambda: 0)
         for module in ("frontends.numba_cuda.launcher", "pipeline.launching"):
             monkeypatch.setattr(f"codediff.{module}.gpu_count", device.gpu_count)
 
