@@ -186,6 +186,28 @@ def test_a_device_array_keeps_the_type_that_numba_gave_it():
     assert run[0].signature == "float32[:]" and "float32, 1d, A" in str(code_for(run[0], "typed"))
 
 
+def test_a_kernel_keeps_the_constants_that_it_was_compiled_with():
+    source = """
+        import types
+        settings = types.ModuleType("settings")
+        for FACTOR, settings.offset in ((3, 5), (7, 11)):
+            @cuda.jit("float32(float32)", device=True)
+            def scaled(value):
+                return value - FACTOR
+
+            @cuda.jit
+            def k(x):
+                x[0] = scaled(x[0]) + settings.offset
+
+            k[1, 1](cuda.device_array(1, np.float32))
+        FACTOR = 13
+    """
+    with capture() as run:
+        run_cell(source)
+    first, second = (str(code_for(captured, "sass")) for captured in run)
+    assert ", -3;" in first and ", 5;" in first and ", -7;" in second and ", 11;" in second
+
+
 def test_a_host_function_says_how_to_capture_it(program):
     outer = run_cell("def outer(data):\n    return solve(data, 2)", dict(program))["outer"]
     for stage in ("sass", None):

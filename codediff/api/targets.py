@@ -51,7 +51,7 @@ def call(kernel: Any) -> Recording:
             kernel.ntasks, kernel.thread_per_block, 0, kernel.sharedmem
         )
     if isinstance(kernel, CapturedKernel):
-        return Recording(**vars(kernel._call))
+        return Recording(**vars(kernel._call if isinstance(kernel._call, Call) else kernel._call()))
     return Recording(kernel)
 
 

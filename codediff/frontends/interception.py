@@ -25,8 +25,8 @@ class Launched(NamedTuple):
     stream: int = 0  # the driver's handle
     identity: Hashable = None  # keys with an equal identity count as one kernel; by default the key itself
     # Its arrays are replaced by copies on the host: PyTorch tensors for tensors, else NumPy arrays.
-    # This mends a call whose copies the compiler would type differently.
-    retype: Callable[[Call], Call] | None = None
+    # This mends a call whose copies the compiler would type differently. It too may give a function.
+    retype: Callable[[Call], Call | Callable[[], Call]] | None = None
     # For `apply`. Without `binary` and `fits`, the call is compiled once more to see that it is unchanged.
     compiled: Any = None  # the compiler's own object for this kernel and signature, which its Launcher gets
     binary: Callable[[], tuple[bytes, str]] | None = None  # the cubin that runs, and its entry

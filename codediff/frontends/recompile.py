@@ -74,7 +74,7 @@ class Fingerprint:
             self._parts.append(repr(attributes["targetoptions"]))
 
     def _visit_function(self, function: types.FunctionType) -> None:
-        names = frozenset(_names(function.__code__))
+        names = frozenset(names_in(function.__code__))
         self._visit(function.__code__, frozenset())
         self._visit(function.__defaults__, names)
         for name in sorted(names & function.__globals__.keys()):
@@ -84,8 +84,8 @@ class Fingerprint:
             self._visit(cell.cell_contents if cell != types.CellType() else None, names)
 
 
-def _names(code: types.CodeType) -> set[str]:
-    nested = (_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+def names_in(code: types.CodeType) -> set[str]:
+    nested = (names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
     return set(code.co_names).union(*nested)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from codediff.frontends.interception import Launched, Watcher, swapped, while_compiling
+from codediff.frontends.recompile import names_in
 from codediff.frontends.triton_call import WRAPPERS
 from codediff.model.job import Call, SourceFile
 from codediff.model.launch import Interface
@@ -147,18 +148,14 @@ def _users_call(kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str
 
 def _frozen(grid: types.FunctionType) -> types.FunctionType:
     """A grid function reads variables that the program will go on to change."""
-    named = grid.__code__.co_names  # other arrays would be kept alive for nothing
-    scope = {
-        name: value for name, value in grid.__globals__.items() if name in named or not _is_tensor(value)
-    }
-    cells = tuple(types.CellType(cell.cell_contents) for cell in grid.__closure__ or ())
+    scope = {name: grid.__globals__[name] for name in names_in(grid.__code__) & grid.__globals__.keys()}
+    cells = tuple(
+        cell if cell == types.CellType() else types.CellType(cell.cell_contents)
+        for cell in grid.__closure__ or ()
+    )
     frozen = types.FunctionType(grid.__code__, scope, grid.__name__, grid.__defaults__, cells)
     frozen.__kwdefaults__ = grid.__kwdefaults__
     return frozen
-
-
-def _is_tensor(value: Any) -> bool:
-    return hasattr(type(value), "data_ptr")
 
 
 def _jitted(kernel: Any) -> Any:

@@ -26,6 +26,8 @@ _NOT_COMPUTED = Error(
     "It was captured without a GPU, so its arguments were never computed.",
     "Running it needs an NVIDIA GPU: capture the program on a machine with one.",
 )
+# What the driver, the system, NumPy and PyTorch raise for an array that they cannot read or make.
+_UNCOPIED = (Error, OSError, ValueError, TypeError, RuntimeError)
 _log = logging.getLogger("codediff")
 
 
@@ -49,9 +51,8 @@ class _Kernel:
         times = [total for one in series if (total := one.total) is not None]
         launches = sum(one.count for one in series)
         seconds = sum(times) if times else None
-        call = self.call if isinstance(self.call, Call) else self.call()
         return CapturedKernel(
-            self.name, self.signature, launches, seconds, self.source, call, None, self.host_seconds
+            self.name, self.signature, launches, seconds, self.source, self.call, None, self.host_seconds
         )
 
 
@@ -178,12 +179,12 @@ class Recorder(Listener):
             arguments = Arguments(launched.call)
             lack = self._reserve(kernel, arguments.size) if has_gpu else _NOT_COMPUTED
             call = arguments.without_values() if lack else arguments.copied(launched.stream)
-        except (Error, OSError) as error:
+            call = replace(call, lacks_values=lack)
+            kernel.call = launched.retype(call) if launched.retype else call
+        except _UNCOPIED as error:  # the program must run on
             _log.debug("The arguments of %s are not copied: %s", kernel.name, error)
             lack = Error(f"Its arguments could not be copied. {getattr(error, 'cause', error)}")
             kernel.call, kernel.kept_bytes = replace(launched.call, lacks_values=lack), 0
-        else:
-            kernel.call = replace(launched.retype(call) if launched.retype else call, lacks_values=lack)
         kernel.copying_seconds = time.perf_counter() - started
         if not is_first:
             self._copying_seconds += kernel.copying_seconds

@@ -1,5 +1,6 @@
 """What a capture holds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from codediff.frontends.interception import Direction
@@ -16,7 +17,7 @@ class CapturedKernel:
     launches: int
     time: float | None  # seconds on the GPU, for all of them
     source: Source | None  # the host line of the first
-    _call: Call = field(repr=False, compare=False)
+    _call: Call | Callable[[], Call] = field(repr=False, compare=False)
     share: float | None = None  # of all the kernels' time
     _host_seconds: float = field(default=0.0, repr=False, compare=False)  # to make one launch
 

@@ -8,12 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from codediff.frontends.interception import Direction, Launched, Watcher, is_pinned, swapped
+from codediff.frontends.numba_cuda.as_compiled import Earlier, remembered
 from codediff.frontends.numba_cuda.declared import signature_text
 from codediff.frontends.numba_cuda.ufuncs import display_name
 from codediff.model.job import Call
 from codediff.toolchain.device import gpu_arch
 
 _COPIES: dict[str, Direction] = {"HtoD": "host_to_device", "DtoH": "device_to_host"}
+_as_compiled: dict[Any, Earlier] = {}  # each compiled kernel's dispatcher, until the capture ends
 
 
 @contextlib.contextmanager
@@ -21,15 +23,16 @@ def intercept(watcher: Watcher) -> Iterator[None]:
     from numba.cuda import dispatcher
     from numba.cuda.cudadrv.driver import driver
 
-    if (
-        not hasattr(dispatcher, "_Kernel") or dispatcher.config.ENABLE_CUDASIM
-    ):  # the simulator compiles nothing
-        yield
+    if not hasattr(dispatcher, "_Kernel") or dispatcher.config.ENABLE_CUDASIM:
+        yield  # the simulator compiles nothing
         return
     with contextlib.ExitStack() as stack:
-        stack.enter_context(
-            swapped(dispatcher._Kernel, "launch", _watched(dispatcher._Kernel.launch, watcher))
-        )
+        launch = _watched(dispatcher._Kernel.launch, watcher)
+        stack.enter_context(swapped(dispatcher._Kernel, "launch", launch))
+        if watcher.captures:
+            stack.callback(_as_compiled.clear)
+            add_overload = _remembering(dispatcher.CUDADispatcher.add_overload)
+            stack.enter_context(swapped(dispatcher.CUDADispatcher, "add_overload", add_overload))
         if watcher.captures and driver.is_initialized:
             _watch_driver(driver, watcher, stack)
         elif watcher.captures:
@@ -53,6 +56,14 @@ def _watched(real: Callable[..., None], watcher: Watcher) -> Callable[..., None]
     return launch
 
 
+def _remembering(real: Callable[..., None]) -> Callable[..., None]:
+    def add_overload(owner: Any, kernel: Any, argtypes: Any) -> None:
+        real(owner, kernel, argtypes)
+        _as_compiled[kernel] = remembered(owner)
+
+    return add_overload
+
+
 def _describe(kernel: Any, args: Any, config: Any, stream: Any) -> Launched:
     from numba.cuda.args import ArgHint
 
@@ -68,7 +79,7 @@ def _describe(kernel: Any, args: Any, config: Any, stream: Any) -> Launched:
         int(getattr(stream, "handle", stream)),
         # `forall` compiles the same code again, in a dispatcher of its own.
         (function, argtypes, id(owner.targetoptions)) if owner else None,
-        functools.partial(_with_types, argtypes),
+        functools.partial(_as_launched, kernel),
         kernel,
         lambda: (bytes(kernel.library.get_cubin().code), kernel.entry_name),
         lambda interface: interface.signature == signatures.key(argtypes),
@@ -84,6 +95,13 @@ def _dispatcher_of(kernel: Any) -> Any:
         frame = frame.f_back
     owner = frame and frame.f_locals["self"]
     return owner if owner and kernel in owner.overloads.values() else None
+
+
+def _as_launched(kernel: Any, call: Call) -> Callable[[], Call]:
+    if kernel not in _as_compiled:  # it was compiled before the capture
+        _as_compiled[kernel] = remembered(call.function)
+    function, typed = _as_compiled[kernel], _with_types(kernel.argument_types, call)
+    return lambda: replace(typed, function=function())
 
 
 def _with_types(argtypes: tuple[Any, ...], call: Call) -> Call:
