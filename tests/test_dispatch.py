@@ -19,7 +19,7 @@ from codediff.model.geometry import Launch, Reshape
 from codediff.model.guards import Disjoint, ThreadsAtMost, Within
 from codediff.runtime.dispatch import Dispatcher, tuned_kernel
 from tests.support.cells import kernel, run_cell
-from tests.support.stand_in_driver import Array, StandInDriver
+from tests.support.stand_in_driver import FAILED, Array, StandInDriver
 
 
 @pytest.fixture
@@ -331,3 +331,21 @@ def test_triton_is_keyed_as_it_keys_itself(driver):
     times.add_pre_run_hook(lambda *args, **kwargs: hooked.append(len(driver.launches)))
     live[lambda named: (named["n"] // 16,)](x, 2.0, 64, one, FACTOR=5)
     assert (hooked, driver.launches[-1].grid) == ([2], (4, 1, 1))
+
+
+def test_an_option_replaces_only_the_constant_that_the_tuned_call_gave(driver):
+    tl = pytest.importorskip("triton.language")
+    cell, x, fallen_back = run_cell(TRITON), driver.array(), []
+    times, one = cell["times"], cell["step"](tl.constexpr(1))
+    times.run = lambda *args, **kwargs: fallen_back.append(args[2:])
+    tuned = Subject(call(times)[(1,)](x, 2.0, 32, one, 3), config={"FACTOR": 5}).kernel()
+    for n, factor in ((32, 3), (32, 5), (32, 7), (33, 3)):
+        tuned[(1,)](x, 2.0, n, one, factor)
+    assert (len(driver.launches), fallen_back) == (2, [(32, one, 7), (33, one, 5)])
+
+
+def test_a_launch_that_the_driver_refuses_goes_to_the_users_kernel(driver, copy):
+    fallen_back = originals(copy.interface.live.dispatcher)
+    driver.cuLaunchKernel = lambda *arguments: (FAILED,)
+    copy.kernel()[4, 64](driver.numba_array(), driver.numba_array(), 2.5, 3)
+    assert len(fallen_back) == 1

@@ -177,7 +177,10 @@ class Triton(Frontend):
             self.module(),
         )
         assert module is not None
-        wrapped, given = self._wrapped, {*self._function.arg_names[: len(self._args)], *self._kwargs}
+        wrapped, given = (
+            self._wrapped,
+            {**dict(zip(self._function.arg_names, self._args, strict=False)), **self._kwargs},
+        )
         parameters, omittable = [], {}
         for own, (kind, fact) in zip(self._function.params, specialisation, strict=True):
             parameters.append(triton_arguments.describe(own, values[own.name], kind, fact, own.name in given))
@@ -198,8 +201,15 @@ class Triton(Frontend):
             "plain": metadata.num_ctas == 1 and not metadata.global_scratch_size,
             "needs_source": bool(has_heuristics or prunes or self._call.hooks),
         }
+        overridden = {name: value for name, value in given.items() if name in self._fixed}
         live = Live(
-            wrapped, self._fixed, self._binder, (specialisation, options), omittable, self._globals_used
+            wrapped,
+            self._fixed,
+            overridden,
+            self._binder,
+            (specialisation, options),
+            omittable,
+            self._globals_used,
         )
         return Interface(self.id, tuple(map(triton_arguments.signature_text, parameters)), details, live)
 

@@ -124,7 +124,7 @@ def scalar(kind: str, value: Any) -> bytes:
     """As Triton's launcher casts it in C: integers wrap, and floats too large become infinite."""
     if kind in _INTEGERS:
         size = _INTEGERS[kind]
-        return (int(value) % 256**size).to_bytes(size, "little")
+        return (int(value) % (1 << 8 * size)).to_bytes(size, "little")
     if kind == "bf16":
         return scalar("fp32", value)[2:]
     if kind not in _FLOATS:

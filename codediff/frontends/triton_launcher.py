@@ -21,7 +21,8 @@ class Live(NamedTuple):
     """What a saved result does not hold."""
 
     wrapped: Wrapped
-    overrides: Mapping[str, Any]
+    overrides: Mapping[str, Any]  # codediff's options
+    overridden: Mapping[str, Any]  # what the tuned call itself gave for those
     binder: Callable[..., Any]  # arguments to (values by name, specialisation, options)
     key: Any  # what it gave for the tuned call
     omittable: Mapping[str, Any]  # the tuned values of constants that have no default
@@ -75,18 +76,31 @@ class TritonLauncher(Launcher):
 
     def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         live: Live = self.interface.live
-        set_by_configs = {name for chosen in live.wrapped.configs.values() for name in chosen.all_kwargs()}
-        added = {name: value for name, value in self._omitted(live, args).items() if name not in kwargs}
-        added |= {name: value for name, value in live.overrides.items() if name not in set_by_configs}
-        return live.wrapped.kernel[config](*args, **{**kwargs, **added})
+        kwargs, fixed = self._completed(live, args, kwargs)
+        for chosen in live.wrapped.configs.values():  # Triton refuses what its autotuner gives too
+            fixed = {name: value for name, value in fixed.items() if name not in chosen.all_kwargs()}
+        args = [fixed.pop(name, value) for name, value in zip(self._names, args, strict=False)] + [
+            *args[len(self._names) :]
+        ]
+        return live.wrapped.kernel[config](*args, **{**kwargs, **fixed})
 
-    def _omitted(self, live: Live, args: Sequence[Any]) -> dict[str, Any]:
-        return {name: value for name, value in live.omittable.items() if name not in self._names[: len(args)]}
+    def _completed(
+        self, live: Live, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Mapping[str, Any], dict[str, Any]]:
+        """The keywords with the constants that were left out; and the options that still apply to this call."""
+        given = {**dict(zip(self._names, args, strict=False)), **kwargs}
+        omitted = {name: value for name, value in live.omittable.items() if name not in given}
+        fixed = {
+            name: value
+            for name, value in live.overrides.items()
+            if name not in given or triton_arguments.same(given[name], live.overridden.get(name))
+        }
+        return {**omitted, **kwargs}, fixed
 
     def _by_tritons_key(
         self, live: Live, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[dict[str, Any], Sequence[Callable[[], Any]]]:
-        call = live.wrapped.expand(args, {**self._omitted(live, args), **kwargs}, live.overrides)
+        call = live.wrapped.expand(args, *self._completed(live, args, kwargs))
         try:
             named, specialisation, options = triton_arguments.bound(live.binder, call.args, call.kwargs)
         except (TypeError, OverflowError) as error:

@@ -77,7 +77,7 @@ class Rig:
             kernel = self._memory.load(binary)
         except Error as error:
             return Outcome(fault=error.cause)
-        (fault, error), ratios = self._check(kernel, binary), list[float]()
+        (fault, largest), ratios = self._check(kernel, binary), list[float]()
         for rounds in () if fault else (2, 4, 8, 16):
             base, own = self._sample([self._baseline, kernel], rounds)
             ratios += [mine / theirs for mine, theirs in zip(own, base, strict=True)]
@@ -87,7 +87,7 @@ class Rig:
             if min(ratios) > bar * (_CLEAR_LOSS if len(ratios) == 2 else 1) or settled:
                 break
         kernel.unload()
-        return Outcome(statistics.median(ratios) if ratios else None, fault, error)
+        return Outcome(statistics.median(ratios) if ratios else None, fault, largest)
 
     @_alone_on_the_gpu()
     def compare(self, binaries: Sequence[Binary], seconds: float, like_baseline: bool = True) -> Samples:

@@ -18,9 +18,10 @@ from codediff.runtime.binary import LoadedBinary
 from codediff.runtime.module_state import ModuleState
 from codediff.toolchain import device
 from codediff.toolchain.cubin import Cubin
-from codediff.toolchain.driver import PLAIN_SHARED_BYTES, cu
+from codediff.toolchain.driver import PLAIN_SHARED_BYTES, DriverError, cu
 
 _MOST_REMEMBERED = 1024
+_NOTHING = contextlib.nullcontext()
 
 
 def tuned_kernel(
@@ -117,11 +118,18 @@ class Dispatcher:
             copies = self._state.copies(binary, facts) if self._state.is_carried else ()
         except Error as error:
             return error.cause
-        with around(binary) if around else contextlib.nullcontext():
+        with around(binary) if around else _NOTHING:
             for copy in copies:
                 cu.MemcpyDtoDAsync(*copy, stream)
-            if 0 not in facts.launch.grid:
-                binary.launch(launch, [*facts.values, *more_values] if more_values else facts.values, stream)  # type: ignore[arg-type]
+            try:
+                if 0 not in facts.launch.grid:
+                    binary.launch(
+                        launch, [*facts.values, *more_values] if more_values else facts.values, stream
+                    )  # type: ignore[arg-type]
+            except DriverError as error:  # the user's own binary may still fit, as in a cooperative launch
+                if around:  # its hooks must not run twice
+                    raise
+                return error.cause
         return None
 
     def _choose(self, ordinal: int, facts: LaunchFacts, artifacts: tuple[Artifact, ...]) -> _Choice | str:
