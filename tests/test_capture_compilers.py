@@ -1,6 +1,9 @@
 """Capturing Triton, PyTorch and CuPy; and, on a GPU, that what is captured is what ran."""
 
+import contextlib
+import sys
 import time
+import types
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +12,9 @@ from numba import cuda
 
 from codediff import Error, bench, call, capture, code_diff, code_for, cuda_stats
 from codediff.api.options import one_side
+from codediff.plugin import Call, Launched
+from codediff.programs.arguments import Arguments
+from codediff.programs.series import Series
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.device import gpu_arch
 from tests.support.cells import kernel, run_cell
@@ -252,3 +258,49 @@ def test_graphs_and_a_closed_context_do_no_harm():
             cuda.close()
         assert run["k"].time
     """)
+
+
+def test_a_plugin_offers_capture_through_the_contract(monkeypatch):
+    library = types.ModuleType("fill_library")
+    library.launch = own = lambda x: "launched"
+
+    @contextlib.contextmanager
+    def intercept(watcher):
+        def launch(x):
+            launched = Launched("fill", "float*", Call(RAW, (1, 32), (x, 32)))
+            return watcher.launch("fill", 1, lambda: launched, lambda: own(x))
+
+        library.launch = launch
+        try:
+            yield
+        finally:
+            library.launch = own
+
+    plugin = types.SimpleNamespace(interceptors={"fill_library": intercept})
+    monkeypatch.setitem(sys.modules, "fill_library", library)
+    monkeypatch.setattr("codediff.programs.hooks.frontends", lambda: [plugin])
+    with capture() as run:
+        assert library.launch(np.zeros(32, np.float32)) == "launched"
+    assert library.launch is own and cuda_stats(run)["fill"].occupancy.block == 32
+
+
+def test_copies_keep_values_strides_alignment_and_overlaps():
+    memory = np.arange(1000.0)
+    given = memory[101:], (memory[:600:3][::-1], 7), memory[:0], np.ones((3, 4), np.int8, order="F")
+    arguments = Arguments(Call(None, None, given))
+    first, (second, number), empty, other = arguments.copied(0).args
+    assert arguments.size == 8012 and number == 7 and empty.size == 0 and other.flags.f_contiguous
+    assert np.array_equal(second, given[1][0]) and second.strides == (-24,)
+    assert first.ctypes.data % 256 == given[0].ctypes.data % 256
+    first[1] = -1
+    assert -1 in second and -1 not in memory
+
+
+def test_a_sample_of_the_launches_estimates_their_total():
+    series, timed = Series(), 0
+    for launch in range(100_000):
+        series.count += 1
+        if series.count >= series.next_timed:
+            timed += 1
+            series.sample()((5e-6, 15e-6)[launch % 2] if launch else 1.0, launch > 0)  # the first compiles
+    assert series.total == pytest.approx(1.0, rel=0.05) and timed < 3000
