@@ -3,6 +3,7 @@
 import gzip
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -27,7 +28,7 @@ def pages(name):
     )
 
 
-def recorded(name):
+def recorded(name, rename=("", "")):
     from codediff.dialects import registry
     from codediff.model.code import Code, Source
 
@@ -35,7 +36,9 @@ def recorded(name):
     document = registry.read(Code(recording["sass"], "sass"))
     sources = (source and Source(*source) for source in recording["sources"])
     lines = tuple(line._replace(source=source) for line, source in zip(document.lines, sources, strict=True))
-    return counters.read(name, recording["raw"], recording["source"], type(document)(document.code, lines))
+    return counters.read(
+        name, recording["raw"].replace(*rename), recording["source"], type(document)(document.code, lines)
+    )
 
 
 def found(result):
@@ -57,6 +60,39 @@ def test_figures_from_recorded_counters():
     assert padded.achieved_occupancy <= padded.theoretical_occupancy == 100
     assert {side.verdict for side in (naive, tiled, padded)} == {"memory"}
     assert next(iter(naive.stalls)) in ("long_scoreboard", "lg_throttle")
+
+
+def test_stalls_by_line_and_the_share_of_peak_bandwidth():
+    tiled = recorded("tiled")
+    reasons = {line.source.text.strip(): next(iter(line.reasons)) for line in tiled.line_stalls[:2]}
+    assert reasons["tile[ty + j, tx] = a[y + ty + j, x + tx]"] == "mio_throttle"
+    assert "long_scoreboard" in recorded("padded").line_stalls[0].reasons
+    assert sum(line.share for line in tiled.line_stalls) == pytest.approx(100)
+    assert tiled.bandwidth == pytest.approx(1.3756e12, rel=1e-3)
+    assert tiled.bandwidth_share == pytest.approx(tiled.dram_share, rel=0.01)
+    text = str(Profile([tiled], b""))
+    assert "Share of peak bandwidth" in text
+    assert "Where the warps of tiled wait" in text
+
+
+def test_the_names_that_rtx_50_has_for_dram_bytes():
+    renamed = recorded("padded", ('"dram__bytes_', '"dram__bytes_op_'))
+    assert renamed.dram_bytes == recorded("padded").dram_bytes
+    assert renamed.roofline
+
+
+def test_numbers_are_read_alike_in_a_german_locale(tmp_path, monkeypatch):
+    script = tmp_path / "ncu"
+    script.write_text(
+        """#!/bin/sh
+        touch report.ncu-rep
+        case "${LC_ALL:-$LC_NUMERIC}" in de*) time=89.900;; *) time=89900;; esac
+        printf '"gpu__time_duration.sum"\\n"ns"\\n"%s"\\n' $time"""
+    )
+    script.chmod(0o755)
+    monkeypatch.setenv("LC_ALL", "de_DE.UTF-8")
+    (recording,), _ = ncu.record(SimpleNamespace(path=str(script)), None, [None], "sm_90")
+    assert counters.read("k", recording.metrics, "", None).duration == pytest.approx(89.9e-6)
 
 
 def test_the_report_shows_two_kernels_with_deltas(tmp_path):

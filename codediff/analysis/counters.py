@@ -8,15 +8,25 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from codediff.analysis.findings import Finding
+from codediff.analysis.findings.base import MOST_OF_A_KIND, WASTE, WASTED_SHARE, Finding
+from codediff.analysis.warps.traffic import SECTOR
 from codediff.model.code import Document, Line, Source
 from codediff.model.errors import Error
 
 _BUSY = 60.0  # percent of a unit's peak; with every unit under it, the kernel is waiting
-_WASTE = 1.8  # times the ideal, from which an access pattern is reported
-_SHARE = 0.1  # of the kernel's traffic in that space, that the waste must amount to
-_SECTOR_BYTES = 32
 _STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.ratio")
+_STALL_COLUMN = re.compile(r"stall_(\w+)")
+# The source page shortens the names that the metrics spell out.
+_FULL_NAMES = {
+    "long_sb": "long_scoreboard",
+    "short_sb": "short_scoreboard",
+    "lg": "lg_throttle",
+    "mio": "mio_throttle",
+    "tex": "tex_throttle",
+    "math": "math_pipe_throttle",
+    "no_inst": "no_instruction",
+}
+SECTORS, PASSES = "L2 Theoretical Sectors Global", "L1 Wavefronts Shared"
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,15 @@ class Roofline:
     rate: float  # operations per second
     peak_rate: float
     peak_bandwidth: float  # bytes per second
+
+
+@dataclass(frozen=True)
+class LineStalls:
+    """Where warps were found waiting. A warp that waits for a load stands at the first use of its value."""
+
+    source: Source | None
+    share: float  # of all the kernel's waiting
+    reasons: dict[str, float]  # the top ones, as shares of this line's
 
 
 @dataclass(frozen=True)
@@ -50,6 +69,10 @@ class Counters:
     roofline: Roofline | None
     verdict: str  # memory, compute or latency
     findings: list[Finding]
+    bandwidth: float | None = None  # to and from DRAM, in bytes a second
+    peak_bandwidth: float | None = None
+    bandwidth_share: float | None = None
+    line_stalls: tuple[LineStalls, ...] = ()  # the most first
 
 
 def read(name: str, raw_page: str, source_page: str, sass: Document | None) -> Counters:
@@ -68,10 +91,14 @@ def read(name: str, raw_page: str, source_page: str, sass: Document | None) -> C
         for unit in ("gpu__compute_memory", "sm_")
     )
     dram = total("dram__bytes_read.sum", "dram__bytes_write.sum")
+    if dram is None:  # as GeForce RTX 50 names them
+        dram = total("dram__bytes_op_read.sum", "dram__bytes_op_write.sum")
+    duration, lines = metrics["gpu__time_duration.sum"] * 1e-9, by_source(source_page, sass)
+    bandwidth, peak = None if dram is None else dram / duration, _peak_bandwidth(metrics) or None
     local = total(*(f"l1tex__t_sectors_pipe_lsu_mem_local_op_{operation}.sum" for operation in ("ld", "st")))
     return Counters(
         kernel=name,
-        duration=metrics["gpu__time_duration.sum"] * 1e-9,
+        duration=duration,
         dram_bytes=dram,
         dram_share=metrics.get("gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed"),
         memory_share=memory,
@@ -81,13 +108,17 @@ def read(name: str, raw_page: str, source_page: str, sass: Document | None) -> C
         sectors_per_load=sectors("ld"),
         sectors_per_store=sectors("st"),
         bank_conflicts=metrics.get("l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum"),
-        local_bytes=local and local * _SECTOR_BYTES,
+        local_bytes=local and local * SECTOR,
         achieved_occupancy=metrics.get("sm__warps_active.avg.pct_of_peak_sustained_active"),
         theoretical_occupancy=metrics.get("sm__maximum_warps_per_active_cycle_pct"),
         stalls=(stalls := _stalls(metrics)),
         roofline=_roofline(metrics, dram),
         verdict=_verdict(memory or 0, compute or 0, stalls),
-        findings=list(_findings(_by_source(source_page, sass))),
+        findings=list(_findings(lines)),
+        bandwidth=bandwidth,
+        peak_bandwidth=peak,
+        bandwidth_share=100 * bandwidth / peak if peak and bandwidth is not None else None,
+        line_stalls=_line_stalls(lines),
     )
 
 
@@ -132,9 +163,35 @@ def _stalls(metrics: Mapping[str, float]) -> dict[str, float]:
         match[1]: value for name, value in metrics.items() if (match := _STALL.fullmatch(name)) and value > 0
     }
     waits.pop("selected", None)  # that warp is running
+    return _top(waits)
+
+
+def _top(waits: Mapping[str, float]) -> dict[str, float]:
     return {
         name: 100 * waits[name] / sum(waits.values()) for name in sorted(waits, key=lambda n: -waits[n])[:3]
     }
+
+
+def _line_stalls(lines: Mapping[Source | None, Mapping[str, float]]) -> tuple[LineStalls, ...]:
+    waits = {
+        source: {
+            _FULL_NAMES.get(match[1], match[1]): count
+            for name, count in own.items()
+            if count and (match := _STALL_COLUMN.fullmatch(name)) and match[1] != "selected"
+        }
+        for source, own in lines.items()
+    }
+    whole = sum(sum(own.values()) for own in waits.values())
+    found = (
+        LineStalls(source, 100 * sum(own.values()) / whole, _top(own)) for source, own in waits.items() if own
+    )
+    return tuple(sorted(found, key=lambda line: -line.share))
+
+
+def _peak_bandwidth(metrics: Mapping[str, float]) -> float:
+    return metrics.get("dram__bytes.sum.peak_sustained", 0) * metrics.get(
+        "dram__cycles_elapsed.avg.per_second", 0
+    )
 
 
 def _roofline(metrics: Mapping[str, float], dram: float | None) -> Roofline | None:
@@ -157,7 +214,7 @@ def _roofline(metrics: Mapping[str, float], dram: float | None) -> Roofline | No
         precision, peak = "thread instructions", 4 * 32 * get("device__attribute_multiprocessor_count")
         done = 32 * get("smsp__inst_executed.sum") / (get("sm__cycles_elapsed.avg") or math.inf)
     clock = get("sm__cycles_elapsed.avg.per_second")
-    bandwidth = get("dram__bytes.sum.peak_sustained") * get("dram__cycles_elapsed.avg.per_second")
+    bandwidth = _peak_bandwidth(metrics)
     if not (dram and done and peak and clock and bandwidth):
         return None
     return Roofline(
@@ -169,7 +226,7 @@ def _roofline(metrics: Mapping[str, float], dram: float | None) -> Roofline | No
     )
 
 
-def _by_source(page: str, sass: Document | None) -> dict[Source | None, dict[str, float]]:
+def by_source(page: str, sass: Document | None) -> dict[Source | None, dict[str, float]]:
     """The per-instruction counters, summed by source line. ncu lists the kernel's instructions in order."""
     rows = _rows(page)
     header = next((row for row in rows if row[:1] == ["Address"]), [])
@@ -181,13 +238,13 @@ def _by_source(page: str, sass: Document | None) -> dict[Source | None, dict[str
         line = lines[position] if position < len(lines) else None
         agrees = line and line.instruction and line.instruction.opcode in row[1]
         for name, text in zip(header, row, strict=True):
-            if name.startswith(("L1 Wavefronts Shared", "L2 Theoretical Sectors Global")):
+            if name.startswith((SECTORS, PASSES, "stall_")):
                 totals[line.source if line and agrees else None][name] += _number(text) or 0
     return totals
 
 
 def _findings(totals: Mapping[Source | None, Mapping[str, float]]) -> Iterator[Finding]:
-    for source, factor in _wasteful(totals, "L2 Theoretical Sectors Global"):
+    for source, factor in _wasteful(totals, SECTORS):
         yield Finding(
             "uncoalesced",
             f"Global accesses here move {factor:.1f} times the sectors that their data needs. Let "
@@ -195,7 +252,7 @@ def _findings(totals: Mapping[Source | None, Mapping[str, float]]) -> Iterator[F
             "shared memory.",
             source,
         )
-    for source, factor in _wasteful(totals, "L1 Wavefronts Shared"):
+    for source, factor in _wasteful(totals, PASSES):
         yield Finding(
             "bank_conflict",
             f"Shared-memory accesses here take {factor:.1f} times the passes that they need, because "
@@ -210,9 +267,9 @@ def _wasteful(
 ) -> list[tuple[Source | None, float]]:
     pairs = {source: (own.get(counter, 0), own.get(f"{counter} Ideal", 0)) for source, own in totals.items()}
     traffic = sum(actual for actual, _ in pairs.values())
-    worst = sorted(pairs.items(), key=lambda item: item[1][1] - item[1][0])[:3]
+    worst = sorted(pairs.items(), key=lambda item: item[1][1] - item[1][0])[:MOST_OF_A_KIND]
     return [
         (source, actual / ideal)
         for source, (actual, ideal) in worst
-        if ideal and actual >= _WASTE * ideal and actual - ideal >= _SHARE * traffic
+        if ideal and actual >= WASTE * ideal and actual - ideal >= WASTED_SHARE * traffic
     ]

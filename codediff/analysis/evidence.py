@@ -36,7 +36,8 @@ class Evidence:
     gpu: Gpu | None = None  # the one at hand, or a common one of this architecture
     arguments: Sequence[Argument] | None = None  # one for each parameter in the PTX
     ttir: Document | None = None  # for a Triton kernel
-    wide_values: Sequence[WideValue] | None = None  # where the front end knows them better than PTX tells
+    # The float64 values, where the front end knows them better than PTX tells.
+    wide_values: Callable[[], Sequence[WideValue] | None] = lambda: None
     # Which of these edits apply and are not made yet; and what the kernel becomes with them, if it builds.
     offered: Callable[[Sequence[str]], list[str]] = lambda names: []
     edited: Callable[[Sequence[str]], tuple[Document, Resources] | None] = lambda names: None

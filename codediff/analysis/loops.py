@@ -16,7 +16,9 @@ from codediff.ir import flow
 from codediff.model.code import Document, Line, Source
 
 # What the author wrote a loop for. Unrolling copies these, and merges the rest.
-_WORK = frozenset({"fp16", "fp32", "fp64", "special", "tensor", "global", "shared", "generic", "atomic"})
+_WORK = frozenset(
+    {"fp16", "fp32", "fp64", "special", "tensor", "global", "shared", "generic", "atomic", "barrier"}
+)
 _IMMEDIATE = re.compile(r"[$#]?-?(0x[0-9a-f]{1,8}|[1-9]\d{0,8})")
 _MOST = 0.75
 
@@ -168,13 +170,11 @@ def _common_step(own: list[Line], language: Dialect) -> int:
 
 
 def _copies(work: _Work, step: int) -> int:
-    """The most that divides the step, most of the work, and some of every source line's."""
-    for copies in range(min(step, max(work.values(), default=1)), 1, -1):
-        repeated = {key: count for key, count in work.items() if count % copies == 0}
-        has_every_line = {source for source, _ in repeated} == {source for source, _ in work}
-        if step % copies == 0 and has_every_line and sum(repeated.values()) > _MOST * work.total():
-            return copies
-    return 1
+    """The step, if it also divides most of the work, some of every source line's, and the barriers."""
+    repeated = {key: count for key, count in work.items() if count % step == 0}
+    has_every_line = {source for source, _ in repeated} == {source for source, _ in work}
+    has_barriers = all(key in repeated for key in work if "bar" in key[1].lower())
+    return step if has_every_line and has_barriers and sum(repeated.values()) > _MOST * work.total() else 1
 
 
 def _unrolling(body: _Body) -> tuple[int, bool]:

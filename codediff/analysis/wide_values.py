@@ -1,6 +1,8 @@
 """A kernel's float64 values, read from its PTX, for compilers that give no typed form of the source."""
 
+import functools
 import struct
+from typing import Any
 
 from pygments.lexers.c_cpp import CppLexer
 from pygments.lexers.python import PythonLexer
@@ -18,12 +20,9 @@ _TYPE_NAMES = frozenset({"double", "float64", "double2", "double3", "double4"})
 _ONLY_PASSES = frozenset({"mov", "selp", "cvt", "ld"})
 
 
-def has_float64_data(execution: Execution) -> bool:
-    """Whether the kernel's arrays hold float64; without arguments, whether it loads or stores 64 bits."""
-    evidence = execution.evidence
-    if evidence.data_types or evidence.wide_values is not None:
-        return bool(evidence.data_types & {"float64", "complex128"})
-    return execution.kernel is None or any(
+def moves_float64(execution: Execution) -> bool:
+    """Whether a kernel's arrays may hold float64. A device function's result goes through memory too."""
+    return bool(execution.kernel and execution.kernel.is_kernel) and any(
         statement.mnemonic.space in ("global", "generic") and statement.modifiers[-1] in ("f64", "b64")
         for function in execution.functions
         for statement in function.instructions
@@ -48,18 +47,21 @@ def _in_function(execution: Execution, function: Function) -> list[WideValue]:
         )
         inputs = [each for each in inputs if each in wide and _is_float64(each)]
         # A widened value is no cause, so it only marks the arithmetic that takes it in.
-        widened = [
-            each for each in inputs if each.statement and each.statement.modifiers[-2:] == ("f64", "f32")
-        ]
+        widened = list(filter(_is_widened, inputs))
         own.inputs = [wide[each] for each in inputs if each not in widened]
         if statement := value.statement:
-            is_cast = any(
-                _names_the_type(execution, place.source) for place in (own, *map(wide.get, widened)) if place
-            )
-            own.widens = bool(widened) and statement.opcode not in _ONLY_PASSES
-            own.is_meant = is_cast and bool(widened)
+            places = [own.source, *(wide[each].source for each in widened)]
+            is_passed = _is_widened(value) and any(each.mnemonic.space == "param" for each in value.readers)
+            own.widens = is_passed or (bool(widened) and statement.opcode not in _ONLY_PASSES)
+            own.is_meant = any(_names_the_type(execution, place) for place in set(places))
+            if own.widens:
+                own.weak_cause = "a float64 constant or function on this line"
             _explain(execution, function, statement, own)
     return [own for value, own in wide.items() if value.statement or own.inputs]
+
+
+def _is_widened(value: Value) -> bool:
+    return value.statement is not None and value.statement.modifiers[-2:] == ("f64", "f32")
 
 
 def _is_float64(value: Value) -> bool:
@@ -74,18 +76,18 @@ def _explain(execution: Execution, function: Function, statement: Statement, own
     if isinstance(base, Symbol) and base.name in names:
         own.cause, own.is_argument = f"argument {names.index(base.name) + 1}, a float64", True
     elif statement.opcode == "ld":
-        own.is_meant = base is not None and statement.mnemonic.space != "param"
+        own.is_meant |= base is not None and statement.mnemonic.space != "param"
     elif literals := [operand for operand in statement.operands if isinstance(operand, Float)]:
         (number,) = struct.unpack("<d", literals[0].pattern.to_bytes(8, "little"))
-        if statement.opcode == "mov" and execution.evidence.frontend == "cuda_cpp":
-            return  # it starts a variable that was declared as a double
+        results = values_of(function).written_by[statement]
+        if execution.evidence.frontend == "cuda_cpp" and statement.opcode == "mov" and results[0].heirs:
+            own.is_meant = True  # it starts a variable, which in C++ was declared as a double
+            return
         written = [
             text for text in _words(execution, own.source, Number.Float) if _value(text) == abs(number)
         ]
         if written or not (own.source and own.source.text):
             own.cause = f"the literal {written[0] if written else number}"
-        else:
-            own.weak_cause = "a float64 constant or function on this line"
 
 
 def _value(text: str) -> float | None:
@@ -102,11 +104,15 @@ def _names_the_type(execution: Execution, source: Source | None) -> bool:
 
 def _words(execution: Execution, source: Source | None, only: object = None) -> list[str]:
     """A line's tokens, without its comments and strings."""
-    lexer = PythonLexer() if source and _is_python(execution, source) else CppLexer()
-    tokens = lexer.get_tokens(source.text if source else "")
+    tokens = _tokens(source.text, _is_python(execution, source)) if source else []
     return [
         text for kind, text in tokens if kind not in Comment and kind not in String and only in (None, kind)
     ]
+
+
+@functools.lru_cache(maxsize=1024)
+def _tokens(text: str, is_python: bool) -> list[tuple[Any, str]]:
+    return list((PythonLexer() if is_python else CppLexer()).get_tokens(text))
 
 
 def _is_python(execution: Execution, source: Source) -> bool:

@@ -21,16 +21,19 @@ from codediff.model.errors import Error, unknown
 from codediff.model.geometry import Launch
 from codediff.model.job import Job
 from codediff.model.launch import Interface, KernelCall, Scalar
+from codediff.model.recipe import Recipe
 from codediff.support.arrays import describe_array, is_array
 from codediff.toolchain import ptxas
 from codediff.toolchain.device import DEFAULT_AMD_ARCH, capability, cuda_arch, wave_size
 
 _KINDS = ("JITFunction", "InterpretedFunction", *WRAPPERS)
+_INLINE_ASM = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _ASM_KEYS = {"llvm": "llir", "gcn": "amdgcn"}
 
 
 class Triton(Frontend):
     id = "triton"
+    has_line_build = True
     options = frozenset(
         {"num_warps", "num_stages", "num_ctas", "enable_fp_fusion", "waves_per_eu", "debug", "config"}
     )
@@ -122,15 +125,22 @@ class Triton(Frontend):
             *(metadata.ptx_options or "").split(),
         )
         own = compiler.get_ptxas(metadata.target.arch).path
-        return PtxModule(compiled.asm["ptx"], compiled.name, self._built_arch, flags, ptxas=own)
+        text = compiled.asm["ptx"]
+        if (
+            lines
+        ):  # LLVM counts the rows of inline assembly, as which Triton writes its loads, as source lines
+            text = _INLINE_ASM.sub(lambda block: re.sub(r"\.loc\b.*", "", block[0]), text)
+        return PtxModule(text, compiled.name, self._built_arch, flags, ptxas=own)
 
     @property
     def own_route(self) -> str | None:
         return None if self._is_amd else "triton"
 
     def own_build(self, lines: bool = False) -> Build:
-        module = self.module()
+        module = self.module(lines)
         assert module is not None
+        if module != self.module():
+            return ptxas.assemble(module, Recipe(), ptxas.default(module, relocatable=False))
         return with_spills(self._compiled.asm["cubin"], module, "triton")
 
     def figures(self) -> dict[str, int | None]:

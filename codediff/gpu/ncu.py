@@ -40,6 +40,7 @@ def record(
             return process.run(
                 [tool.path, "--config-file", "off", "--import", report.name, "--csv", *chosen, *flags],
                 folder=folder,
+                environment={"LC_ALL": "C"},  # its numbers follow the locale, and 89.900 is ambiguous
             ).stdout
 
         pages = [

@@ -81,7 +81,7 @@ def full(compilation: Compilation, with_pressure: bool = True) -> Evidence:
     return replace(
         evidence,
         data_types=compilation.frontend.data_types(),
-        wide_values=compilation.frontend.wide_values(),
+        wide_values=compilation.frontend.wide_values,
         arguments=arguments_of(compilation),
         offered=functools.partial(remedies.offered, compilation),
         edited=functools.partial(remedies.edited, compilation),

@@ -1,17 +1,18 @@
 """The hardware's counters for one or two kernels."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from codediff.analysis.counters import Counters
 from codediff.render import charts
-from codediff.render.blocks import Block, Chart, Findings, Note, Section, Table, change, number
+from codediff.render.blocks import Block, Chart, Findings, Note, Section, Table, change, number, source_label
 
 # (attribute, label, unit, scale)
 _ROWS = (
     ("duration", "Duration", "µs", 1e6),
     ("dram_bytes", "DRAM traffic", "MB", 1e-6),
-    ("dram_share", "DRAM, share of peak", "%", 1),
+    ("bandwidth", "DRAM bandwidth", "GB/s", 1e-9),
+    ("bandwidth_share", "Share of peak bandwidth", "%", 1),
     ("memory_share", "Busiest memory unit, share of peak", "%", 1),
     ("compute_share", "Compute, share of peak", "%", 1),
     ("l1_hit_rate", "L1 hit rate", "%", 1),
@@ -39,7 +40,13 @@ _STALLS = {
     "not_selected": "their turn",
     "no_instruction": "instructions to be fetched",
     "drain": "their stores, at exit",
+    "branch_resolving": "a branch's target",
+    "membar": "a memory fence",
+    "imc": "constant memory",
+    "imc_miss": "constant memory",
+    "tex_throttle": "the texture queue",
 }
+_SHOWN_SHARE = 1  # percent of the waiting, from which a line is listed
 
 
 def view(sides: Sequence[Counters]) -> Iterator[Block]:
@@ -48,9 +55,7 @@ def view(sides: Sequence[Counters]) -> Iterator[Block]:
         for position, side in enumerate(sides, 1)
     ]
     for name, side in zip(names, sides, strict=True):
-        waits = ", ".join(
-            f"{_STALLS.get(reason, reason)} ({share:.0f}%)" for reason, share in side.stalls.items()
-        )
+        waits = _reasons(side.stalls)
         yield Note(f"{name} {_VERDICTS[side.verdict]}.{f' Its warps wait for {waits}.' if waits else ''}")
         if side.findings:
             yield Findings(side.findings)
@@ -61,10 +66,20 @@ def view(sides: Sequence[Counters]) -> Iterator[Block]:
             (
                 label,
                 *(number(value, unit) for value in values),
-                *[change(values[0], values[-1], unit)] * (len(sides) > 1),
+                *([change(values[0], values[-1], unit)] if sides[1:] else []),
             )
         )
-    yield Table(("", *names, *["Change"] * (len(sides) > 1)), rows, "lr")
+    yield Table(("", *names, "Change") if sides[1:] else ("", *names), rows, "lr")
+    for name, side in zip(names, sides, strict=True):
+        cells = [
+            (source_label(line.source), f"{line.share:.0f}%", _reasons(line.reasons))
+            for line in side.line_stalls
+            if line.share >= _SHOWN_SHARE
+        ]
+        if cells:
+            yield Section(
+                f"Where the warps of {name} wait", [Table(("Line", "Of all waiting", "For"), cells, "crl")]
+            )
     if roofs := [(name, side.roofline) for name, side in zip(names, sides, strict=True) if side.roofline]:
         points = [(f"{name} ({roof.precision})", roof.intensity, roof.rate) for name, roof in roofs]
         draw = functools.partial(
@@ -74,3 +89,7 @@ def view(sides: Sequence[Counters]) -> Iterator[Block]:
             "Roofline",
             [Chart(draw, "Operations per second against operations per byte, under the GPU's limits.")],
         )
+
+
+def _reasons(shares: Mapping[str, float]) -> str:
+    return ", ".join(f"{_STALLS.get(reason, reason)} ({share:.0f}%)" for reason, share in shares.items())

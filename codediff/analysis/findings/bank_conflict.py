@@ -12,6 +12,8 @@ from codediff.analysis.warps import traffic
 from codediff.ir.opcodes import size_of
 
 _SHORTEST_ROW = 32  # bytes; a smaller step is taken for a stride within a row
+_EVEN = 1.25  # times the average request's passes, that the costliest may take
+_INSTEAD = "Let them touch neighbouring elements instead."
 _MOST_PADDING = 8  # elements
 
 
@@ -25,7 +27,7 @@ def find(execution: Execution) -> Iterator[Finding]:
         if statement.opcode in ("atom", "red") and len(set(used)) < len(used):
             remedy = "Several threads update one element. Combine their values first, or keep several copies."
         else:
-            remedy = _remedy(lanes, size_of(statement.modifiers[-1:]) or lanes.size)
+            remedy = _remedy(lanes, access.cost or 0, size_of(statement.modifiers[-1:]) or lanes.size)
         yield Finding(
             "bank_conflict",
             f"A warp's {described(access)} takes {access.cost:.3g} passes where {access.ideal:.3g} would do, "
@@ -36,24 +38,29 @@ def find(execution: Execution) -> Iterator[Finding]:
         )
 
 
-def _remedy(lanes: Lanes, element: int) -> str:
+def _remedy(lanes: Lanes, passes: float, element: int) -> str:
     step = lane_step(lanes)
     if step is None or step % element:
         return "Pad the array's rows, or swizzle the index, so that a warp's threads fall in different banks."
+    if _passes(lanes, step, 0, lanes.size) > _EVEN * passes:  # a stride that changes is no row's length
+        return f"Neighbouring threads are up to {step // element:,} elements from each other. {_INSTEAD}"
     row, distance = step // element, f"Neighbouring threads are {step // element:,} elements from each other"
     if step >= _SHORTEST_ROW and (padding := _padding(lanes, step, element)):
         return (
             f"{distance}. Pad the array's rows from {row} to {row + padding} elements, or swap the indices."
         )
-    return f"{distance}. Let them touch neighbouring elements instead."
+    return f"{distance}. {_INSTEAD}"
 
 
 def _padding(lanes: Lanes, row: int, element: int) -> int | None:
     """The fewest elements that, added to each row, leave the fewest passes."""
+    return (
+        min(range(_MOST_PADDING + 1), key=lambda count: _passes(lanes, row, count * element, element)) or None
+    )
+
+
+def _passes(lanes: Lanes, row: int, padding: int, size: int) -> int:
+    """In bytes."""
     active = np.array([[offset is not None for offset in lanes.offsets]])
     offsets = np.array([[offset or 0 for offset in lanes.offsets]])
-
-    def passes(padding: int) -> int:
-        return int(traffic.passes(offsets + offsets // row * padding * element, active, element)[0][0])
-
-    return min(range(_MOST_PADDING + 1), key=passes) or None
+    return int(traffic.passes(offsets + offsets // row * padding, active, size)[0][0])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from codediff.analysis.costs import costs_of
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, listed
-from codediff.analysis.wide_values import has_float64_data, wide_values
+from codediff.analysis.wide_values import moves_float64, wide_values
 from codediff.model.code import Instruction, Source
 from codediff.model.wide_values import WideValue
 from codediff.toolchain.device import capability
@@ -22,9 +22,12 @@ def find(execution: Execution) -> Iterator[Finding]:
     evidence = execution.evidence
     # The optimiser takes some widenings back, such as that of `x * 2.0`.
     arithmetic = execution.executed(lambda i: i.kind == "fp64" or any("64H" in word for word in i.modifiers))
-    if not arithmetic or evidence.ttir or has_float64_data(execution):  # Triton widens only when told to
+    if not arithmetic or evidence.ttir:  # Triton widens only when it is told to
         return
-    values = wide_values(execution) if evidence.wide_values is None else evidence.wide_values
+    if evidence.data_types & {"float64", "complex128"}:
+        return
+    if (values := evidence.wide_values()) is None:
+        values = [] if not evidence.data_types and moves_float64(execution) else wide_values(execution)
     runs, sizes = execution.executed(is_fp64), Counter[Source | None]()
     for line, weight in zip(execution.lines, execution.weights, strict=True):
         if weight and line.instruction and is_fp64(line.instruction):

@@ -8,11 +8,9 @@ from codediff.analysis.accesses import Access
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, listed
 from codediff.analysis.warps.sites import feeding
-from codediff.analysis.warps.traffic import SECTOR
 from codediff.ir.operands import Register
 
 _WIDEST = 128  # bits
-_DENSE = 0.7  # of the sectors that a line's accesses touch together, that hold their data
 _PARAMETER = re.compile(r"%([\w.$-]+): (!tt\.ptr<[^>]*>|[^\s,)]+)((?: \{[^}]*\})?)")
 
 
@@ -43,12 +41,10 @@ def find(execution: Execution) -> Iterator[Finding]:
 
 
 def _is_dense(group: list[Access]) -> bool:
-    """Together they cover a stretch of memory. A gather stays narrow whatever the arguments are."""
+    """Most of their elements lie next to another. A gather stays narrow whatever the arguments are."""
     requests = [access._lanes for access in group if access._lanes]
     offsets = {offset for lanes in requests for offset in lanes.offsets if offset is not None}
-    if not offsets:
-        return False
-    return len(offsets) * requests[0].size >= _DENSE * SECTOR * len({offset // SECTOR for offset in offsets})
+    return bool(offsets) and sum(at + requests[0].size in offsets for at in offsets) >= len(offsets) / 2
 
 
 def _causes(execution: Execution, group: list[Access]) -> list[str]:

@@ -56,10 +56,10 @@ def _cause(access: Access) -> str:
 
 
 def _remedy(execution: Execution, access: Access) -> str:
-    if execution.evidence.ttir:
-        return "Let the tile's last axis run along contiguous elements."
     if lane_step(access._lanes) is None:
         return "Order the data or the indices so that neighbouring threads touch neighbouring elements."
+    if execution.evidence.ttir:
+        return "Let one of the tile's axes run along contiguous elements."
     return (
         "Let neighbouring threads (threadIdx.x) touch neighbouring elements: swap the indices or transpose "
         "the array, or stage the data through shared memory."

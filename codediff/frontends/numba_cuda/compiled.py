@@ -49,6 +49,7 @@ class NumbaCompile(Linked):
             (f"{index}.{_SUFFIXES.get(code.code_type, code.code_type)}", bytes(code.code))
             for index, code in enumerate(linker._object_codes)
         ]
+        self._callees = isolation.dispatchers  # kept, so that their typed IR can be read
         self.sources = [function, *isolation.functions, *linker.paths]
         self._own_input = inputs[0][1]
         cap = options.get("max_registers")

@@ -68,6 +68,11 @@ class Isolation:
             self.functions.append(function)
         return self.constants.given_to(function)
 
+    @property
+    def dispatchers(self) -> list[Any]:
+        """Those of the device functions. Numba's types refer to them only weakly."""
+        return list(self._copies.values())
+
     def _copy(self, original: Any) -> Any:
         """A dispatcher that has compiled nothing: the original's overloads may be stale, and must not grow."""
         if original not in self._copies:

@@ -1,5 +1,6 @@
 """A kernel's float64 values, read from Numba's typed IR, in which a cast and a promotion still differ."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -106,8 +107,13 @@ def _callee(right: Any, annotation: Any) -> Any:
     """The annotation of the device function that it calls."""
     if getattr(right, "op", None) != "call":
         return None
-    dispatcher = getattr(annotation.typemap[right.func.name], "dispatcher", None)
-    compiled = dispatcher and dispatcher.overloads.get(annotation.calltypes[right].args)
+    try:
+        dispatcher = getattr(annotation.typemap[right.func.name], "dispatcher", None)
+    except ReferenceError as error:
+        logging.getLogger("codediff").debug("A callee's types are not at hand: %s", error)
+        return None
+    signature = annotation.calltypes.get(right)
+    compiled = dispatcher and signature and dispatcher.overloads.get(signature.args)
     return compiled.type_annotation if compiled else None
 
 
