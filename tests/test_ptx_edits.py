@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 
 from codediff import call, code_for
-from codediff.edits.base import Subject
+from codediff.edits.base import Refused, Subject
 from codediff.edits.registry import edit_named
 from codediff.frontends.numba_cuda.arguments import Spans, parameters, type_of
 from codediff.model.launch import KernelCall, Pointer
 from codediff.model.recipe import Recipe
 from codediff.support.arrays import describe_array, launch_facts
+from codediff.toolchain import ptxas
 from tests.support.cells import kernel
+from tests.support.ptx_text import module_around
 
 MEMORY = np.zeros(256, np.float32)
 
@@ -48,9 +50,9 @@ def numbers(launch):
     ],
 )
 def test_only_arrays_that_are_never_written_are_loaded_as_constant(body, constant_loads):
-    apart = edited(body, "read_only")
-    assert text(apart).count("ld.global.nc") == constant_loads
-    assert apart.build().resources.registers
+    after = edited(body, "read_only")
+    assert text(after).count("ld.global.nc") == constant_loads
+    assert after.build().resources.registers
     assert ".nc" not in text(edited(body, "read_only", arrays=(MEMORY[:32], MEMORY[31:63])))
 
 
@@ -89,3 +91,143 @@ def test_a_sign_test_goes_only_where_nothing_can_be_negative(body, goes):
     after = edited(body, "sign_tests")
     assert bool(re.search(r"(?:shr|setp\.\w+)\.s64\s+%\w+, 0,", text(after))) == goes
     assert after.build().resources.registers
+
+
+def assembles(module):
+    return ptxas.assemble(module, Recipe(), ptxas.default(module, False)).resources.registers
+
+
+def call_of(name, argument, result=""):
+    fetch = f"ld.param.b64 {result}, [out];" if result else ""
+    return f"{{ .param .b64 in; .param .b64 out; st.param.b64 [in], {argument}; call (out), {name}, (in); {fetch} }}"
+
+
+FUNCTIONS = """
+.global .u32 counter;
+.extern .func (.param .b64 out) elsewhere(.param .b64 in);
+.func (.param .b64 out) next(.param .b64 in) {
+    .reg .b64 p; ld.param.b64 p, [in]; add.s64 p, p, 4; st.param.b64 [out], p; ret;
+}
+.func (.param .b64 out) clear(.param .b64 in) { .reg .b64 p; ld.param.b64 p, [in]; st.u32 [p], 0; ret; }
+"""
+LOAD = "ld.global.u32 %r1, [%rd1]; st.global.u32 [%c], %r1;"
+
+
+def constant_loads(body):
+    """When %a is said to be read, and %c to be written. Nothing is known of %b."""
+    module = module_around(f"mov.u64 %rd1, %a; {body} {LOAD}", FUNCTIONS)
+    try:
+        return edit_named("read_only").apply(module, ((0, 2),)).code.text.count(".nc")
+    except Refused:
+        return 0
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "",
+        "cvta.to.global.u64 %rd1, %a; mad.lo.s64 %rd1, %b, 4, %rd1; and.b64 %rd1, %rd1, -16;",
+        "again: add.s64 %rd1, %rd1, %b; setp.lt.u64 %p1, %rd1, %c; @%p1 bra again;",
+        "ld.shared.u64 %rd2, [%b]; add.s64 %rd1, %rd2, %a; add.s64 %rd3, %c, %rd2; red.add.u32 [%rd3], 1;",
+        ".local .u32 own; cvta.local.u64 %rd2, own; selp.b64 %rd2, %rd2, %c, %p1; st.u32 [%rd2], 1; bar.sync 0;",
+        call_of("next", "%a", "%rd1") + call_of("clear", "%c"),
+    ],
+)
+def test_a_pointer_is_followed(body):
+    assert constant_loads(body) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "selp.b64 %rd1, %a, %b, %p1;",
+        "selp.b64 %rd1, %a, %c, %p1;",
+        "@%p1 mov.u64 %rd1, %b;",
+        "again: ld.global.u32 %r2, [%rd1]; mov.u64 %rd1, %c; @%p1 bra again;",
+        "ld.shared.u64 %rd2, [%b]; sub.s64 %rd2, %rd2, %a; add.s64 %rd1, %a, %rd2;",
+        "xor.b64 %rd1, %a, %b;",
+        "st.global.f32[%a], %f1;",
+        "{ .reg .b64 t; add.s64 t, %a, 4; st.u32 [t], 1; }",
+        "st.global.u32 [%b], 1;",
+        "selp.b64 %rd2, %c, %b, %p1; st.global.u32 [%rd2], 1;",
+        "mov.u64 %rd2, %c; again: st.global.u32 [%rd2], 1; mov.u64 %rd2, %a; @%p1 bra again;",
+        "ld.shared.u64 %rd2, [%b]; st.u32 [%rd2], 1;",
+        "ld.shared.u64 %rd2, [%b]; sub.s64 %rd2, %rd2, %c; add.s64 %rd2, %rd2, %c; st.u32 [%rd2], 1;",
+        "mov.b64 {%r2, %r3}, %a; mov.b64 %rd2, {%r2, %r3}; st.u32 [%rd2], 1;",
+        "st.global.u64 [%c], %a;",
+        "mov.u64 %rd2, a; ld.param.u64 %rd2, [%rd2]; sub.s64 %rd2, %rd2, %b; add.s64 %rd2, %rd2, %c; st.u32 [%rd2], 1;",
+        "atom.global.exch.b32 %r2, [%a], 1;",
+        "cp.async.bulk.global.shared::cta.bulk_group [%a], [%r2], 16;",
+        "sust.b.1d.b32.trap [%b, {%r2}], {%r3};",
+        "st.global.u32 [counter], 1;",
+        call_of("clear", "%a"),
+        call_of("next", "%a", "%rd2") + "st.u32 [%rd2], 1;",
+        call_of("elsewhere", "%c"),
+        "membar.gl;",
+        "fence.acq_rel.sys;",
+        "ld.volatile.global.u32 %r2, [%c];",
+        "atom.acquire.gpu.add.u32 %r2, [%c], 1;",
+    ],
+)
+def test_a_load_that_may_see_a_write_is_left_alone(body):
+    assert constant_loads(body) == 0
+
+
+VALUES = {
+    "read_only": ((0, 2),),
+    "sign_tests": True,
+    "shapes": ((1, -5),),
+    "aligned": (0, 2),
+    "fixed_block": (32, 2, 1),
+    "prefetch": 128,
+    "block_shape": ((32, 2, 1), (8, 8, 1), (1, 0, 2)),
+}
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_an_edit_assembles_and_an_unknown_statement_blocks_it(name):
+    body = f"""
+        mov.u32 %r2, %ntid.x; cvt.u64.u32 %rd2, %r2; shr.s64 %rd2, %rd2, 63; setp.eq.s64 %p1, %b, %rd2;
+        {{ .reg .pred p; mov.pred p, %p1; mov.u64 %rd1, %a; @!p ld.param.u64 %rd1, [a]; @p ld.param.u64 %b, [b]; }}
+        {LOAD} {call_of("next", "%b")}
+    """
+    module, edit = module_around(body, FUNCTIONS), edit_named(name)
+    edited = edit.apply(module, VALUES[name]).code
+    assert edited.text != module.text
+    assert edited.text.count("@") >= module.text.count("@")
+    assert assembles(edited)
+    for unknown in (
+        module_around(f"{body} novel;", FUNCTIONS),
+        module_around(body, FUNCTIONS.replace("add.", "novel.")),
+    ):
+        with pytest.raises(Refused, match="novel"):
+            edit.apply(unknown, VALUES[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "directives"),
+    [
+        ("shapes", ((3, 1),), ""),
+        ("aligned", (-1,), ""),
+        ("read_only", ((0, 7),), ""),
+        ("prefetch", 100, ""),
+        ("fixed_block", (2048, 1, 1), ""),
+        ("fixed_block", (32, 1, 1), ".reqntid 64"),
+        ("fixed_block", (32, 1, 1), ".maxntid 64"),
+        ("launch_bounds", (64, None), ".reqntid 64"),
+    ],
+)
+def test_a_value_that_does_not_fit_the_kernel_is_refused(name, value, directives):
+    with pytest.raises(Refused):
+        edit_named(name).apply(module_around("", "", directives), value)
+
+
+def test_an_edit_that_would_change_nothing_is_not_offered():
+    names = ("read_only", "sign_tests", "prefetch", "shapes")
+    assert not edited("y[uint32(0)] = 1", *names).job.recipe
+
+
+def test_prefetching_is_not_offered_where_ptxas_refuses_it():
+    job = call(kernel("x[i] += 1"))[1, 32](MEMORY)
+    subjects = (Subject(code_for(job, "ptx", arch=arch)._compilation.frontend) for arch in ("sm_75", "sm_80"))
+    assert [edit_named("prefetch").offers(subject) for subject in subjects] == [(), (256,)]

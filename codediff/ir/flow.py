@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from codediff.ir.module import Function
 from codediff.ir.statements import Statement
+from codediff.support import collector
 
 
 @dataclass(eq=False, repr=False)
@@ -65,7 +66,8 @@ class Graph:
 
 @functools.lru_cache(maxsize=32)
 def graph_of(function: Function) -> Graph:
-    return Graph(function)
+    with collector.paused():
+        return Graph(function)
 
 
 def loops_from(first: Block) -> list[Loop]:

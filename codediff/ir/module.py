@@ -167,6 +167,10 @@ class Module:
         """From 0."""
         return bisect.bisect_left(self._line_ends, offset)
 
+    def named_in(self, code: str) -> list[str]:
+        """The module's functions and variables that a piece of it mentions."""
+        return [name for name in dict.fromkeys(_NAME.findall(code)) if name in self.declared_by]
+
     def reached(self, entry: str) -> list[str]:
         """`entry`, and each function and variable that it names, directly or not, in the order of first mention.
 
@@ -175,8 +179,7 @@ class Module:
         found, seen = [entry], {entry}
         for name in found:
             if (item := self.declared_by.get(name)) and len(seen) < len(self.declared_by):
-                named = dict.fromkeys(_NAME.findall(self.code, item.start, item.end))
-                new = [other for other in named if other in self.declared_by and other not in seen]
+                new = [other for other in self.named_in(self.code_of(item)) if other not in seen]
                 seen.update(new)
                 found += new
         return found

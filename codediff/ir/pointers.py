@@ -13,6 +13,7 @@ from codediff.ir.module import Function, Module
 from codediff.ir.operands import Address, Group, Operand, Register, Symbol
 from codediff.ir.statements import Statement
 from codediff.ir.values import Values, values_of
+from codediff.support import collector
 
 Base = int | str  # a kernel's parameter by position, or a module's variable by name
 OWN_MEMORY = "shared or local memory"  # the base of a generic address in one of those
@@ -186,7 +187,8 @@ class Pointers:
 
 @functools.lru_cache(maxsize=16)
 def pointers_of(module: Module, entry: str, parameters: frozenset[int] = frozenset()) -> Pointers:
-    return Pointers(module, entry, parameters)
+    with collector.paused():
+        return Pointers(module, entry, parameters)
 
 
 def _solve(rules: list[tuple[Hashable, _Rule, list[Hashable]]]) -> dict[Hashable, Origin]:

@@ -13,6 +13,7 @@ from codediff.ir.module import Function
 from codediff.ir.operands import Integer, Register, Special
 from codediff.ir.statements import Statement
 from codediff.ir.values import Value, Values, values_of
+from codediff.support import collector
 
 _SPECIAL = {
     **{f"%tid.{axis}": Range(0, 1023) for axis in "xyz"},
@@ -181,7 +182,8 @@ class Ranges:
 
 @functools.lru_cache(maxsize=16)
 def ranges_of(function: Function) -> Ranges:
-    return Ranges(values_of(function))
+    with collector.paused():
+        return Ranges(values_of(function))
 
 
 def _narrowed(own: Range, relation: str, other: Range, type_name: str) -> Range:

@@ -26,7 +26,7 @@ def module_state(text: str, entry: str) -> ModuleState:
     named = [module.variables[name] for name in reached if name in module.variables]
     references = [v.name for v in named if v.space == "tex" or v.type.endswith("ref")]
     variables = [v for v in named if v.space in ("global", "const") and v.name not in references]
-    pointed_at = {v.name: set(module.reached(v.name)[1:]) for v in variables if v.initializer}
+    pointed_at = {v.name: set(module.named_in(v.initializer or "")) for v in variables}
     unknown = module.unknown(entry)
     writable = {variable.name for variable in variables if variable.space == "global"}
     if writable and not unknown:

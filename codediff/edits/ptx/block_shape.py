@@ -30,7 +30,7 @@ from codediff.model.launch import dim3
 from codediff.model.recipe import Recipe
 
 Shape = tuple[Dim3, Dim3, Dim3]  # the asked block, the new block, and the asked axes along its x, y and z
-_PREFIX = "asked_"  # of all the names that it adds
+_PREFIX = "codediff_asked_"  # of all the names that it adds
 _IN_ORDER = (0, 1, 2)
 _MOST_PARAMETER_BYTES = 4096 - 16  # what every driver takes, less the three that it adds
 _FORMS = 'Give a block such as (2, 64), or {"block": (32, 8), "axes": "yx"} to put y along threadIdx.x.'
@@ -46,7 +46,7 @@ class BlockShape(PtxEdit):
         if launch is None or not is_legal_block(launch.block) or obstacle(parse(module.text), module.entry):
             return ()
         kernel = entry_of(module)
-        if not uses_only_global_indices(kernel):
+        if required_block(kernel) or not uses_only_global_indices(kernel):  # Triton lays out its own threads
             return ()
         registers = max(subject.resources.registers or 0, *(kernel.directive("maxnreg") or (0,)))
         shapes = (
@@ -106,13 +106,11 @@ def _objection(code: PtxModule, shape: Shape) -> str | None:
     (asked, block, axes), kernel = shape, entry_of(code)
     if not (is_legal_block(asked) and is_legal_block(block) and sorted(axes) == list(_IN_ORDER)):
         return "asks for a block that no GPU runs"
+    if f"{_PREFIX}extent_" in code.text:
+        return "has other blocks already"
     most_threads = math.prod(kernel.directive("maxntid") or (1024,))
     if required_block(kernel) not in (None, asked) or max(map(math.prod, (asked, block))) > most_threads:
         return "has launch bounds that rule them out"
-    if code.reshape or any(
-        f"{_PREFIX}{name}" in code.text for name in ("extent_", "index_", "tid_", "ctaid_")
-    ):
-        return "has other blocks already"
     if sum((p.size or 0) + (p.alignment or p.element) for p in kernel.parameters) > _MOST_PARAMETER_BYTES:
         return "has no room for more parameters"
     if sum(function.name == kernel.name for function in kernel.module.functions) > 1:

@@ -35,6 +35,7 @@ def likely_shapes(kernel: Function, launch: Launch) -> list[Reshape]:
             others += (_shape(block, [0, 1], launch) for block in _TALL)
         for place, shape in enumerate(others, 1):
             shapes.insert(2 * place, shape)
+    shapes = [shape if shape.fits(launch) else _in_order(shape) for shape in shapes]
     usable = (shape for shape in shapes if shape != Reshape(launch.block) and shape.fits(launch))
     return list(dict.fromkeys(usable))[:_MOST_SHAPES]
 
@@ -47,6 +48,11 @@ def _shape(sizes: tuple[int, ...], used: list[int], launch: Launch) -> Reshape:
     for place, most in enumerate(room[:2]):
         block[place] = min(most, block[place] * (math.prod(sizes) // math.prod(block)))
     return Reshape(_three([*block, 1, 1]), axes)
+
+
+def _in_order(shape: Reshape) -> Reshape:
+    """The same block with each axis in its own place, since only x may have more than 65,535 blocks."""
+    return Reshape(_three([shape.block[shape.axes.index(axis)] for axis in range(3)]))
 
 
 def _three(numbers: list[int]) -> Dim3:
