@@ -110,19 +110,20 @@ def test_it_behaves_as_a_kernel_of_numbas(served):
         decorator="@cuda.jit(debug=True, opt=False)",
     )
     tuned, stream = untried(call(k)[1, 4](x := np.arange(4.0))).kernel, cuda.stream()
-    tuned[1, 4, stream](x)
+    tuned[1, 4](x)
+    tuned[1, 4, stream](on_gpu := cuda.to_device(x, stream))
     stream.synchronize()
-    assert list(x) == [1, 2, 3, 4]
+    assert list(on_gpu.copy_to_host()) == [2, 3, 4, 5]
     messages = []
     for each in (k, tuned):
         with pytest.raises(ValueError, match="negative") as raised:
             each[1, 4](np.array([1.0, 2, -1, 3]))
         messages.append(str(raised.value))
     assert messages[0] == messages[1]
-    assert len(served) == 2
+    assert len(served) == 3
     assert list(tuned.get_regs_per_thread().values()) == list(k.get_regs_per_thread().values())
     tuned.forall(4)(integers := np.arange(4))
-    assert (list(integers), len(served)) == ([1, 2, 3, 4], 2)
+    assert (list(integers), len(served)) == ([1, 2, 3, 4], 3)
 
 
 def test_large_shared_memory_follows_the_compiler():

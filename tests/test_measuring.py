@@ -133,6 +133,12 @@ def test_a_dying_or_silent_worker_costs_one_trial(behaviour, reason, monkeypatch
     assert workers() == []
 
 
+def test_the_real_worker_starts_and_says_that_it_needs_a_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(Error, match="needs an NVIDIA GPU"):
+        Session(copied(x=np.ones(4)), Binary(b"", "k"), "sm_90").setup()
+
+
 def test_a_baseline_that_kills_the_worker_is_an_error():
     with pytest.raises(Error, match="baseline could not be run"):
         Session(copied(), Binary(b"", "die"), "sm_90", UNRULY).setup()
