@@ -41,12 +41,14 @@ class Recipe:
     def __bool__(self) -> bool:
         return self != Recipe()
 
-    def __str__(self) -> str:
+    def labels(self) -> list[str]:
         acfs = {"ACF": self.acf, "NVCC ACF": self.nvcc_acf}
-        parts = [
+        return [
             *(f"{name}={value}" for name, value in self.parameters),
             *(f"{kind} {hashlib.sha256(acf).hexdigest()[:8]}" for kind, acf in acfs.items() if acf),
             *self.ptxas_options,
             *(step.label or step.name for step in self.edits),
         ]
-        return ", ".join(parts) or "default"
+
+    def __str__(self) -> str:
+        return ", ".join(self.labels()) or "default"

@@ -17,7 +17,7 @@ def view(state: State, command: str) -> Iterator[Block]:
     yield from summary(state)
     if state.records:
         yield chart(state)
-        yield Section("The best trials", [trial_table(state, state.ranked()[:_TRIALS_SHOWN])], open=False)
+        yield Section("The best trials", _best_trials(state), open=False)
     if failed := [record for record in state.records if record.status in ("invalid", "rejected")]:
         rows = [(str(record.number), record.status, record.reason) for record in failed[:_TRIALS_SHOWN]]
         yield Section(
@@ -28,6 +28,15 @@ def view(state: State, command: str) -> Iterator[Block]:
             "To build the best again",
             [Note("export() writes the files that this reads:"), Note(command, "command")],
         )
+
+
+def _best_trials(state: State) -> list[Block]:
+    """They are mostly alike, so what all of them have is said once."""
+    records = state.ranked()[:_TRIALS_SHOWN]
+    first, *others = [record.recipe.labels() for record in records] or [[]]
+    shared = [label for label in first if others and all(label in labels for labels in others)]
+    table = trial_table(state, records, shared)
+    return [Note(f"All of these have: {', '.join(shared)}."), table] if shared else [table]
 
 
 def summary(state: State, activity: str = "") -> Iterator[Block]:
@@ -93,19 +102,26 @@ def _tone(word: str) -> Tone:
     return "good" if word == "faster" else "warning" if word == "slower" else "plain"
 
 
-def trial_table(state: State, records: Sequence[Record]) -> Table:
+def trial_table(state: State, records: Sequence[Record], shared: Sequence[str] = ()) -> Table:
     timed = any(record.time for record in records)
     rows = [
         (
             *(str(record.number or "baseline"), number(record.resources.registers)),
             *(number(record.resources.spill_stores, "B"), number(record.resources.spill_loads, "B")),
             *([duration(record.time)] if timed else []),
-            str(record.recipe) if record.number or not record.build else str(record.build.origin),
+            _controls(record, shared),
         )
         for record in records
     ]
     headers = ("Trial", "Registers", "Spill stores", "Spill loads", *(["Time"] if timed else []), "Controls")
     return Table(headers, rows, "lrrrrl" if timed else "lrrrl")
+
+
+def _controls(record: Record, shared: Sequence[str]) -> str:
+    if record.build and not record.number:
+        return str(record.build.origin)
+    own = [label for label in record.recipe.labels() if label not in shared]
+    return ", ".join(own) or ("nothing more" if shared else "default")
 
 
 def trial_row(record: Record) -> str:

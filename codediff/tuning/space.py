@@ -48,11 +48,21 @@ class Space:
 
     def with_facts(self, recipe: Recipe, kind: type = Edit, inexact: bool = True) -> Recipe:
         """With all that the compiler can be told about the kernel and its launch."""
-        for edit in self._edits:
-            if edit.is_fact if edit.is_exact else inexact:
-                offers = self._offers(edit, _constants(recipe), _Usage()) if isinstance(edit, kind) else ()
-                recipe = recipe.with_steps(*map(edit.step, offers[:1]))
-        return self._without_refused(self._without_unsuited(recipe))
+        steps = [
+            edit.step(value)
+            for edit in self._edits
+            if isinstance(edit, kind) and (edit.is_fact if edit.is_exact else inexact)
+            for value in self._offers(edit, _constants(recipe), _Usage())[:1]
+        ]
+        before_ptx = [step for step in steps if isinstance(edit_named(step.name), SourceEdit)]
+        together = self._without_unsuited(recipe.with_steps(*before_ptx))
+        if self._ptx_of(together):  # else one of them refuses what the others make, so they go in one by one
+            recipe, steps = together, [step for step in steps if step not in before_ptx]
+        for step in steps:
+            with_it = self._without_unsuited(recipe.with_steps(step))
+            if self._ptx_of(with_it) not in (None, self._ptx_of(recipe)):
+                recipe = with_it
+        return recipe
 
     def decisions(self, recipe: Recipe) -> Decisions:
         rows = (*self._rows, *flags.RARELY_USEFUL)
@@ -69,7 +79,7 @@ class Space:
         return [move for move in moves if decided.get(move.choice) != move.option]
 
     def after(self, recipe: Recipe, move: Move) -> Recipe | None:
-        """None if the tools would refuse the result."""
+        """None if the tools would refuse the result, or it is sure to be the same code."""
         kind, name = move.choice
         if kind == "parameter":
             moved = self._refitted(self._with_values(recipe, {**dict(recipe.parameters), name: move.option}))
@@ -86,6 +96,8 @@ class Space:
                 self._offers(edit, _constants(recipe), _Usage())[:1] if _is_on_or_off(edit) else [move.option]
             )
             moved = self._without_unsuited(recipe.with_steps(*map(edit.step, values)), name)
+            if isinstance(edit, PtxEdit) and edit.is_fact and self._ptx_of(moved) == self._ptx_of(recipe):
+                return None
         return moved if is_sensible(moved) else None
 
     def for_acfs(self, recipe: Recipe) -> Recipe:
@@ -150,20 +162,12 @@ class Space:
     def _without_unsuited(self, recipe: Recipe, *kept: str) -> Recipe:
         return without_unsuited(recipe, (*kept, *(step.name for step in self.start.edits)))
 
-    def _without_refused(self, recipe: Recipe) -> Recipe:
-        """An edit to PTX was offered for the unedited kernel, and may refuse, or not change, what the others make of it."""
-        added = [
-            s for s in recipe.edits if isinstance(edit_named(s.name), PtxEdit) and s not in self.start.edits
-        ]
-        kept = recipe.without(*(step.name for step in added))
-        for step in added:
-            try:
-                module = self._compilation.varied(recipe=source_part(kept)).module
-                if edit_ptx(module, kept.with_steps(step)).text != edit_ptx(module, kept).text:
-                    kept = kept.with_steps(step)
-            except Error as error:
-                log.info("The edit %s is left out: %s", step.name, error.cause)
-        return kept
+    def _ptx_of(self, recipe: Recipe) -> str | None:
+        try:
+            return edit_ptx(self._compilation.varied(recipe=source_part(recipe)).module, recipe).text
+        except Error as error:
+            log.info("There is no code for %s: %s", recipe, error.cause)
+            return None
 
     def _subject_for(self, constants: Recipe, usage: _Usage) -> Subject:
         resources = self._compilation.build().resources

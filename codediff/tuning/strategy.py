@@ -180,6 +180,9 @@ class Strategy:
         """All that has helped at once; then the leaders' neighbours, by the score that they promise; then everyone's."""
         ranked = self._ranked()
         yield self._combined(ranked[0])
+        yield self._space.with_facts(
+            ranked[0].recipe, inexact=False
+        )  # some pay only together, or in other blocks
         for parents in (_first_of_each_acf(ranked)[:_LEADERS], *([record] for record in ranked)):
             hopes = [hope for parent in parents for hope in self._hopes(parent)]
             for _, recipe, move in sorted(hopes, key=lambda hope: hope[0]):
