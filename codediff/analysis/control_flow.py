@@ -35,7 +35,7 @@ def control_flow(document: Document) -> ControlFlow:
         if _RARE_ROUTINE.search(function or ""):
             slow.update(indices)
             continue
-        own = _blocks(lines, indices, language)
+        own = basic_blocks(lines, indices, language)
         found = loops_from(next(iter(own)))
         rare = set(_rare_blocks(lines, own))
         slow.update(index for block in rare for index in own[block])
@@ -49,7 +49,7 @@ def control_flow(document: Document) -> ControlFlow:
     return ControlFlow(tuple(loops), spans, frozenset(slow))
 
 
-def _blocks(lines: Sequence[Line], indices: list[int], language: Dialect) -> dict[Block, range]:
+def basic_blocks(lines: Sequence[Line], indices: list[int], language: Dialect) -> dict[Block, range]:
     """The first is empty, so that nothing jumps to it."""
     starts, labelled, jumps = [indices[0]] * 2, {}, {}
     for index in indices:

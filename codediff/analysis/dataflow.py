@@ -1,160 +1,115 @@
-"""Where each value that an instruction reads was made.
+"""Where each value that an instruction reads was made, in time about linear in the listing's length."""
 
-A value is a number: the index of the line that wrote it, times `PARTS`, plus which of that line's results
-it is. A register that nothing wrote is a negative number, in order of first use.
-"""
-
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from codediff.dialects.base import Dialect, Flow
+from codediff.analysis.control_flow import basic_blocks
+from codediff.analysis.registers import Incoming, Registers
+from codediff.analysis.value_graph import PARTS, Graph, Value
+from codediff.dialects.base import Dialect
 from codediff.model.code import Line
-
-PARTS = 256
-Origins = tuple[int, ...]  # every value that may reach one read
-_MAX_ORIGINS = 16  # past this the set says nothing useful, and would cost quadratic time
-
-
-@dataclass
-class Graph:
-    flows: list[Flow]
-    inputs: list[list[Origins]]  # for each line, for each of its reads
-    unwritten: list[str] = field(default_factory=list)  # the register behind value -1, -2, ...
-
-
-@dataclass(eq=False)
-class _Block:
-    predecessors: list["_Block"] = field(default_factory=list)
-    certain: dict[str, Origins] = field(default_factory=dict)  # values that replace what came in
-    possible: dict[str, Origins] = field(default_factory=dict)  # values written under a guard
-    incoming: dict[str, Origins] = field(default_factory=dict)
 
 
 def build(lines: Sequence[Line], dialect: Dialect) -> Graph:
     flows = list(map(dialect.flow, lines))
     graph = Graph(flows, [[] for _ in flows])
-    spans: dict[str | None, list[int]] = {}
-    for index, line in enumerate(lines):
-        spans.setdefault(line.function, [index, index])[1] = index + 1
-    called = {flow.calls for flow in flows}
-    conventions: dict[str | None, tuple[tuple[str, ...], tuple[str, ...]]] = {}
-    for name, (start, end) in reversed(spans.items()):  # callees follow their callers
-        if len(called) > 1:
-            _apply_conventions(flows, start, end, conventions)
-        arguments = _Function(graph, lines, start, end).resolve()
-        if name in called:
-            written = (r for flow in flows[start:end] if flow.effect != "control" for r in flow.writes)
-            conventions[name] = arguments, tuple(dict.fromkeys(written))[:PARTS]
+    groups = [
+        (name, list(own)) for name, own in itertools.groupby(range(len(lines)), lambda i: lines[i].function)
+    ]
+    _apply_conventions(graph, {name: indices for name, indices in groups if name})
+    resolver = _Resolver(graph)
+    for name, indices in groups:
+        spans = basic_blocks(lines, indices, dialect)
+        graph.blocks |= spans
+        resolver.add(Registers(graph, name, spans, lines, dialect.assigns_once))
+    resolver.run()
     return graph
 
 
-def _apply_conventions(
-    flows: list[Flow],
-    start: int,
-    end: int,
-    conventions: dict[str | None, tuple[tuple[str, ...], tuple[str, ...]]],
-) -> None:
-    """A call reads what its callee reads before writing, and writes what its callee writes."""
-    for index in range(start, end):
-        flow = flows[index]
-        if flow.calls and flow.calls in conventions:
-            reads, writes = conventions[flow.calls]
-            flows[index] = flow._replace(reads=flow.reads + reads, writes=writes)
-
-
-class _Function:
-    def __init__(self, graph: Graph, lines: Sequence[Line], start: int, end: int) -> None:
-        self._graph, self._lines, self._start, self._end = graph, lines, start, end
-        self._writers: dict[str, int | None] = {}  # the one value that a name ever holds, else None
-        self._open: list[tuple[_Block, int, int, str]] = []  # reads that look beyond their block
-
-    def resolve(self) -> tuple[str, ...]:
-        """Fill in the graph's inputs, and return the registers that the function takes from outside."""
-        self._scan()
-        inputs, arguments = self._graph.inputs, dict[str, int]()
-        for block, index, position, name in self._open:
-            only = self._writers.get(name)
-            # A name with one writer needs no search, which keeps SSA languages linear.
-            if only is not None and (only // PARTS < index or self._lines[only // PARTS].role == "label"):
-                found: Origins = (only,)
-            else:
-                found = self._incoming(block, name) if name in self._writers else ()
-            found = _union(found, inputs[index][position])
-            if not found:
-                if name not in arguments:
-                    self._graph.unwritten.append(name)
-                    arguments[name] = -len(self._graph.unwritten)
-                found = (arguments[name],)
-            inputs[index][position] = found
-        return tuple(arguments)
-
-    def _scan(self) -> None:
-        """Split into blocks, and resolve each read that its own block answers."""
-        flows, inputs, writers = self._graph.flows, self._graph.inputs, self._writers
-        block = _Block()
-        labelled: dict[str, _Block] = {}
-        jumps: list[tuple[_Block, str]] = []
-        # A register's last guard, that guard's value, and its own.
-        guarded: dict[str, tuple[str, Origins, int]] = {}
-        for index in range(self._start, self._end):
+def _apply_conventions(graph: Graph, functions: dict[str, list[int]]) -> None:
+    """A call within the listing writes whatever its callee may. Any other follows the calling convention."""
+    flows = graph.flows
+    graph.callees = {i: flow.calls for i, flow in enumerate(flows) if flow.calls in functions and flow.calls}
+    called = set(graph.callees.values())
+    written = {name: tuple(_written_by(name, functions, graph)) for name in called}
+    for position, (name, indices) in enumerate(functions.items()):
+        for index in indices:
             flow = flows[index]
-            if flow.writes and self._lines[index].role == "label":
-                block = labelled[flow.writes[0]] = _Block([block])
-                guarded = {}
-            certain, possible, guard, row = block.certain, block.possible, flow.guard, inputs[index]
-            for name in flow.reads:
-                if guard and row and name in guarded and guarded[name][:2] == (guard, row[0]):
-                    row.append((guarded[name][2],))  # written under the same condition
-                elif name in certain:
-                    row.append(certain[name])
-                else:
-                    self._open.append((block, index, len(row), name))
-                    row.append(possible.get(name, ()))
-            for value, name in enumerate(flow.writes[:PARTS], index * PARTS):
-                writers[name] = None if name in writers else value
-                last = guarded.pop(name, None) if guarded else None
-                if not guard:
-                    certain[name] = (value,)
-                elif last and last[1] == row[0] and are_opposite(last[0], guard):
-                    certain[name] = (last[2], value)  # one or the other happens
-                else:
-                    held = certain if name in certain else possible
-                    held[name] = (*held.get(name, ())[1 - _MAX_ORIGINS :], value)
-                    guarded[name] = guard, row[0], value
-            if flow.targets or not flow.falls_through:
-                jumps += [(block, target) for target in flow.targets]
-                block = _Block([block] if flow.falls_through else [])
-                guarded = {}
-        for source, target in jumps:
-            if target in labelled:
-                labelled[target].predecessors.append(source)
-
-    def _incoming(self, block: _Block, name: str) -> Origins:
-        if name not in block.incoming:
-            found: set[int] = set()
-            seen: set[_Block] = set()
-            pending = list(block.predecessors)
-            while pending and len(found) < _MAX_ORIGINS:
-                other = pending.pop()
-                if other in seen:
-                    continue
-                seen.add(other)
-                if name in other.certain:
-                    found.update(other.certain[name])
-                    continue
-                found.update(other.possible.get(name, ()))
-                if name in other.incoming:
-                    found.update(other.incoming[name])
-                else:
-                    pending += other.predecessors
-            block.incoming[name] = tuple(sorted(found))
-        return block.incoming[name]
+            if index in graph.callees:
+                flows[index] = flow._replace(writes=written[graph.callees[index]])
+            elif flow.hands_over and not (flow.returns and position and name in called):
+                flows[index] = flow._replace(reads=flow.reads + flow.hands_over)
+                if flow.returns:
+                    graph.exported.add(name)
 
 
-def are_opposite(first: str | None, second: str | None) -> bool:
-    """Whether two guards are one predicate and its negation."""
-    return bool(first and second and first != second and first.lstrip("!") == second.lstrip("!"))
+def _written_by(name: str, functions: dict[str, list[int]], graph: Graph) -> dict[str, None]:
+    written: dict[str, None] = {}
+    reached = [name]
+    for function in reached:
+        for index in functions[function]:
+            if (callee := graph.callees.get(index)) is None:
+                if graph.flows[index].effect != "control":
+                    written |= dict.fromkeys(graph.flows[index].writes)
+            elif callee not in reached:
+                reached.append(callee)
+    return written
 
 
-def _union(first: Origins, second: Origins) -> Origins:
-    return tuple(sorted({*first, *second})) if first and second else first or second
+class _Resolver:
+    """Follows each read back, and only those: into merges, and through calls to their arguments and results."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._functions: list[Registers] = []
+        self._calls: dict[str | None, list[tuple[Registers, int]]] = {}
+        self._returns: dict[str | None, list[tuple[Registers, int]]] = {}
+        self._settled: set[object] = set()
+        self._pending: list[tuple[Registers, Value]] = []
+
+    def add(self, function: Registers) -> None:
+        self._functions.append(function)
+        for index in function.exchanges:
+            if callee := self._graph.callees.get(index):
+                self._calls.setdefault(callee, []).append((function, index))
+            else:
+                self._returns.setdefault(function.name, []).append((function, index))
+
+    def run(self) -> None:
+        graph = self._graph
+        for function in self._functions:
+            for row, position in function.open:
+                row[position] = self._resolved(function, row[position])
+        for value in (value for row in graph.values for value in row) if graph.callees else ():
+            if isinstance(value, int):
+                self._take(value)
+        while self._pending:
+            function, value = self._pending.pop()
+            if isinstance(value, int):
+                self._take(value)
+            else:
+                value.choices[:] = [self._resolved(function, choice) for choice in value.choices]
+
+    def _resolved(self, function: Registers, value: Value | Incoming) -> Value:
+        while isinstance(value, Incoming):
+            value = function.incoming(value.block, value.name)
+        if value not in self._settled:
+            self._settled.add(value)
+            self._pending.append((function, value))
+        return value
+
+    def _take(self, value: int) -> None:
+        """Reading a call's result makes its callee's returns pass that register; an argument, the calls."""
+        graph = self._graph
+        if value < 0:
+            callee, name = graph.unwritten[-value - 1]
+            sites = self._calls.get(callee, [])
+        elif callee := graph.callees.get(value // PARTS):
+            name, sites = graph.flows[value // PARTS].writes[value % PARTS], self._returns.get(callee, [])
+        else:
+            return
+        if sites and name not in graph.passed.get(sites[0][1], ()):
+            for function, index in sites:
+                block, held = function.exchanges[index]
+                passed = self._resolved(function, held[name] if name in held else Incoming(block, name))
+                graph.passed.setdefault(index, {})[name] = passed

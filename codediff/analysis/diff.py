@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from codediff.analysis import dataflow, ordering
-from codediff.analysis.dataflow import PARTS, Origins
+from codediff.analysis.equality import Equality
 from codediff.analysis.matching import NONE, Matcher, Side, in_order
+from codediff.analysis.value_graph import PARTS, origins
 from codediff.dialects.registry import dialect
 from codediff.model.code import Document, Line
 from codediff.support import collector
@@ -17,6 +18,10 @@ from codediff.toolchain.symbols import short_name
 Status = Literal["same", "renamed", "moved", "changed", "added", "removed"]
 COUNTED: tuple[Status, ...] = ("added", "removed", "changed", "moved", "renamed")
 _OTHER_VALUE = "It reads another value."
+_OTHER_ARGUMENT = "It passes another value."
+_OTHER_SPELLING = "It is the same operation, spelt in another way."
+_LONE_COPY = "It only moves a value to another register."
+_OTHER_DATA = "The constant data that the instructions read differs."
 _OTHER_TARGET = "It jumps elsewhere."
 
 
@@ -25,7 +30,7 @@ class Row(NamedTuple):
     left: int | None  # the index of a line
     right: int | None
     other: int | None = None  # for half of a pair that is out of order: the line at its other end
-    reason: str = ""  # why it is changed, where the text may not show it
+    reason: str = ""  # why it has its status, where the text may not show it
     registers: tuple[tuple[str, str], ...] = ()  # on each side, the names that hold other values
 
 
@@ -44,6 +49,11 @@ class Comparison:
             counts[row.status] += row.other is None or row.left is not None
         return {status: counts[status] for status in COUNTED}
 
+    def edited(self) -> tuple[set[int], set[int]]:
+        """On each side, the lines that were added, removed or changed."""
+        rows = [row for row in self.rows if row.status in ("added", "removed", "changed")]
+        return {r.left for r in rows if r.left is not None}, {r.right for r in rows if r.right is not None}
+
     @property
     def identical(self) -> bool:
         return not self.unseen and all(row.status == "same" for row in self.rows)
@@ -59,6 +69,7 @@ def compare(left: Document, right: Document) -> Comparison:
             rows = _by_values(*(Side(lines, dataflow.build(lines, language)) for lines in (ours, theirs)))
         else:
             rows = list(_by_text(ours, theirs))
+    rows = [_with_referents(row, left.lines, right.lines) for row in rows]
     return Comparison(left, right, tuple(rows), tuple(_unseen(left, right, rows)))
 
 
@@ -67,7 +78,7 @@ def _nameless(document: Document) -> Sequence[Line]:
     if not document.cleaned or not document.code.name:
         return document.lines
     name = short_name(document.code.entry or document.code.name)
-    # In an instruction it stands as a symbol, which keeps a kernel called `add` apart from the opcode.
+    # In an instruction it stands as a symbol, which tells a kernel called `add` from the opcode.
     anywhere, as_symbol = (
         re.compile(rf"{before}{re.escape(name)}(?![\w$])") for before in (r"(?<![\w$.%])", "(?<=[(@])")
     )
@@ -112,93 +123,79 @@ class _Judge:
         self.left, self.right = left, right
         self._spine = in_order(left.partner)
         self._displaced = {i for i, j in enumerate(left.partner) if j != NONE} - {i for i, _ in self._spine}
-        self._unwritten = self._pair_unwritten()
         self._misplaced = ordering.misplaced(left, right, self._displaced)
+        self._equality = Equality(left, right)
 
     def rows(self) -> Iterator[Row]:
         left, right = self.left, self.right
-        far = {i: self._judge(i, left.partner[i]) for i in self._displaced}
+        paired = {i: self._judge(i, j) for i, j in enumerate(left.partner) if j != NONE}
+        for i, names in self._equality.wrongly_passed().items():
+            paired[i] = Row("changed", i, left.partner[i], None, _OTHER_ARGUMENT, tuple(names))
+        ours, theirs = map(_harmless_copies, (left, right), self._equality.doubtful_copies)
         i0 = j0 = 0
         for i1, j1 in [*self._spine, (len(left.keys), len(right.keys))]:
             for i in range(i0, i1):
-                yield (
-                    far[i]._replace(right=None, other=left.partner[i])
-                    if i in far
-                    else Row("removed", i, None)
-                )
+                if i in paired:
+                    yield paired[i]._replace(right=None, other=left.partner[i])
+                else:
+                    yield Row("renamed", i, None, None, _LONE_COPY) if i in ours else Row("removed", i, None)
             for j in range(j0, j1):
-                i = right.partner[j]
-                yield far[i]._replace(left=None, other=i) if i in far else Row("added", None, j)
+                if (i := right.partner[j]) != NONE:
+                    yield paired[i]._replace(left=None, other=i)
+                else:
+                    yield Row("renamed", None, j, None, _LONE_COPY) if j in theirs else Row("added", None, j)
             if i1 < len(left.keys):
-                yield self._judge(i1, j1)
+                yield paired[i1]
             i0, j0 = i1 + 1, j1 + 1
 
     def _judge(self, i: int, j: int) -> Row:
-        left, right = self.left, self.right
+        left, right, same = self.left, self.right, self._equality.same
         if left.keys[i] != right.keys[j]:
             return Row("changed", i, j)
-        pairs = zip(left.graph.inputs[i], right.graph.inputs[j], strict=False)
-        differing = tuple([n for n, (ours, theirs) in enumerate(pairs) if not self._same_value(ours, theirs)])
-        if differing:
+        pairs = zip(left.graph.values[i], right.graph.values[j], strict=False)
+        if differing := [n for n, (ours, theirs) in enumerate(pairs) if not same(ours, theirs)]:
             ours, theirs = left.graph.flows[i], right.graph.flows[j]
             names = tuple((ours.reads[n], theirs.reads[n]) for n in differing)
-            return Row(
-                "changed", i, j, None, _OTHER_TARGET if names[0][0] in ours.targets else _OTHER_VALUE, names
-            )
+            reason = _OTHER_ARGUMENT if names[0][0] in ours.hands_over else _OTHER_VALUE
+            return Row("changed", i, j, None, _OTHER_TARGET if names[0][0] in ours.targets else reason, names)
         if i in self._misplaced:
             return Row("changed", i, j, None, self._misplaced[i])
         if i in self._displaced:
             return Row("moved", i, j)
-        return Row("same" if left.lines[i].text == right.lines[j].text else "renamed", i, j)
+        a, b = left.lines[i], right.lines[j]
+        if a.text == b.text:
+            return Row("same", i, j)
+        is_respelt = a.instruction and b.instruction and a.instruction[:2] != b.instruction[:2]
+        return Row("renamed", i, j, None, _OTHER_SPELLING if is_respelt else "")
 
-    def _same_value(self, ours: Origins, theirs: Origins) -> bool:
-        if len(ours) == 1 == len(theirs) and ours[0] >= 0:
-            line, part = divmod(ours[0], PARTS)
-            if self.left.partner[line] * PARTS + part == theirs[0] >= 0:
-                return line not in self._displaced or self.left.lines[line].role != "label"
-        return {self._translate(value) for value in _uncopied(self.left, ours)} == _uncopied(
-            self.right, theirs
+
+def _harmless_copies(side: Side, doubtful: set[int]) -> set[int]:
+    """Copies that one side does without. Each read of them has been followed back to where its value was made."""
+    passed = {
+        value // PARTS for own in side.graph.passed.values() for v in own.values() for value in origins(v)
+    }
+    copies = (
+        index for index, flow in enumerate(side.graph.flows) if flow.copies and side.partner[index] == NONE
+    )
+    return {index for index in copies if side.users[index] or index in passed} - doubtful
+
+
+def _with_referents(row: Row, left: Sequence[Line], right: Sequence[Line]) -> Row:
+    """The row, changed if its instructions refer to other symbols or data."""
+    i, j = (row.other if index is None else index for index in (row.left, row.right))
+    if i is None or j is None or row.status == "changed":
+        return row
+    ours, theirs = (line.instruction and line.instruction.referent for line in (left[i], right[j]))
+    if not ours or not theirs:
+        return row
+    if ours.name != theirs.name:
+        names = (
+            f"{ours.name or 'unnamed data'} on the left, and to {theirs.name or 'unnamed data'} on the right"
         )
-
-    def _translate(self, value: int) -> int | None:
-        if value < 0:
-            return self._unwritten.get(value)
-        partner = self.left.partner[value // PARTS]
-        return None if partner == NONE else partner * PARTS + value % PARTS
-
-    def _pair_unwritten(self) -> dict[int, int]:
-        """Registers that come from outside: by name if nothing is renamed, else by where they are read."""
-        left, right = self.left.graph, self.right.graph
-        pairs = [(i, j) for i, j in enumerate(self.left.partner) if j != NONE] if left.unwritten else []
-        same_names = sorted(left.unwritten) == sorted(right.unwritten) and len(set(left.unwritten)) == len(
-            left.unwritten
-        )
-        if same_names and all(left.flows[i].writes == right.flows[j].writes for i, j in pairs):
-            theirs = {name: -number for number, name in enumerate(right.unwritten, 1)}
-            return {-number: theirs[name] for number, name in enumerate(left.unwritten, 1)}
-        paired: dict[int, int] = {}
-        taken: set[int] = set()
-        for i, j in pairs:
-            for (ours, *_), (other, *_) in zip(left.inputs[i], right.inputs[j], strict=False):
-                if ours < 0 and other < 0 and ours not in paired and other not in taken:
-                    paired[ours] = other
-                    taken.add(other)
-        return paired
-
-
-def _uncopied(side: Side, values: Origins) -> set[int]:
-    """The values behind any copies that the other side does without."""
-    found, pending, seen = set(), list(values), set(values)
-    while pending:
-        value = pending.pop()
-        line = value // PARTS
-        if value >= 0 and side.graph.flows[line].copies and side.partner[line] == NONE:
-            new = set(side.graph.inputs[line][0]) - seen
-            seen |= new
-            pending += new
-        else:
-            found.add(value)
-    return found
+        return row._replace(status="changed", reason=f"It refers to {names}.")
+    if ours.content and theirs.content and ours.content != theirs.content:
+        return row._replace(status="changed", reason=_OTHER_DATA)
+    return row
 
 
 def _unseen(left: Document, right: Document, rows: list[Row]) -> Iterator[str]:
@@ -214,5 +211,10 @@ def _unseen(left: Document, right: Document, rows: list[Row]) -> Iterator[str]:
                 f"The text is the same, but {count:,} instruction{' has' if count == 1 else 's have'} other "
                 "scheduling bits: stall counts, waits or register reuse."
             )
-    if left.code.data and right.code.data and left.code.data != right.code.data:
-        yield "The constant data that the instructions read differs."
+    ours, theirs = (dialect(side.code.language).surroundings(side.code) for side in (left, right))
+    digests = ((ours.data, theirs.data), (left.code.data, right.code.data))
+    if any(a and b and a != b for a, b in digests) or any(row.reason == _OTHER_DATA for row in rows):
+        yield _OTHER_DATA
+    for name, value in ours.attributes.items():
+        if theirs.attributes.get(name, value) != value:
+            yield f"They differ in {name}: {value} on the left, and {theirs.attributes[name]} on the right."

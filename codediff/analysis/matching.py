@@ -6,7 +6,7 @@ A wrong pairing can only cost extra rows: `diff` checks every pair before it cal
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from codediff.analysis.dataflow import PARTS, Graph
+from codediff.analysis.value_graph import PARTS, Graph
 from codediff.model.code import Line
 from codediff.support.alignment import common_subsequence, longest_increasing
 
@@ -33,6 +33,10 @@ class Side:
                 for value in found:
                     if value >= 0:
                         self.users[value // PARTS].append(index)
+
+    def sources(self, index: int) -> list[int]:
+        """The lines that may have made its operands."""
+        return [value // PARTS for found in self.graph.inputs[index] for value in found if value >= 0]
 
     def free(self) -> list[int]:
         return [i for i, partner in enumerate(self.partner) if partner == NONE and self.lines[i].instruction]
@@ -130,7 +134,7 @@ class Matcher:
     def _match_leftovers(self, same_key: bool) -> None:
         """Instructions on equal operands, wherever they stand, in their order.
 
-        With another key, they are mostly one operation spelt two ways, as `MOV` and `IMAD.MOV` are.
+        With another key, they are mostly one operation with another constant or modifier.
         """
         left, right = self.left, self.right
         waiting: dict[Hashable, list[int]] = {}

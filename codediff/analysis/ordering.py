@@ -1,99 +1,121 @@
-"""Which moves change what the code does, though every instruction still reads from the same writers."""
+"""Which moves change what the code does, though every instruction still reads the same values."""
 
 import bisect
-import itertools
+import functools
 from collections.abc import Iterator, Set
 
-from codediff.analysis.dataflow import PARTS, are_opposite
 from codediff.analysis.matching import NONE, Side
+from codediff.ir.flow import Loop
 
-_Merge = tuple[int, list[int]]  # a read's line, and its writers' lines in order
-_MAX_CROSSINGS = 512  # an access that passes more than this is called changed, unexamined
+_MAX_CROSSINGS = 512  # a line that passes more than this is called changed, unexamined
 _OTHER_ORDER = "It changed places with a barrier, a branch or an access that may overlap."
-_OTHER_TURN = "It changed places with another use of the same register."
-_OTHER_PATH = "It passed a branch or a label, and so runs under other conditions."
+_PINNED = "It changed places with an instruction whose place matters, or may."
 
 
 def misplaced(left: Side, right: Side, displaced: Set[int]) -> dict[int, str]:
     """The left lines whose new place matters, each with the reason. `displaced` are those out of order."""
     if not displaced:
         return {}
-    merges = list(_merges(left))
     return {
-        **dict.fromkeys(_on_other_paths(left, merges), _OTHER_PATH),
-        **dict.fromkeys(_out_of_turn(left, merges, displaced), _OTHER_TURN),
+        **dict.fromkeys(_past_a_pinned_line(left, displaced), _PINNED),
         **dict.fromkeys(_past_a_conflict(left, right, displaced), _OTHER_ORDER),
     }
 
 
+def _past_a_pinned_line(side: Side, displaced: Set[int]) -> Iterator[int]:
+    pinned = [i for i, flow in enumerate(side.graph.flows) if flow.effect == "pinned"]
+    yield from displaced & set(pinned)
+    ours = [i for i in pinned if side.partner[i] != NONE and i not in displaced]
+    theirs = [side.partner[i] for i in ours]
+    yield from (i for i in displaced if bisect.bisect(ours, i) != bisect.bisect(theirs, side.partner[i]))
+
+
 def _past_a_conflict(left: Side, right: Side, displaced: Set[int]) -> Iterator[int]:
     """Accesses, barriers and branches that passed one that they must not pass."""
+    rules = _Rules(left)
     earlier: list[int] = []  # the partners of those seen so far, sorted
-    for i, flow in enumerate(left.graph.flows):
-        if flow.effect and left.partner[i] != NONE:
+    for i, effect in enumerate(rules.effects):
+        if effect and left.partner[i] != NONE:
             position = bisect.bisect(earlier, left.partner[i])
             if len(earlier) - position > _MAX_CROSSINGS and i in displaced:
                 yield i
             for j in earlier[position : position + _MAX_CROSSINGS]:
-                if _conflict(left, i, other := right.partner[j]):
+                if rules.conflict(i, other := right.partner[j]):
                     yield i if i in displaced else other
             earlier.insert(position, left.partner[i])
 
 
-def _conflict(side: Side, i: int, k: int) -> bool:
-    first, second = side.graph.flows[i], side.graph.flows[k]
-    effects, accesses = (
-        {first.effect, second.effect},
-        [flow.access for flow in (first, second) if flow.access],
-    )
-    if effects == {"load"} or effects == {"load", "control"}:
-        return False
-    if effects & {"fence", "control"}:
-        return not any(access.space == "local" for access in accesses)  # no other thread sees it
-    if len(accesses) < 2:
-        return True
-    a, b = accesses
-    if a.space != b.space:
-        return "generic" in (a.space, b.space)
-    if a.base is None or b.base is None:
-        return True
-    same_base = [side.graph.inputs[i][n] for n in a.base] == [side.graph.inputs[k][n] for n in b.base]
-    return not same_base or (a.offset < b.offset + b.size and b.offset < a.offset + a.size)
+class _Rules:
+    def __init__(self, side: Side) -> None:
+        self._side, self._flows = side, side.graph.flows
+        self._known_changers: dict[Loop, list[int]] = {}
+        self.effects = [flow.effect for flow in self._flows]
+        for index, flow in enumerate(self._flows):
+            if flow.is_late:  # what feeds it or uses its results must stay on its side of the fences
+                for neighbour in (*side.users[index], *side.sources(index)):
+                    self.effects[neighbour] = self.effects[neighbour] or "warp"
 
+    def conflict(self, i: int, k: int) -> bool:
+        effects = {self.effects[i], self.effects[k]}
+        if effects == {"load", "control"}:
+            return not self._may_leave_loop(*((i, k) if self.effects[i] == "load" else (k, i)))
+        if effects & {"control", "pinned"}:
+            return True
+        if "fence" in effects:
+            fence, other = (i, k) if self.effects[i] == "fence" else (k, i)
+            return not self._ignores_fence(other, fence)
+        return "warp" not in effects and "store" in effects and self._may_overlap(i, k)
 
-def _merges(side: Side) -> Iterator[_Merge]:
-    """Each read that several writes may reach. Unpaired lines are left out."""
-    for reader, row in enumerate(side.graph.inputs):
-        for found in row:
-            if len(found) > 1 and side.partner[reader] != NONE:
-                lines = {value // PARTS for value in found if value >= 0}
-                yield reader, sorted(line for line in lines if side.partner[line] != NONE)
+    def _ignores_fence(self, index: int, fence: int) -> bool:
+        """No other thread sees the stack, and none writes what is read-only. A callee may use the stack."""
+        access, barrier = self._flows[index].access, self._flows[fence]
+        if self.effects[index] == "fence" or access is None:
+            return False
+        is_private = access.space == "local" and not barrier.calls and not barrier.access
+        return is_private or access.space == "read-only"
 
+    def _may_overlap(self, i: int, k: int) -> bool:
+        a, b = self._flows[i].access, self._flows[k].access
+        if a is None or b is None:
+            return True
+        if a.space == "param" == b.space and a.variable and b.variable and a.variable != b.variable:
+            return False
+        if a.space != b.space:
+            return "generic" in (a.space, b.space) and "read-only" not in (a.space, b.space)
+        if a.base is None or b.base is None or a.variable != b.variable:
+            return True
+        values = self._side.graph.values
+        same_base = [values[i][n] for n in a.base] == [values[k][n] for n in b.base]
+        return not same_base or (a.offset < b.offset + b.size and b.offset < a.offset + a.size)
 
-def _out_of_turn(side: Side, merges: list[_Merge], displaced: Set[int]) -> Iterator[int]:
-    """Where several writes reach a read, the order of them all decides which one it gets."""
-    for reader, writers in merges:
-        lines = sorted({reader, *writers})
-        if not displaced.isdisjoint(lines):
-            for first, second in itertools.combinations(lines, 2):
-                if side.partner[first] > side.partner[second] and not _exclusive(side, first, second):
-                    yield first if first in displaced else second
+    def _may_leave_loop(self, load: int, control: int) -> bool:
+        """A load may pass the start or the end of a loop that cannot change what it reads.
 
+        Past any other branch it would run where it did not, perhaps out of bounds.
+        """
+        loop = self._loop_ends.get(control)
+        if loop is None:
+            return False
+        changers = self._changers(loop)
+        return len(changers) <= _MAX_CROSSINGS and not any(self.conflict(load, other) for other in changers)
 
-def _exclusive(side: Side, first: int, second: int) -> bool:
-    """Whether they have opposite guards, so that only one of them runs."""
-    flows, inputs = side.graph.flows, side.graph.inputs
-    return are_opposite(flows[first].guard, flows[second].guard) and inputs[first][0] == inputs[second][0]
+    @functools.cached_property
+    def _loop_ends(self) -> dict[int, Loop]:
+        """Each loop by its label, and by the branches that go back there."""
+        spans = self._side.graph.blocks
+        loops = {block.loop for block in spans if block.loop}
+        ends = {spans[loop.header].start: loop for loop in loops if loop.header in spans}
+        return ends | {
+            spans[latch][-1]: loop
+            for loop in loops
+            for latch in loop.latches
+            if spans.get(latch)
+            and latch.taken is loop.header
+            and spans[latch].start >= spans[loop.header].start
+        }
 
-
-def _on_other_paths(side: Side, merges: list[_Merge]) -> Iterator[int]:
-    """Where several writes reach a read, so does the block that each of them stands in."""
-    forks = [
-        line
-        for line, flow in enumerate(side.graph.flows)
-        if side.partner[line] != NONE and (flow.targets or side.lines[line].role == "label")
-    ]
-    their_forks = sorted(side.partner[line] for line in forks)
-    for line in {writer for _, writers in merges for writer in writers}:
-        if bisect.bisect(forks, line) != bisect.bisect(their_forks, side.partner[line]):
-            yield line
+    def _changers(self, loop: Loop) -> list[int]:
+        if loop not in self._known_changers:
+            lines = (index for block in loop.blocks for index in self._side.graph.blocks.get(block, ()))
+            self._known_changers[loop] = [i for i in lines if self.effects[i] in ("store", "fence", "pinned")]
+        return self._known_changers[loop]

@@ -1,20 +1,16 @@
 """What a PTX kernel declares, loads and stores, by space and type."""
 
 import math
-import re
+from collections.abc import Iterator
 from typing import Any
 
-from codediff.dialects.base import split_operands
-from codediff.dialects.ptx import access_bytes
-from codediff.dialects.ptx_opcodes import SPACES, space_of
+from codediff.dialects.ptx import used_by
+from codediff.ir.module import Module, parse
+from codediff.ir.opcodes import SPACES, size_of
+from codediff.ir.variables import Variable
 from codediff.model.code import Document
 
 _ALL_SPACES = (*SPACES, "reg", "generic")
-_TYPE = r"(?:[busf]|bf|tf)\d{1,3}(?:x2)?|pred"
-_DECLARATION = re.compile(
-    rf"\.({'|'.join(SPACES)}|reg)\b(?:\s+\.align\s+\d+|\s+\.attribute\([^)]*\))*(?:\s*\.v(\d))?\s*\.({_TYPE})\b"
-    r"(?:\s*\.(?:ptr|global|shared|const|local|align\s+\d+))*([^=;)]*)"
-)
 
 
 def ptx_usage(document: Document) -> dict[str, Any]:
@@ -25,21 +21,27 @@ def ptx_usage(document: Document) -> dict[str, Any]:
     def count(table: str, space: str, type_name: str, amount: int) -> None:
         usage[table][space][type_name] = usage[table][space].get(type_name, 0) + amount
 
-    for line in document.lines:
-        if line.instruction and line.instruction.opcode in ("ld", "ldu", "st"):
-            modifiers = line.instruction.modifiers
-            table = "stores" if line.instruction.opcode == "st" else "loads"
-            count(table, space_of(modifiers), modifiers[-1] if modifiers else "", 1)
-        elif line.role == "directive":
-            for declaration in re.split(r"(?=\.param\b)", line.text.partition("=")[0]):
-                if match := _DECLARATION.search(declaration):
-                    space, vector, type_name, names = match.groups()
-                    elements = int(vector or 1) * sum(map(_elements, filter(None, split_operands(names))))
-                    count("declared", space, type_name, elements)
-                    usage["bytes"][space] += elements * access_bytes((type_name,))
+    module = parse(document.code.text)
+    used = used_by(module, document.code.entry)
+    for function in (module.definitions[name] for name in used if name in module.definitions):
+        for statement in function.instructions:
+            if statement.opcode in ("ld", "ldu", "st"):
+                table = "stores" if statement.opcode == "st" else "loads"
+                count(table, statement.mnemonic.space, "".join(statement.modifiers[-1:]), 1)
+    for variable in _variables(module, used):
+        if variable.space in SPACES or variable.space == "reg":
+            # `%r<6>` is six, `tile[4][8]` thirty-two, and an `.extern` array of no size none.
+            items = math.prod(size or 0 for size in variable.dimensions) * (variable.count or 1)
+            lanes = variable.element // size_of([variable.type]) if variable.element else 1
+            count("declared", variable.space, variable.type, items * lanes)
+            usage["bytes"][variable.space] += items * variable.element
     return usage
 
 
-def _elements(name: str) -> int:
-    """`%r<6>` is six, `tile[4][8]` thirty-two, and an `.extern` array of no size none."""
-    return math.prod(int(size or 0) for size in re.findall(r"[\[<](\d{0,18})[\]>]", name))
+def _variables(module: Module, used: list[str]) -> Iterator[Variable]:
+    for name in used:
+        if name in module.variables:
+            yield module.variables[name]
+        elif function := module.definitions.get(name):
+            yield from (*function.results, *function.parameters)
+            yield from (variable for statement in function.statements for variable in statement.variables)

@@ -129,8 +129,8 @@ def headline_figures(evidence: Evidence) -> Figures:
     known["occupancy"] = evidence.occupancy()
     if evidence.launch and evidence.is_cuda:
         known["shared_dynamic"] = evidence.launch.shared
-    if evidence.machine:
-        counted = [instruction for _, instruction in instructions(evidence.machine)]
+    # `cuobjdump -res-usage` gives figures and no code.
+    if evidence.machine and (counted := [instruction for _, instruction in instructions(evidence.machine)]):
         mix, opcodes = Counter([i.kind for i in counted]), Counter([i.opcode for i in counted])
         known |= {
             "instructions": len(counted),

@@ -1,13 +1,14 @@
 """Show, compare and count a kernel's code. Nothing here launches a kernel, except to time routes."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from codediff.analysis import excerpt, statistics
 from codediff.analysis.diff import compare
 from codediff.api.kernel_table import table_of
 from codediff.api.options import Side, has_sides, one_side, two_sides
+from codediff.api.parts import diff_by_parts
 from codediff.api.targets import as_written
 from codediff.dialects import registry
 from codediff.model.code import Code, Delta, Document, Origin
@@ -44,7 +45,10 @@ def code_for(
 
 
 def code_diff(left: Any, right: Any = None, /, type: str | None = None, **options: Any) -> Diff:
-    """Two kernels side by side; or one, with options that end in `_1` and `_2` for the two sides."""
+    """Two kernels side by side; or one, with options that end in `_1` and `_2` for the two sides.
+
+    Files of several kernels or architectures are compared part by part, and give a FileDiff.
+    """
     if right is None and not has_sides(options) and options.get("edits") is not None:  # a finding's `fix`
         options["edits_2"] = options.pop("edits")
     if right is None and not has_sides(options):
@@ -53,15 +57,7 @@ def code_diff(left: Any, right: Any = None, /, type: str | None = None, **option
             "Give two targets, or one with an option for one side, such as max_registers_2=64 or "
             "acf_2='best.acf'.",
         )
-    sides = two_sides([left] if right is None else [left, right], {**options, "type": type})
-    documents = in_parallel(*(functools.partial(_document, side) for side in sides))
-    comparison = excerpt.of_comparison(compare(*documents), [side.lines for side in sides])
-    listings = [
-        Listing(side.compilation, document, side.with_source, stalls=side.stalls)
-        for side, document in zip(sides, (comparison.left, comparison.right), strict=True)
-    ]
-    context, with_source = max(side.context for side in sides), any(side.with_source for side in sides)
-    return Diff(listings[0], listings[1], comparison, _deltas(sides, documents), context, with_source)
+    return diff_by_parts(left, left if right is None else right, {**options, "type": type}, _diff_of)
 
 
 def cuda_stats(target: Any, other: Any = None, /, **options: Any) -> Any:
@@ -89,6 +85,18 @@ def stats_of(compilation: Compilation, with_pressure: bool = True) -> Stats:
     figures = statistics.measure(gathering.full(compilation, with_pressure))
     log = compilation.build().log if compilation.has_binary else ""
     return Stats(**vars(figures), log=log, _compilation=compilation, _target=as_written(compilation))
+
+
+def _diff_of(left: Any, right: Any, options: Mapping[str, Any]) -> Diff:
+    sides = two_sides([left, right], options)
+    documents = in_parallel(*(functools.partial(_document, side) for side in sides))
+    comparison = excerpt.of_comparison(compare(*documents), [side.lines for side in sides])
+    listings = [
+        Listing(side.compilation, document, side.with_source, stalls=side.stalls)
+        for side, document in zip(sides, (comparison.left, comparison.right), strict=True)
+    ]
+    context, with_source = max(side.context for side in sides), any(side.with_source for side in sides)
+    return Diff(listings[0], listings[1], comparison, _deltas(sides, documents), context, with_source)
 
 
 def _document(side: Side) -> Document:

@@ -16,7 +16,7 @@ from codediff.edits.registry import edit_named, with_chosen
 from codediff.frontends.base import Frontend
 from codediff.frontends.registry import frontend_for, frontends
 from codediff.model.errors import Error, unknown, whole_number
-from codediff.model.job import Job, Platform
+from codediff.model.job import Job, Part, Platform
 from codediff.model.launch import dim3
 from codediff.model.recipe import Recipe
 from codediff.pipeline.compilation import Compilation, on_equal_terms
@@ -77,7 +77,7 @@ def stages_of(target: Any, options: Mapping[str, Any]) -> tuple[str, ...]:
     own = {
         name: value for name, value in options.items() if name in ("arch", "entry", "frontend", "language")
     }
-    return Compilation(_job(target, own, None, ())).original.stages
+    return Compilation(job_of(target, own, None, ())).original.stages
 
 
 def has_sides(options: Mapping[str, Any]) -> bool:
@@ -97,7 +97,7 @@ def one_side(
         name: value for name, value in options.items() if value is not None or name not in VIEW_OPTIONS
     }
     stage, implied = STAGES.get(str(options.get("type")).lower(), (options.get("type"), None))
-    compilation = Compilation(with_forall_block(_job(target, options, implied or platform, also)))
+    compilation = Compilation(with_forall_block(job_of(target, options, implied or platform, also)))
     if options.get("edits") is not None:
         recipe = with_chosen(compilation.job.recipe, options["edits"], Subject(compilation.original))
         compilation = compilation.varied(recipe=recipe)
@@ -120,6 +120,14 @@ def one_side(
     )
 
 
+def options_by_side(options: Mapping[str, Any]) -> list[dict[str, Any]]:
+    shared = {name: value for name, value in options.items() if not name.endswith(("_1", "_2"))}
+    return [
+        shared | {name[:-2]: value for name, value in options.items() if name.endswith(suffix)}
+        for suffix in ("_1", "_2")
+    ]
+
+
 def two_sides(
     targets: Sequence[Any],
     options: Mapping[str, Any],
@@ -128,20 +136,24 @@ def two_sides(
     equalise: bool = True,
 ) -> list[Side]:
     """A timing is not `equalise`d: there, each side must be the binary that would really be launched."""
-    shared = {name: value for name, value in options.items() if not name.endswith(("_1", "_2"))}
-    sides = []
-    for suffix, target in (("_1", targets[0]), ("_2", targets[-1])):
-        own = {name[:-2]: value for name, value in options.items() if name.endswith(suffix)}
-        sides.append(one_side(target, {**shared, **own}, platform, also))
+    pairs = zip((targets[0], targets[-1]), options_by_side(options), strict=True)
+    sides = [one_side(target, own, platform, also) for target, own in pairs]
     if not equalise:
         return sides
     equal = on_equal_terms([side.compilation for side in sides])
     return [replace(side, compilation=compilation) for side, compilation in zip(sides, equal, strict=True)]
 
 
-def _job(target: Any, options: Mapping[str, Any], platform: Platform | None, also: Collection[str]) -> Job:
+def job_of(
+    target: Any, options: Mapping[str, Any], platform: Platform | None, also: Collection[str] = ()
+) -> Job:
+    if isinstance(target, Part):  # the options that it was found with are not applied twice
+        used = {**target.job.overrides, "entry": options.get("entry"), "frontend": options.get("frontend")}
+        options = {
+            name: value for name, value in options.items() if name not in used or used[name] is not value
+        }
     given = {name: value for name, value in options.items() if value is not None}
-    job = job_for(target, given.get("language"))
+    job = target.job if isinstance(target, Part) else job_for(target, given.get("language"))
     arch = normalise_arch(given["arch"]) if "arch" in given else job.arch
     job = replace(
         job,

@@ -27,6 +27,7 @@ class Assembler(Dialect):
     COMMENT: ClassVar[re.Pattern[str]]
     # (a pattern for the start of an opcode, its kind, what it does); the first that matches counts
     FAMILIES: ClassVar[tuple[tuple[str, str, str], ...]]
+    DATA: ClassVar[tuple[str, ...]] = (".LCPI",)  # how the symbols start whose data is shown
 
     def describe(self, instruction: Instruction) -> str | None:
         return _family(self.FAMILIES, instruction.opcode)[1]
@@ -39,7 +40,7 @@ class Assembler(Dialect):
     def read(self, code: Code) -> Iterator[Line]:
         raw = code.text.split("\n")
         rows = [self.COMMENT.sub("", row).strip() for row in raw]
-        bodies, data = _outline(rows)
+        bodies, data = _bodies_and_data(rows)
         uses = {
             name: [s for i in body if not rows[i].startswith(".") for s in _SYMBOL.findall(rows[i])]
             for name, body in bodies.items()
@@ -74,7 +75,7 @@ class Assembler(Dialect):
                     instruction = Instruction(opcode, (), operands, kind=_family(self.FAMILIES, opcode)[0])
                     text = f"  {opcode} {', '.join(operands)}".rstrip()
                     yield Line(text, frames[0], "instruction", instruction, names[name], frames[1], index)
-        for symbol in (symbol for symbol in used if symbol.startswith(".LCPI") and symbol in data):
+        for symbol in (symbol for symbol in used if symbol.startswith(self.DATA) and symbol in data):
             values = "; ".join(" ".join(rows[index].split()) for index in data[symbol])
             yield Line(f"{names[symbol]}: {values}", role="directive", raw_index=data[symbol][0])
 
@@ -84,7 +85,7 @@ def _family(families: tuple[tuple[str, str, str], ...], opcode: str) -> tuple[st
     return next(((kind, text) for start, kind, text in families if re.match(start, opcode)), ("other", None))
 
 
-def _outline(rows: list[str]) -> tuple[dict[str, range], dict[str, list[int]]]:
+def _bodies_and_data(rows: list[str]) -> tuple[dict[str, range], dict[str, list[int]]]:
     """The rows of each function, and of each constant."""
     functions = {
         match[1] for row in rows if (match := re.match(r'\.type\s+("[^"]+"|[\w.$]+),\s*[@%]function', row))

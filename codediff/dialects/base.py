@@ -1,5 +1,6 @@
 """The contract between a language and the views, the diff and the statistics."""
 
+import html
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple
@@ -8,7 +9,39 @@ from pygments.lexer import Lexer
 from pygments.lexers.special import TextLexer
 
 from codediff.model.code import Code, Instruction, Line, Source
+from codediff.model.errors import Error
 from codediff.support.text import source_line
+
+# What a line may not be reordered with:
+Effect = Literal[
+    "load",  # stores that may overlap, fences and branches
+    "store",  # those, and loads that may overlap
+    "warp",  # fences and branches, since it matters which of the warp's threads take part
+    "fence",  # any line with an effect
+    "control",  # likewise
+    "pinned",  # any line at all
+]
+
+
+class UnreadLine(Error):
+    """A line that looks like an instruction and is none. To skip it could hide a difference."""
+
+    def __init__(self, row: int, text: str) -> None:
+        super().__init__(
+            f"Line {row + 1} looks like an instruction, and cannot be read: {' '.join(text.split())[:200]}",
+            "Mend or remove that line, or write the file again with the tool that made it.",
+        )
+        self.row, self.text = row, text
+
+    def __reduce__(self) -> tuple[type, tuple[int, str]]:
+        return UnreadLine, (self.row, self.text)
+
+
+class Surroundings(NamedTuple):
+    """What a kernel does that none of its lines shows."""
+
+    attributes: Mapping[str, str] = {}  # in words: "static shared memory" is "256 B"
+    data: str | None = None  # a digest of what it may read at places not known before the run
 
 
 class Access(NamedTuple):
@@ -18,6 +51,7 @@ class Access(NamedTuple):
     base: tuple[int, ...] | None = None  # which of the instruction's reads form the address
     offset: int = 0
     size: int = 0
+    variable: str = ""  # the base, where that is a name and no register
 
 
 class Flow(NamedTuple):
@@ -29,14 +63,24 @@ class Flow(NamedTuple):
     guard: str | None = None  # "P0" or "!P0": the instruction may do nothing
     targets: tuple[str, ...] = ()  # labels that it may jump to
     falls_through: bool = True
-    effect: Literal["load", "store", "fence", "control"] | None = None  # what it may not be reordered with
+    effect: Effect | None = None
     access: Access | None = None
     calls: str | None = None  # a function that takes its arguments in the caller's registers
     copies: bool = False  # it moves its one read to its one write
+    returns: bool = False
+    jumps_blindly: bool = False  # to places that the text does not name
+    hands_over: tuple[str, ...] = ()  # registers that code outside the listing may read, if it goes there
+    is_late: bool = False  # it still uses its registers after it is issued, until a fence
 
 
 class Dialect:
     """Plain text. A language overrides what it knows better."""
+
+    assigns_once = False  # each name has one writer, which a reader may precede
+
+    def entries(self, text: str) -> list[str]:
+        """The symbols of the kernels in a file, or of its functions if it has none."""
+        return []
 
     def lexer(self) -> Lexer:
         return TextLexer()
@@ -60,6 +104,9 @@ class Dialect:
         """Statistics that the text itself states."""
         return {}
 
+    def surroundings(self, code: Code) -> Surroundings:
+        return Surroundings()
+
 
 def locator(code: Code) -> Callable[[str, int], Source | None]:
     """The code's locator, asked once for each place."""
@@ -68,10 +115,20 @@ def locator(code: Code) -> Callable[[str, int], Source | None]:
 
     def remembered(file: str, line: int) -> Source | None:
         if (file, line) not in known:
-            known[file, line] = locate(file, line)
+            known[file, line] = locate(_unescaped(file), line)
         return known[file, line]
 
     return remembered
+
+
+def _unescaped(file: str) -> str:
+    """A compiler writes the `é` of a path as `\\303\\251`, and we give it to ptxas as `&#233;`."""
+    file = re.sub(r"&#\d+;", lambda match: html.unescape(match[0]), file)
+    return re.sub(
+        r"(?:\\+[23][0-7]{2}){2,}",
+        lambda match: bytes(int(code, 8) for code in re.findall(r"\d+", match[0])).decode(errors="replace"),
+        file,
+    )
 
 
 def user_frames(frames: Iterable[Source | None]) -> tuple[Source | None, tuple[Source, ...]]:

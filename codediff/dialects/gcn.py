@@ -5,7 +5,7 @@ import re
 from pygments.lexer import Lexer
 
 from codediff.dialects.assembler import Assembler
-from codediff.dialects.base import Access, Flow, split_operands
+from codediff.dialects.base import Access, Effect, Flow, Surroundings, split_operands
 from codediff.dialects.lexers import AmdgcnLexer
 from codediff.model.code import Code, Line
 
@@ -57,6 +57,20 @@ _SETS_SCC = re.compile(r"s_(cmp|bitcmp|add|sub|min|max|abs|n?and|[nx]*or|not|lsh
 class Gcn(Assembler):
     FAMILIES = _FAMILIES
     COMMENT = re.compile(r"(;|//).*")
+    DATA = ("",)
+
+    def entries(self, text: str) -> list[str]:
+        return re.findall(r"^\s*\.amdhsa_kernel\s+(\S+)", text, re.MULTILINE)
+
+    def surroundings(self, code: Code) -> Surroundings:
+        """The kernel's descriptor, but for the counts of registers, which follow from its code."""
+        own = re.search(
+            rf"(?s)\.amdhsa_kernel\s+{re.escape(code.entry or '')}\s(.*?)\.end_amdhsa_kernel", code.text
+        )
+        settings = re.findall(
+            r"(\.amdhsa_(?!next_free|accum_offset|inst_pref)\w+)[ \t]+(.+)", own[1] if own else ""
+        )
+        return Surroundings({name: value.strip() for name, value in settings})
 
     def lexer(self) -> Lexer:
         return AmdgcnLexer()
@@ -95,7 +109,7 @@ class Gcn(Assembler):
                 effect="load" if writes and kind != "atomic" else "store",
                 access=access,
             )
-        return Flow(key, tuple(reads), tuple(writes), effect="fence" if kind == "barrier" else None)
+        return Flow(key, tuple(reads), tuple(writes), effect=_effect(opcode, kind))
 
     def figures(self, code: Code, lines: tuple[Line, ...]) -> dict[str, int | None]:
         own = code.text[max(0, code.text.find(f"\n{code.entry}:")) :]
@@ -118,6 +132,12 @@ class Gcn(Assembler):
             "stack": figures["scratch"],
             "shared": figures["lds"],
         }
+
+
+def _effect(opcode: str, kind: str) -> Effect | None:
+    if kind == "other":  # a wait, or an opcode that is not known
+        return "fence" if opcode.startswith("s_wait") else "pinned"
+    return "fence" if kind == "barrier" else "warp" if kind == "warp" else None
 
 
 def _most_waves(arch: str) -> int:

@@ -8,10 +8,14 @@ from pygments.lexer import Lexer
 from codediff.dialects.base import called_first, distinct_names, locator, opcode_table, user_frames
 from codediff.dialects.lexers import IrLexer
 from codediff.dialects.ssa import Ssa
-from codediff.model.code import Code, Line, Source
-from codediff.toolchain.symbols import short_name
+from codediff.model.code import Code, Line, Referent, Source
+from codediff.toolchain.symbols import full_name, short_name
 
 _GLOBAL = re.compile(r'@("[^"]+"|[\w.$-]+)')
+_KERNEL = re.compile(
+    rf'^define [^@\n]*_kernel [^@\n]*{_GLOBAL.pattern}|^!\d+ = !\{{[^@\n]*{_GLOBAL.pattern}, !"kernel"',
+    re.MULTILINE,
+)
 _LABEL = re.compile(r'("[^"]+"|[\w.$-]+):')
 _NOISE = re.compile(r',? ![\w.]+ !\d+| #\d+\b|\s+; [^"]*$')
 _DEBUG = re.compile(r'\s*(#dbg_|(tail )?call void @"?llvm\.dbg\.)')
@@ -58,22 +62,32 @@ class Llvm(Ssa):
     def lexer(self) -> Lexer:
         return IrLexer()
 
+    def entries(self, text: str) -> list[str]:
+        marked = _KERNEL.findall(text)
+        return list(
+            dict.fromkeys((by_convention or annotated).strip('"') for by_convention, annotated in marked)
+        )
+
     def read(self, code: Code) -> Iterator[Line]:
         rows = code.text.split("\n")
-        bodies, variables, places = _outline(rows, code)
+        bodies, variables, places = _layout(rows, code)
         uses = {
             name: [g.strip('"') for i in body for g in _GLOBAL.findall(rows[i])]
-            for name, body in bodies.items()
+            for name, body in (
+                bodies | {name: range(row, row + 1) for name, row in variables.items()}
+            ).items()
+            if name in bodies or not _is_numbas_own(name)
         }
-        shown = called_first(code.entry, uses)
-        used = dict.fromkeys(name for function in shown for name in uses[function])
+        reached = called_first(code.entry, uses) if code.entry in bodies else list(bodies)
+        shown = [name for name in reached if name in bodies]
+        used = dict.fromkeys(name for user in reached for name in uses.get(user, ()))
         names = distinct_names(used, _readable)
 
         def clean(row: str) -> str:
             return _GLOBAL.sub(lambda m: "@" + names.get(m[1].strip('"'), m[1]), _NOISE.sub("", row)).rstrip()
 
         for name in (name for name in used if name in variables):
-            if "pickle" not in name and "NumbaEnv" not in name:  # they hold addresses and file names
+            if not _is_numbas_own(name):
                 yield Line(clean(rows[variables[name]]), role="directive", raw_index=variables[name])
         for function in shown:
             for index in bodies[function]:
@@ -81,11 +95,25 @@ class Llvm(Ssa):
                 if not text.strip() or text.lstrip().startswith(";") or _DEBUG.match(text):
                     continue
                 if text[0] == " ":
-                    yield self.line(text, index, names[function], user_frames(places[index]))
+                    line = self.line(text, index, names[function], user_frames(places[index]))
+                    yield _with_referent(line, rows[index], code.entry)
                 elif label := _LABEL.fullmatch(text):
                     yield Line(f"%{label[1]}:", role="label", function=names[function], raw_index=index)
                 else:
                     yield Line(text, role="directive", function=names[function], raw_index=index)
+
+
+def _is_numbas_own(variable: str) -> bool:
+    """These hold addresses and file names."""
+    return "pickle" in variable or "NumbaEnv" in variable
+
+
+def _with_referent(line: Line, row: str, entry: str | None) -> Line:
+    symbols = [name.strip('"') for name in _GLOBAL.findall(row)] if "_Z" in row else []
+    if not line.instruction or not symbols:
+        return line
+    names = ", ".join(full_name(symbol, entry) for symbol in symbols if symbol.startswith("_Z"))
+    return line._replace(instruction=line.instruction._replace(referent=Referent(names)))
 
 
 def _readable(symbol: str) -> str:
@@ -94,7 +122,7 @@ def _readable(symbol: str) -> str:
     return name if re.fullmatch(r"[\w.$-]+", name) else f'"{name}"'
 
 
-def _outline(
+def _layout(
     rows: list[str], code: Code
 ) -> tuple[dict[str, range], dict[str, int], dict[int, list[Source | None]]]:
     """Each function's rows, each variable's row, and each instruction's source. The text may hold several modules."""

@@ -19,6 +19,9 @@ _SYMBOL = re.compile(r"(?<=@)[\w$.]+")
 class Mlir(Ssa):
     VALUE = re.compile(r"[%^][\w$.-]+")
     OPCODE = re.compile(r'"?(?!(?:tt|gpu|func|llvm)\.func|gpu\.module)([a-z_]+\.[\w.]+)')
+    PURE = re.compile(
+        r"(?:arith|math|index|vector)\.(?!load|store|transfer)|tt\.(?:reshape|trans|bitcast|fp_to_fp)"
+    )
     OPCODES = opcode_table("""
         [generic]
         tt.load memref.load llvm.load | Loads from memory

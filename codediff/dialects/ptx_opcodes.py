@@ -1,8 +1,10 @@
 """What each PTX opcode does. Arithmetic takes its kind from its type, and memory from its space."""
 
-from codediff.dialects.base import opcode_table
+import functools
 
-SPACES = ("global", "const", "param", "shared", "local")
+from codediff.dialects.base import opcode_table
+from codediff.ir.opcodes import Mnemonic
+
 OPCODES = opcode_table("""
 [arithmetic]
 add addc | Adds; addc takes a carry
@@ -80,19 +82,18 @@ elect | Picks one thread of the warp
 [other]
 membar fence | Orders this thread's memory accesses
 mbarrier | Operates on a barrier object in shared memory
+griddepcontrol | Waits for the grids that this one depends on, or lets its own dependents start
 nanosleep | Pauses the thread
 isspacep | Tests which memory space an address is in
 """)
 
 
-def space_of(modifiers: tuple[str, ...]) -> str:
-    return next((name for modifier in modifiers if (name := modifier.partition(":")[0]) in SPACES), "generic")
-
-
-def kind_of(opcode: str, modifiers: tuple[str, ...]) -> str:
+@functools.lru_cache(maxsize=4096)
+def kind_of(mnemonic: Mnemonic) -> str:
+    opcode, modifiers = mnemonic.opcode, mnemonic.modifiers
     kind = OPCODES.get(opcode, ("other",))[0]
     if kind == "memory":
-        return {"const": "constant", "param": "constant"}.get(space_of(modifiers), space_of(modifiers))
+        return {"const": "constant", "param": "constant"}.get(mnemonic.space, mnemonic.space)
     if kind == "barrier" and "warp" in modifiers:
         return "warp"
     if kind == "special" and "f64" in modifiers:

@@ -1,152 +1,187 @@
-"""Which registers a SASS instruction reads and writes. One name can stand for two, four or more."""
+"""What a SASS instruction reads and writes, where it jumps, and what it may not be reordered with."""
 
 import functools
 import re
-from typing import Literal
 
-from codediff.dialects.base import Access, Flow
+from codediff.dialects.base import Access, Effect, Flow
+from codediff.dialects.sass_operands import MEMORY, access_bytes, is_understood, result_count, widths
+from codediff.dialects.sass_spelling import plain_spelling
 from codediff.model.code import Instruction
+
+__all__ = ["access_bytes", "flow"]
 
 _NAME = re.compile(r"(?<![\w.$`(])(U?[RP]|B)(\d{1,3})\b(\.64)?|(?<!\w)\.L\d+")
 _OFFSET = re.compile(r"(?:\+|(?<=\[))(-?0x[0-9a-f]+)\]$")
-_PREDICATE = re.compile(r"U?P[\dT]+$")
-_STORES = frozenset(
-    {"STG", "STS", "STL", "ST", "STSM", "STAS", "RED", "REDG", "SUST", "LDGSTS", "UTMALDG", "UTMASTG"}
+_CLOCK = re.compile(r"SR_(?:CLOCK|GLOBALTIMER|PM)")
+_EFFECTS: dict[str, Effect | None] = {
+    opcode: effect
+    for effect, opcodes in (
+        ("store", "STG STS STL ST STSM LDGSTS SUST"),
+        ("load", "LDG LDS LDL LD LDSM SULD TEX TLD TLD4 TXD"),
+        ("warp", "BSSY SSY PBK PCNT PRET BMOV MOVM FSWZADD R2UR HMMA IMMA DMMA BMMA QMMA OMMA"),
+        ("warp", "SHFL VOTE VOTEU MATCH REDUX CREDUX ELECT"),
+        (None, "QSPC"),
+        ("pinned", "ACQBULK PREEXIT USETMAXREG TXQ TMML"),
+    )
+    for opcode in opcodes.split()
+}  # type: ignore[misc]
+_ORDERING_KINDS = MEMORY | {
+    "texture",
+    "tensor",
+    "control",
+    "barrier",
+    "warp",
+    "other",
+}  # fences, unless above
+_JUMPS = frozenset({"BRA", "JMP", "BRX", "BRXU", "JMX", "JMXU", "SYNC", "BRK", "CONT"})
+_CALLS = frozenset({"CALL", "CAL", "JCAL"})
+_ENDS = frozenset({"EXIT", "RET", "KILL"})
+_COPIES = frozenset({" MOV R R", " MOV R UR", " UMOV UR UR"})
+_CARRY, _BARRIER_RESULT = "CC", "BAR"  # state that no operand names
+
+
+def _registers(prefix: str, numbers: range) -> tuple[str, ...]:
+    return tuple(f"{prefix}{number}" for number in numbers)
+
+
+# The calling convention of functions that are compiled separately. R1 is the stack, and R20 the way back.
+_SCRATCH = _registers("R", range(4, 16))
+_ARGUMENTS = ("R1", "R20", "R21", *_SCRATCH)
+_ARGUMENT_COUNTS = {"vprintf": 4, "malloc": 2, "free": 2}
+_LEFT_TO_CALLER = (
+    "R1",
+    "R2",
+    *_registers("R", range(4, 32)),
+    *(f"R{n}" for n in range(32, 255) if n % 8 >= 4),
 )
-_FENCES = frozenset({"BAR", "MEMBAR", "FENCE", "WARPSYNC", "CALL", "SYNCS", "UCGABAR_ARV", "UCGABAR_WAIT"})
-_JUMPS = frozenset({"BRA", "JMP", "BRX", "BRXU", "JMX", "JMXU"})
-_ENDS = frozenset({"EXIT", "RET", "KILL", "BPT"})
-_NO_RESULT = (
-    _STORES
-    | _JUMPS
-    | _ENDS
-    | (_FENCES - {"SYNCS"})
-    | {"BSYNC", "BREAK", "NANOSLEEP", "CCTL", "DEPBAR", "R2P"}
-)
-_MEMORY = frozenset({"global", "shared", "local", "generic", "atomic"})
-_WIDE_TYPES = frozenset({"F64", "S64", "U64", "64"})
-_ALL_PREDICATES = tuple(f"P{number}" for number in range(7))
+_EVERYTHING = (*_registers("R", range(255)), *_registers("UR", range(80)), *_registers("P", range(7)))
 
 
 def flow(instruction: Instruction) -> Flow:
-    opcode, modifiers, operands, predicate, kind = instruction[:5]
-    result_width, source_widths, address_width = _widths(opcode, modifiers, kind)
-    results = _result_count(opcode, operands)
-    guard = predicate[1:] if predicate and predicate[-1] != "T" else None
-    reads = [guard.lstrip("!")] if guard else []
-    writes: list[str] = []
-    masked = [_NAME.sub(_mask, predicate) if predicate else "", opcode, *modifiers]
-    access = None
-    for position, operand in enumerate(operands):
-        if position < results:
-            width = result_width
-        elif operand.endswith("]"):
-            width = address_width
-        else:
-            width = source_widths[min(position - results, len(source_widths) - 1)]
-        text, names = _operand(operand, width)
-        masked.append(text)
-        if kind in _MEMORY and operand.endswith("]"):
-            offset = _OFFSET.search(operand)
-            base = tuple(range(len(reads), len(reads) + len(names)))
-            space = "generic" if kind == "atomic" or opcode == "LDGSTS" else kind
-            access = Access(space, base, int(offset[1], 16) if offset else 0, access_bytes(instruction))
-        (writes if position < results else reads).extend(names)
-    key = " ".join(masked)
-    if opcode in _JUMPS or opcode in _ENDS:
-        targets = tuple(name for name in reads if name[0] == ".")
-        conditional = guard is not None or (opcode == "BRA" and len(operands) > 1)
-        return Flow(key, tuple(reads), (), guard, targets, conditional, "control")
-    if opcode in ("P2R", "R2P"):
-        chosen = (
-            int(operands[-1], 16) if re.fullmatch("0x[0-9a-f]+", operands[-1] if operands else "") else 0x7F
-        )
-        (reads if opcode == "P2R" else writes).extend(
-            p for bit, p in enumerate(_ALL_PREDICATES) if chosen >> bit & 1
-        )
-    effect: Literal["load", "store", "fence"] | None = "fence" if opcode in _FENCES else None
-    if kind in _MEMORY and "CONSTANT" not in modifiers:
-        effect = "store" if opcode in _STORES or kind == "atomic" else "load"
-    calls = operands[-1].strip("`()") if opcode == "CALL" and operands else None
-    copies = key in (" MOV R R", " IMAD MOV U32 R RZ RZ R", " IMAD MOV R RZ RZ R", " UMOV UR UR")
-    return Flow(key, tuple(reads), tuple(writes), guard, (), True, effect, access, calls, copies)
-
-
-def access_bytes(instruction: Instruction) -> int:
-    """How much one thread loads or stores."""
-    return _access_bytes(instruction.opcode, instruction.modifiers)
-
-
-@functools.lru_cache(maxsize=1024)
-def _access_bytes(opcode: str, modifiers: tuple[str, ...]) -> int:
-    if opcode in ("LDSM", "STSM"):
-        return 4 * int(modifiers[-1]) if modifiers[-1:] in (("2",), ("4",)) else 4
-    sizes = (re.fullmatch(r"[USF]?(8|16|64|128|256)", modifier) for modifier in modifiers)
-    return next((int(size[1]) // 8 for size in sizes if size), 4)
-
-
-def _result_count(opcode: str, operands: tuple[str, ...]) -> int:
-    """Predicate results stand before the first register result, or right after it."""
-    if not operands or opcode in _NO_RESULT or operands[0].endswith("]"):
-        return 0
-    if opcode == "FCHK" or len(operands) == 1:
-        return 1
-    if opcode in ("VOTE", "VOTEU"):
-        return len(operands) - 1
-    if _PREDICATE.match(operands[0]):
-        return 3 if opcode in ("IMNMX", "UIMNMX") else 2
-    count = 1
-    while count < min(3, len(operands) - 1) and _PREDICATE.match(operands[count]):
-        count += 1
-    return count
-
-
-@functools.lru_cache(maxsize=1024)
-def _widths(opcode: str, modifiers: tuple[str, ...], kind: str) -> tuple[int, tuple[int, ...], int]:
-    """Registers for the result, for each source (the last repeats), and for an address."""
-    wide = [modifier in _WIDE_TYPES for modifier in modifiers if re.fullmatch(r"B?[FSU]\d\d?|64", modifier)]
-    if kind in _MEMORY or kind == "constant":
-        data = max(1, _access_bytes(opcode, modifiers) // 4)
-        return data, (data,), 2 if "SYS" in modifiers and "STRONG" not in modifiers else 1  # sm_75 omits .64
-    if kind == "fp64" or opcode in ("FADD2", "FMUL2", "FFMA2"):
-        return 2, (2,), 1
-    if opcode in ("IMAD", "UIMAD") and ("WIDE" in modifiers or "HI" in modifiers):
-        return 1 + ("WIDE" in modifiers), (1, 1, 2), 1
-    if opcode in ("F2F", "FRND") and wide:
-        return 1 + wide[0], (1 + wide[-1],), 1
-    if opcode in ("F2I", "I2F"):
-        is_float, is_integer = 1 + ("F64" in modifiers), 1 + ("S64" in modifiers or "U64" in modifiers)
-        return (is_integer, (is_float,), 1) if opcode == "F2I" else (is_float, (is_integer,), 1)
-    if opcode in ("CS2R", "LEPC"):
-        return 1 if "32" in modifiers else 2, (1,), 1
-    if kind == "tensor":
-        return _matrix_widths(opcode, modifiers)
-    if any(wide) and opcode not in ("SHF", "USHF", "MUFU"):
-        return 2, (2,), 1
-    return 1, (1,), 1
-
-
-def _matrix_widths(opcode: str, modifiers: tuple[str, ...]) -> tuple[int, tuple[int, ...], int]:
-    shape, half_sums = modifiers[0] if modifiers else "", modifiers[1:2] == ("F16",)
-    if match := re.fullmatch(r"64x(\d{1,3})x\d+", shape):
-        sums = int(match[1]) // (4 if half_sums else 2)
-        return sums, (sums,), 1
-    sums = 2 if half_sums or shape == "8816" else 4
-    inputs = (4, 2) if shape in ("16816", "16832") or "TF32" in modifiers or opcode == "DMMA" else (2, 1)
-    return sums, (*inputs, sums), 1
+    found = _operand_flow(instruction[:5])
+    return _call(instruction, found) if instruction.opcode in _CALLS else found
 
 
 @functools.lru_cache(maxsize=65536)
-def _operand(operand: str, width: int) -> tuple[str, tuple[str, ...]]:
-    """The masked text, and every register or label that it names."""
-    names = []
-    for match in _NAME.finditer(operand):
-        if match[1] in ("R", "UR"):
-            count = 2 if match[3] or operand[: match.start()].endswith("desc[") else width
-            names += [f"{match[1]}{int(match[2]) + step}" for step in range(count)]
+def _operand_flow(fields: tuple[str, tuple[str, ...], tuple[str, ...], str | None, str]) -> Flow:
+    instruction = plain_spelling(Instruction(*fields))
+    opcode, modifiers, operands, predicate = instruction[:4]
+    guard = predicate[1:] if predicate and predicate[-1] != "T" else None
+    key = " ".join([_NAME.sub(_mask, predicate or ""), opcode, *modifiers, *map(_masked, operands)])
+    reads, writes = [guard.lstrip("!")] if guard else [], list[str]()
+    if not is_understood(instruction):  # it may read or write any of them, and its neighbours too
+        named = [name for operand in operands for name in _names(operand, 4, only_aligned=True)]
+        targets = tuple(name for name in named if name[0] == ".")
+        changed = tuple(dict.fromkeys(name for name in named if name[0] != "."))
+        return Flow(key, (*reads, *named), changed, guard, targets, effect="pinned")
+    access = _add_operands(instruction, reads, writes)
+    _add_unnamed(instruction, reads, writes)
+    labels = tuple(name for name in reads if name[0] == ".")
+    if opcode in _JUMPS or opcode in _ENDS:
+        may_stay = predicate not in (None, "@PT") or _has_condition(opcode, modifiers, operands)
+        is_blind = opcode in _JUMPS and not labels
+        handed = _LEFT_TO_CALLER if opcode == "RET" else _EVERYTHING if is_blind else ()
+        found = Flow(key, tuple(reads), (), guard, labels, may_stay, "control")
+        return found._replace(returns=opcode == "RET", jumps_blindly=is_blind, hands_over=handed)
+    is_late = opcode.endswith("GMMA") or opcode == "LDTM"
+    found = Flow(key, tuple(reads), tuple(writes), guard, (), True, _effect(instruction), access)
+    return found._replace(copies=key in _COPIES, is_late=is_late) if is_late or key in _COPIES else found
+
+
+def _call(instruction: Instruction, found: Flow) -> Flow:
+    if labels := tuple(name for name in found.reads if name[0] == "."):  # ptxas's jump out of a long loop
+        return found._replace(targets=labels, falls_through=bool(instruction.predicate), effect="control")
+    callee = instruction.operands[-1].strip("`()") if instruction.operands else ""
+    count = _ARGUMENT_COUNTS.get(instruction.referent.name if instruction.referent else callee)
+    arguments = _ARGUMENTS[: 3 + count] if count else _ARGUMENTS
+    return found._replace(writes=_SCRATCH, effect="fence", calls=callee, hands_over=arguments)
+
+
+def _has_condition(opcode: str, modifiers: tuple[str, ...], operands: tuple[str, ...]) -> bool:
+    """A jump may depend on an operand, or on whether the warp has diverged."""
+    if opcode in ("BRA", "JMP"):
+        return len(operands) > 1 or bool({"DIV", "CONV"}.intersection(modifiers))
+    return bool(operands) and bool(re.match(r"!?U?P\d|CC\.", operands[0]))
+
+
+def _add_operands(instruction: Instruction, reads: list[str], writes: list[str]) -> Access | None:
+    opcode, modifiers, operands, _, kind = instruction[:5]
+    results, sizes = result_count(opcode, operands), widths(instruction)
+    if "256" in modifiers and opcode == "LDG":
+        results = 2
+    access, sources, addresses = None, 0, 0
+    for position, operand in enumerate(operands):
+        if position < results:
+            writes += _names(operand, sizes.results[min(position, len(sizes.results) - 1)])
+        elif operand[:1] not in "-|~c" and "]" in operand:
+            names = _names(operand, sizes.addresses[min(addresses, len(sizes.addresses) - 1)])
+            offset = _OFFSET.search(operand)
+            base = tuple(range(len(reads), len(reads) + len(names)))
+            access = Access(kind, base, int(offset[1], 16) if offset else 0, access_bytes(instruction))
+            reads += names
+            addresses += 1
         else:
+            reads += _names(
+                operand, 1 if "[" in operand else sizes.sources[min(sources, len(sizes.sources) - 1)]
+            )
+            sources += 1
+    if opcode in ("LDGSTS", "LDSM", "STSM") or kind in ("texture", "atomic"):  # no plain range of addresses
+        return Access("shared" if opcode.endswith("SM") else "global" if kind == "texture" else "generic")
+    if kind not in MEMORY:
+        return None
+    return Access("read-only") if "CONSTANT" in modifiers else access
+
+
+def _add_unnamed(instruction: Instruction, reads: list[str], writes: list[str]) -> None:
+    opcode, modifiers, operands = instruction[:3]
+    if opcode in ("P2R", "R2P", "UP2UR", "UR2UP"):
+        chosen = int(operands[-1], 16) if operands and re.fullmatch("0x[0-9a-f]+", operands[-1]) else 0x7F
+        predicates = (f"{'UP' if opcode[0] == 'U' else 'P'}{bit}" for bit in range(7) if chosen >> bit & 1)
+        (reads if opcode in ("P2R", "UP2UR") else writes).extend(predicates)
+    elif opcode in ("BAR", "B2R"):
+        (writes if opcode == "BAR" else reads).append(_BARRIER_RESULT)
+    elif opcode in ("BREAK", "BMOV"):
+        writes += [name for name in reads if name[0] == "B"]
+    if operands and operands[0].endswith(".CC"):
+        writes.append(_CARRY)
+    elif operands and operands[0].startswith("CC."):
+        reads.append(_CARRY)
+    if "X" in modifiers and (opcode.startswith("ISET") or "P" not in "".join(operands[-1:])):  # before Volta
+        reads.append(_CARRY)
+
+
+def _effect(instruction: Instruction) -> Effect | None:
+    opcode, modifiers, operands, _, kind = instruction[:5]
+    if opcode in ("S2R", "CS2R", "S2UR", "CS2UR") and _CLOCK.search("".join(operands)):
+        return "pinned"
+    # Volatile, acquiring and releasing accesses all look like this.
+    if "STRONG" in modifiers or "MMIO" in modifiers or "CV" in modifiers:
+        return "fence"
+    return _EFFECTS.get(opcode, "fence" if kind in _ORDERING_KINDS else None)
+
+
+@functools.lru_cache(maxsize=65536)
+def _names(operand: str, width: int, only_aligned: bool = False) -> tuple[str, ...]:
+    """Every register or label that it names."""
+    names: list[str] = []
+    for match in _NAME.finditer(operand):
+        if match[1] not in ("R", "UR"):
             names.append(match[0])
-    return _NAME.sub(_mask, operand), tuple(names)
+            continue
+        number, before, after = int(match[2]), operand[: match.start()], operand[match.end() :]
+        if match[3] or (before.endswith("desc[") and not before.endswith("gdesc[")):
+            count = 2
+        elif re.match(r"\.[UF]32\b", after) or before.endswith("tmem["):
+            count = 1
+        else:
+            count = min(width, number & -number or width) if only_aligned else width
+        names += _registers(match[1], range(number, number + count))
+    return tuple(names)
+
+
+@functools.lru_cache(maxsize=65536)
+def _masked(operand: str) -> str:
+    return _NAME.sub(_mask, operand)
 
 
 def _mask(match: re.Match[str]) -> str:

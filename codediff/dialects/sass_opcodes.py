@@ -11,6 +11,8 @@ FADD2 FMUL2 FFMA2 | Float32 arithmetic on two values at once
 FMNMX FMNMX3 | Keeps the smaller or larger float32 value, as its predicate says
 FSETP | Compares float32 values into a predicate
 FSET | Compares float32 values into a register
+FCMP | Picks one of two values by comparing a float32 with zero
+RRO | Reduces an argument's range for MUFU
 FSEL | Picks one of two float32 values by a predicate
 FCHK | Tests whether a float32 division needs its slow path
 FSWZADD | Adds float32 values across a group of four threads
@@ -19,6 +21,7 @@ DADD | Adds two float64 values
 DMUL | Multiplies two float64 values
 DFMA | Computes a × b + c in float64, rounding once
 DSETP | Compares float64 values into a predicate
+DSET | Compares float64 values into a register
 DMNMX | Keeps the smaller or larger float64 value
 [fp16]
 HADD2 HADD2_32I | Adds pairs of 16-bit floats; with .F32 it widens one to float32
@@ -34,6 +37,10 @@ IMUL IMUL32I | Multiplies two integers
 IABS | Takes an integer's absolute value
 IMNMX VIMNMX VIMNMX3 | Keeps the smaller or larger integer, as its predicate says
 VIADDMNMX | Adds two integers, then keeps the smaller or larger of that and a third
+ISET | Compares integers into a register
+ICMP | Picks one of two values by comparing an integer with zero
+XMAD | Computes a × b + c on 16-bit halves; three of them make a 32-bit product
+BFE BFI | Extracts or inserts a field of bits
 ISETP | Compares integers into a predicate; .EX extends the comparison to 64 bits
 LEA ISCADD | Shifts an index left and adds a base, as addresses need
 LOP3 | Applies any logic function of three inputs, given as a truth table
@@ -52,6 +59,7 @@ MUFU | Approximates a reciprocal, root, exponential, logarithm or sine in the sp
 [tensor]
 HMMA IMMA DMMA BMMA QMMA OMMA | Multiplies and accumulates small matrices across a warp, on tensor cores
 HGMMA IGMMA QGMMA BGMMA | Starts a matrix multiply across four warps, on tensor cores
+UTCBAR | Signals a barrier object when earlier matrix multiplies end
 UTCHMMA UTCIMMA UTCQMMA UTCOMMA | Starts a matrix multiply whose sums stay in tensor memory
 LDTM STTM UTCCP | Moves data to or from tensor memory
 [convert]
@@ -81,7 +89,7 @@ UP2UR UR2UP | Moves between the warp's shared predicates and registers
 LDG | Loads from global memory
 STG | Stores to global memory
 LDGSTS | Copies from global to shared memory without waiting
-UTMALDG UTMASTG UBLKCP UTMAREDG | Starts a bulk copy between global and shared memory
+UTMALDG UTMASTG UBLKCP UTMAREDG UBLKRED | Starts a bulk copy between global and shared memory
 [shared]
 LDS | Loads from shared memory
 STS STAS | Stores to shared memory
@@ -106,11 +114,13 @@ SULD SUST SUATOM SURED | Reads or writes a surface
 [control]
 BRA JMP | Jumps to a label
 BRX BRXU JMX JMXU | Jumps to an address held in a register
-CALL | Calls a function
+CALL CAL JCAL | Calls a function
 RET | Returns from a function
 EXIT KILL | Ends the thread
 BPT | Traps: the kernel stops with an error
 BSSY | Marks where the warp's threads will meet again after a branch
+SSY PBK PCNT PRET | Notes where the warp's threads will go on after a branch, a loop or a call
+SYNC BRK CONT | Goes on at the place that was noted for this branch or loop
 BSYNC | Waits for the warp's threads to meet again; it is no block barrier
 BREAK | Withdraws threads from a meeting point
 BMOV | Saves or restores a meeting point's state
@@ -138,6 +148,9 @@ WARPGROUP | Orders or waits for the matrix multiplies of four warps
 UCGABAR_ARV UCGABAR_WAIT | Arrives at, or waits for, the cluster's barrier
 B2R R2B | Moves a barrier's result or state
 QSPC | Tests which memory space an address is in
+ACQBULK | Waits for the grids that this one depends on
+PREEXIT | Lets the grids that depend on this one start
+UTMACMDFLUSH | Groups earlier bulk copies
 USETMAXREG | Changes how many registers the warp owns
 """)
 
@@ -147,5 +160,9 @@ def classify(opcode: str) -> tuple[str, str | None]:
     if opcode in OPCODES:
         return OPCODES[opcode]
     if opcode.startswith("U") and opcode[1:] in OPCODES:
-        return "uniform", f"{OPCODES[opcode[1:]][1]} (once for the whole warp)"
+        kind = OPCODES[opcode[1:]][0]
+        return kind if kind in (
+            "other",
+            "warp",
+        ) else "uniform", f"{OPCODES[opcode[1:]][1]} (once for the whole warp)"
     return "other", None

@@ -20,6 +20,9 @@ class Spirv(Ssa):
     # Named ids are types, constants and variables, whose names say what they are.
     VALUE = re.compile(r"%\d+\b")
     OPCODE = re.compile(r"(Op\w+)")
+    PURE = re.compile(
+        r"Op(?:Type|Constant|Composite|Vector|Convert|Bitwise|Logical|Shift|Not|F(?:Ord|Unord|Negate)|[SU][A-Z]|I(?:Not)?Equal)"
+    )
     OPCODES = opcode_table("""
         [generic]
         OpLoad | Loads through a pointer
@@ -51,6 +54,9 @@ class Spirv(Ssa):
 
     def lexer(self) -> Lexer:
         return SpirvLexer()
+
+    def entries(self, text: str) -> list[str]:
+        return list(dict.fromkeys(re.findall(r'OpEntryPoint \w+ %\S+ "([^"]+)"', text)))
 
     def read(self, code: Code) -> Iterator[Line]:
         rows = [

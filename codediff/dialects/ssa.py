@@ -7,10 +7,14 @@ from typing import ClassVar
 from codediff.dialects.base import Access, Dialect, Flow
 from codediff.model.code import Instruction, Line, Source
 
+_ORDERED = re.compile(r"(?i)\b(?:volatile|atomic|acquire|release)\b|isVolatile = true")
+
 
 class Ssa(Dialect):
+    assigns_once = True
     VALUE: ClassVar[re.Pattern[str]]  # a value's or a label's name
     OPCODE: ClassVar[re.Pattern[str]]  # the operation, in what stands right of the `=`
+    PURE: ClassVar[re.Pattern[str]] = re.compile("$^")  # opcodes outside the table that only compute
     OPCODES: ClassVar[Mapping[str, tuple[str, str]]] = {}  # opcode: (kind, description)
 
     def line(
@@ -39,8 +43,13 @@ class Ssa(Dialect):
             tuple(self.VALUE.findall(results)),
             line.instruction.kind,
         )
-        if kind in ("generic", "atomic"):
-            is_load = kind == "generic" and "load" in line.instruction.opcode.lower()
+        opcode = line.instruction.opcode
+        if kind == "atomic" or (kind == "generic" and _ORDERED.search(rest)):
+            return Flow(key, reads, writes, effect="fence")
+        if opcode not in self.OPCODES and not self.PURE.match(opcode) and not line.text.endswith("{"):
+            return Flow(key, reads, writes, effect="fence" if writes else "pinned")
+        if kind == "generic":
+            is_load = "load" in opcode.lower()
             return Flow(key, reads, writes, effect="load" if is_load else "store", access=Access("generic"))
         if kind == "control" or line.text.endswith("{"):
             return Flow(key, reads, writes, effect="control")

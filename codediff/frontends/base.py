@@ -11,7 +11,7 @@ from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
-from codediff.model.job import Job
+from codediff.model.job import Job, Part
 from codediff.model.launch import Interface, KernelCall, cuda_launch
 from codediff.model.recipe import Recipe
 from codediff.model.wide_values import WideValue
@@ -37,6 +37,8 @@ class Frontend(ABC):
         False  # whether `lines=True` gives another build, where the real one has no line information
     )
 
+    shows_all_functions = False  # its listings are of the whole module, which has no kernel
+
     def __init__(self, job: Job) -> None:
         self.job = job
 
@@ -44,6 +46,11 @@ class Frontend(ABC):
     @abstractmethod
     def accepts(cls, job: Job) -> bool:
         """Whether the target is this front end's. It must not import the compiler."""
+
+    @classmethod
+    def parts(cls, job: Job) -> Sequence[Part]:
+        """For a file, each kernel that the job's `entry` and `arch` leave."""
+        return ()
 
     @abstractmethod
     def emit(self, stage: str) -> Code:

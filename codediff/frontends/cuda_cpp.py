@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,15 +18,16 @@ from codediff.model.binary import Build, CudaSource, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
-from codediff.model.job import Job, SourceFile
+from codediff.model.job import Job, Part, SourceFile
 from codediff.model.launch import Interface, KernelCall, cuda_launch
 from codediff.support import process
 from codediff.support.arrays import describe_array, is_array
 from codediff.toolchain import logs, nvcc, nvrtc, tools
 from codediff.toolchain.device import cuda_arch
-from codediff.toolchain.symbols import choose_entry, demangle
+from codediff.toolchain.symbols import choose_entry, demangle, entries_named, short_name
 
 _NVRTC_ONLY = "--device-as-default-execution-space"
+_KERNEL_TEMPLATE = re.compile(r"\btemplate\s*<[^;{}]{0,1000}?\b__global__\b[^;{}]{0,300}?\b(?!__)(\w+)\s*\(")
 
 
 class CudaCpp(Frontend):
@@ -41,7 +42,22 @@ class CudaCpp(Frontend):
         target = job.call.function
         return _is_cupys(target) or (isinstance(target, SourceFile) and target.language == "cuda")
 
-    def __init__(self, job: Job) -> None:
+    @classmethod
+    def parts(cls, job: Job) -> Sequence[Part]:
+        whole, parts = cls(job, takes_any=True), []
+        for symbol in whole._entries:
+            one = copy.copy(whole)  # they share the compile
+            one.job = replace(job, entry=symbol if len(whole._entries) > 1 else job.entry)
+            one._entry, one._wanted, one.name, one.shows_all_functions = (
+                symbol,
+                one.job.entry,
+                demangle(symbol),
+                False,
+            )
+            parts.append(Part(one.name, one.arch, replace(one.job, opened=one)))
+        return parts
+
+    def __init__(self, job: Job, takes_any: bool = False) -> None:
         super().__init__(job)
         target, overrides = job.call.function, job.overrides
         self._cupy = target if _is_cupys(target) else None
@@ -58,17 +74,45 @@ class CudaCpp(Frontend):
             *process.flags("options", overrides.get("options") or ()),
         )
         self._wanted = job.entry or (target.name if self._cupy else None)
-        self._open()
+        self._open(takes_any)
         if self._cupy and target.backend == "nvcc" and job.route != "nvcc":
             self.notes = ('CuPy builds it with nvcc: add route="nvcc"',)
 
-    def _open(self) -> None:
+    def _open(self, takes_any: bool = False) -> None:
         self._compiles: dict[bool, nvrtc.NvrtcOutput] = {}
-        compiled = self._compile(lines=False)
-        self._entry = compiled.symbol or choose_entry(
-            ptx.entries(compiled.ptx), self._wanted, label(self._source)
+        compiled, where = self._compile(lines=False), label(self._source)
+        if not compiled.symbol and not ptx.entries(compiled.ptx):
+            self._keep_device_functions()
+            compiled = self._compile(lines=False)
+        symbols = (
+            [compiled.symbol]
+            if compiled.symbol
+            else entries_named(ptx.entries(compiled.ptx), self._wanted, where)
         )
-        self.name = demangle(self._entry)
+        self.shows_all_functions = len(symbols) > 1 and not ptx.definition(compiled.ptx, symbols[0]).is_kernel
+        self._entries = symbols
+        self._entry = (
+            symbols[0] if takes_any or self.shows_all_functions else choose_entry(symbols, None, where)
+        )
+        self.name = (
+            ", ".join(map(short_name, symbols[:8])) if self.shows_all_functions else demangle(self._entry)
+        )
+
+    def _keep_device_functions(self) -> None:
+        """A compiler drops what no kernel calls, unless another file might."""
+        where = label(self._source)
+        if template := _KERNEL_TEMPLATE.search(self._source.text):
+            example = f"{template[1]}<float>"
+            raise Error(
+                f"{where} has only templates of kernels, which compile to nothing without their arguments.",
+                f"Name an instance, as in entry={example!r} (--entry {example!r} on the command line).",
+            )
+        self._flags, self._compiles = (*self._flags, "-rdc=true"), {}
+        if not ptx.entries(self._compile(lines=False).ptx):
+            raise Error(
+                f"{where} holds no kernel, and no device function that is compiled on its own.",
+                "Static, inline and template functions get code only where they are called: add a kernel that does.",
+            )
 
     def emit(self, stage: str) -> Code:
         raise NotImplementedError("the shared tail makes both stages")

@@ -1,16 +1,20 @@
-"""`.ptx`, `.cubin` and `.sass` files."""
+"""PTX, cubins and SASS: alone, in a tool's dump, or inside an object, a library or an executable."""
 
-from codediff.dialects import sass_text
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
 from codediff.frontends.base import Frontend
+from codediff.frontends.containers import Kernel, kernels_in
 from codediff.frontends.sources import label
 from codediff.ir import ptx
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin
 from codediff.model.errors import Error
-from codediff.model.job import Job, SourceFile
+from codediff.model.job import Job, Part, SourceFile
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.device import capability, cuda_arch
-from codediff.toolchain.symbols import choose_entry, demangle
+from codediff.toolchain.symbols import choose_entry, demangle, entries_named
 
 
 class Files(Frontend):
@@ -19,44 +23,45 @@ class Files(Frontend):
     @classmethod
     def accepts(cls, job: Job) -> bool:
         target = job.call.function
-        return isinstance(target, SourceFile) and target.language in ("ptx", "cubin", "sass")
+        return isinstance(target, SourceFile) and target.language in ("ptx", "cubin", "sass", "fatbin")
 
-    def __init__(self, job: Job) -> None:
+    @classmethod
+    def parts(cls, job: Job) -> Sequence[Part]:
+        parts = []
+        for name, kernel in _wanted(job):
+            own = replace(job, call=replace(job.call, function=kernel.module), entry=kernel.symbol)
+            opened = cls(own, (name, kernel))
+            parts.append(Part(name, opened.arch, replace(own, opened=opened)))
+        return parts
+
+    def __init__(self, job: Job, chosen: tuple[str, Kernel] | None = None) -> None:
         super().__init__(job)
-        self.file: SourceFile = job.call.function
-        if self.file.language == "ptx":
-            own_arch, symbols = ptx.target(self.file.text), ptx.entries(self.file.text)
-            if own_arch is None or ptx.version(self.file.text) is None:
-                raise Error(
-                    f"{label(self.file)} has no .version or no .target.", "Check that it is whole PTX."
-                )
-        elif self.file.language == "cubin":
-            cubin = Cubin(self.file.data)
-            own_arch, symbols = f"sm_{cubin.sm}", cubin.entries
-        else:
-            own_arch, symbols = sass_text.outline(self.file.text, job.arch)
-        self.arch = self._choose_arch(own_arch)
-        self.entry = choose_entry(symbols, job.entry, label(self.file))
-        self.name = demangle(self.entry)
-        self.stages = ("ptx", "sass") if self.file.language == "ptx" else ("sass",)
+        self.name, kernel = chosen or self._choose()
+        self.file, self.entry = kernel.module, kernel.symbol
+        self.arch = _arch_for(kernel, job.arch)
+        has_ptx = self.file.language != "sass" and self.file.text
+        self.stages = ("ptx", "sass") if has_ptx else ("sass",)
 
-    def _choose_arch(self, own: str | None) -> str | None:
-        if self.job.arch is None:
-            return own
-        wanted = cuda_arch(self.job.arch)
-        if own and capability(own) == capability(wanted) and wanted[-1].isdigit():
-            return own  # sm_90 for a file that needs sm_90a
-        if own and self.file.language != "ptx" and capability(own) != capability(wanted):
-            raise Error(
-                f"{label(self.file)} is compiled for {own}, not {wanted}.", "Leave arch out, or give PTX."
-            )
-        return wanted
+    def _choose(self) -> tuple[str, Kernel]:
+        """The one kernel meant. Of its builds, the first with PTX, else the first."""
+        wanted = _wanted(self.job)
+        choose_entry(
+            list(dict.fromkeys(kernel.symbol for _, kernel in wanted)), None, label(self.job.call.function)
+        )
+        name, chosen = max(
+            wanted, key=lambda each: each[1].module.language != "sass" and bool(each[1].module.text)
+        )
+        if archs := dict.fromkeys(str(kernel.arch) for _, kernel in wanted if kernel.arch != chosen.arch):
+            self.notes += (f"arch= picks its code for {', '.join(archs)}",)
+        if namesakes := [other for other, kernel in wanted if kernel.arch == chosen.arch and other != name]:
+            self.notes += (f"entry={namesakes[0]!r} picks another of this name",)
+        return name, chosen
 
     def emit(self, stage: str) -> Code:
         return Code(self.file.text, stage, self.name, Origin(self.arch, "file"), self.entry)
 
     def module(self, lines: bool = False) -> PtxModule | None:
-        if self.file.language != "ptx":
+        if "ptx" not in self.stages:
             return None
         assert self.arch is not None
         text, own = self.file.text, ptx.target(self.file.text) or self.arch
@@ -73,6 +78,54 @@ class Files(Frontend):
         return Build(
             self.file.data, self.entry, Origin(self.arch, "file", cubin.tool), cubin.resources(self.entry)
         )
+
+
+def _wanted(job: Job) -> list[tuple[str, Kernel]]:
+    """The file's kernels that `arch` and `entry` leave, each with a name of its own within its architecture."""
+    file = job.call.function
+    kernels = _for_arch(kernels_in(file), job.arch, label(file))
+    counts, named = Counter[tuple[str | None, str]](), []
+    for kernel in kernels:
+        name = demangle(kernel.symbol)
+        counts[kernel.arch, name] += 1
+        named.append(
+            (name if counts[kernel.arch, name] == 1 else f"{name}#{counts[kernel.arch, name]}", kernel)
+        )
+    entry, _, number = job.entry.partition("#") if job.entry else (None, "", "")
+    symbols = set(entries_named(list(dict.fromkeys(kernel.symbol for kernel in kernels)), entry, label(file)))
+    wanted = [(name, kernel) for name, kernel in named if kernel.symbol in symbols]
+    if number and not (wanted := [each for each in wanted if (each[0].partition("#")[2] or "1") == number]):
+        raise Error(f"{label(file)} has no {job.entry}.", f"Give entry={entry!r}, or a lower number.")
+    return wanted
+
+
+def _for_arch(kernels: Sequence[Kernel], arch: str | None, where: str) -> Sequence[Kernel]:
+    """Those compiled for it, else the newest PTX that can be, else any PTX."""
+    if arch is None or not kernels:
+        return kernels
+    wanted = capability(cuda_arch(arch))
+    fitting = [kernel for kernel in kernels if kernel.arch is None or capability(kernel.arch) == wanted]
+    if fitting:
+        return [kernel for kernel in fitting if kernel.arch == arch] or fitting
+    texts = [kernel for kernel in kernels if kernel.module.language != "sass" and kernel.module.text]
+    if not texts:
+        own = ", ".join(dict.fromkeys(str(kernel.arch) for kernel in kernels))
+        raise Error(f"{where} is compiled for {own}, not {arch}.", "Leave arch out, or give PTX.")
+    targets = sorted({capability(str(kernel.arch)) for kernel in texts})
+    target = max((each for each in targets if each <= wanted), default=targets[0])
+    return [
+        kernel._replace(module=replace(kernel.module, language="ptx", data=b""))
+        for kernel in texts
+        if capability(str(kernel.arch)) == target
+    ]
+
+
+def _arch_for(kernel: Kernel, asked: str | None) -> str | None:
+    if asked is None or (
+        kernel.arch and capability(kernel.arch) == capability(asked) and asked[-1].isdigit()
+    ):
+        return kernel.arch  # sm_90 for a file that needs sm_90a
+    return asked
 
 
 FRONTEND = Files

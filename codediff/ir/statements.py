@@ -22,6 +22,7 @@ _STATEMENT = re.compile(
 _LOCATION = re.compile(rf"\.loc{_PLACE}(?:.*inlined_at{_PLACE})?")
 _KNOWN_DIRECTIVE = re.compile(r"\.(?:pragma|file|callprototype|calltargets|branchtargets)\b|;")
 _NUMBERED = re.compile(r"(.*\D)(0|[1-9]\d{0,8})")
+_MOST_REMEMBERED = 100_000
 _NO_MNEMONIC = Mnemonic("", "", (), True, "none", frozenset(), "generic", 0)
 
 
@@ -159,6 +160,31 @@ def read_body(
         statement.location, statement.scope = location, scope.number
         statements.append(statement)
     return statements
+
+
+class _Undeclared(_Scope):
+    """Takes a name with a % for a register, and any other for a symbol."""
+
+    def lookup(self, name: str) -> Register | Symbol | None:
+        if not re.fullmatch(NAME, name) or not isinstance(operands.read(name, lambda _: None), Unread):
+            return None
+        return Register(name) if name[0] == "%" else Symbol(name)
+
+    def read(self, text: str) -> _Read:
+        if len(self._read) > _MOST_REMEMBERED:
+            self._read.clear()
+        return super().read(text)
+
+
+_UNDECLARED = _Undeclared(0, None, bool)
+
+
+def read_alone(text: str) -> Statement:
+    """One instruction, without the declarations that it needs."""
+    match = _STATEMENT.search(text)
+    if match is None or match.lastgroup != "instruction":
+        return Statement("instruction", 0, len(text), text, is_known=False)
+    return _instruction(match, _UNDECLARED)
 
 
 def _scopes_with_labels(matches: list[re.Match[str]], is_global: Callable[[str], bool]) -> list[_Scope]:

@@ -46,6 +46,15 @@ class Code:
     locations: tuple[tuple[str, int] | None, ...] = field(default=(), repr=False)
     locate: Locator | None = field(default=None, repr=False, compare=False)
     data: str | None = None  # a digest of constants that the text only points at
+    cubin: bytes | None = field(default=None, repr=False)  # what the text is a disassembly of
+    unused: frozenset[str] = frozenset()  # the cubin's variables that the kernel's PTX never names
+
+
+class Referent(NamedTuple):
+    """A variable, a constant or a function that an instruction refers to by a place or by a short name."""
+
+    name: str  # in full; empty where the compiler made it up
+    content: str | None = None  # a digest, with all that it points at; None where the input does not tell
 
 
 class Instruction(NamedTuple):
@@ -61,6 +70,7 @@ class Instruction(NamedTuple):
     address: int | None = None
     schedule: int | None = None  # scheduling bits, where the text has encodings
     reuse: int = 0  # a bit for each operand that is kept in the reuse cache
+    referent: Referent | None = None
 
 
 class Line(NamedTuple):

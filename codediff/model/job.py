@@ -16,9 +16,13 @@ Platform = Literal["cuda", "amd", "spirv", "metal", "cpu"]
 class SourceFile:
     """A target given as a path or as a string."""
 
-    language: str  # ptx, sass, cubin, cuda, opencl, slang, python, or another file suffix without its dot
+    language: (
+        str  # ptx, sass, cubin, fatbin, cuda, opencl, slang, python, or another file suffix without its dot
+    )
     text: str = field(default="", repr=False)  # decoded, with "\n" line ends; empty for a cubin
-    data: bytes = field(default=b"", repr=False)  # a cubin's bytes
+    data: bytes = field(
+        default=b"", repr=False
+    )  # a cubin's bytes, or those of any binary that holds a fatbin
     path: str | None = None  # None for a string
 
 
@@ -56,3 +60,12 @@ class Job:
     @property
     def controls(self) -> Controls:
         return Controls.of(self.recipe)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One kernel of a file, for one architecture. It is a target like any other."""
+
+    name: str  # no other part of its file and architecture has it
+    arch: str | None
+    job: Job = field(repr=False)

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codediff.dialects import registry
+from codediff.dialects.ptx import used_by
 from codediff.edits.applying import edit_ptx, edit_source, ptx_part, source_part
 from codediff.frontends.base import Frontend
 from codediff.frontends.registry import frontend_for
 from codediff.gpu import jit
+from codediff.ir.module import parse
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Document, Origin
 from codediff.model.errors import Error, unknown
@@ -173,6 +175,8 @@ class Compilation:
             code = self._sass(annotated=not cleanup)
         else:
             code = self.frontend.emit(stage)
+        if self.frontend.shows_all_functions:
+            code = replace(code, entry=None)
         return registry.read(
             replace(code, origin=self._noted(code.origin), locate=self.frontend.locate), cleanup
         )
@@ -206,9 +210,16 @@ class Compilation:
             text, lender = with_lines[1], None
         else:
             text, lender = nvdisasm.disassemble(build.cubin, annotated), with_lines[1] if with_lines else None
-        return Code(
-            text, "sass", self.frontend.name, build.origin, build.entry, lender, data=cubin.data_digest()
-        )
+        unused = self._unused_variables() if cubin.resources(build.entry).constant else frozenset()
+        code = Code(text, "sass", self.frontend.name, build.origin, build.entry, lender)
+        return replace(code, cubin=build.cubin, unused=unused)
+
+    def _unused_variables(self) -> frozenset[str]:
+        """A cubin has the constants of all its kernels, and its code does not tell which an index may reach."""
+        if "ptx" not in self.frontend.stages or self.module.links:
+            return frozenset()
+        module = parse(self.module.text)
+        return frozenset(module.variables).difference(used_by(module, self.module.entry))
 
     def _disassembly_with_lines(self, annotated: bool) -> tuple[bytes, str] | None:
         if not self.frontend.has_line_build:

@@ -30,6 +30,8 @@ def view(
             "   ".join(f"{SIGNS[status]} {count:,} {status}" for status, count in counts.items() if count)
         )
     yield from (Note(reason, "warning") for reason in comparison.unseen)
+    if any(counts.values()) and not excerpt and (sentence := summary.inner_loop(comparison)):
+        yield Note(sentence)
     if deltas:
         yield delta_table(deltas)
     if any(counts.values()) and comparison.left.cleaned and not excerpt:

@@ -195,7 +195,7 @@ class _Printer:
 
     def _unified(self, row: Row, halves: list[Sequence[Segment]], digits: int) -> Iterator[str]:
         sides = list(zip((row.left, row.right), halves, ("removed", "added"), strict=True))
-        for index, half, own in sides[row.status in ("same", "renamed") :]:
+        for index, half, own in sides[row.status in ("same", "renamed") and row.right is not None :]:
             if index is not None:
                 status = own if row.status == "changed" else row.status
                 start = f"{self._paint(segments.SIGNS[status], status)} {self._paint(str(index + 1).rjust(digits), 'c')}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from codediff.analysis import summary
 from codediff.analysis.diff import Comparison
 from codediff.model.code import Delta, Line
 from codediff.render import diff_view
@@ -58,11 +59,19 @@ class Diff(Result):
             for row in self._comparison.rows
         ]
 
+    @property
+    def inner_loop(self) -> str | None:
+        """A sentence on what became of the inner loop; None without loops."""
+        return summary.inner_loop(self._comparison)
+
     def to_dict(self) -> dict[str, Any]:
         rows = [
             {"status": s, "left": a and line_dict(a), "right": b and line_dict(b)} for s, a, b in self.rows
         ]
-        figures = {name: plain(getattr(self, name)) for name in ("identical", "counts", "notes", "deltas")}
+        figures = {
+            name: plain(getattr(self, name))
+            for name in ("identical", "counts", "notes", "deltas", "inner_loop")
+        }
         return {**figures, "left": self.left.to_dict(), "right": self.right.to_dict(), "rows": rows}
 
     def _blocks(self) -> Iterator[Block]:

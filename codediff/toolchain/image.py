@@ -93,7 +93,7 @@ class Image:
     def shared(self, entry: str) -> int:
         """Static shared memory, in bytes."""
         size = self.size(f".nv.shared.{entry}")
-        return size - _RESERVED_SHARED if self.sm >= 90 and self.linked and size >= _RESERVED_SHARED else size
+        return static_shared(size, self.sm) if self.linked else size
 
     def parameter_sizes(self, entry: str) -> list[int]:
         sizes = {}
@@ -113,6 +113,11 @@ class Image:
         rules["the parameters' sizes"] = ", ".join(map(str, self.parameter_sizes(entry))) or "none"
         rules["static shared memory"] = f"{self.shared(entry):,} B"
         return rules
+
+
+def static_shared(section_size: int, sm: int) -> int:
+    """The kernel's own part of a linked binary's shared memory."""
+    return section_size - _RESERVED_SHARED if sm >= 90 and section_size >= _RESERVED_SHARED else section_size
 
 
 def words(data: bytes) -> list[int]:

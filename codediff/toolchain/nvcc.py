@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 from codediff.ir import ptx
 from codediff.model.binary import Build, CudaSource, PtxModule
@@ -17,7 +18,7 @@ from codediff.toolchain.tools import Tool
 
 _FIRST_WITH_ACFS = (10, 0)
 _CODE_OPTION = re.compile(
-    r"--?([DUOG]\w*|std|lineinfo|use_fast_math|ftz|fmad|prec-\w+|maxrregcount|restrict|(expt|extra)-[\w-]+)(=[\w.+-]*)?"
+    r"--?([DUOG]\w*|std|lineinfo|rdc|use_fast_math|ftz|fmad|prec-\w+|maxrregcount|restrict|(expt|extra)-[\w-]+)(=[\w.+-]*)?"
 )
 
 
@@ -60,19 +61,26 @@ def compile_source(module: PtxModule, acf: bytes | None, deadline: float | None 
 def to_ptx(source: CudaSource, arch: str, acf: bytes | None = None, deadline: float | None = None) -> str:
     tool = tools.find("nvcc")
     name = source.file.replace("\\", "\\\\").replace('"', '\\"').replace("\n", " ")
+    # nvcc hands its arguments to a shell, so a definition with punctuation in it goes into the source.
+    awkward = [
+        flag for flag in source.flags if re.fullmatch(r"-D\w.*", flag) and not _CODE_OPTION.fullmatch(flag)
+    ]
+    definitions = "".join(f"#define {flag[2:].replace('=', ' ', 1)}\n" for flag in awkward)
     files = {
-        "kernel.cu": f'#line 1 "{name}"\n{source.text}'.encode(),
+        "kernel.cu": f'{definitions}#line 1 "{name}"\n{source.text}'.encode(),
         **({"controls.acf": acf} if acf else {}),
     }
     command = [tool.path, "kernel.cu", "-ptx", "-o", "kernel.ptx", f"-arch={arch}"]
     command += ["--apply-controls=controls.acf"] * bool(acf)
     with process.scratch(files) as folder:
-        # nvcc hands its arguments to a shell, so folders go in as links with plain names.
+        # For the same reason, folders go in as links with plain names.
         folders = [flag[2:] for flag in source.flags if flag.startswith("-I")] + nvrtc.include_folders()
         for number, target in enumerate(folders):
-            (folder / f"include{number}").symlink_to(target)
+            (folder / f"include{number}").symlink_to(Path(target).absolute())
             command.append(f"-Iinclude{number}")
-        command += [_plain(flag) for flag in source.flags if not flag.startswith("-I")]
+        command += [
+            _plain(flag) for flag in source.flags if not flag.startswith("-I") and flag not in awkward
+        ]
         done = process.run(command, folder=folder, deadline=deadline, environment={"TMPDIR": str(folder)})
         if done.returncode == 0:
             return from_utf8((folder / "kernel.ptx").read_bytes())

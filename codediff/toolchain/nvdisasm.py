@@ -1,5 +1,6 @@
 """Disassembles cubins."""
 
+import functools
 import re
 
 from codediff.model.errors import Error
@@ -55,7 +56,11 @@ def _run(cubin: bytes, flags: tuple[str, ...]) -> str:
                 f"Put that toolkit's bin folder on PATH{_FROM_CONDA if release == '12.9' else '.'}",
             )
     tool = max(candidates or [tools.find("nvdisasm")], key=lambda tool: tool.version)
+    return _output(tool, flags, cubin, bool(release))
 
+
+@functools.lru_cache(maxsize=4)  # each of a cubin's kernels asks for all of it
+def _output(tool: tools.Tool, flags: tuple[str, ...], cubin: bytes, is_old: bool) -> str:
     def make() -> bytes:
         with process.scratch({"kernel.cubin": cubin}) as folder:
             done = process.run([tool.path, *flags, "kernel.cubin"], folder=folder)
@@ -63,7 +68,7 @@ def _run(cubin: bytes, flags: tuple[str, ...]) -> str:
             upgrade = " If it is, it may be newer than this tool: pip install -U nvidia-cuda-nvdisasm"
             raise Error(
                 f"{tool} failed:\n{process.excerpt(done.stderr)}",
-                f"Check that the cubin is whole.{'' if release else upgrade}",
+                f"Check that the cubin is whole.{'' if is_old else upgrade}",
             )
         return done.stdout.encode()
 

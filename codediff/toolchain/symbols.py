@@ -9,6 +9,10 @@ from typing import Any
 from codediff.model.errors import Error, unknown
 
 _PART = re.compile(r"L?(\d{1,4})")
+_NUMBAS = re.compile(r"B\dv\d+B\d+")
+_MADE_UP = re.compile(
+    r"^\$str|^_\$_|^\$___|_cudapy_|__conststring_|\.const_opt\.|^__unnamed_|^printfFormat|^__const"
+)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -36,7 +40,7 @@ def short_name(symbol: str) -> str:
 def demangle(symbol: str) -> str:
     """`scale<float>(float*, int)` for a C++ symbol. Numba's are no clearer in full, so they stay short."""
     runtime = _cxx_runtime()
-    if not symbol.startswith("_Z") or re.search(r"B\dv\d+B\d+", symbol) or runtime is None:
+    if not symbol.startswith("_Z") or _NUMBAS.search(symbol) or runtime is None:
         return short_name(symbol)
     pointer = runtime.__cxa_demangle(symbol.encode(), None, None, None)
     if not pointer:
@@ -46,18 +50,43 @@ def demangle(symbol: str) -> str:
     return text.removeprefix("void ")
 
 
-def choose_entry(symbols: Sequence[str], wanted: str | None, where: str) -> str:
-    """The one kernel that `wanted` names, by symbol or by readable name."""
+@functools.lru_cache(maxsize=4096)
+def full_name(symbol: str, entry: str | None) -> str:
+    """A symbol with its namespace and types, but without the kernel's name or what changes with each compile."""
+    if _MADE_UP.search(symbol):
+        return ""
+    if symbol.startswith("$") and symbol.count("$") > 1:  # a subroutine: `$caller$callee`
+        symbol = symbol.split("$", 2)[2]
+    if symbol == entry:
+        return ""
+    if entry and _NUMBAS.search(entry):
+        symbol = symbol.replace(entry, "")
+    if _NUMBAS.search(symbol):
+        return ""
+    symbol = re.sub(r"^__nv_static_\d+_\w*?_cu_[0-9a-f]{8}(?:_\d+)?_", "", symbol)
+    name = demangle(symbol)
+    if symbol.startswith("_ZZ"):  # a function's own variable
+        name = name.rpartition("::")[2]
+    return re.sub(r"_INTERNAL_\w+::", "", name) if not name.startswith("_Z") else short_name(symbol)
+
+
+def entries_named(symbols: Sequence[str], wanted: str | None, where: str) -> list[str]:
+    """The kernels that `wanted` names, by symbol or by readable name; all of them for None."""
     if not symbols:
         raise Error(f"{where} holds no kernel.", "Check that it is the right file, and that it is whole.")
-    matches = list(symbols)
-    if wanted is not None:
-        spellings = (str, demangle, lambda symbol: demangle(symbol).partition("(")[0], short_name)
-        bare = wanted.replace(" ", "")
-        tries = ([s for s in symbols if spell(s).replace(" ", "") == bare] for spell in spellings)
-        matches = next((found for found in tries if found), [])
-        if not matches:
-            raise unknown("kernel", wanted, map(demangle, symbols[:50]))
+    if wanted is None:
+        return list(symbols)
+    spellings = (str, demangle, lambda symbol: demangle(symbol).partition("(")[0], short_name)
+    bare = wanted.replace(" ", "")
+    for spell in spellings:
+        if found := [symbol for symbol in symbols if spell(symbol).replace(" ", "") == bare]:
+            return found
+    raise unknown("kernel", wanted, map(demangle, symbols[:50]))
+
+
+def choose_entry(symbols: Sequence[str], wanted: str | None, where: str) -> str:
+    """The one kernel that `wanted` names."""
+    matches = entries_named(symbols, wanted, where)
     if len(matches) > 1:
         names = [demangle(symbol) for symbol in matches[:50]]
         names = names if len(set(names)) == len(names) else matches[:50]
