@@ -1,6 +1,7 @@
 """The part of a front end's contract that lets a tuned binary stand in for the user's kernel."""
 
 import functools
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -95,8 +96,12 @@ def packed(call: KernelCall, stream: Any = 0) -> Packed:
 def place_of(name: str, array: Any, stream: int) -> tuple[int, Span]:
     """A device array's address, and the memory that a bare pointer to it may reach. It is ready on `stream`."""
     if getattr(array, "is_cuda", False):  # PyTorch, whose tensors name no stream
-        address = array.data_ptr()
-        return address, allocation_of(array) or describe_array(array).span
+        return array.data_ptr(), allocation_of(array) or describe_array(array).span
+    cupy = sys.modules.get(
+        "cupy"
+    )  # its arrays name the current stream, and describing one takes longer than a launch
+    if cupy and type(array) is cupy.ndarray and cupy.cuda.get_current_stream().ptr == stream:
+        return array.data.ptr, allocation_of(array) or describe_array(array).span
     layout = describe_array(array)
     if not layout.on_device:
         raise Error(f"The argument {name} is on the host.", "Copy it to the GPU first.")
