@@ -19,17 +19,7 @@ from numba import cuda
 import codediff
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "heat_program.py"
-STUMPY = """
-import hashlib, sys, time
-import numpy as np, stumpy
-series = np.random.default_rng(0).random({length})
-stumpy.gpu_stump(series[:200], 50)  # it compiles its CPU functions at the first call
-started = time.perf_counter()
-profile = stumpy.gpu_stump(series, 50)
-print(f"{{time.perf_counter() - started:.2f}} s", file=sys.stderr)
-print(hashlib.sha256(profile.astype(float).tobytes()).hexdigest())
-"""
-LAUNCHES, ROUNDS = 2000, 9
+LAUNCHES, ROUNDS = 1000, 9
 RAW = 'extern "C" __global__ void raw_axpy(const float* x, float* y, float a) { y[threadIdx.x] += a * x[threadIdx.x]; }'
 
 
@@ -108,38 +98,62 @@ def launches():
         print(f"{name:8}  {plain * 1e6:8.1f}", *(f"{seconds / plain:10.2f}×" for seconds in others))
 
 
-def whole_program(script, arguments, budget):
-    """Each is a new process, timed from its start to its end."""
+def run_example(rounds, *command):
+    """A new process, timed from its start to its end."""
+    started = time.perf_counter()
+    done = subprocess.run([sys.executable, *command, EXAMPLE, str(rounds)], capture_output=True, text=True)
+    seconds = time.perf_counter() - started
+    print(f"python {' '.join(command)} {EXAMPLE.name} {rounds}: {seconds:.2f} s\n{done.stderr}", flush=True)
+    done.check_returncode()
+    return seconds, done.stdout
 
-    def run(*command):
-        started = time.perf_counter()
-        done = subprocess.run([sys.executable, *command, script, *arguments], capture_output=True, text=True)
-        seconds = time.perf_counter() - started
-        print(f"$ python {' '.join(command)} {Path(script).name}: {seconds:.2f} s\n{done.stderr}", flush=True)
-        done.check_returncode()
-        return seconds, done.stdout
 
+def example(budget, rounds):
     with tempfile.TemporaryDirectory() as store:
-        run("-m", "codediff", "run", "--tune", store, "--budget", str(budget))
-        before, expected = run()
-        after, output = run("-m", "codediff", "run", "--apply", store)
-    print(
-        f"{before / after:.2f} times as fast from end to end; the output is {'equal' if output == expected else 'OTHER'}"
-    )
+        run_example(20, "-m", "codediff", "run", "--tune", store, "--budget", str(budget))
+        before, expected = run_example(rounds)
+        after, output = run_example(rounds, "-m", "codediff", "run", "--apply", store)
+    print(f"{before / after:.2f} times as fast from end to end; equal output: {output == expected}")
+
+
+def matrix_profile(budget, lengths):
+    """In one process, since stumpy spends many seconds of each on compiling its CPU functions."""
+    import stumpy
+
+    def timed(series):
+        started = time.perf_counter()
+        profile = stumpy.gpu_stump(series, 50)
+        return time.perf_counter() - started, profile
+
+    timed(np.random.default_rng(0).random(200))
+    for length in lengths:
+        series = np.random.default_rng(0).random(length)
+        before, expected = timed(series)
+        with codediff.capture() as run:
+            timed(series)
+        print(run, flush=True)
+        with tempfile.TemporaryDirectory() as store:
+            print(codediff.tune(run, objective="time", budget=budget, store=store), flush=True)
+            with codediff.apply(store) as applied:
+                after, profile = timed(series)
+        print(applied)
+        print(
+            f"{length:,} points: {before:.2f} s, and {after:.2f} s with apply; {before / after:.2f} times as fast; "
+            f"equal output: {np.array_equal(profile, expected)}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=("launches", "example", "stumpy"))
-    parser.add_argument("--budget", type=int, default=160)
-    parser.add_argument("--size", type=int, help="the example's rounds, or the length of stumpy's series")
+    parser.add_argument("--budget", type=int, default=48)
+    parser.add_argument("--rounds", type=int, default=4000, help="of the example")
+    parser.add_argument("--lengths", type=int, nargs="+", default=[50_000], help="of stumpy's series")
     parsed = parser.parse_args()
     if parsed.what == "launches":
         launches()
     elif parsed.what == "example":
-        whole_program(str(EXAMPLE), [str(parsed.size)] if parsed.size else [], parsed.budget)
+        example(parsed.budget, parsed.rounds)
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            script = Path(folder) / "matrix_profile.py"
-            script.write_text(STUMPY.format(length=parsed.size or 100_000))
-            whole_program(str(script), [], parsed.budget)
+        matrix_profile(parsed.budget, parsed.lengths)

@@ -2,7 +2,7 @@
 
 from codediff.dialects.base import Dialect, Flow
 from codediff.frontends.base import Frontend
-from codediff.frontends.interception import Launched, Watcher
+from codediff.frontends.interception import Copy, Launched, Watcher
 from codediff.frontends.launching import Launcher, Packed, packed
 from codediff.model.binary import PtxModule
 from codediff.model.code import Code, Instruction, Line, Origin, Source
@@ -13,6 +13,7 @@ from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, Struct
 __all__ = [
     "Call",
     "Code",
+    "Copy",
     "Dialect",
     "Flow",
     "Frontend",

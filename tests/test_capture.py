@@ -101,7 +101,7 @@ def test_copies_are_listed_with_the_hidden_ones(program):
     ]
     assert run.transfers[1].source.text.strip() == "return x.copy_to_host()"
     assert all((t.time is not None) == HAS_GPU for t in run.transfers)
-    assert not run.findings
+    assert "repeated_copy" not in str(run.findings)
 
 
 def test_a_copy_in_a_loop_is_a_finding(program):

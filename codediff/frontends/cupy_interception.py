@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from codediff.frontends.interception import Launched, Watcher, is_pinned, swapped
+from codediff.frontends.interception import Copy, Launched, Watcher, is_pinned, swapped
 from codediff.model.job import Call
 from codediff.toolchain.device import gpu_arch
 
@@ -88,6 +88,16 @@ def _wrapping(real: Any, change: Callable[..., Any]) -> Any:
 
 def _raw(watcher: Watcher, real: Any) -> Any:
     def call(kernel: Any, grid: Any, block: Any, args: Any, **kwargs: Any) -> Any:
+        # Programs often make their kernels anew for each launch.
+        key = kernel.code, kernel.name, kernel.options, kernel.file_path, kernel.backend
+        size = int(grid[0]) if grid else 1
+        if has_gpu() and watcher.passes(key, size):
+            return real(kernel, grid, block, args, **kwargs)
+        return watch(key, size, kernel, grid, block, args, kwargs)
+
+    def watch(
+        key: Any, size: int, kernel: Any, grid: Any, block: Any, args: Any, kwargs: dict[str, Any]
+    ) -> Any:
         def describe() -> Launched:
             shared = {name: value for name, value in kwargs.items() if name == "shared_mem"}
             target = Call(kernel, None, (grid, block, tuple(args)), shared)
@@ -98,9 +108,8 @@ def _raw(watcher: Watcher, real: Any) -> Any:
             return None if is_absent else real(kernel, grid, block, args, **kwargs)
 
         return watcher.launch(
-            # Programs often make their kernels anew for each launch.
-            (kernel.code, kernel.name, kernel.options, kernel.file_path, kernel.backend),
-            grid[0] if grid else 1,
+            key,
+            size,
             describe,
             run,
             lambda tuned: tuned.attempt(
@@ -214,18 +223,22 @@ def _array(watcher: Watcher, real: Any, source: Any, *args: Any, **kwargs: Any) 
     if not isinstance(source, np.ndarray):
         return run()
     stream = _stream({})
-    return watcher.transfer("host_to_device", source.nbytes, _is_pinned(source), stream, run)
+    return watcher.transfer(Copy("host_to_device", source.nbytes, _is_pinned(source), stream), run)
 
 
 def _set(watcher: Watcher, real: Any, array: Any, arr: Any, stream: Any = None) -> Any:
     run = functools.partial(real, array, arr, stream)
-    return watcher.transfer("host_to_device", array.nbytes, _is_pinned(arr), _stream({"stream": stream}), run)
+    return watcher.transfer(
+        Copy("host_to_device", array.nbytes, _is_pinned(arr), _stream({"stream": stream})), run
+    )
 
 
 def _get(watcher: Watcher, real: Any, array: Any, *args: Any, **kwargs: Any) -> Any:
     given = {**dict(zip(("stream", "order", "out"), args, strict=False)), **kwargs}
     run = functools.partial(real, array, *args, **kwargs)
-    return watcher.transfer("device_to_host", array.nbytes, _is_pinned(given.get("out")), _stream(given), run)
+    return watcher.transfer(
+        Copy("device_to_host", array.nbytes, _is_pinned(given.get("out")), _stream(given)), run
+    )
 
 
 def _is_pinned(array: Any) -> bool:

@@ -33,12 +33,25 @@ class Launched(NamedTuple):
     fits: Callable[[Interface], bool] | None = None  # whether a saved result has these argument types
 
 
+class Copy(NamedTuple):
+    """One copy between host and device."""
+
+    direction: Direction
+    size: int  # in bytes
+    pinned: bool
+    stream: int = 0
+    hidden: bool = False  # a launch makes it, for an array that is on the host
+
+
 class Watcher(Protocol):
     """What an interceptor reports to. Its methods may be called from any thread, and after the end."""
 
     @property
     def captures(self) -> bool:
         """False under `apply` alone, which needs no transfers, and must never pretend to have a GPU."""
+
+    def passes(self, key: Hashable, size: int) -> bool:
+        """A short cut before `launch`: if true, the launch is counted, and is to be made as usual."""
 
     def launch(
         self,
@@ -54,8 +67,8 @@ class Watcher(Protocol):
         of blocks does. `attempt(tuned)` makes the launch with a tuned kernel in place of `run`, or says why not.
         """
 
-    def transfer(self, direction: Direction, size: int, pinned: bool, stream: int, run: Callable[[], T]) -> T:
-        """Make one copy of `size` bytes, which `run` does."""
+    def transfer(self, copy: Copy, run: Callable[[], T]) -> T:
+        """Make one copy, which `run` does."""
 
     def compiling(self) -> AbstractContextManager[None]:
         """Around compiling and autotuning, whose time and launches are not the program's."""

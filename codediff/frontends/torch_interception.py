@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from codediff.frontends.interception import Watcher, swapped
+from codediff.frontends.interception import Copy, Watcher, swapped
 
 _METHODS = ("to", "cuda", "cpu", "copy_", "item", "tolist")
 
@@ -37,13 +37,13 @@ def _method(watcher: Watcher, real: Any, untraced: Callable[[Any], Any]) -> Any:
         if {source.device.type, destination.type} != {"cpu", "cuda"} or source.layout != torch.strided:
             return real(tensor, *args, **kwargs)
         host = source if source.is_cpu else tensor if real.__name__ == "copy_" else None
-        return watcher.transfer(
+        copy = Copy(
             "host_to_device" if source.is_cpu else "device_to_host",
             source.numel() * source.element_size(),
             bool(kwargs.get("non_blocking")) if host is None else host.is_pinned(),
             torch.cuda.current_stream().cuda_stream,
-            lambda: real(tensor, *args, **kwargs),
         )
+        return watcher.transfer(copy, lambda: real(tensor, *args, **kwargs))
 
     def get(_: Any, tensor: Any, kind: Any = None) -> Any:
         is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)

@@ -16,7 +16,7 @@ from codediff.support.arrays import describe_array, is_array
 from codediff.toolchain.device import gpu_arch
 
 _ADDED_BY_TRITON = ("grid", "warmup", "instrumentation_mode", "fpsan_homomorphic_casts")
-_BEFORE_ARGUMENTS = 5  # the function, two kinds of metadata and two hooks
+_BEFORE_ARGUMENTS = 9  # the grid, the stream, the function, two kinds of metadata and two hooks
 _DIVISOR = 16  # Triton compiles other code for pointers and integers that it divides
 
 
@@ -26,16 +26,23 @@ def intercept(watcher: Watcher) -> Iterator[None]:
     from triton.compiler import CompiledKernel
     from triton.runtime import Autotuner, Heuristics, JITFunction
 
-    launcher_of, watch = CompiledKernel.run.fget, watcher.launch
+    launcher_of = CompiledKernel.run.fget
 
-    def launch(kernel: Any, x: int, y: int, z: int, stream: int, *rest: Any) -> None:
-        launcher = launcher_of(kernel)
-        watch(
+    def launch(kernel: Any, *args: Any) -> None:
+        size = int(args[0] * args[1] * args[2])
+        if watcher.passes(kernel, size):
+            kernel._run(*args)
+        else:
+            watch(kernel, size, args)
+
+    def watch(kernel: Any, size: int, args: tuple[Any, ...]) -> None:
+        grid, stream, values = args[:3], args[3], args[_BEFORE_ARGUMENTS:]
+        watcher.launch(
             kernel,
-            x * y * z,
-            lambda: _describe(kernel, (x, y, z), stream, rest[_BEFORE_ARGUMENTS:]),
-            lambda: launcher(x, y, z, stream, *rest),
-            lambda tuned: tuned.attempt((x, y, z), rest[_BEFORE_ARGUMENTS:], {}),
+            size,
+            lambda: _describe(kernel, grid, stream, values),
+            lambda: kernel._run(*args),
+            lambda tuned: tuned.attempt(grid, values, {}),
         )
 
     def run(kernel: Any) -> Any:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from codediff.frontends.interception import Direction, Interceptor, Launched, T
+from codediff.frontends.interception import Copy, Interceptor, Launched, T
 from codediff.frontends.registry import frontends
 from codediff.model.code import Source
 from codediff.support.imports import when_imported
@@ -19,6 +19,9 @@ class Listener:
 
     captures = False
 
+    def passes(self, key: Hashable, size: int) -> bool:
+        return False
+
     def launch(
         self,
         key: Hashable,
@@ -29,7 +32,7 @@ class Listener:
     ) -> T | None:
         return run()
 
-    def transfer(self, direction: Direction, size: int, pinned: bool, stream: int, run: Callable[[], T]) -> T:
+    def transfer(self, copy: Copy, run: Callable[[], T]) -> T:
         return run()
 
     def compiling(self) -> contextlib.AbstractContextManager[None]:
@@ -50,10 +53,6 @@ class _Hooks:
         self._lock, self._thread = threading.RLock(), _Thread()
         self.captures = False
 
-    @property
-    def is_launching(self) -> bool:
-        return self._thread.is_busy
-
     def add(self, listener: Listener) -> None:
         with self._lock:
             earlier = self._listeners
@@ -66,6 +65,10 @@ class _Hooks:
     def remove(self, listener: Listener) -> None:
         with self._lock:
             self._set(*(other for other in self._listeners if other is not listener))
+
+    def passes(self, key: Hashable, size: int) -> bool:
+        listeners = self._listeners
+        return len(listeners) == 1 and not self._thread.is_busy and listeners[0].passes(key, size)
 
     def launch(
         self,
@@ -89,9 +92,9 @@ class _Hooks:
         finally:
             thread.is_busy = False
 
-    def transfer(self, direction: Direction, size: int, pinned: bool, stream: int, run: Callable[[], T]) -> T:
-        for listener in () if self._thread.is_compiling or not size else self._listeners:
-            run = functools.partial(listener.transfer, direction, size, pinned, stream, run)
+    def transfer(self, copy: Copy, run: Callable[[], T]) -> T:
+        for listener in () if self._thread.is_compiling or not copy.size else self._listeners:
+            run = functools.partial(listener.transfer, copy, run)
         return run()
 
     @contextlib.contextmanager

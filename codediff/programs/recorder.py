@@ -8,13 +8,13 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from codediff.frontends.interception import Direction, Launched, T
+from codediff.frontends.interception import Copy, Direction, Launched, T
 from codediff.model.code import Source
 from codediff.model.errors import Error
 from codediff.model.job import Call
 from codediff.programs import stopwatch
 from codediff.programs.arguments import Arguments
-from codediff.programs.hooks import Listener, hooks, host_line
+from codediff.programs.hooks import Listener, host_line
 from codediff.programs.records import CapturedKernel, Transfer
 from codediff.programs.series import Series
 from codediff.toolchain.device import gpu_arch
@@ -88,6 +88,14 @@ class Recorder(Listener):
         self._by_key.clear()
         stopwatch.collect(wait=True)
 
+    def passes(self, key: Hashable, size: int) -> bool:
+        kernel = self._by_key.get(key)
+        series = kernel and kernel.by_size.get(size.bit_length())
+        if series and series.count + 1 < series.next_timed:
+            series.count += 1  # Python switches threads only at calls and loops, so this needs no lock
+            return True
+        return False
+
     def launch(
         self,
         key: Hashable,
@@ -118,8 +126,9 @@ class Recorder(Listener):
             if timing:
                 timing.finish()
 
-    def transfer(self, direction: Direction, size: int, pinned: bool, stream: int, run: Callable[[], T]) -> T:
-        place = direction, pinned, host_line(), hooks.is_launching
+    def transfer(self, copy: Copy, run: Callable[[], T]) -> T:
+        direction, size, pinned, stream, hidden = copy
+        place = direction, pinned, host_line(), hidden
         with self._lock:
             listed = len(self._transfers)
             key = *place, listed if listed < _LISTED_TRANSFERS else -size.bit_length()

@@ -34,7 +34,7 @@ class _Route:
         self.name, self.signature = launched.name, launched.signature
         self.dispatcher: Dispatcher | None = None
         self.obstacle, self.speedup = "", None
-        self.served, self.reasons = 0, collections.Counter[str]()
+        self.served, self.reasons = 0, collections.defaultdict[str, int](int)
         try:
             states = store.results_for(launched, states)
             if not can_launch:
@@ -50,7 +50,7 @@ class _Route:
             self.obstacle = f"Its file is damaged: {error!r}."
 
     def record(self) -> AppliedKernel:
-        launches = self.served + self.reasons.total()
+        launches = self.served + sum(self.reasons.values())
         return AppliedKernel(
             self.name, self.signature, launches, self.served, dict(self.reasons), self.speedup
         )
@@ -74,6 +74,13 @@ class Server(Listener):
                 one = AppliedKernel(one.name, one.signature, *counts, reasons, one.speedup or other.speedup)
             merged[one.name, one.signature] = one
         return list(merged.values())
+
+    def passes(self, key: Hashable, size: int) -> bool:
+        route = self._routes.get(key)
+        if route and route.obstacle:
+            route.reasons[route.obstacle] += 1  # Python switches threads only at calls and loops
+            return True
+        return False
 
     def launch(
         self,

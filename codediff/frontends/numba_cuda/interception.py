@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from codediff.frontends.interception import Direction, Launched, Watcher, is_pinned, swapped
+from codediff.frontends.interception import Copy, Direction, Launched, Watcher, is_pinned, swapped
 from codediff.frontends.numba_cuda.as_compiled import Earlier, remembered
 from codediff.frontends.numba_cuda.declared import signature_text
 from codediff.frontends.numba_cuda.ufuncs import display_name
@@ -42,15 +42,20 @@ def intercept(watcher: Watcher) -> Iterator[None]:
 
 
 def _watched(real: Callable[..., None], watcher: Watcher) -> Callable[..., None]:
-    watch = watcher.launch
-
     def launch(kernel: Any, args: Any, grid: Any, block: Any, stream: Any = 0, shared: int = 0) -> None:
-        watch(
+        size = int(grid[0] * grid[1] * grid[2])
+        if watcher.passes(kernel, size):
+            real(kernel, args, grid, block, stream, shared)
+        else:
+            watch(kernel, size, args, (grid, block, stream, shared))
+
+    def watch(kernel: Any, size: int, args: Any, config: Any) -> None:
+        watcher.launch(
             kernel,
-            grid[0] * grid[1] * grid[2],
-            lambda: _describe(kernel, args, (grid, block, 0, shared), stream),
-            lambda: real(kernel, args, grid, block, stream, shared),
-            lambda tuned: tuned.attempt((grid, block, stream, shared), args, {}),
+            size,
+            lambda: _describe(kernel, args, config),
+            lambda: real(kernel, args, *config),
+            lambda tuned: tuned.attempt(config, args, {}),
         )
 
     return launch
@@ -64,18 +69,22 @@ def _remembering(real: Callable[..., None]) -> Callable[..., None]:
     return add_overload
 
 
-def _describe(kernel: Any, args: Any, config: Any, stream: Any) -> Launched:
+def _describe(kernel: Any, args: Any, config: Any) -> Launched:
     from numba.cuda.args import ArgHint
 
     from codediff.frontends.numba_cuda import signatures
 
-    owner = _dispatcher_of(kernel)
+    owner, (grid, block, stream, shared) = _dispatcher_of(kernel), config
     argtypes = kernel.argument_types
     function = owner.py_func if owner else getattr(kernel, "py_func", None)
     return Launched(
         display_name(function) if function else kernel.entry_name,
         signature_text(argtypes),
-        Call(owner or function, config, tuple(a.value if isinstance(a, ArgHint) else a for a in args)),
+        Call(
+            owner or function,
+            (grid, block, 0, shared),
+            tuple(a.value if isinstance(a, ArgHint) else a for a in args),
+        ),
         int(getattr(stream, "handle", stream)),
         # `forall` compiles the same code again, in a dispatcher of its own.
         (function, argtypes, id(owner.targetoptions)) if owner else None,
@@ -164,6 +173,15 @@ def _copy(
 ) -> Any:
     destination, source, size, *stream = args
     host = int((source if direction == "host_to_device" else destination) or 0)
-    return watcher.transfer(
-        direction, size, pinned(host), int(stream[0]) if stream else 0, lambda: real(*args)
-    )
+    copy = Copy(direction, size, pinned(host), int(stream[0]) if stream else 0, _is_hidden())
+    return watcher.transfer(copy, lambda: real(*args))
+
+
+def _is_hidden() -> bool:
+    """Whether the packing of a kernel's or a ufunc's arguments makes this copy."""
+    frame: Any = sys._getframe()
+    while frame and (module := str(frame.f_globals.get("__name__"))).startswith(("numba", "codediff")):
+        if module.endswith((".cuda.args", ".cuda.deviceufunc")):
+            return True
+        frame = frame.f_back
+    return False
