@@ -5,8 +5,10 @@ import errno
 import logging
 import os
 import shutil
+import tempfile
 import time
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -17,22 +19,35 @@ _ABANDONED_SECONDS = 600
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> Path:
     """Replace `path` with `data`, or leave it as it was. It keeps its permissions."""
+    with _writing(path) as target:
+        if not target.exists() or target.is_file():
+            _replace(target, data)
+        else:  # a device or a pipe, such as /dev/null
+            target.write_bytes(data)
+    return target
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Raise what `write_atomically` would, short of a disk that fills up, and change nothing."""
+    with _writing(path) as target:
+        if not target.exists() or target.is_file():
+            tempfile.TemporaryFile(dir=target.parent).close()
+
+
+@contextlib.contextmanager
+def _writing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(path).expanduser().resolve()
     if os.path.isdir(target):  # noqa: PTH112 - it takes a name that is too long
         raise Error(f"Could not write {os.fspath(path)!r}: it is a folder.", "Add the name of a file to it.")
     try:
-        if not target.exists() or (target.is_file() and os.access(target, os.W_OK)):
-            _replace(target, data)
-        elif target.is_file():
+        if target.is_file() and not os.access(target, os.W_OK):
             raise PermissionError(errno.EACCES, "it is read-only")
-        else:  # a device or a pipe, such as /dev/null
-            target.write_bytes(data)
+        yield target
     except OSError as error:
         raise Error(
             f"Could not write {path}: {error.strerror or error}.",
             "Choose a folder that exists, has room and can be written to.",
         ) from None
-    return target
 
 
 def _replace(target: Path, data: bytes) -> None:

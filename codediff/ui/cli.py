@@ -3,12 +3,14 @@ or a kernel that got worse under --against."""
 
 import argparse
 import contextlib
+import io
 import itertools
 import json
 import os
+import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +20,10 @@ from codediff.frontends.sources import source_of
 from codediff.model.job import SourceFile
 from codediff.render.segments import printable
 from codediff.results.base import Result
+from codediff.support.files import check_writable
+from codediff.support.process import MORE_MEMORY
 from codediff.support.text import MAX_FILE_BYTES
-from codediff.ui import cli_run, demo, doctor, regressions
+from codediff.ui import cli_run, compiler_flags, demo, doctor, regressions
 
 # (option, type, help)
 _BUILD_OPTIONS = (
@@ -29,66 +33,106 @@ _BUILD_OPTIONS = (
     ("route", str, "ptxas, rdc, nvjitlink, nvcc, driver or driver_link; for stats, also all"),
     ("ptxas", str, "another ptxas, by path or version"),
     ("ptxas-options", str, "more flags for ptxas, as in --ptxas-options=-O2"),
+    ("options", str, "more flags for a source file's compiler, as in --options='-std=c++17 -DN=4'"),
     ("entry", str, "the kernel to take from a file that holds several"),
     ("max-registers", int, "a register cap"),
     ("block", int, "threads in a block, for occupancy"),
     ("language", str, "the file's language, where its name does not say"),
 )
-_NOT_OPTIONS = ("command", "files", "json", "output", "exit_code", "against")
+_NO_MEMORY = re.compile(r"MemoryError|[Cc]annot allocate memory|failed to map segment|can't start new thread")
+_NOT_OPTIONS = ("command", "files", "json", "output", "exit_code", "against", "compiler_flags")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parsed = _parser().parse_args(arguments)
+    parsed = compiler_flags.parse(_parser(), sys.argv[1:] if arguments is None else arguments)
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", lambda **_: None)(errors="replace")
     try:
-        status = _run(parsed)
-        sys.stdout.flush()
+        return _run(parsed)
     except codediff.Error as error:
-        print(*map(printable, f"codediff: {error}".split("\n")), sep="\n", file=sys.stderr)
-        return 2
+        return _complain(error)
+    except (MemoryError, ImportError, RuntimeError, OSError) as error:
+        if not _NO_MEMORY.search(repr(error)):
+            raise
+        return _complain(codediff.Error("There is not enough memory for this.", MORE_MEMORY))
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:  # as with `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    return status
+
+
+def _complain(error: codediff.Error) -> int:
+    print(*map(printable, f"codediff: {error}".split("\n")), sep="\n", file=sys.stderr)
+    return 2
+
+
+@contextlib.contextmanager
+def _printing() -> Iterator[None]:
+    """A reader that stops early, as `head` does, is no failure and leaves the exit status as it is."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again at exit
+        if not isinstance(error, BrokenPipeError):
+            raise codediff.Error(
+                f"Could not write to standard output: {error.strerror}.",
+                "Free some space, or send it elsewhere.",
+            ) from None
 
 
 def _run(parsed: argparse.Namespace) -> int:
     if parsed.command == "run":
         return cli_run.run(parsed)
     if parsed.command == "demo":
-        demo.run()
+        with _printing():
+            demo.run()
         return 0
     options = {
         name: value for name, value in vars(parsed).items() if name not in _NOT_OPTIONS and value is not None
     }
     names, output = getattr(parsed, "files", ()), getattr(parsed, "output", None)
-    if output and any(_is_same_file(name, output) for name in names):
-        raise codediff.Error(f"--output would overwrite the input {output}.", "Name another file.")
     against = getattr(parsed, "against", None)
     baseline = None if against is None else regressions.Baseline(against)
-    results = _results(parsed.command, [_target(name, options.get("language")) for name in names], options)
+    if output is not None:
+        _check_output(output, parsed)
+    files = [_target(name, options.get("language")) for name in names]
+    options = compiler_flags.merged(options, getattr(parsed, "compiler_flags", ()), files)
+    results = _results(parsed.command, files, options)
     tunings = results if parsed.command == "tune" else []
     _name_exports(tunings, names)
-    if parsed.json:
-        dicts = [result.to_dict() for result in results]
-        print(json.dumps(dicts if len(dicts) > 1 else dicts[0], indent=1))
-    for result in () if parsed.json else results:
-        result.show()
-    if output:
-        if len(results) > 1:
-            raise codediff.Error("--output holds one result.", "Give one file at a time.")
-        print(f"Saved {results[0].save(output)}", file=sys.stderr)
+    # Files come first, so that a failure to print loses nothing.
+    written = [f"Saved {results[0].save(output)}"] if output else []
     for tuning in tunings:
         if tuning.best.number:
-            print(f"Wrote {' and '.join(path.name for path in tuning.export())}", file=sys.stderr)
+            written.append(f"Wrote {' and '.join(path.name for path in tuning.export())}")
+    with _printing():
+        if parsed.json:
+            dicts = [result.to_dict() for result in results]
+            print(json.dumps(dicts if len(dicts) > 1 else dicts[0], indent=1))
+        for result in () if parsed.json else results:
+            result.show()
+    for message in written:
+        print(message, file=sys.stderr)
     if baseline:
-        return baseline.report(
-            [result.to_dict() for result in results], sys.stderr if parsed.json else sys.stdout
-        )
+        report = io.StringIO()
+        status = baseline.report([result.to_dict() for result in results], report)
+        with _printing():
+            (sys.stderr if parsed.json else sys.stdout).write(report.getvalue())
+        return status
     return int(getattr(parsed, "exit_code", False) and not results[0].identical)
+
+
+def _check_output(output: str, parsed: argparse.Namespace) -> None:
+    """Before the work, which may take minutes."""
+    names = parsed.files
+    if any(_is_same_file(name, output) for name in names):
+        raise codediff.Error(f"--output would overwrite the input {output}.", "Name another file.")
+    if len(names) > 1 and parsed.command != "diff" and not _is_one_table(parsed.command, names, parsed.route):
+        raise codediff.Error("--output holds one result.", "Give one file at a time.")
+    check_writable(output)
+
+
+def _is_one_table(command: str, files: Sequence[object], route: str | None) -> bool:
+    return command == "stats" and len(files) == 2 and route != "all" and not any(map(is_python_file, files))
 
 
 def _is_same_file(first: str, second: str) -> bool:
@@ -127,12 +171,7 @@ def _results(command: str, files: list[Path | SourceFile], options: dict[str, An
         if len(files) == 1 and "acf" in options and not any(name.endswith(("_1", "_2")) for name in options):
             options["acf_2"] = options.pop("acf")  # without and with it
         return [codediff.code_diff(files[0], files[1] if files[1:] else None, **options)]
-    if (
-        command == "stats"
-        and len(files) == 2
-        and options.get("route") != "all"
-        and not any(map(is_python_file, files))
-    ):
+    if _is_one_table(command, files, options.get("route")):
         return [codediff.cuda_stats(*files, **options)]
     if command == "tune":
         return [codediff.tune(file, progress=True, **options) for file in files]
@@ -173,6 +212,7 @@ def _parser() -> argparse.ArgumentParser:
                 command.add_argument(
                     f"--{option}-{side}", f"--{option}_{side}", type=kind, help=argparse.SUPPRESS
                 )
+        compiler_flags.add_to(command)
         command.add_argument("--json", action="store_true", help="print JSON")
         command.add_argument("-o", "--output", metavar="PATH", help="also save it: .html, .json or text")
         if name in ("show", "diff"):
