@@ -85,6 +85,14 @@ def test_a_config_is_chosen_by_its_values_and_shown(autotuned):
         code_for(autotuned(X, 768), "ptx", launch_bounds=64)
 
 
+def test_pruned_configs_are_left_out_unless_the_rule_needs_a_gpu():
+    pytest.importorskip("triton")
+    for rule, first in (("configs[1:3]", 256), ("1 / 0", 128)):
+        pruning = f'key=["n"], prune_configs_by={{"early_config_prune": lambda configs, named, **_: {rule}}}'
+        job = call(run_cell(AUTOTUNED.replace('key=["n"]', pruning))["k"])(X, 768)
+        assert f"(BLOCK={first}," in opened(job).notes[0]
+
+
 def test_an_empty_grid_is_shown_and_not_timed(autotuned):
     assert cuda_stats(autotuned(X, 0)).registers > 0
     with pytest.raises(Error, match="grid is empty"):

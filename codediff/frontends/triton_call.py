@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -79,11 +80,8 @@ class Wrapped:
         return self.configs[tuner]
 
     def _choose(self, tuner: Any, positional: Mapping[str, Any], kwargs: Mapping[str, Any]) -> Any:
-        configs, wanted, private = tuner.configs, self._wanted, copy.copy(tuner)
-        private.nargs = dict(positional)
-        left = self.candidates[tuner] = (
-            list(private.prune_configs(dict(kwargs))) if len(configs) > 1 else configs
-        )
+        configs, wanted = tuner.configs, self._wanted
+        left = self.candidates[tuner] = _pruned(tuner, positional, kwargs)
         usual, remark = tuner.cache.get(self._keys[tuner]), ""
         if isinstance(wanted, int):
             if not 0 <= wanted < len(configs):
@@ -119,6 +117,16 @@ def config_values(config: Any) -> dict[str, Any]:
 
 def config_text(config: Any) -> str:
     return ", ".join(f"{name}={value}" for name, value in config_values(config).items())
+
+
+def _pruned(tuner: Any, positional: Mapping[str, Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    private = copy.copy(tuner)
+    private.nargs = dict(positional)
+    try:
+        return list(private.prune_configs(dict(kwargs)) if len(tuner.configs) > 1 else tuner.configs)
+    except Exception as error:  # the user's rule, which often asks for a GPU
+        logging.getLogger("codediff").info("The autotuner's configs are not pruned: %r", error)
+        return list(tuner.configs)
 
 
 def _changed(config: Any, values: Mapping[str, Any]) -> Any:

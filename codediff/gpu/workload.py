@@ -191,7 +191,13 @@ def _hooks_run(hooks: Sequence[Callable[[], Any]], regions: Sequence[_Region], d
     before = {region: region.read(device) for region in regions} if hooks else {}
     try:
         for hook in hooks:
-            hook()
+            try:
+                hook()
+            except Exception as error:  # it is the user's code
+                raise Error(
+                    f"A hook of the kernel fails on these arguments: {error!r}.",
+                    "Pass what a real launch would get.",
+                ) from error
         yield
     finally:
         for region, content in before.items():

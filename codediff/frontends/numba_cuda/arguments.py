@@ -40,10 +40,10 @@ def _like_on_a_gpu(value: Any) -> Any:
     if not (type(value).__module__.startswith("torch") and hasattr(value, "detach")):
         return value
     layout = describe_array(value)
-    if layout.dtype.name != str(value.dtype).removeprefix("torch."):
-        raise TypeError(f"it has no arrays of {value.dtype}")
     if layout.on_device and layout.address:
         return value.detach()
+    if layout.dtype.name != str(value.dtype).removeprefix("torch."):
+        raise TypeError(f"it has no arrays of {value.dtype}")
     return np.lib.stride_tricks.as_strided(
         np.empty(1, layout.dtype), layout.shape, layout.strides
     )  # it is never read

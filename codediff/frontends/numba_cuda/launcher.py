@@ -4,22 +4,21 @@ import contextlib
 import ctypes
 import functools
 import struct
-import types as python_types
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-from cuda.core import ObjectCode
-from numba.cuda import dispatcher, types, typing
-from numba.cuda.codegen import CUDACodeLibrary
+from numba.cuda import types
 from numba.cuda.cudadrv.devicearray import DeviceNDArray
+from numba.cuda.dispatcher import _Kernel
 
-from codediff.frontends.launching import Launcher, Loaded, Packed, Run, unlike_tuned
+from codediff.frontends.launching import Launcher, Loaded, Packed, Run
 from codediff.frontends.numba_cuda import arguments, signatures
+from codediff.frontends.numba_cuda.tuned_kernel import Overload, TunedKernel, resolve
 from codediff.frontends.recompile import is_library
 from codediff.model.artifact import Artifact
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
-from codediff.model.guards import LaunchFacts, ThreadsAtMost
+from codediff.model.guards import LaunchFacts
 from codediff.model.launch import Interface, KernelCall
 from codediff.toolchain.device import gpu_count
 from codediff.toolchain.driver import PLAIN_SHARED_BYTES, cu, function_attribute
@@ -73,18 +72,18 @@ class NumbaLauncher(Launcher):
     def __init__(self, interface: Interface, compiled: Any = None) -> None:
         super().__init__(interface, compiled)
         self._kernel = compiled or (interface.live and interface.live.kernel)
-        self._dispatcher = interface.live and interface.live.dispatcher
+        self.dispatcher = interface.live and interface.live.dispatcher
         if interface.details["needs_source"] and self._kernel is None:
             raise Error(
                 "This kernel reports exceptions or has extensions, which a saved result does not hold.",
                 "Load it together with its kernel: load(path, call(kernel)[grid, block](...)).",
             )
-        self._known = compiled and _Overload(compiled.argument_types, self)
-        self._typed = TunedKernel(self)
+        self._known = compiled and Overload(compiled.argument_types, self)
+        self.typed = TunedKernel(self)
         self._reports_exceptions = bool(self._kernel and self._kernel.debug)
         self.extensions = self._kernel.extensions if self._kernel else []
 
-    _prepare_args = dispatcher._Kernel._prepare_args  # it reads `extensions`, and calls itself
+    _prepare_args = _Kernel._prepare_args  # it reads `extensions`, and calls itself
 
     def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
         if self._known:
@@ -93,7 +92,7 @@ class NumbaLauncher(Launcher):
             if config.pre_launch_callbacks:
                 raise Error("The launch has callbacks, which expect Numba's own kernel.")
             grid, block, stream, shared = config.griddim, config.blockdim, config.stream, config.sharedmem
-            overload = self._typed.overload_for(args)
+            overload = self.typed.overload_for(args)
         values: list[int] = []
         copies_back: list[Callable[[], Any]] = []
         for argtype, value in zip(overload.argument_types, args, strict=True):
@@ -119,19 +118,19 @@ class NumbaLauncher(Launcher):
 
     @property
     def has_original(self) -> bool:
-        return self._dispatcher is not None and self.interface.live.is_same_code
+        return self.dispatcher is not None and self.interface.live.is_same_code
 
     def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        return self._dispatcher.call(args, config)
+        return self.dispatcher.call(args, config)
 
     def address_of(self, variable: str) -> int | None:
-        if self.compiled is None and self._dispatcher is None:
+        if self.compiled is None and self.dispatcher is None:
             return None
         return int(cu.LibraryGetGlobal(self._own_function().module.handle, variable.encode())[0])
 
     def check_large_shared(self, size: int) -> None:
         """Numba never asks the driver for more, but its user may have."""
-        if gpu_count() and (self.compiled is not None or self._dispatcher is not None):
+        if gpu_count() and (self.compiled is not None or self.dispatcher is not None):
             own = self._own_function()
             limit = function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
             if size <= cu.KernelGetAttribute(limit, own.handle, own.device.id):
@@ -142,22 +141,22 @@ class NumbaLauncher(Launcher):
         )
 
     def kernel(self, run: Run, first: Artifact) -> Any:
-        self._typed.run, self._typed.first = run, first
-        return self._typed
+        self.typed.run, self.typed.first = run, first
+        return self.typed
 
     def tuned_types_for(self, args: Sequence[Any], given: tuple[Any, ...]) -> tuple[Any, ...] | None:
         """The types that were tuned for, if Numba would run their code for these arguments."""
-        if self._dispatcher is not None and not self._dispatcher._can_compile:
+        if self.dispatcher is not None and not self.dispatcher._can_compile:
             with contextlib.suppress(TypeError):  # no declared signature fits, as Numba will say
-                given = tuple(_resolve(self._dispatcher, *args).argument_types)
+                given = tuple(resolve(self.dispatcher, *args).argument_types)
         elif not self.has_original:
-            return signatures.sure_conversion(self.interface, given, self._typed.typingctx)
+            return signatures.sure_conversion(self.interface, given, self.typed.typingctx)
         return given if signatures.key(given) == self.interface.signature else None
 
     def _own_function(self) -> Any:
         """The user's kernel as Numba loads it, with its set-up callbacks run."""
         argtypes = self._kernel.argument_types
-        own = self.compiled or self._dispatcher.overloads.get(argtypes) or self._dispatcher.compile(argtypes)
+        own = self.compiled or self.dispatcher.overloads.get(argtypes) or self.dispatcher.compile(argtypes)
         return own.library.get_cufunc()
 
     @contextlib.contextmanager
@@ -183,112 +182,7 @@ class NumbaLauncher(Launcher):
             copy_back()
 
 
-class TunedKernel(dispatcher.CUDADispatcher):  # type: ignore[misc]
-    """A dispatcher of Numba's, so that it is launched and asked about as any kernel is. It compiles nothing."""
-
-    run: Run
-    first: Artifact | None = None
-
-    def __init__(self, launcher: NumbaLauncher) -> None:
-        super().__init__(
-            _placeholder(launcher.interface.details["name"], len(launcher.interface.signature)), {}
-        )
-        self._launcher = launcher
-
-    def call(self, args: Sequence[Any], launch_config: Any) -> None:
-        self.run(launch_config, args, {})
-
-    def overload_for(self, args: Sequence[Any]) -> "_Overload":
-        if len(args) != len(self._launcher.interface.signature):
-            raise unlike_tuned(self._launcher.interface, f"is given {len(args)} arguments")
-        overload: _Overload = _resolve(self, *args)
-        return overload
-
-    def _compile_for_args(self, *args: Any) -> "_Overload":
-        """Numba calls this for argument types that have no overload."""
-        try:
-            given = tuple(map(self.typeof_pyval, args))
-        except (ValueError, NotImplementedError) as error:
-            raise unlike_tuned(self._launcher.interface, f"an argument has no type: {error}") from None
-        if given not in self.overloads:
-            tuned = self._launcher.tuned_types_for(args, given)
-            if tuned is None:
-                raise unlike_tuned(
-                    self._launcher.interface, f"is called with ({', '.join(signatures.key(given))})"
-                )
-            with dispatcher.global_compiler_lock:  # of two equal overloads, Numba would take neither
-                if given not in self.overloads:
-                    self.add_overload(_Overload(tuned, self._launcher), given)
-        overload: _Overload = self.overloads[given]
-        return overload
-
-    def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Any:
-        """The default block is the one that was tuned for."""
-        bounds = (
-            g.threads for g in (self.first.guards if self.first else ()) if isinstance(g, ThreadsAtMost)
-        )
-        tuned = self._launcher.interface.details.get("threads") or next(bounds, 0)
-        return super().forall(ntasks, tpb or tuned, stream, sharedmem)
-
-    def specialize(self, *args: Any) -> Self:
-        """`forall` calls it, and Numba's own would compile the placeholder."""
-        try:
-            self.overload_for(args)
-        except Error:
-            if not self._launcher.has_original:
-                raise
-            return self._launcher._dispatcher.specialize(*args)  # type: ignore[no-any-return]
-        return self
-
-
-class _Overload:
-    """Stands where Numba's compiled kernel does. Questions about the code go to the preferred binary."""
-
-    objectmode, entry_point = False, None
-
-    def __init__(self, argtypes: tuple[Any, ...], launcher: NumbaLauncher) -> None:
-        self.argument_types, self.spans, self._launcher = argtypes, arguments.Spans(argtypes), launcher
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._as_numbas, name)
-
-    @functools.cached_property
-    def _as_numbas(self) -> Any:
-        first, details = self._launcher._typed.first, self._launcher.interface.details
-        assert first is not None
-        library = CUDACodeLibrary(None, first.entry, entry_name=first.entry)
-        library._cubin_cache[library._ensure_cc(None)] = ObjectCode.from_cubin(first.cubin)
-        signature = typing.signature(types.void, *self.argument_types)
-        return dispatcher._Kernel._rebuild(
-            details["cooperative"],
-            first.entry,
-            signature,
-            library,
-            False,
-            False,
-            None,
-            [],
-            details["carveout"],
-        )
-
-
-_resolve = dispatcher._dispatcher.Dispatcher._cuda_call  # the overload that a launch would take
-
-
 def _as_integer(raw: Any) -> int:
     if isinstance(raw, ctypes._SimpleCData):
         return int.from_bytes(bytes(raw), "little", signed=True)
     return int(raw or 0)
-
-
-def _placeholder(name: str, count: int) -> Any:
-    """The dispatcher learns the number of arguments from a Python function. Compiling this one fails."""
-    names = tuple(f"argument_{index}" for index in range(count))
-    code = (lambda: print).__code__.replace(
-        co_names=("a_tuned_kernel_can_only_be_launched",),
-        co_name=name,
-        co_argcount=count,
-        co_nlocals=count,
-        co_varnames=names,
-    )
-    return python_types.FunctionType(code, {"__name__": __name__})
