@@ -142,7 +142,7 @@ def test_a_cubin_tells_no_spills(tmp_path):
 
 def test_several_kernels_are_listed_and_picked():
     with pytest.raises(Error, match="2 kernels: group; idle"):
-        cuda_stats(TWO_KERNELS)
+        code_for(TWO_KERNELS)
     assert cuda_stats(TWO_KERNELS, entry="idle").calls == 0
     assert "peers" not in code_for(TWO_KERNELS, "ptx", entry="idle").text
     with pytest.raises(Error, match="Did you mean 'group'"):

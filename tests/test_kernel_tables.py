@@ -1,5 +1,6 @@
 """One table of many kernels, and the command that fails when one of them gets worse."""
 
+import json
 import types
 from pathlib import Path
 
@@ -50,6 +51,10 @@ def negate(a):
     return -a
 
 example = codediff.call(recorded)[1024, 64](float32[::1])
+"""
+TWO = """
+extern "C" __global__ void first(float* x) { x[threadIdx.x] += 1; }
+extern "C" __global__ void second(float* x) { x[threadIdx.x] *= SECOND; }
 """
 
 
@@ -116,3 +121,18 @@ def test_against_fails_only_for_what_got_worse(tmp_path, capsys, monkeypatch):
     for content in ("", "[]", '{"sides": [1]}'):
         Path("bad.json").write_text(content)
         assert main(["stats", "kernels.py", "--against", "bad.json"]) == 2
+
+
+def test_a_source_file_of_several_kernels(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("two.cu").write_text(TWO.replace("SECOND", "3.1f"))
+    assert main(["stats", "two.cu", "--json"]) == 0
+    base = capsys.readouterr().out
+    assert sorted(side["kernel"] for side in json.loads(base)["sides"]) == ["first", "second"]
+    Path("base.json").write_text(base)
+    Path("two.cu").write_text(TWO.replace("SECOND", "3.1"))
+    assert main(["stats", "two.cu", "--against", "base.json"]) == 1
+    assert "second: a new finding, fp64" in capsys.readouterr().out
+    assert main(["stats", "two.cu", "--against", "base.json", "--entry", "first"]) == 0
+    assert main(["stats", "two.cu", "--against", "base.json", "--arch", "sm_80"]) == 2
+    assert cuda_stats(TWO.replace('extern "C" ', "").replace("SECOND", "3"))["second"].registers

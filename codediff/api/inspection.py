@@ -6,7 +6,7 @@ from typing import Any
 
 from codediff.analysis import excerpt, statistics
 from codediff.analysis.diff import compare
-from codediff.api.kernel_table import table_of
+from codediff.api.kernel_table import stats_or_table
 from codediff.api.options import Side, has_sides, one_side, two_sides
 from codediff.api.parts import diff_by_parts
 from codediff.api.targets import as_written
@@ -71,8 +71,7 @@ def cuda_stats(target: Any, other: Any = None, /, **options: Any) -> Any:
         sides = two_sides([target] if other is None else [target, other], options, platform)
         return StatsTable(in_parallel(*(functools.partial(stats_of, side.compilation) for side in sides)))
     if options.get("route") != "all":
-        table = table_of(target, options, stats_of)
-        return stats_of(one_side(target, options, platform).compilation) if table is None else table
+        return stats_or_table(target, options, stats_of)
     built, skipped = all_routes.build(one_side(target, {**options, "route": None}, platform).compilation)
     routes = in_parallel(
         *(functools.partial(stats_of, compilation, with_pressure=False) for compilation in built)

@@ -9,6 +9,7 @@ from typing import Any
 from codediff.api import kernel_lists
 from codediff.api.kernel_lists import Member
 from codediff.api.options import all_option_names, one_side
+from codediff.api.parts import parts_of
 from codediff.api.targets import call
 from codediff.model.errors import Error, unknown
 from codediff.pipeline.compilation import Compilation
@@ -21,14 +22,14 @@ _MOST_KERNELS = 1000
 _MOST_THREADS = 8
 _NO_ARGUMENTS = (
     "Its arguments are not known. Declare a signature, or add a line such as "
-    "`example = codediff.call({name})[grid, block](x, y)` to its module, or capture a program that launches it."
+    "`example = codediff.call(kernel)[grid, block](x, y)` to its module, or capture a program that launches it."
 )
 
 
-def table_of(
+def stats_or_table(
     target: Any, options: Mapping[str, Any], stats_of: Callable[[Compilation], Stats]
-) -> KernelTable | None:
-    """None for a target that is one kernel."""
+) -> KernelTable | Stats:
+    """A table, unless the target is one kernel or a file of one."""
     all_configs = isinstance(options.get("config"), str) and options["config"] == "all"
     members, wanted = kernel_lists.members_of(target), options.get("entry")
     shared = {
@@ -44,8 +45,10 @@ def table_of(
         members = kernel_lists.by_config(Member(kernel_lists.name_of(call(target).function), "", target))
         if members is None:
             raise Error('config="all" is for a kernel under @triton.autotune.', "Leave config out.")
-    else:
-        return None
+    elif len(parts := parts_of(target, options)) > 1:
+        members = [Member(part.name, part.arch or "", part) for part in parts]
+    else:  # a file's one part holds its compile
+        return stats_of(one_side(parts[0] if parts else target, options, "cuda").compilation)
     if len(members) > _MOST_KERNELS:
         raise Error(
             f"There are {len(members):,} kernels, over the limit of {_MOST_KERNELS:,} for one table.",
@@ -85,7 +88,7 @@ def _row(member: Member, options: Mapping[str, Any], stats_of: Callable[[Compila
         return row(stats_of(one_side(member.target, {**options, **member.options}, "cuda").compilation), "")
     except Error as error:
         lacks_arguments = not member.variant and error.fix.startswith("Write a call")
-        return row(None, _NO_ARGUMENTS.format(name=member.name) if lacks_arguments else error.cause)
+        return row(None, _NO_ARGUMENTS if lacks_arguments else error.cause)
 
 
 def _labelled(rows: list[Row]) -> list[Row]:

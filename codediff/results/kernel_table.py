@@ -1,5 +1,6 @@
 """A StatsTable of many kernels."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -57,7 +58,7 @@ class KernelTable(StatsTable):
 
     def _named(self, key: str) -> list[Row]:
         exact = [row for row in self._rows if key == row.label]
-        return exact or [row for row in self._rows if key in (row.name, row.stats and row.stats.kernel)]
+        return exact or [row for row in self._rows if key in _names_of(row)]
 
     def _blocks(self) -> Iterator[Block]:
         archs = sorted({side.arch for side in self.sides if side.arch})
@@ -80,11 +81,18 @@ class KernelTable(StatsTable):
             yield Note(
                 f"* For blocks of {_ASSUMED_BLOCK} threads, since the launch is not known. block= sets another."
             )
-        for label, reason in self.skipped.items():
-            yield Note(f"{label}: {reason}", "warning")
+        for reason in dict.fromkeys(self.skipped.values()):
+            labels = ", ".join(label for label, own in self.skipped.items() if own == reason)
+            yield Note(f"{labels}: {reason}", "warning")
         for row in self._rows:
             if row.stats and row.stats.findings:
                 yield Section(f"Findings in {row.label}", [Findings(row.stats.findings)], open=False)
+
+
+def _names_of(row: Row) -> set[str]:
+    """`scale<float>(float*)` also answers to `scale<float>` and to `scale`."""
+    names = {row.name, row.stats.kernel if row.stats else row.name}
+    return names | {name.partition(mark)[0] for name in names for mark in "(<"}
 
 
 def spills_of(figures: Any) -> int | None:
@@ -119,7 +127,7 @@ def _badness(row: Row) -> tuple[float, ...]:
 def _figures(row: Row) -> tuple[str, ...]:
     stats = row.stats
     if stats is None:
-        return "–", "–", "–", shortened(" ".join(row.reason.split()), 60)
+        return "–", "–", "–", shortened(re.split(r"\. |:?\n", row.reason)[0], 60)
     top = stats.findings[0] if stats.findings else None
     return (
         number(stats.vgprs if stats.registers is None else stats.registers),

@@ -33,7 +33,7 @@ def open_search(
         tuning = runner.tuning if host.is_terminal else LiveTuning(runner, host, owns_search=False)
         runner.wait(None if wait else 0)
         return tuning
-    if host.is_terminal or isinstance(target, Capture):  # a panel is for one kernel
+    if host.is_terminal or isinstance(target, Capture) or "store" in options:  # a panel follows one search
         return codediff.tune(target, **{"progress": True, **options})
     runner = _new_runner(host, target, **options)
     blocks = start and (not (host.has_user and host.shows_threads) if wait is None else wait)

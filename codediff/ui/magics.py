@@ -12,7 +12,6 @@ from codediff.api import inspection, measurement, options, tuning
 from codediff.frontends.numba_cuda import driverless
 from codediff.model.errors import Error
 from codediff.render.segments import printable
-from codediff.results.capture import Capture
 from codediff.results.stats import Stats
 from codediff.ui import capture_magic, completion, magic_line, statements
 from codediff.ui.host import host_of
@@ -76,9 +75,6 @@ def cuda_tune(shell: Any, /, *targets: Any, **given: Any) -> Any:
     Each search is kept in the folder .codediff as it runs. Other options are those of codediff.tune.
     A capture, or a search with store=, runs in the foreground without the panel.
     """
-    if isinstance(targets[0], Capture) or "store" in given:
-        own = {name: value for name, value in given.items() if name not in ("wait", "start")}
-        return tuning.tune(*targets, **{"progress": True, **own})
     from codediff.ui import live_tuning
 
     return live_tuning.open_search(host_of(shell), *targets, **given)

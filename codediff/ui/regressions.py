@@ -17,6 +17,7 @@ class _Kernel(NamedTuple):
     variant: str
     arch: str
     spills: float | None
+    stack: float
     occupancy: float | None
     findings: list[tuple[str, str, str]]  # the kind, the source line's text and the message
 
@@ -97,6 +98,7 @@ def _kernel(side: dict[str, Any]) -> _Kernel:
         side.get("variant", ""),
         side["arch"] or "",
         spills_of(side),
+        float(side["stack"] or 0),
         float(side["occupancy"]["ratio"])
         if side["occupancy"]
         else occupancy_of(side["arch"], side["registers"], side["shared"]),
@@ -117,6 +119,10 @@ def _take(left: list[_Kernel], kernel: _Kernel, exact: bool) -> _Kernel | None:
 def _changes(before: _Kernel, after: _Kernel) -> Iterator[str]:
     if before.spills is not None and after.spills is not None and after.spills > before.spills:
         yield f"more spills, from {before.spills:,} to {after.spills:,} bytes."
+    elif (
+        after.spills is None and after.stack > before.stack
+    ):  # a binary records only the stack that holds them
+        yield f"more spills or local arrays: its stack went from {before.stack:,.0f} to {after.stack:,.0f} bytes."
     if before.occupancy is not None and after.occupancy is not None and after.occupancy < before.occupancy:
         yield f"lower occupancy, from {before.occupancy:.0%} to {after.occupancy:.0%}."
     # Lines move and are reworded, so a finding is new only if its kind has become more frequent.
