@@ -17,7 +17,7 @@ from codediff.frontends.cpp_launcher import Live
 from codediff.model.artifact import Artifact, Relaunch
 from codediff.model.geometry import Launch, Reshape
 from codediff.model.guards import Disjoint, ThreadsAtMost, Within
-from codediff.runtime.dispatch import Dispatcher, tuned_kernel
+from codediff.runtime.dispatch import Dispatcher, caveat, tuned_kernel
 from tests.support.cells import kernel, run_cell
 from tests.support.stand_in_driver import FAILED, Array, StandInDriver
 
@@ -155,6 +155,21 @@ def test_declared_signatures_convert_only_as_numba_would(driver, monkeypatch):
     version_1[1, 1](np.float32(3), y)
     with pytest.raises(Error, match="was tuned for"):
         version_1[1, 1](0.1, y)
+
+
+def test_a_users_kernel_that_was_compiled_with_another_global_is_not_replaced(driver):
+    k, x = kernel("x[i] *= FACTOR"), driver.numba_array()
+    fallen_back, subjects = originals(k), []
+    for factor in (3, 5):
+        k.py_func.__globals__["FACTOR"] = np.float32(factor)
+        subjects.append(Subject(call(k)[1, 1](x)))
+    tuned = subjects[1].kernel()
+    for subject in reversed(subjects):  # as if Numba had compiled it
+        library = SimpleNamespace(_cubin_cache={(9, 0, "a"): SimpleNamespace(code=subject.baseline.cubin)})
+        k.overloads[(cuda.float32[::1],)] = SimpleNamespace(library=library, entry_point=None)
+        tuned[1, 1](x)
+    assert (len(driver.launches), len(fallen_back)) == (1, 1)
+    assert "compiled with other globals" in caveat(subjects[1].interface, subjects[1].module, None)
 
 
 def test_a_namedtuple_with_its_fields_in_another_order(driver):

@@ -288,6 +288,10 @@ def test_a_stale_dispatcher_is_pointed_out():
     assert not cuda_stats(call(k)(x)).notes
     k.py_func.__globals__["FACTOR"] = np.float32(5)
     assert "older compile" in cuda_stats(call(k)(x)).notes[0]
+    tuning = tune(call(k)[LAUNCH](x), budget=0, confirm=False, search_space=False)
+    tuning.kernel[LAUNCH](ones := np.ones(N, np.float32))
+    assert ones[0] == 3
+    assert any("compiled with other globals" in note for note in tuning.notes)
 
 
 def test_occupancy_agrees_with_the_driver():

@@ -61,6 +61,10 @@ class Launcher(ABC):
     def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return self.interface.live[config](*args, **kwargs)
 
+    def divergence(self) -> str | None:
+        """Why the user's own kernel is not the code that was tuned, if that is known."""
+        return None
+
     def address_of(self, variable: str) -> int | None:
         """Where the user's own kernel keeps a variable of its module; None if that is not at hand."""
         return None

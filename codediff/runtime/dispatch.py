@@ -33,6 +33,22 @@ def tuned_kernel(
     return launcher.kernel(dispatcher.launch, artifacts[0] if artifacts else baseline)
 
 
+def caveat(interface: Interface, module: PtxModule, cubin: bytes | None) -> str | None:
+    """What a user should know of the tuned kernel before a search, if anything."""
+    try:
+        launcher = frontend_named(interface.frontend).launcher(interface)
+    except Error:  # there is no tuned kernel to speak of
+        return None
+    state = ModuleState(launcher, module, cubin)
+    if reason := launcher.divergence():
+        return f"{reason} So `kernel` launches yours. Run the kernel's cell again, and tune that."
+    if state.obstacle:
+        return f"{state.obstacle} So `kernel` launches the original. To gain, pass that data as an argument."
+    if state.is_carried:
+        return "`kernel` copies the module's variables from the original before each launch, which the times leave out."
+    return None
+
+
 class _Choice(NamedTuple):
     binary: LoadedBinary
     launch: Launch

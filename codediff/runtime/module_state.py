@@ -3,12 +3,10 @@
 import re
 
 from codediff.frontends.launching import Launcher, Loaded
-from codediff.frontends.registry import frontend_named
 from codediff.frontends.variables import variables_of
 from codediff.model.binary import PtxModule
 from codediff.model.errors import Error
 from codediff.model.guards import LaunchFacts
-from codediff.model.launch import Interface
 
 _DEVICE_ADDRESSES = range(2**45 + 1, 2**47 - 1)  # where Linux maps a GPU's memory
 
@@ -57,21 +55,6 @@ class ModuleState:
                 raise Error(f"An argument points into the module's variable {variable.name}.")
             copies.append((binary.address_of(variable.name, variable.size), source, variable.size))
         return copies
-
-
-def caveat(interface: Interface, module: PtxModule, cubin: bytes | None) -> str | None:
-    """What the module's variables mean for the tuned kernel, if anything."""
-    if not variables_of(module, cubin):
-        return None
-    try:
-        state = ModuleState(frontend_named(interface.frontend).launcher(interface), module, cubin)
-    except Error:  # there is no tuned kernel to speak of
-        return None
-    if state.obstacle:
-        return f"{state.obstacle} So `kernel` launches the original. To gain, pass that data as an argument."
-    if state.is_carried:
-        return "`kernel` copies the module's variables from the original before each launch, which the times leave out."
-    return None
 
 
 def _holds_addresses(launcher: Launcher, module: PtxModule) -> bool:

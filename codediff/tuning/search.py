@@ -12,7 +12,7 @@ from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
 from codediff.pipeline import gathering
 from codediff.pipeline.compilation import Compilation
-from codediff.runtime import module_state
+from codediff.runtime import dispatch
 from codediff.support import process
 from codediff.tuning import confirmation, contributions, evaluator, fit, judging, loading, saving
 from codediff.tuning.candidates import Builder, Candidate
@@ -41,7 +41,7 @@ class Search:
             self.note(
                 "The edits float32 and fastmath are not tried without a tolerance. Give rtol= or atol=."
             )
-        if caveat := module_state.caveat(self.state.interface, self.state.module, compilation.build().cubin):
+        if caveat := dispatch.caveat(self.state.interface, self.state.module, compilation.build().cubin):
             self.note(caveat)
         self.obstacle: Error | None = None  # what keeps the kernel from being measured
         try:

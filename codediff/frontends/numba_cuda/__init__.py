@@ -151,7 +151,11 @@ class NumbaCuda(Frontend):
             return Interface("files", ())
         from codediff.frontends.numba_cuda import launcher
 
-        live = launcher.Live(self._compiled.kernel, self._dispatcher, not self.job.overrides)
+        def has_diverged() -> bool:
+            return self._launches_other_code(self._compiled.build(False))
+
+        is_same_code = not (self.job.overrides or self._constants)
+        live = launcher.Live(self._compiled.kernel, self._dispatcher, is_same_code, has_diverged)
         return launcher.interface_of(self.id, self.name, live, self.launch())
 
     @classmethod

@@ -31,6 +31,7 @@ class Live(NamedTuple):
     kernel: Any  # our own compile of it
     dispatcher: Any  # the user's; None for a plain function
     is_same_code: bool  # false if options were given that the user's dispatcher lacks
+    has_diverged: Callable[[], bool]  # whether the dispatcher's compile of this signature is other code
 
 
 def interface_of(frontend: str, name: str, live: Live, launch: Launch | None) -> Interface:
@@ -52,7 +53,7 @@ def interface_of(frontend: str, name: str, live: Live, launch: Launch | None) ->
 def kernel_call(
     interface: Interface, launch: Launch, values: Mapping[str, Any], static_shared: int
 ) -> KernelCall:
-    kernel, own, _ = interface.live
+    kernel, own = interface.live.kernel, interface.live.dispatcher
     has_callbacks = not all(map(is_library, kernel.library._setup_functions))
     if interface.details["holds_addresses"] or (has_callbacks and (own is None or not gpu_count())):
         raise Error(
@@ -80,6 +81,10 @@ class NumbaLauncher(Launcher):
             )
         self._known = compiled and Overload(compiled.argument_types, self)
         self.typed = TunedKernel(self)
+        self._compared: tuple[Any, bool] = (
+            None,
+            False,
+        )  # the user's compile that was last seen, and if it differs
         self._reports_exceptions = bool(self._kernel and self._kernel.debug)
         self.extensions = self._kernel.extensions if self._kernel else []
 
@@ -93,6 +98,8 @@ class NumbaLauncher(Launcher):
                 raise Error("The launch has callbacks, which expect Numba's own kernel.")
             grid, block, stream, shared = config.griddim, config.blockdim, config.stream, config.sharedmem
             overload = self.typed.overload_for(args)
+            if reason := self.divergence():
+                raise Error(reason)
         values: list[int] = []
         copies_back: list[Callable[[], Any]] = []
         for argtype, value in zip(overload.argument_types, args, strict=True):
@@ -122,6 +129,17 @@ class NumbaLauncher(Launcher):
 
     def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return self.dispatcher.call(args, config)
+
+    def divergence(self) -> str | None:
+        own = self.dispatcher.overloads.get(self._kernel.argument_types) if self.has_original else None
+        seen, differs = self._compared
+        if own is not seen:
+            _, differs = self._compared = own, own is not None and self.interface.live.has_diverged()
+        return (
+            "Your kernel was compiled with other globals or device functions than those that were tuned."
+            if differs
+            else None
+        )
 
     def address_of(self, variable: str) -> int | None:
         if self.compiled is None and self.dispatcher is None:
