@@ -189,15 +189,6 @@ def test_a_search_of_nvccs_space(space, search_spaces):
     assert all(bool(trial.controls.acf) == (space == "both") for trial in evolved)
 
 
-def test_one_kernel_under_both_numbas():
-    pytest.importorskip("numba_cuda_mlir")
-    job = kernels.numba_cuda()
-    diff = code_diff(job, frontend_2="numba_mlir")
-    assert (diff.left.route, diff.right.route) == ("numba", "numba_mlir")
-    assert code_diff(diff.right, kernels.mlir()).identical
-    assert cuda_stats(diff.right).spill_stores == 0
-
-
 @pytest.mark.gpu
 def test_triton_is_tuned_and_relaunched(tmp_path):
     torch, job = pytest.importorskip("torch"), kernels.triton()

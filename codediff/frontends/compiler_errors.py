@@ -29,7 +29,7 @@ def explained(name: str, compiler: str = "Numba") -> Iterator[None]:
     except (Error, Stopped):
         raise
     except Exception as error:
-        if type(error).__name__ in _MISSING_LIBRARY:
+        if type(error).__name__ in _MISSING_LIBRARY and "driver library" not in str(error):
             cause = str(error).strip().partition("\n")[0][:200]
             raise Error(
                 f"{compiler} needs a part of CUDA that was not found: {cause}", install_cuda()

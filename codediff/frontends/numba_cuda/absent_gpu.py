@@ -53,15 +53,7 @@ _pinned: "weakref.WeakSet[_HostMemory]" = weakref.WeakSet()
 
 @contextlib.contextmanager
 def standing_in() -> Iterator[None]:
-    context = _Context()
     replacements: list[tuple[Any, str, Any]] = [
-        (driver.driver, "initialization_error", None),
-        (driver.Driver, "_cuda_python_wrap_fn", lambda _, name: _driver_function(name)),
-        (driver.Driver, "get_device", lambda _, number=0: [context.device][number]),
-        (driver.Stream, "add_callback", lambda stream, callback, arg=None: callback(stream, 0, arg)),
-        (devices._DeviceList, "lst", [devices._DeviceContextManager(context.device)]),
-        (devices._Runtime, "get_or_create_context", lambda _, number: [context][int(number or 0)]),
-        (devices._Runtime, "reset", _nothing),
         (devicearray, "_to_strided_memory_view", _on_device),
         (codegen.CUDACodeLibrary, "get_cufunc", lambda library: _Function(library)),
         (dispatcher, "launch", _nothing),
@@ -69,6 +61,28 @@ def standing_in() -> Iterator[None]:
         (dispatcher.CUDACache, "load_overload", _nothing),
         (dispatcher.CUDACache, "save_overload", _nothing),
     ]
+    with for_host_code(driver, devices), _swapping(replacements):
+        yield
+
+
+def for_host_code(driver: Any, devices: Any) -> contextlib.AbstractContextManager[None]:
+    """Devices, memory and streams. It takes these two modules of Numba's, or numba-cuda-mlir's copies of them."""
+    context = _Context(driver)
+    return _swapping(
+        [
+            (driver.driver, "initialization_error", None),
+            (driver.Driver, "_cuda_python_wrap_fn", lambda _, name: _driver_function(name)),
+            (driver.Driver, "get_device", lambda _, number=0: [context.device][number]),
+            (driver.Stream, "add_callback", lambda stream, callback, arg=None: callback(stream, 0, arg)),
+            (devices._DeviceList, "lst", [devices._DeviceContextManager(context.device)]),
+            (devices._Runtime, "get_or_create_context", lambda _, number: [context][int(number or 0)]),
+            (devices._Runtime, "reset", _nothing),
+        ]
+    )
+
+
+@contextlib.contextmanager
+def _swapping(replacements: list[tuple[Any, str, Any]]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for owner, name, value in replacements:
             stack.enter_context(swapped(owner, name, value))
@@ -158,7 +172,8 @@ class _Device(driver.Device):  # type: ignore[misc]
 class _Context(driver.Context):  # type: ignore[misc]
     """Nothing that it makes has a finaliser, since arrays and streams outlive the stand-in."""
 
-    def __init__(self) -> None:
+    def __init__(self, module: Any) -> None:
+        self._module = module  # whose streams and events it makes
         self.device, self.handle, self.extras = _Device(self), 1, {}
         self.deallocations = driver._PendingDeallocs()
         self.memory_manager = types.SimpleNamespace(defer_cleanup=contextlib.nullcontext)
@@ -184,10 +199,10 @@ class _Context(driver.Context):  # type: ignore[misc]
         return _HostMemory(driver.MemoryPointer(None, driver.binding.CUdeviceptr(address), size, owner=owner))
 
     def create_stream(self) -> Any:
-        return driver.Stream(driver.binding.CUstream(next(self._handles)))
+        return self._module.Stream(driver.binding.CUstream(next(self._handles)))
 
     def create_event(self, timing: bool = True) -> Any:
-        return driver.Event(driver.binding.CUevent(next(self._handles)))
+        return self._module.Event(driver.binding.CUevent(next(self._handles)))
 
 
 class _Function:

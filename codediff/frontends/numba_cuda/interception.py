@@ -14,6 +14,7 @@ from codediff.frontends.numba_cuda.ufuncs import display_name
 from codediff.model.job import Call
 from codediff.toolchain.device import gpu_arch
 
+_StandIn = Callable[[], contextlib.AbstractContextManager[None]]
 _COPIES: dict[str, Direction] = {"HtoD": "host_to_device", "DtoH": "device_to_host"}
 _as_compiled: dict[Any, Earlier] = {}  # each compiled kernel's dispatcher, until the capture ends
 
@@ -21,7 +22,7 @@ _as_compiled: dict[Any, Earlier] = {}  # each compiled kernel's dispatcher, unti
 @contextlib.contextmanager
 def intercept(watcher: Watcher) -> Iterator[None]:
     from numba.cuda import dispatcher
-    from numba.cuda.cudadrv.driver import driver
+    from numba.cuda.cudadrv import driver
 
     if not hasattr(dispatcher, "_Kernel") or dispatcher.config.ENABLE_CUDASIM:
         yield  # the simulator compiles nothing
@@ -33,11 +34,7 @@ def intercept(watcher: Watcher) -> Iterator[None]:
             stack.callback(_as_compiled.clear)
             add_overload = _remembering(dispatcher.CUDADispatcher.add_overload)
             stack.enter_context(swapped(dispatcher.CUDADispatcher, "add_overload", add_overload))
-        if watcher.captures and driver.is_initialized:
-            _watch_driver(driver, watcher, stack)
-        elif watcher.captures:
-            # Starting it now would be too early for a program that sets CUDA_VISIBLE_DEVICES, or forks.
-            stack.enter_context(swapped(driver, "ensure_initialized", _starter(driver, watcher, stack)))
+        watch_driver(driver, watcher, stack, _standing_in)
         yield
 
 
@@ -136,26 +133,38 @@ def _with_types(argtypes: tuple[Any, ...], call: Call) -> Call:
     return replace(call, args=tuple(map(typed, argtypes, call.args or ())))
 
 
-def _starter(driver: Any, watcher: Watcher, stack: contextlib.ExitStack) -> Callable[[], None]:
+def watch_driver(module: Any, watcher: Watcher, stack: contextlib.ExitStack, stand_in: _StandIn) -> None:
+    """`module` is Numba's `cudadrv.driver`, or a copy of it. `stand_in` takes the place of a missing GPU."""
+    driver = module.driver
     start = driver.ensure_initialized
 
     def ensure_initialized() -> None:
         if not driver.is_initialized:
-            from numba.cuda import CudaSupportError
-
-            with contextlib.suppress(CudaSupportError):  # Numba keeps the error, and raises it at each use
+            with contextlib.suppress(
+                module.CudaSupportError
+            ):  # Numba keeps the error, and raises it at each use
                 start()
-            _watch_driver(driver, watcher, stack)
+            _watch_started(driver, watcher, stack, stand_in)
 
-    return ensure_initialized
+    if watcher.captures and driver.is_initialized:
+        _watch_started(driver, watcher, stack, stand_in)
+    elif watcher.captures:
+        # Starting it now would be too early for a program that sets CUDA_VISIBLE_DEVICES, or forks.
+        stack.enter_context(swapped(driver, "ensure_initialized", ensure_initialized))
 
 
-def _watch_driver(driver: Any, watcher: Watcher, stack: contextlib.ExitStack) -> None:
+def _standing_in() -> contextlib.AbstractContextManager[None]:
+    from codediff.frontends.numba_cuda import absent_gpu
+
+    return absent_gpu.standing_in()
+
+
+def _watch_started(driver: Any, watcher: Watcher, stack: contextlib.ExitStack, stand_in: _StandIn) -> None:
     pinned: Callable[[int], bool] = is_pinned
     if gpu_arch() is None:
         from codediff.frontends.numba_cuda import absent_gpu
 
-        stack.enter_context(absent_gpu.standing_in())
+        stack.enter_context(stand_in())
         pinned = absent_gpu.is_pinned
     if driver.initialization_error is None:
         for way, direction in _COPIES.items():

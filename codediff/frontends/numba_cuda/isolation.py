@@ -55,7 +55,7 @@ class Isolation:
             (bytecode, "get_function_object", lambda real, value: self._noted(real(value))),
             (lowering.Lower, "lower_inst", self._lower_statement),
             (ir.IRBuilder, "_insert", _insert_with_location),
-            (numba_nvrtc, "Program", _DriverlessProgram),
+            (numba_nvrtc, "Program", DriverlessProgram),
         ]
         with global_compiler_lock, contextlib.ExitStack() as stack:
             stack.callback(self._forget)
@@ -141,7 +141,7 @@ def _insert_with_location(real: Any, builder: Any, instruction: Any) -> Any:
     return real(builder, instruction)
 
 
-class _DriverlessProgram:
+class DriverlessProgram:
     """cuda.core's Program asks for the driver's version before it makes PTX; NVRTC itself does not."""
 
     def __init__(self, real: Any, source: str, language: str, options: Any) -> None:
