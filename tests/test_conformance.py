@@ -19,6 +19,7 @@ from codediff.model.launch import Pointer
 from codediff.runtime.dispatch import tuned_kernel
 from codediff.support.arrays import launch_facts
 from codediff.toolchain.cubin import Cubin
+from tests.support import generated_kernels as generated
 from tests.support import other_kernels as kernels
 from tests.support.stand_in_driver import StandInDriver
 
@@ -28,7 +29,7 @@ class Row(NamedTuple):
     make: Callable  # `y = a * x + scale * y`, with a scale of 3 unless one is given
     stages: str
     is_timed: bool = False
-    is_launched: bool = False  # by `tuning.kernel`
+    is_launched: bool = False  # by `tuning.kernel`, from a saved result alone
     without_lines: str = ""  # the stages for which the compiler writes no source lines
 
 
@@ -46,6 +47,13 @@ ROWS = {
     "opencl": Row("opencl", kernels.opencl, "llvm spirv gcn", without_lines="spirv"),
     "slang": Row("slang", kernels.slang, "spirv msl ptx sass"),
     "helion": Row("helion", kernels.helion, "triton ttir ttgir llvm ptx sass gcn", True),
+    "elementwise": Row("cupy", generated.elementwise, "cuda ptx sass", True, without_lines="cuda"),
+    "reduction": Row("cupy", generated.reduction, "cuda sass", True, without_lines="cuda"),
+    "cupy_jit": Row("cupy", generated.cupy_jit, "cuda ptx sass", True),
+    "inductor": Row("inductor", generated.inductor, "triton ttir ttgir llvm ptx sass", True),
+    "warp": Row("warp", generated.warp, "cuda ptx sass", True),
+    "cute": Row("cute", generated.cute, "mlir ptx sass", True),
+    "cutile": Row("cutile", generated.cutile, "tile ptx sass", without_lines="ptx"),
     "ptx_text": Row("files", ptx_text, "ptx sass", without_lines="ptx sass"),
 }
 

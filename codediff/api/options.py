@@ -31,6 +31,8 @@ _ON_ANY_PLATFORM = ("ast", "bytecode", "typed", "llvm", "mlir", "triton", "ttir"
 # Each name, with the stage and the platform that it stands for.
 STAGES: dict[str, tuple[str, Platform | None]] = {
     **{name: (name, None) for name in _ON_ANY_PLATFORM},
+    "cuda": ("cuda", "cuda"),
+    "tile": ("tile", "cuda"),
     "ptx": ("ptx", "cuda"),
     "sass": ("sass", "cuda"),
     "native": ("native", "cpu"),

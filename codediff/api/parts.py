@@ -17,8 +17,8 @@ _Compare = Callable[[Any, Any, Mapping[str, Any]], Diff]
 
 
 def parts_of(target: Any, options: Mapping[str, Any]) -> list[Part]:
-    """Those that `entry` and `arch` leave. Only a path or a text has any."""
-    if not isinstance(target, str | os.PathLike | SourceFile):
+    """Those that `entry` and `arch` leave. Only a path, a text or CuPy's RawModule has any."""
+    if not isinstance(target, str | os.PathLike | SourceFile) and type(target).__name__ != "RawModule":
         return []
     stage, platform = STAGES.get(str(options.get("type")).lower(), (None, None))
     job = replace(job_of(target, options, platform), recipe=Recipe())

@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
+from codediff.frontends.cupy_raw import is_raw
 from codediff.frontends.forall import ForAll, largest_block
 from codediff.frontends.numba_cuda import ufuncs
 from codediff.frontends.sources import open_source
@@ -77,6 +78,9 @@ def job_for(target: Any, language: str | None) -> Job:
         raise Error("tuning.kernel can only be launched.", "Give tuning.recommended, which is the same code.")
     if ufuncs.is_ufunc(recorded.function):
         return Job(ufuncs.launch_of(recorded))
+    if is_raw(recorded.function) and recorded.function.file_path and not hasattr(recorded.function, "name"):
+        # a RawModule that was loaded from a file
+        recorded = replace(recorded, function=recorded.function.file_path)
     if isinstance(recorded.function, str | os.PathLike):
         recorded = replace(recorded, function=open_source(recorded.function, language))
     elif inspect.ismethod(method := recorded.function):

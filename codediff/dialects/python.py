@@ -62,4 +62,11 @@ def _without_noise(text: str, labels: dict[str, str]) -> str:
     return text
 
 
-DIALECTS = {"python": Python(), "triton": Python(), "ast": Listed(), "bytecode": Listed(), "typed": Typed()}
+DIALECTS = {
+    "python": Python(),
+    "triton": Python(),
+    "ast": Listed(),
+    "tile": Listed(),
+    "bytecode": Listed(),
+    "typed": Typed(),
+}

@@ -15,12 +15,15 @@ ENTRY_POINT_GROUP = "codediff.dialects"
 _MODULES = {
     "ttir": "mlir",
     "ttgir": "mlir",
+    "msl": "cpp",
+    "cuda": "cpp",
+    "tile": "python",
     "ast": "python",
     "bytecode": "python",
     "triton": "python",
     "typed": "python",
 }
-_OWN = {"ptx", "sass", "llvm", "mlir", "native", "gcn", "spirv", "msl", "python", *_MODULES}
+_OWN = {"ptx", "sass", "llvm", "mlir", "native", "gcn", "spirv", "python", *_MODULES}
 
 
 @functools.cache

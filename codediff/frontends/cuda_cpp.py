@@ -1,4 +1,4 @@
-"""CUDA C++: a string, a `.cu` file, or a CuPy RawKernel."""
+"""CUDA C++: a string, a `.cu` file, or CuPy's RawKernel or RawModule."""
 
 import copy
 import hashlib
@@ -11,6 +11,7 @@ from typing import Any
 from codediff.frontends import cpp_constants, cupy_interception
 from codediff.frontends.base import Frontend
 from codediff.frontends.cpp_launcher import CppLauncher, Live, bind
+from codediff.frontends.cupy_raw import NVRTC_ONLY, RawSource, is_raw
 from codediff.frontends.launching import Launcher
 from codediff.frontends.sources import label, line_of
 from codediff.ir import ptx
@@ -26,7 +27,6 @@ from codediff.toolchain import logs, nvcc, nvrtc, tools
 from codediff.toolchain.device import cuda_arch
 from codediff.toolchain.symbols import choose_entry, demangle, entries_named, short_name
 
-_NVRTC_ONLY = "--device-as-default-execution-space"
 _KERNEL_TEMPLATE = re.compile(r"\btemplate\s*<[^;{}]{0,1000}?\b__global__\b[^;{}]{0,300}?\b(?!__)(\w+)\s*\(")
 
 
@@ -40,7 +40,7 @@ class CudaCpp(Frontend):
     @classmethod
     def accepts(cls, job: Job) -> bool:
         target = job.call.function
-        return _is_cupys(target) or (isinstance(target, SourceFile) and target.language == "cuda")
+        return is_raw(target) or (isinstance(target, SourceFile) and target.language == "cuda")
 
     @classmethod
     def parts(cls, job: Job) -> Sequence[Part]:
@@ -54,27 +54,34 @@ class CudaCpp(Frontend):
                 demangle(symbol),
                 False,
             )
+            if is_raw(job.call.function):
+                one._cupy = RawSource(job.call.function).kernel(symbol)
             parts.append(Part(one.name, one.arch, replace(one.job, opened=one)))
         return parts
 
     def __init__(self, job: Job, takes_any: bool = False) -> None:
         super().__init__(job)
         target, overrides = job.call.function, job.overrides
-        self._cupy = target if _is_cupys(target) else None
-        self._source: SourceFile = SourceFile("cuda", target.code) if self._cupy else target
+        self._cupy = target if is_raw(target) else None
+        raw = RawSource(target) if self._cupy else None
+        text, own_flags = raw.program() if raw else ("", ())
+        self._source: SourceFile = SourceFile("cuda", text) if raw else target
         self._file = (
             self._source.path or f"<cuda-{hashlib.sha256(self._source.text.encode()).hexdigest()[:8]}>"
         )
         self.arch, self.ptx_tool = cuda_arch(job.arch), nvrtc.name()
         self._flags = (
-            *(_cupy_flags(target) if self._cupy else ()),
+            *own_flags,
             *([f"-I{Path(self._source.path).absolute().parent}"] if self._source.path else []),
             *["--use_fast_math"] * bool(overrides.get("fastmath")),
             *["-G"] * bool(overrides.get("debug")),
             *process.flags("options", overrides.get("options") or ()),
         )
-        self._wanted = job.entry or (target.name if self._cupy else None)
+        self._wanted = job.entry or (raw.name if raw else None)
+        self._instances = raw.instances if raw else ()
         self._open(takes_any)
+        if raw:
+            self._cupy = raw.kernel(self._entry)
         if self._cupy and target.backend == "nvcc" and job.route != "nvcc":
             self.notes = ('CuPy builds it with nvcc: add route="nvcc"',)
 
@@ -209,26 +216,13 @@ class CudaCpp(Frontend):
         else:
             flags.append(f"-arch={arch.replace('sm', 'compute')}")
         is_template = self._wanted and self._wanted.endswith(">")
-        return nvrtc.compile(self._source.text, self._file, flags, self._wanted if is_template else None)
+        return nvrtc.compile(
+            self._source.text, self._file, flags, self._wanted if is_template else None, self._instances
+        )
 
     def _for_nvcc(self, lines: bool) -> CudaSource:
-        flags = (flag for flag in self._flags if flag != _NVRTC_ONLY)
+        flags = (flag for flag in self._flags if flag != NVRTC_ONLY)
         return CudaSource(self._source.text, self._file, (*flags, *["-lineinfo"] * lines))
-
-
-def _is_cupys(target: Any) -> bool:
-    return type(target).__name__ == "RawKernel" and type(target).__module__.startswith("cupy")
-
-
-def _cupy_flags(kernel: Any) -> tuple[str, ...]:
-    """CuPy adds its headers and flushes denormals to zero, which changes the code."""
-    if kernel.code is None:
-        raise Error(
-            "This RawKernel was loaded from a binary, and has no source.", "Give that .cubin or .ptx file."
-        )
-    from cupy._core.core import assemble_cupy_compiler_options
-
-    return (*assemble_cupy_compiler_options(tuple(kernel.options)), "-ftz=true", _NVRTC_ONLY)
 
 
 FRONTEND = CudaCpp

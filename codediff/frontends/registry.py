@@ -29,7 +29,8 @@ def frontends() -> tuple[type[Frontend], ...]:
         module = importlib.import_module(f"codediff.frontends.{info.name}")
         if hasattr(module, "FRONTEND"):
             found.append(module.FRONTEND)
-    return tuple(found)
+    # These take any function, and `wp.launch` is one.
+    return tuple(sorted(found, key=lambda frontend: frontend.id in ("numba_cpu", "numba_cuda")))
 
 
 def frontend_named(name: str) -> type[Frontend]:

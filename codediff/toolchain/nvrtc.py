@@ -36,13 +36,15 @@ def include_folders() -> list[str]:
     return [folder for folder in found if folder]
 
 
-def compile(source: str, file: str, options: Sequence[str], expression: str | None = None) -> NvrtcOutput:
-    """`expression` names an instance of a template, which would otherwise not be compiled."""
+def compile(
+    source: str, file: str, options: Sequence[str], expression: str | None = None, others: Sequence[str] = ()
+) -> NvrtcOutput:
+    """`expression` names an instance of a template, which would otherwise not be compiled; so do `others`."""
     api = _bindings()
     _, program = api.nvrtcCreateProgram(source.encode(), file.encode(), 0, [], [])
     try:
-        if expression:
-            api.nvrtcAddNameExpression(program, expression.encode())
+        for instance in filter(None, (*others, expression)):
+            api.nvrtcAddNameExpression(program, instance.encode())
         failed = api.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])[0]
         log = from_utf8(_fetch(api, program, "ProgramLog"))
         if failed:

@@ -1,20 +1,23 @@
 """The kernels whose C++ CuPy writes: ElementwiseKernel, ReductionKernel and `cupyx.jit.rawkernel`."""
 
 import functools
+import re
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from codediff.frontends.base import Frontend
 from codediff.frontends.compiler_errors import explained
 from codediff.frontends.cuda_cpp import CudaCpp
+from codediff.frontends.cupy import interception
+from codediff.frontends.launching import Launcher
 from codediff.frontends.several import choose_kernel
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 from codediff.model.job import Call, Job
-from codediff.model.launch import KernelCall, cuda_launch
+from codediff.model.launch import Interface, KernelCall, cuda_launch
 from codediff.support.arrays import describe_array, is_array
 from codediff.toolchain.device import cuda_arch
 
@@ -29,6 +32,7 @@ class Cupy(Frontend):
     options = CudaCpp.options
     stages = ("cuda", "ptx", "sass")
     has_line_build = True
+    interceptors = {"cupyx.jit": interception.intercept_jit}  # noqa: RUF012
 
     @classmethod
     def accepts(cls, job: Job) -> bool:
@@ -99,6 +103,34 @@ class Cupy(Frontend):
                 f"{self.name} reads what the first pass wrote, so it is not timed alone.", "Leave entry out."
             )
         return self._step.call or super().kernel_call()
+
+    def interface(self) -> Interface:
+        from codediff.frontends.cupy import launcher, transpiling
+
+        is_jit, call = type(self._kernel).__name__ == JIT, self._step.call
+        details = {
+            "name": self.name,
+            "code": None if is_jit else launcher.code_identity(self._step.program),
+            "cooperative": bool(call and call.cooperative),
+        }
+        signature = (
+            transpiling.types_of(self._kernel, self._args)
+            if is_jit
+            else _declared(self._step.program.code, self.name)
+        )
+        return Interface(self.id, tuple(map(str, signature)), details, self._kernel)
+
+    @classmethod
+    def launcher(cls, interface: Interface, compiled: Any = None) -> Launcher:
+        from codediff.frontends.cupy import launcher
+
+        kind = launcher.PlannedLauncher if interface.details["code"] else launcher.JitLauncher
+        return kind(interface, compiled)
+
+
+def _declared(code: str, name: str) -> tuple[str, ...]:
+    """A generated kernel's parameters, as its C++ has them."""
+    return tuple(re.split(r", (?![^<]*>)", re.findall(rf"void {name}\((.*)\) {{", code)[-1]))
 
 
 FRONTEND = Cupy

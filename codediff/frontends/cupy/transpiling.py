@@ -85,10 +85,16 @@ def _parse_with_places(real: Any, function: types.FunctionType) -> Any:
 
 
 def _function_with_place(real: Any, tree: ast.stmt, *args: Any, **kwargs: Any) -> tuple[str, Any]:
+    """A directive would number the lines after it, so each line gets its statement's again."""
     code, scope = real(tree, *args, **kwargs)
-    return f'{vars(tree)["directive"]}\n{code}\n#line 1 "/cupy/generated"', scope
+    directive, rows = vars(tree)["directive"], list[str]()
+    for row in code.splitlines():
+        if row.lstrip().startswith("#line "):
+            directive = row.lstrip()
+        else:
+            rows += [directive, row]
+    return "\n".join([*rows, '#line 1 "/cupy/generated"']), scope
 
 
 def _statement_with_place(real: Any, statement: ast.stmt, *args: Any) -> list[Any]:
-    directive = vars(statement).get("directive", "")
-    return [item for code in real(statement, *args) for item in (directive, code)]
+    return [vars(statement).get("directive", ""), *real(statement, *args)]

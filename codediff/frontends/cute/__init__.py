@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from codediff.frontends.base import Frontend, with_spills
+from codediff.frontends.cute import interception
 from codediff.frontends.several import choose_kernel
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
@@ -22,11 +23,15 @@ if TYPE_CHECKING:
     from codediff.frontends.cute.host_code import HostLaunch
 
 
+_LIBRARY = r"[/\\](\w+_packages[/\\]cutlass|codediff[/\\]frontends)[/\\]"
+
+
 class Cute(Frontend):
     id = "cute"
     options = frozenset({"options"})
     stages = ("mlir", "ptx", "sass")
     has_line_build = True
+    interceptors = {"cutlass": interception.intercept}  # noqa: RUF012
 
     @classmethod
     def accepts(cls, job: Job) -> bool:
@@ -56,7 +61,7 @@ class Cute(Frontend):
         return Code(self._plain.mlir, stage, self.name, origin, self._entry, self._with_lines.mlir)
 
     def locate(self, file: str, line: int) -> Source | None:
-        return None if re.search(r"[/\\]\w+_packages[/\\]cutlass[/\\]", file) else super().locate(file, line)
+        return None if re.search(_LIBRARY, file) else super().locate(file, line)
 
     def module(self, lines: bool = False) -> PtxModule:
         return PtxModule((self._with_lines if lines else self._plain).ptx, self._entry, self._chip)

@@ -1,6 +1,5 @@
 """One compile by CuTe DSL, with tensors on the host standing for tensors on a GPU."""
 
-import copy
 import inspect
 import shlex
 import tempfile
@@ -8,6 +7,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+import cutlass
 from cutlass import cute
 from cutlass._mlir import ir
 from cutlass.cute import runtime
@@ -27,9 +27,12 @@ _compiling = threading.Lock()  # two replacements of one name must not interleav
 class _AsIfOnGpu(runtime._Tensor):  # type: ignore[misc]
     """CuTe gives a host tensor the generic address space, whose loads and stores are other instructions."""
 
+    def __init__(self, tensor: Any) -> None:
+        vars(self).update(vars(tensor))
+
     @property
     def memspace(self) -> Any:
-        return cute.AddressSpace.gmem
+        return cutlass.AddressSpace.gmem
 
     @property
     def mlir_type(self) -> Any:
@@ -50,6 +53,10 @@ class CuteCompile:
         with _compiling, explained(self.name, "CuTe DSL"), tempfile.TemporaryDirectory() as folder:
             self.args = [self._typed(f"argument{n}", value) for n, value in enumerate(call.args, 1)]
             self.kwargs = {name: self._typed(name, value) for name, value in call.kwargs.items()}
+            flags = [
+                *shlex.split(self.kwargs.pop("options", None) or ""),
+                *flags,
+            ]  # as `cute.compile` takes them
             host = _launching(call, function) if function._decorator_kind == "kernel" else call.function
             options = shlex.join(
                 ["--gpu-arch", chip, "--keep-ptx", "--keep-cubin", "--dump-dir", folder, *flags]
@@ -69,9 +76,8 @@ class CuteCompile:
         if hasattr(value, "__dlpack__") and not isinstance(value, cute.Tensor):
             value = runtime.from_dlpack(value).mark_layout_dynamic()
         if isinstance(value, runtime._Tensor):
-            if value.memspace == cute.AddressSpace.generic:
-                value = copy.copy(value)
-                value.__class__ = _AsIfOnGpu
+            if value.memspace == cutlass.AddressSpace.generic:
+                value = _AsIfOnGpu(value)
                 self.on_host.add(name)
             self.tensors[name] = value
         return value

@@ -7,18 +7,24 @@ from typing import TYPE_CHECKING, Any
 
 from codediff.frontends.base import Frontend, with_spills
 from codediff.frontends.compiler_errors import explained
+from codediff.frontends.launching import Launcher
+from codediff.frontends.warp import interception
+from codediff.ir.module import parse
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import unknown
 from codediff.model.geometry import Launch
 from codediff.model.job import Job
-from codediff.model.launch import KernelCall
+from codediff.model.launch import Interface, KernelCall
+from codediff.model.recipe import Recipe
 from codediff.support.text import from_utf8
+from codediff.toolchain import ptxas
 from codediff.toolchain.device import cuda_arch
 
 if TYPE_CHECKING:
     from codediff.frontends.warp.compiling import WarpCompile
 
+_LIBRARY = re.compile(r"[/\\]warp[/\\]+(native|_src)[/\\]|\.cu$")
 _DIRECTIONS = ("forward", "backward")
 
 
@@ -27,6 +33,7 @@ class Warp(Frontend):
     options = frozenset({"fastmath", "debug", "block_dim"})
     stages = ("cuda", "ptx", "sass")
     has_line_build = True
+    interceptors = {"warp": interception.intercept}  # noqa: RUF012
 
     @classmethod
     def accepts(cls, job: Job) -> bool:
@@ -81,22 +88,22 @@ class Warp(Frontend):
         return Code(self._with_lines.source_of(self._entry), stage, self.name, origin)
 
     def locate(self, file: str, line: int) -> Source | None:
-        return (
-            None if re.search(r"[/\\]warp[/\\](native|_src)[/\\]|\.cu$", file) else super().locate(file, line)
-        )
+        return None if _LIBRARY.search(file) else super().locate(file, line)
 
     def module(self, lines: bool = False) -> PtxModule:
         compiled = self._with_lines if lines else self._plain
-        return PtxModule(from_utf8(compiled.build("ptx")), self._entry, compiled.arch)
+        text = from_utf8(compiled.build("ptx"))
+        return PtxModule(_with_users_lines(text) if lines else text, self._entry, compiled.arch)
 
     @property
     def own_route(self) -> str:
         return "warp"
 
     def own_build(self, lines: bool = False) -> Build:
-        return with_spills(
-            (self._with_lines if lines else self._plain).build("cubin"), self.module(lines), "warp"
-        )
+        module = self.module(lines)
+        if lines:
+            return ptxas.assemble(module, Recipe(), ptxas.default(module, relocatable=False))
+        return with_spills(self._plain.build("cubin"), module, "warp")
 
     def data_types(self) -> frozenset[str]:
         from codediff.frontends.warp import arguments
@@ -112,8 +119,47 @@ class Warp(Frontend):
         shape = self.launch()
         if shape is None or self._call.args is None:
             return super().kernel_call()
-        arguments.check_launchable(self._call.kernel, self._plain, self._backward)
+        if not self.interface().details["plain"]:
+            raise arguments.not_plain()
         return arguments.bind(self._call, shape)
+
+    def interface(self) -> Interface:
+        from codediff.frontends.warp import arguments
+
+        kernel = self._call.kernel
+        details = {
+            "name": self.name,
+            "block_dim": self._call.block_dim,
+            "shared": self._plain.shared_bytes(self._entry),
+            "plain": not self._backward and arguments.is_plain(kernel, self._plain.source_of(self._entry)),
+        }
+        return Interface(self.id, arguments.signature(kernel), details, kernel.generic_parent or kernel)
+
+    @classmethod
+    def launcher(cls, interface: Interface, compiled: Any = None) -> Launcher:
+        from codediff.frontends.warp.launcher import WarpLauncher
+
+        return WarpLauncher(interface, compiled)
+
+
+def _with_users_lines(text: str) -> str:
+    """Every operation is a call into Warp's headers, and ptxas gives all calls of one helper the same caller.
+
+    So each instruction gets the user's line outright.
+    """
+    parsed, pieces, position = parse(text), list[str](), 0
+    for function in parsed.definitions.values():
+        for statement in function.instructions:
+            place = statement.location
+            while place and _LIBRARY.search(parsed.files.get(place.file, "")):
+                place = place.caller
+            if place:
+                pieces += [
+                    text[position : statement.start],
+                    f".loc {place.file} {place.line} {place.column}\n",
+                ]
+                position = statement.start
+    return re.sub(r"\.loc\b.*inlined_at.*", "", "".join([*pieces, text[position:]]))
 
 
 FRONTEND = Warp

@@ -10,12 +10,10 @@ import numpy as np
 import warp
 from warp._src import context, types
 
-from codediff.frontends.warp.compiling import WarpCompile
 from codediff.model.errors import Error
 from codediff.model.geometry import MAX_GRID, Launch
 from codediff.model.job import Call
 from codediff.model.launch import KernelCall, Pointer, Scalar, Struct
-from codediff.support.arrays import describe_array
 
 _DEFAULT_BLOCK = 256
 _LAUNCH = inspect.signature(context.launch)
@@ -80,18 +78,22 @@ def element_types(kernel: Any) -> frozenset[str]:
     return frozenset(scalar.__name__ for scalar in scalars if isinstance(scalar, type))
 
 
-def check_launchable(kernel: Any, compiled: WarpCompile, backward: bool) -> None:
+def signature(kernel: Any) -> tuple[str, ...]:
+    return tuple(types.type_repr(parameter.type) for parameter in kernel.adj.args)
+
+
+def device_of(call: WarpCall) -> Any:
+    return call.stream.device if call.stream else warp.get_device(call.device)
+
+
+def is_plain(kernel: Any, source: str) -> bool:
+    """Whether its parameters are all that its launch needs."""
     options = kernel.module.options | kernel.options
-    if (
-        backward
-        or options.get("cluster_dim", 1) != 1
-        or options["deterministic"] != warp.config.DeterministicMode.NOT_GUARANTEED
-        or _HANDLES.search(compiled.source_of(compiled.entry(backward)))
-    ):
-        raise _refusal()
+    is_deterministic = options["deterministic"] != warp.config.DeterministicMode.NOT_GUARANTEED
+    return options.get("cluster_dim", 1) == 1 and not is_deterministic and not _HANDLES.search(source)
 
 
-def _refusal() -> Error:
+def not_plain() -> Error:
     return Error(
         "codediff launches Warp's forward kernels on plain arrays, vectors and numbers, without meshes, volumes, "
         "clusters or deterministic atomics.",
@@ -107,7 +109,7 @@ def bind(call: WarpCall, shape: Launch) -> KernelCall:
     for parameter, value in zip(kernel.adj.args, call.args or (), strict=True):
         is_plain_array = types.matches_array_class(parameter.type, warp.array) and value is not None
         try:
-            packed = context.pack_arg(kernel, parameter.type, parameter.label, value, _device_of(value))
+            packed = context.pack_arg(kernel, parameter.type, parameter.label, value, _holder_of(value))
         except (RuntimeError, ValueError, TypeError) as error:
             raise Error(str(error), "Pass arguments of the kernel's types.") from None
         if is_plain_array:
@@ -122,16 +124,16 @@ def bind(call: WarpCall, shape: Launch) -> KernelCall:
                 Struct(bytes(own), ((0, Pointer(parameter.label, value.numpy() if on_host else value)),))
             )
         elif value is not None and _holds_an_array(type(packed)):
-            raise _refusal()
+            raise not_plain()
         else:
             parameters.append(Scalar(bytes(packed)))
     return KernelCall(shape, tuple(parameters))
 
 
-def _device_of(value: Any) -> Any:
+def _holder_of(value: Any) -> Any:
     if isinstance(value, warp.array):
         return value.device
-    return "cuda" if hasattr(value, "__cuda_array_interface__") and describe_array(value).on_device else "cpu"
+    return "cuda" if hasattr(value, "__cuda_array_interface__") else "cpu"
 
 
 def _holds_an_array(kind: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import types
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import warp
 from warp._src import build, codegen, context
 
 from codediff.frontends.compiler_errors import explained
+from codediff.frontends.patching import replaced
 from codediff.model.errors import Error
 from codediff.support import cache
 from codediff.toolchain.device import capability
@@ -31,6 +33,17 @@ def leaves_ptx_to_driver(kernel: Any) -> bool:
     return any(kernel.module._use_ptx(device) for device in warp.get_cuda_devices())
 
 
+def _line_directive(real: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
+    """An overload of a generic function does not know its own place."""
+    code = getattr(function.func, "__code__", None)
+    if function.fun_lineno or code is None:
+        return real(function, *args, **kwargs)
+    placed = types.SimpleNamespace(
+        filename=code.co_filename, fun_lineno=code.co_firstlineno, builder_options=function.builder_options
+    )
+    return real(placed, *args, **kwargs)
+
+
 class WarpCompile:
     def __init__(self, kernel: Any, arch: str, options: Mapping[str, Any]) -> None:
         major, minor = capability(arch)
@@ -41,7 +54,8 @@ class WarpCompile:
         self._suffix = arch[-1] if arch[-1].isalpha() else warp.config.cuda_arch_suffix or ""
         self.arch = f"sm_{self._number}{self._suffix}"
         self._options = {**kernel.module.resolve_options(warp.config), **options, "output_arch": self._number}
-        with context._codegen_lock:  # a new builder hashes afresh, so it sees the globals as they are
+        # A new builder hashes afresh, so it sees the globals as they are.
+        with context._codegen_lock, replaced(codegen.Adjoint, "get_line_directive", _line_directive):
             builder = context.ModuleBuilder(kernel.module, self._options, target="cuda")
             self.source: str = builder.codegen("cuda")
             self._figures, self._links = builder.build_meta(), builder.get_link_inputs()

@@ -1,4 +1,4 @@
-"""Metal source, as Slang writes it."""
+"""C++ that a compiler wrote, with `#line` directives: Slang's Metal, and the CUDA of CuPy and Warp."""
 
 import re
 from collections.abc import Iterator
@@ -10,14 +10,14 @@ from codediff.dialects.base import Dialect, locator
 from codediff.model.code import Code, Line
 
 
-class Msl(Dialect):
+class GeneratedCpp(Dialect):
     def lexer(self) -> Lexer:
         return CppLexer()
 
     def read(self, code: Code) -> Iterator[Line]:
         locate, file, line = locator(code), "", 0
         for index, row in enumerate(code.text.split("\n")):
-            if match := re.match(r'#line (\d{1,9})(?: "(.*)")?', row):
+            if match := re.match(r'\s*#line (\d{1,9})(?: "(.*)")?', row):
                 file, line = match[2] or file, int(match[1])
                 continue
             if row.strip():
@@ -25,4 +25,4 @@ class Msl(Dialect):
             line += 1
 
 
-DIALECTS = {"msl": Msl()}
+DIALECTS = dict.fromkeys(("msl", "cuda"), GeneratedCpp())

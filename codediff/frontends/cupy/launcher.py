@@ -1,0 +1,108 @@
+"""Calls of CuPy's generated kernels. A call fits if CuPy would write the same C++ for it."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import cupy
+
+from codediff.frontends import cpp_launcher
+from codediff.frontends.cupy import planning, transpiling
+from codediff.frontends.launching import Launcher, Packed, Run, packed, stream_in, unlike_tuned
+from codediff.model.artifact import Artifact
+from codediff.model.errors import Error
+from codediff.model.launch import Interface, cuda_launch
+from codediff.support.cache import digest
+
+
+def code_identity(program: planning.Program) -> str:
+    return digest(program.code)
+
+
+class _CupyLauncher(Launcher):
+    host_sets_variables = False
+
+    def __init__(self, interface: Interface, compiled: Any = None) -> None:
+        super().__init__(interface, compiled)
+        self._kernel = compiled or interface.live
+        if self._kernel is None:
+            raise Error(
+                "A saved result does not hold the kernel from which CuPy writes its code.",
+                "Load it together with its kernel: load(path, call(kernel)(...)).",
+            )
+
+    @contextlib.contextmanager
+    def _refusing(self) -> Iterator[None]:
+        """What CuPy would refuse goes to CuPy, which then raises its own error."""
+        try:
+            yield
+        except (TypeError, ValueError, OverflowError, KeyError, IndexError, NotImplementedError) as error:
+            raise unlike_tuned(self.interface, f"CuPy refuses this call: {error}") from None
+
+
+class PlannedLauncher(_CupyLauncher):
+    """For an ElementwiseKernel or a ReductionKernel. The `config` of a launch is its plan, if one is made."""
+
+    def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
+        if config is None and len(args) == self._kernel.nin and "out" not in kwargs:
+            raise Error("The call has no output to write to.")
+        steps = (config or self._plan(args, kwargs)).steps
+        if len(steps) != 1 or code_identity(steps[0].program) != self.interface.details["code"]:
+            raise unlike_tuned(self.interface, "CuPy writes other code for this call, or several kernels")
+        assert steps[0].call is not None
+        return packed(steps[0].call, kwargs.get("stream") or cupy.cuda.get_current_stream())
+
+    def _plan(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> planning.Plan:
+        with self._refusing():
+            return planning.plan(self._kernel, args, kwargs, on_gpu=True)
+
+    def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return [self._kernel(*args, **kwargs)]
+
+    def kernel(self, run: Run, first: Artifact) -> Any:
+        return TunedKernel(self, run)
+
+    def call(self, run: Run, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        kernel = self._kernel
+        try:
+            plan = self._plan(args, kwargs)
+        except Error:
+            return kernel(*args, **kwargs)
+        if from_original := run(plan, args, kwargs):
+            return from_original[0]
+        if getattr(kernel, "no_return", False):
+            return None
+        is_tuple = isinstance(kernel, cupy.ElementwiseKernel) and (kernel.return_tuple or kernel.nout != 1)
+        return plan.outputs if is_tuple else plan.outputs[0]
+
+
+class TunedKernel:
+    """`kernel(*args)`, which returns its outputs as CuPy's own does."""
+
+    def __init__(self, launcher: PlannedLauncher, run: Run) -> None:
+        self._launcher, self._run = launcher, run
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._launcher.call(self._run, args, kwargs)
+
+
+class JitLauncher(_CupyLauncher):
+    """For a `cupyx.jit.rawkernel`."""
+
+    def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
+        config, args = transpiling.split_call(config, args, kwargs)
+        with self._refusing():
+            kinds, shape = transpiling.types_of(self._kernel, args), cuda_launch(config)
+            if shape is None or tuple(map(str, kinds)) != self.interface.signature:
+                raise unlike_tuned(self.interface, f"is given ({', '.join(map(str, kinds))})")
+            call = transpiling.bind(kinds, args, shape, self.interface.details["cooperative"])
+        return packed(call, stream_in(config) or cupy.cuda.get_current_stream())
+
+    def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        config, args = transpiling.split_call(config, args, kwargs)
+        shape = cuda_launch(config)
+        assert shape is not None
+        return self._kernel(shape.grid, shape.block, args, shape.shared, stream_in(config) or None)
+
+    def kernel(self, run: Run, first: Artifact) -> Any:
+        return cpp_launcher.TunedKernel(run)

@@ -1,0 +1,52 @@
+"""Calls of a Warp kernel. It has one binary for each block size, and for each overload if it is generic."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import warp
+from warp._src import context
+
+from codediff.frontends.launching import Launcher, Packed, packed, unlike_tuned
+from codediff.frontends.warp import arguments
+from codediff.model.errors import Error
+from codediff.model.job import Call
+from codediff.model.launch import Interface
+
+
+class WarpLauncher(Launcher):
+    """Its `config` is the launch's `dim`, and its keywords are those of `wp.launch`."""
+
+    host_sets_variables = False
+
+    def __init__(self, interface: Interface, compiled: Any = None) -> None:
+        super().__init__(interface, compiled)
+        self._kernel = compiled or interface.live
+        if self._kernel is None:
+            raise Error(
+                "A saved result does not hold the types of a Warp kernel's parameters.",
+                "Load it together with its kernel: load(path, call(kernel)[dim](...)).",
+            )
+
+    def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
+        details = self.interface.details
+        if not details["plain"]:
+            raise arguments.not_plain()
+        if context.runtime.tape or context.runtime.captures:
+            raise Error("A tape or a graph is recording, which only Warp's own launch reaches.")
+        try:
+            call = arguments.read_call(Call(self._kernel, config, tuple(args), self._completed(kwargs)))
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise unlike_tuned(self.interface, f"Warp refuses this call: {error}") from None
+        shape = call.shape(details["shared"])
+        own = call.block_dim, arguments.signature(call.kernel)
+        if shape is None or call.adjoint or own != (details["block_dim"], self.interface.signature):
+            raise unlike_tuned(self.interface, "this call has other types, another block_dim or is backward")
+        if not (device := arguments.device_of(call)).is_cuda:
+            raise Error("The launch is on the CPU.")
+        return packed(arguments.bind(call, shape), call.stream or device.stream)
+
+    def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return warp.launch(self._kernel, config, args, **self._completed(kwargs))
+
+    def _completed(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        return {"block_dim": self.interface.details["block_dim"], **kwargs}

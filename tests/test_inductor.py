@@ -1,0 +1,62 @@
+"""PyTorch Inductor's kernels, through its real autotuner and Triton."""
+
+import pytest
+
+from codediff import Error, bench, call, code_diff, code_for, cuda_stats, tune
+from codediff.toolchain.cubin import Cubin
+from tests.support import generated_kernels as kernels
+
+torch = pytest.importorskip("torch")
+
+
+def test_a_compiled_function_or_module_says_how_to_capture_it():
+    for target in (torch.compile(lambda x: x.sin()), torch.compile(torch.nn.ReLU())):
+        with pytest.raises(Error, match="cuda_capture"):
+            code_for(call(target)(torch.ones(4)))
+
+
+def test_the_config_is_shown_and_can_be_chosen():
+    job = kernels.inductor()
+    first, second = (f"XBLOCK={config.kwargs['XBLOCK']}," for config in job.function.configs[:2])
+    assert first in code_for(job).notes[0]
+    assert "not autotuned yet" in code_for(job).notes[0]
+    assert second in code_for(job, config=1).notes[0]
+    assert code_diff(job, call(job.function.run)(*job.args, stream=0)).identical
+    assert cuda_stats(job.function, config={"XBLOCK": 128}).widths["global"].keys() == {"32"}
+    with pytest.raises(Error, match="no YBLOCK"):
+        code_for(job, config={"YBLOCK": 2})
+
+
+@pytest.mark.gpu
+def test_generated_kernels_are_what_inductor_launches(monkeypatch, tmp_path):
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+    for variable in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
+        monkeypatch.setenv(variable, str(tmp_path / variable))
+    monkeypatch.setattr("torch._inductor.config.compile_threads", 1)
+    real, jobs = CachingAutotuner.run, []
+
+    def run(kernel, *args, **kwargs):
+        jobs.append(call(kernel)(*args))
+        return real(kernel, *args, **kwargs)
+
+    x = torch.rand(512, 1000, device="cuda")
+    with monkeypatch.context() as patch:
+        patch.setattr(CachingAutotuner, "run", run)
+        torch.compile(lambda x: (x.softmax(1), (x.T * 2).sin().contiguous()))(x)
+    binaries = {
+        folder.name: next(folder.glob("*.cubin"), None)
+        for folder in (tmp_path / "TRITON_CACHE_DIR").iterdir()
+    }
+    assert len(jobs) >= 2
+    for job in jobs:
+        ran = Cubin(binaries[job.function.launchers[0].cache_hash].read_bytes())
+        assert Cubin(code_for(job)._compilation.build().cubin).code_digest() == ran.code_digest()
+        assert bench(job).time > 0
+    job = jobs[-1]
+    tensors = [value for value in job.args if isinstance(value, torch.Tensor)]
+    expected = tensors[-1].clone()
+    tuned = tune(job, "time", 4, search_space=False).kernel
+    tensors[-1].zero_()
+    tuned.run(*job.args, stream=0)
+    assert torch.equal(tensors[-1], expected)
