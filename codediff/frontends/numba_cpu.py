@@ -71,7 +71,7 @@ class NumbaCpu(Frontend):
             request = numba_cpu_compile.Request(self._function, self._argtypes(), options, self.arch, syntax)
         key = self._function, request.argtypes, repr(options), self.arch, syntax
         with advising_capture(self.job.call):
-            return _recent.get(key, lambda: (numba_cpu_compile.stages(request), [self._function]))
+            return _recent.get(key, lambda: numba_cpu_compile.stages(request))
 
     def _argtypes(self) -> tuple[Any, ...]:
         import numba

@@ -20,9 +20,14 @@ class Request(NamedTuple):
     syntax: str
 
 
-def stages(request: Request) -> dict[str, Code]:
+def stages(request: Request) -> tuple[dict[str, Code], list[Any]]:
+    """With the user's functions that went into them."""
     if request.cpu is None and request.syntax == "att":
-        return _compile(request)
+        from codediff.frontends.numba_cpu_isolation import CpuIsolation
+
+        isolation = CpuIsolation()
+        with isolation.active():
+            return _compile(request), [request.function, *isolation.functions]
     from numba import cloudpickle
 
     with explained(request.function.__name__):
@@ -48,7 +53,7 @@ def stages(request: Request) -> dict[str, Code]:
         answer: dict[str, Code] | Error = pickle.loads((folder / "answer").read_bytes())  # our child wrote it
     if isinstance(answer, Error):
         raise answer
-    return answer
+    return answer, [request.function]
 
 
 def _compile(request: Request) -> dict[str, Code]:

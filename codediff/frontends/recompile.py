@@ -6,6 +6,7 @@ import threading
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -18,6 +19,13 @@ _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 
 class LinkedFile(str):
     """The path of a file whose content went into a compile."""
+
+
+@dataclass(frozen=True)
+class Watched:
+    """Anything else that went into a compile, which is stale once `read` gives another value."""
+
+    read: Callable[[], Hashable]
 
 
 def is_library(thing: Any) -> bool:
@@ -43,6 +51,8 @@ class Fingerprint:
         """`names` are the attributes that the code holding `value` could read from it."""
         if type(value) in _PLAIN:
             self._parts.append(repr(value))
+        elif isinstance(value, Watched):
+            self._parts.append(value.read())
         elif isinstance(value, LinkedFile):
             self._parts.append(Path(value).read_bytes() if Path(value).is_file() else None)
         elif hasattr(type(value), "__array_interface__"):

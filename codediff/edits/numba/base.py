@@ -9,6 +9,7 @@ from codediff.frontends.numba_cuda import NumbaCuda
 from codediff.frontends.numba_cuda.draft import Draft
 from codediff.ir.llvm.folding import tidy
 from codediff.ir.llvm.graph import Function, Node, const
+from codediff.ir.llvm.hiding import mark_conversions
 from codediff.model.guards import Guard, equals
 
 Constants = tuple[tuple[int, int], ...]  # (parameter, value)
@@ -45,10 +46,19 @@ class NumbaEdit(SourceEdit[Draft]):
         """Changes the draft, which is a copy of its own."""
 
 
-def fix_parameters(function: Function, constants: Constants) -> Sequence[Guard]:
-    values = {integer_parameter(function, at): number for at, number in constants}
-    function.substitute({param: const(param.type, number) for param, number in values.items()})
-    return [equals(at, number) for at, number in constants]
+def fix_parameters(draft: Draft, constants: Constants) -> list[Guard]:
+    guards = put_constants(draft, constants, list(draft.function.nodes()))
+    return [*guards, *(equals(at, number) for at, number in constants)]
+
+
+def put_constants(draft: Draft, constants: Constants, nodes: Sequence[Node]) -> list[Guard]:
+    """Into these instructions, where the caller sees to it that they are right."""
+    known = {integer_parameter(draft.function, at): number for at, number in constants}
+    zero = next((array.parent for array in draft.arrays if array.dimensions is not None), None)
+    is_hidden = zero is not None and mark_conversions(draft.function, nodes, known, zero)
+    for node in nodes:
+        node.args = [const(arg.type, known[arg]) if arg in known else arg for arg in node.args]
+    return [equals(zero, 0)] if zero is not None and is_hidden else []
 
 
 def integer_parameter(function: Function, at: int) -> Node:

@@ -20,7 +20,7 @@ class FixedSizes(NumbaEdit):
         return (tuple((at, values[at]) for at in sorted(fixed)),) if fixed else ()
 
     def rewrite(self, draft: Draft, value: Constants) -> Sequence[Guard]:
-        return fix_parameters(draft.function, value)
+        return fix_parameters(draft, value)
 
     def label(self, value: Any) -> str:
         return "sizes and integer arguments as constants"

@@ -22,7 +22,7 @@ class Contiguous(NumbaEdit):
         return (tuple(found),) if found else ()
 
     def rewrite(self, draft: Draft, value: Constants) -> Sequence[Guard]:
-        return fix_parameters(draft.function, value)
+        return fix_parameters(draft, value)
 
     def label(self, value: Any) -> str:
         return "contiguous arrays"

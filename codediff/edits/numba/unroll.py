@@ -7,7 +7,7 @@ from codediff.edits.base import Subject
 from codediff.edits.numba.base import NumbaEdit, Values
 from codediff.edits.numba.loops import counted
 from codediff.frontends.numba_cuda.draft import Draft
-from codediff.ir.llvm.counting import counter
+from codediff.ir.llvm.counting import MOST_UNROLLED, is_short
 from codediff.ir.llvm.flow import Flow, Loop
 from codediff.ir.llvm.graph import Function
 from codediff.model.errors import Error
@@ -17,8 +17,6 @@ from codediff.model.recipe import Recipe
 WHOLE = "whole"  # every loop of a short, fixed length, so that local arrays can live in registers
 _FACTORS = (8, 16, 4, 2, 1, 32)
 _MOST_FACTOR = 64
-_SHORT = 32  # trips
-_MOST_INSTRUCTIONS = 4000  # of one loop, unrolled
 _LOOPS_SEARCHED = 2
 
 
@@ -31,11 +29,11 @@ class Unroll(NumbaEdit):
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
         function = counted(draft).function.copy()
         loops, every = _innermost(function), Flow(function).loops
-        factors = [n for n in _FACTORS if any(n * _size(loop) <= _MOST_INSTRUCTIONS for loop in loops)]
+        factors = [n for n in _FACTORS if any(n * loop.size <= MOST_UNROLLED for loop in loops)]
         by_depth = sorted(loops, key=lambda loop: -sum(loop.header in outer.blocks for outer in every))
         lines = list(dict.fromkeys(filter(None, map(_line, by_depth))))
         single = [(line, n) for line in lines[:_LOOPS_SEARCHED] for n in factors[:3]] if lines[1:] else []
-        return [*([WHOLE] if any(map(_is_short, every)) else []), *factors, *single]
+        return [*([WHOLE] if any(map(is_short, every)) else []), *factors, *single]
 
     def given(self, value: Any, subject: Subject) -> Any:
         factor = value[1] if isinstance(value, tuple) and len(value) == 2 and type(value[0]) is int else value
@@ -51,15 +49,11 @@ class Unroll(NumbaEdit):
 
     def rewrite(self, draft: Draft, value: int | tuple[int, int] | str) -> Sequence[Guard]:
         line, factor = value if isinstance(value, tuple) else (None, value)
-        for loop in filter(_is_short, Flow(draft.function).loops) if isinstance(factor, str) else ():
+        for loop in filter(is_short, Flow(draft.function).loops) if isinstance(factor, str) else ():
             loop.header.end.number = -1
         for loop in _innermost(draft.function) if isinstance(factor, int) else ():
             is_cold = loop.header.end.number  # `sign_paths` keeps its slow copies short
-            if (
-                line in (None, _line(loop))
-                and not is_cold
-                and int(factor) * _size(loop) <= _MOST_INSTRUCTIONS
-            ):
+            if line in (None, _line(loop)) and not is_cold and int(factor) * loop.size <= MOST_UNROLLED:
                 loop.header.end.number = int(factor)
         return ()
 
@@ -74,23 +68,8 @@ class Unroll(NumbaEdit):
 def _innermost(function: Function) -> list[Loop]:
     """The loops with none inside. A short one inside another does not count: NVVM unrolls it whole."""
     every = Flow(function).loops
-    loops = [loop for loop in every if not _is_short(loop)]
+    loops = [loop for loop in every if not is_short(loop)]
     return [loop for loop in loops if not any(o is not loop and o.header in loop.blocks for o in loops)]
-
-
-def _trips(loop: Loop) -> int | None:
-    _, *ends = counter(loop) or (None,)
-    numbers = [end.number for end in ends if end and end.op == "const"]
-    return len(range(*numbers)[: _SHORT + 1]) if len(numbers) == 3 and numbers[2] else None
-
-
-def _is_short(loop: Loop) -> bool:
-    trips = _trips(loop)
-    return trips is not None and trips <= _SHORT and trips * _size(loop) <= _MOST_INSTRUCTIONS
-
-
-def _size(loop: Loop) -> int:
-    return sum(len(block.nodes) for block in loop.blocks)
 
 
 def _line(loop: Loop) -> int | None:

@@ -1,17 +1,16 @@
 """One Numba compile, with no effect on the user's functions."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from numba.cuda import dispatcher
-from numba.cuda.cudadrv import driver, nvrtc
+from numba.cuda.cudadrv import nvrtc
 
 from codediff.frontends.numba_cuda import debug_info
 from codediff.frontends.numba_cuda.constants import Constants
+from codediff.frontends.numba_cuda.gathering import Gatherer
 from codediff.frontends.numba_cuda.isolation import Isolation, linker_capability
 from codediff.frontends.numba_cuda.linking import Linked, Target
-from codediff.frontends.recompile import LinkedFile
 from codediff.model.binary import Build, PtxModule
 from codediff.model.errors import Error
 
@@ -42,21 +41,20 @@ class NumbaCompile(Linked):
                 self.kernel = dispatcher.CUDADispatcher(function, dict(options)).compile_device(argtypes)
             self.library = self.kernel.library
             entry = self.kernel.fndesc.llvm_func_name
-            linker = _Gatherer(cc=cc, lto=self.library._lto)
+            linker = Gatherer(cc=cc, lto=self.library._lto)
             self.library._link_all(linker, cc)
         isolation.constants.check_all_read(function.__name__)
-        inputs = [
-            (f"{index}.{_SUFFIXES.get(code.code_type, code.code_type)}", bytes(code.code))
-            for index, code in enumerate(linker._object_codes)
-        ]
+        own, *others = (
+            (_SUFFIXES.get(c.code_type, c.code_type), bytes(c.code)) for c in linker._object_codes
+        )
+        # Numba keeps its links in a set, whose order differs from one process to the next.
+        inputs = tuple((f"{n}.{suffix}", data) for n, (suffix, data) in enumerate(sorted(others), 1))
+        self.sources = [function, *isolation.functions, *linker.sources]
+        self._own_input = own[1]
         self._callees = isolation.dispatchers  # kept, so that their typed IR can be read
-        self.sources = [function, *isolation.functions, *linker.paths]
-        self._own_input = inputs[0][1]
         cap = options.get("max_registers")
         flags = (f"-maxrregcount={cap}",) if cap else ()
-        super().__init__(
-            Target(entry, cc, self.library._lto, self.library._nvvm_options, flags, tuple(inputs[1:]))
-        )
+        super().__init__(Target(entry, cc, self.library._lto, self.library._nvvm_options, flags, inputs))
 
     @property
     def has_own_lines(self) -> bool:
@@ -76,18 +74,3 @@ class NumbaCompile(Linked):
 
     def module(self, lines: bool) -> PtxModule:
         return super().module(lines and not self.has_own_lines)
-
-
-class _Gatherer(driver._Linker):  # type: ignore[misc]
-    """Collects what Numba would link. It reads files afresh, where Numba keeps the first content it saw."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self.paths: list[LinkedFile] = []
-
-    def add_cu_file(self, path: str) -> None:
-        self.add_file(path, "cu")
-
-    def add_file(self, path: str, kind: Any) -> None:
-        self.paths.append(LinkedFile(path))
-        self.add_data(Path(path).read_bytes(), kind, Path(path).name)

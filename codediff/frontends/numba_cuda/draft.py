@@ -18,6 +18,11 @@ class ArrayParameters:
     is_strided: bool = False  # its type does not say that it is contiguous
 
     @property
+    def parent(self) -> int:
+        """The array's Python object, for which a kernel is always given 0."""
+        return self.pointer - 3
+
+    @property
     def shape(self) -> range:
         return range(self.pointer + 1, self.pointer + 1 + (self.dimensions or 0))
 

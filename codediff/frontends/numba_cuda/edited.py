@@ -13,6 +13,7 @@ from codediff.frontends.numba_cuda.linking import Linked
 from codediff.ir.llvm.deciding import mark_arithmetic
 from codediff.ir.llvm.fusing import Sighting, Sightings, fix_fusion, may_round_otherwise
 from codediff.ir.llvm.graph import Function, Node, Place
+from codediff.ir.llvm.hiding import hide_conversions
 from codediff.ir.llvm.variables import drop_unused
 from codediff.ir.module import parse
 from codediff.ir.pointers import pointers_of
@@ -45,6 +46,8 @@ def edited(original: NumbaCompile, draft: Draft) -> Linked:
         function = draft.function.copy()
         mark_arithmetic(function)
         loose: _Loose = {}
+        if draft.is_exact:
+            hide_conversions(function)
         if draft.is_exact and may_round_otherwise(function):
             loose = fix_fusion(function, _sightings(original))
             drop_unused(function)

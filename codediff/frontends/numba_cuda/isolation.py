@@ -21,6 +21,7 @@ from numba.cuda.typing import templates
 
 from codediff.frontends.numba_cuda.constants import Constants
 from codediff.frontends.numba_cuda.debug_info import LOCATION
+from codediff.frontends.numba_overloads import PrivateOverloads
 from codediff.frontends.patching import replaced
 from codediff.frontends.recompile import is_library
 from codediff.toolchain import nvrtc
@@ -40,7 +41,7 @@ class Isolation:
         self.arch, self.constants = arch, constants
         self.functions: list[Any] = []  # the user's Python functions that were compiled
         self._copies: dict[Any, Any] = {}
-        self._overloads: dict[type, dict[Any, Any]] = {}
+        self._overloads = PrivateOverloads(self._noted)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -50,15 +51,15 @@ class Isolation:
             (codegen.CUDACodeLibrary, "_ensure_cc", lambda _, __, cc: cc or linker_capability(self.arch)),
             (dispatcher.CUDADispatcher, "_numba_type_", lambda real, value: real(self._copy(value))),
             (target.CUDATypingContext, "resolve_value_type", self._resolve_value_type),
-            (templates._OverloadFunctionTemplate, "_get_impl", self._get_impl),
-            (cpu_templates._OverloadFunctionTemplate, "_get_impl", self._get_impl),
+            (templates._OverloadFunctionTemplate, "_get_impl", self._overloads.get_impl),
+            (cpu_templates._OverloadFunctionTemplate, "_get_impl", self._overloads.get_impl),
             (bytecode, "get_function_object", lambda real, value: self._noted(real(value))),
             (lowering.Lower, "lower_inst", self._lower_statement),
             (ir.IRBuilder, "_insert", _insert_with_location),
             (numba_nvrtc, "Program", DriverlessProgram),
         ]
         with global_compiler_lock, contextlib.ExitStack() as stack:
-            stack.callback(self._forget)
+            stack.callback(self._overloads.forget, self._copies.values())
             for owner, name, replacement in replacements:
                 stack.enter_context(replaced(owner, name, replacement))
             yield
@@ -93,18 +94,6 @@ class Isolation:
         adaptable = isinstance(value, cpu_dispatcher.Dispatcher) and getattr(value, "_can_compile", False)
         return real(context, self._copy(value) if adaptable else value)
 
-    def _get_impl(self, real: Any, template: Any, *args: Any) -> Any:
-        """The user's @overload and @register_jitable bodies are cached too, so they get a cache of ours."""
-        if is_library(template._overload_func) and is_library(template.key) or not callable(template.key):  # noqa: RUF021
-            return real(template, *args)
-        template._impl_cache = self._overloads.setdefault(type(template), {})
-        template._overload_func = self._noted(type(template)._overload_func)  # it may read globals itself
-        try:
-            return real(template, *args)
-        finally:
-            vars(template).pop("_impl_cache", None)
-            vars(template).pop("_overload_func", None)
-
     def _lower_statement(self, real: Any, lower: Any, statement: Any) -> Any:
         function = lower.func_ir.func_id.func
         if not is_library(function):
@@ -116,14 +105,6 @@ class Isolation:
             place = getattr(lower.function, LOCATION) if is_argument or on_decorator else (file, line)
             setattr(lower.builder, LOCATION, place)
         return real(lower, statement)
-
-    def _forget(self) -> None:
-        """Numba's target context would keep every device function of every compile for ever."""
-        private = [entry[0] for cache in self._overloads.values() for entry in cache.values() if entry[0]]
-        for copy in {*self._copies.values(), *private}:
-            for result in copy.overloads.values():
-                with contextlib.suppress(KeyError):
-                    result.target_context.remove_user_function(result.entry_point)
 
 
 def _def_line(code: types.CodeType) -> tuple[str, int]:

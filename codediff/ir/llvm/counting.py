@@ -11,6 +11,8 @@ from codediff.ir.llvm.folding import tidy
 from codediff.ir.llvm.graph import Function, Node
 from codediff.ir.llvm.ranges import Facts, Ranges
 
+MOST_UNROLLED = 4000  # instructions of one loop
+_SHORT = 32  # trips
 # A pattern is a number, a name for any value, or an operation (or a predicate) with its operands.
 _SPAN = ("sub", "stop", "start")
 _REST = ("srem", _SPAN, "step")
@@ -97,6 +99,15 @@ def counter(loop: Loop) -> tuple[Node, Node, Node, Node] | None:
         if steps and steps[1].op == "add" and steps[1].args[0] is value:
             return value, steps[0], stop, steps[1].args[1]
     return None
+
+
+def is_short(loop: Loop) -> bool:
+    """Its length is a small constant, so it can be unrolled whole."""
+    numbers = [end.number for end in (counter(loop) or ())[1:] if end.op == "const"]
+    if len(numbers) < 3 or not numbers[2]:
+        return False
+    trips = len(range(*numbers)[: _SHORT + 1])
+    return trips <= _SHORT and trips * loop.size <= MOST_UNROLLED
 
 
 def _predicate(test: Node, ranges: Ranges, facts: Facts) -> str | None:

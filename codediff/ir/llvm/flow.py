@@ -19,6 +19,10 @@ class Loop:
     def nodes(self) -> Iterator[Node]:
         return (node for block in self.blocks for node in block.nodes)
 
+    @property
+    def size(self) -> int:
+        return sum(len(block.nodes) for block in self.blocks)
+
     def step_of(self, phi: Node) -> tuple[Node, Node] | None:
         """The first value of a header's phi, and the next, if it has just one of each."""
         first = {arg for arg, source in zip(phi.args, phi.blocks, strict=True) if source in self.entries}

@@ -5,7 +5,7 @@ The tests are only guesses at what helps. What goes from the copy is decided by 
 
 from codediff.ir.llvm import memory
 from codediff.ir.llvm.cloning import copy_loop
-from codediff.ir.llvm.counting import counter
+from codediff.ir.llvm.counting import counter, is_short
 from codediff.ir.llvm.deciding import decide_comparisons, is_sign_test
 from codediff.ir.llvm.flow import Loop
 from codediff.ir.llvm.folding import rename_source, tidy
@@ -17,6 +17,7 @@ from codediff.ir.llvm.variables import promote
 _MOST_COPIES = 4
 _MOST_TESTS = 8
 _LARGEST_LOOP = 600  # instructions
+_INSTRUCTIONS_A_TEST = 25  # in a longer loop, a second copy costs more in registers than it saves
 _MOST_INDEX = 2**29
 _SMALL = 64
 
@@ -35,7 +36,7 @@ def version_loops(function: Function) -> None:
 def _tests(loop: Loop, ranges: Ranges) -> list[Sum]:
     nodes = list(loop.nodes())
     # The threads of a warp may take different copies, so a loop in which they meet is left alone.
-    if len(nodes) > _LARGEST_LOOP or len(loop.entries) > 1:
+    if len(nodes) > _LARGEST_LOOP or len(loop.entries) > 1 or is_short(loop):
         return []
     if any(memory.is_collective(node) or memory.is_unknown(node) for node in nodes):
         return []
@@ -54,6 +55,8 @@ def _tests(loop: Loop, ranges: Ranges) -> list[Sum]:
     tests = {frozenset(test.items()): test for test in wanted if test and test.keys() != {None}}
     found = [test for test in tests.values() if not ranges.is_natural(test, facts)]
     found = [t for t in found if not ranges.is_natural(plus({None: -1}, t, -1), facts)]
+    if len(nodes) > _INSTRUCTIONS_A_TEST * sum(map(bool, wanted)):
+        return []
     strongest = [t for t in found if not any(o is not t and _implies(o, t) for o in found)]
     return strongest if len(strongest) <= _MOST_TESTS else []
 
