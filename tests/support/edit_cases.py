@@ -8,10 +8,12 @@ from codediff import call, code_for
 from codediff.edits.base import SourceEdit, Subject
 from codediff.edits.registry import edits
 from codediff.frontends.numba_cuda import arguments, driverless
+from codediff.model.errors import Refused
 from codediff.model.launch import KernelCall, Pointer
 from codediff.model.recipe import Recipe
 from codediff.support.arrays import launch_facts
 from tests.support.cells import run_cell
+from tests.support.edit_checks import Gpu
 
 THREADS = 8
 MIN, MAX = -(2**63), 2**63 - 1
@@ -48,6 +50,7 @@ class Case(NamedTuple):
     arguments: object  # (pool, *variant) -> the kernel's arguments
     variants: list
     needs_gpu: bool = False  # ptxas fuses some of its arithmetic, or the interpreter lacks an instruction
+    may_be_refused: bool = False
 
 
 _WALK = """
@@ -312,13 +315,13 @@ CASES = {
 }
 
 
-def differences(case, machine):
+def differences(case, machine, each_alone=True):
     """Runs it under each exact edit alone, all of them, and all but one. Also counts the launches compared."""
     driverless.install()
     pools = [Pool() for _ in case.variants]
     launches = [case.arguments(pool, *variant) for pool, variant in zip(pools, case.variants, strict=True)]
     compilation = code_for(call(run_cell(case.source)["k"])[1, THREADS](*launches[0]), "ptx")._compilation
-    frontend, original = compilation.frontend, machine.load(compilation.module)
+    frontend, original = compilation.frontend, _own_build(machine, compilation)
     calls = [KernelCall(frontend.launch(), _parameters(frontend, values)) for values in launches]
 
     def run(loaded, number):
@@ -328,8 +331,12 @@ def differences(case, machine):
         )
 
     expected, found, compared = [run(original, number) for number in range(len(calls))], [], 0
-    for recipe in _recipes(Subject(frontend)):
-        module = compilation.varied(recipe=recipe).module
+    for recipe in _recipes(Subject(frontend), each_alone):
+        try:
+            module = compilation.varied(recipe=recipe).module
+        except Refused:
+            assert case.may_be_refused
+            continue
         served = [
             n for n, asked in enumerate(calls) if all(g.holds(launch_facts(asked)) for g in module.guards)
         ]
@@ -341,6 +348,14 @@ def differences(case, machine):
     return found, compared
 
 
+def _own_build(machine, compilation):
+    """On a GPU, the binary that Numba itself launches."""
+    if not isinstance(machine, Gpu):
+        return machine.load(compilation.module)
+    loaded = machine.checked("cuModuleLoadData", compilation.build().cubin)
+    return machine.checked("cuModuleGetFunction", loaded, compilation.module.entry.encode())
+
+
 def _parameters(frontend, values):
     return tuple(
         Pointer(each.name, np.frombuffer(each.array.data, np.uint8))
@@ -350,12 +365,14 @@ def _parameters(frontend, values):
     )
 
 
-def _recipes(subject):
+def _recipes(subject, each_alone):
     exact = [edit for edit in edits().values() if isinstance(edit, SourceEdit) and edit.is_exact]
     offered = [(edit, edit.step(offers[0])) for edit in exact if (offers := edit.offers(subject))]
     facts = Recipe().with_steps(*(step for edit, step in offered if edit.is_fact and not edit.specializes))
     everything = Recipe().with_steps(*(step for _, step in offered))
     alone = [Recipe((step,)) for _, step in offered]
+    if not each_alone:
+        return dict.fromkeys([facts, everything, everything.without("constants")])
     return dict.fromkeys(
         [
             *alone,

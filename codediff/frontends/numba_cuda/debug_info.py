@@ -14,6 +14,7 @@ from typing import Any
 from codediff.ir.llvm.graph import Place
 
 LOCATION = "_codediff_location"  # the attribute that holds an llvmlite object's (file, line)
+ASKED_FLOAT64 = "_codediff_asked_float64"  # and the one that is true if it is part of a call `float64(x)`
 _LINES_PER_FILE = 1_000_000
 _ATTACHMENT = re.compile(r",? !dbg !\d+")
 _NAMED_METADATA = re.compile(r"^!llvm\.(dbg\.cu|module\.flags) = .*$", re.MULTILINE)

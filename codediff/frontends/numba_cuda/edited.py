@@ -14,6 +14,7 @@ from codediff.ir.llvm.deciding import mark_arithmetic
 from codediff.ir.llvm.fusing import Sighting, Sightings, fix_fusion, may_round_otherwise
 from codediff.ir.llvm.graph import Function, Node, Place
 from codediff.ir.llvm.hiding import hide_conversions
+from codediff.ir.llvm.memory import INVARIANT, origins
 from codediff.ir.llvm.variables import drop_unused
 from codediff.ir.module import parse
 from codediff.ir.pointers import pointers_of
@@ -81,18 +82,25 @@ class _Edited(Linked):
                 "With these edits other multiplications and additions are fused, which changes the rounding.",
                 "Leave an edit out, or add one that is inexact anyway, such as fastmath.",
             )
-        if any("noalias" in marks for marks in self._function.attributes.values()) and self._loads_stale():
+        if self._loads_stale():
             raise Refused(
-                "NVVM loads an array that is written as if it were constant.", "Leave no_alias out."
+                "NVVM loads an array that may change as if it were constant.", "Leave no_alias out."
             )
 
     def _loads_stale(self) -> bool:
-        """NVVM may, if it finds that a `noalias` array is never written after all, and a load chooses between two."""
+        """NVVM 13 has been seen to, where a load chooses between two arrays."""
+        function = self._function
+        loads = (node for node in function.nodes() if INVARIANT in node.flags)
+        constant = {origin.number for load in loads for origin in origins(load.args[0])}
+        separate = {at for at, marks in function.attributes.items() if "noalias" in marks}
+        if not constant and not separate:
+            return False
         module = parse(super().module(False).text)
-        arrays = frozenset(param.number for param in self._function.params if param.is_pointer)
+        arrays = frozenset(param.number for param in function.params if param.is_pointer)
         pointers = pointers_of(module, self.entry, arrays)
-        loads = (each for each in module.function(self.entry).instructions if "nc" in each.modifiers)
-        return any(pointers.origin(load).bases & pointers.stored for load in loads)
+        changing = arrays - constant - (separate - pointers.stored)
+        instructions = module.function(self.entry).instructions
+        return any(pointers.origin(each).bases & changing for each in instructions if "nc" in each.modifiers)
 
     def _rounds_as_original(self) -> bool:
         numbers = {node: number for number, node in enumerate(self._loose, fusion.UNNUMBERED + 1)}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from codediff.frontends.numba_cuda import layout
-from codediff.frontends.numba_cuda.debug_info import LOCATION
+from codediff.frontends.numba_cuda.debug_info import ASKED_FLOAT64, LOCATION
 from codediff.ir.llvm.graph import (
     CASTS,
     FLOAT_OPS,
@@ -155,7 +155,9 @@ class _Frame:
                 if isinstance(instruction, ir.Terminator):
                     self._end(instruction, block, after)
                 else:
-                    self._values[id(instruction)] = self._instruction(instruction)
+                    self._values[id(instruction)] = self._as_asked(
+                        instruction, self._instruction(instruction)
+                    )
         for phi, block in phis:
             for source, value in {id(source): value for value, source in phi.incomings}.items():
                 for way in self._edges.get((source, id(block)), ()):
@@ -248,6 +250,7 @@ class _Frame:
             case "load":
                 return writer.load(args[0], type, operands[0].type.addrspace, align)
             case "store":
+                args[0] = self._as_asked(instruction, args[0])
                 return writer.store(args[0], args[1], operands[0].type, operands[1].type.addrspace, align)
             case "getelementptr":
                 return self._address(instruction, args)
@@ -276,6 +279,13 @@ class _Frame:
         return (
             tuple(numbers[id(i)] for i in (*self._callers, instruction)) if id(instruction) in numbers else ()
         )
+
+    def _as_asked(self, instruction: Any, value: _Value) -> _Value:
+        """A cast to its own type marks a float64 that the user asked for, which `float32` then leaves."""
+        is_asked = getattr(instruction, ASKED_FLOAT64, False) and instruction.opname != "phi"
+        if is_asked and isinstance(value, Node) and value.type == "double":
+            return self._writer.add("bitcast", "double", value)
+        return value
 
     def _address(self, instruction: Any, args: list[Node]) -> Node:
         writer, pointer, type = self._writer, args[0], instruction.pointer.type.pointee

@@ -20,7 +20,7 @@ from numba.cuda.cudadrv import nvrtc as numba_nvrtc
 from numba.cuda.typing import templates
 
 from codediff.frontends.numba_cuda.constants import Constants
-from codediff.frontends.numba_cuda.debug_info import LOCATION
+from codediff.frontends.numba_cuda.debug_info import ASKED_FLOAT64, LOCATION
 from codediff.frontends.numba_overloads import PrivateOverloads
 from codediff.frontends.patching import replaced
 from codediff.frontends.recompile import is_library
@@ -104,7 +104,15 @@ class Isolation:
             on_decorator = (file, line) == (function.__code__.co_filename, function.__code__.co_firstlineno)
             place = getattr(lower.function, LOCATION) if is_argument or on_decorator else (file, line)
             setattr(lower.builder, LOCATION, place)
+            setattr(lower.builder, ASKED_FLOAT64, _is_float64_call(lower, statement))
         return real(lower, statement)
+
+
+def _is_float64_call(lower: Any, statement: Any) -> bool:
+    value = getattr(statement, "value", None)
+    if value is None or getattr(value, "op", None) != "call":
+        return False
+    return str(lower.typeof(value.func.name)) == "class(float64)"
 
 
 def _def_line(code: types.CodeType) -> tuple[str, int]:
@@ -118,7 +126,8 @@ def _def_line(code: types.CodeType) -> tuple[str, int]:
 
 
 def _insert_with_location(real: Any, builder: Any, instruction: Any) -> Any:
-    setattr(instruction, LOCATION, getattr(builder, LOCATION, None))
+    for tag in (LOCATION, ASKED_FLOAT64):
+        setattr(instruction, tag, getattr(builder, tag, None))
     return real(builder, instruction)
 
 

@@ -73,6 +73,8 @@ def _constant(node: Node) -> Node | None:
 
 
 def _without_neutral(node: Node) -> Node | None:
+    if node.op == "bitcast" and node.args[0].type == node.type:
+        return node.args[0]
     if node.op not in FLOAT_OPS or len(node.args) < 2:
         return None
     for value, other in (node.args, node.args[::-1]) if node.op in ("fadd", "fmul") else (node.args,):

@@ -130,7 +130,7 @@ def _is_times_zero(node: Node) -> bool:
 
 def _may_fuse(value: Node) -> bool:
     """A function may end in a product, and so may a variable or a local array once loops are unrolled."""
-    for node in reached([_unsigned(value)[0]], ("phi", "select", "fpext", "fptrunc")):
+    for node in reached([_unsigned(value)[0]], ("phi", "select", "fpext", "fptrunc", "bitcast")):
         if node.op in ("fmul", "fdiv", "call") or floats.is_negation(node):
             return True
         if node.op == "load" and any(origin.op == "alloca" for origin in origins(node.args[0])):

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from codediff.ir.llvm.graph import FLOAT_OPS, INTEGER_CASTS, INTEGER_OPS, Function, Node, reached
 
 _INTEGER_PATHS = INTEGER_OPS | INTEGER_CASTS | {"phi", "select", "trips", "more", "icmp"}
-_FLOAT_PATHS = FLOAT_OPS | {"phi", "select", "fpext", "fptrunc"}
+_FLOAT_PATHS = FLOAT_OPS | {"phi", "select", "fpext", "fptrunc", "bitcast"}
 _HIDDEN = "hidden"
 
 
