@@ -208,6 +208,15 @@ def test_a_kernel_keeps_the_constants_that_it_was_compiled_with():
     assert ", -3;" in first and ", 5;" in first and ", -7;" in second and ", 11;" in second
 
 
+def test_kernels_with_a_grid_sync_or_exceptions_reach_their_launch():
+    synced = kernel("cuda.cg.this_grid().sync()")
+    checked = kernel("x[0] = 1 // x[1]", decorator="@cuda.jit(debug=True, opt=False)")
+    with capture() as run:
+        for k in (synced, checked):
+            k[1, 1](np.ones(2))
+    assert [k.launches for k in run] == [1, 1]
+
+
 def test_a_host_function_says_how_to_capture_it(program):
     outer = run_cell("def outer(data):\n    return solve(data, 2)", dict(program))["outer"]
     for stage in ("sass", None):

@@ -40,15 +40,13 @@ def tune_program(
     while waiting:
         kernel = waiting.pop(0)
         part = (kernel.share or 1) / sum(other.share or 1 for other in (kernel, *waiting))
-        trials = None if budget is None else round(budget * part)
+        trials = None if budget is None else round(budget * part) or min(budget, 1)
         allowed = None if end is None else (end - time.monotonic()) * part
         if (trials == 0 and searched) or (allowed is not None and allowed <= 0):
             skipped[_label(kernel, run)] = "No budget was left for it."
             continue
         try:
-            tuning, is_interrupted = search(
-                kernel, max(trials, min(budget, 1)) if budget else trials, allowed
-            )
+            tuning, is_interrupted = search(kernel, trials, allowed)
         except Error as error:
             failures.append(error)
             skipped[_label(kernel, run)] = f"{error.cause} {error.fix}".strip()

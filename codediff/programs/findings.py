@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from codediff.analysis.findings import Finding
+from codediff.model.code import Source
 from codediff.programs.records import CapturedKernel, Transfer
 
 _REPEATS = 8
@@ -54,7 +55,7 @@ def _copies_dominate(kernels: Sequence[CapturedKernel], lines: Sequence[Transfer
 
 def _repeated(kernels: Sequence[CapturedKernel], transfers: Sequence[Transfer]) -> Iterator[Finding]:
     """The many arrays of one launch are not a loop."""
-    seen = []
+    seen: list[Source | None] = []
     for line in by_line(transfers):
         launches = sum(kernel.launches for kernel in kernels if kernel.source == line.source)
         rounds = min(line.count, launches) if line.hidden and launches else line.count

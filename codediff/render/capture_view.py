@@ -20,16 +20,16 @@ def view(
     launches, copies = sum(kernel.launches for kernel in kernels), sum(one.count for one in transfers)
     counts = counted(len(kernels), "kernel"), counted(launches, "launch", "launches")
     yield Title("Capture", " · ".join((*counts, counted(copies, "copy", "copies"))))
-    if not ran:
+    if not ran and (kernels or transfers):
         yield Note(_NO_GPU, "warning")
     if not kernels:
-        yield Note("No kernel was launched. Launches in other processes and CUDA graphs are not seen.")
+        yield Note("No launch was seen. Those of other processes, CUDA graphs and simulators never are.")
     else:
         ordered = sorted(kernels, key=lambda kernel: kernel.time or 0, reverse=True)
-        headers = ("Kernel", "Launches", "GPU time", "Share", "Launched at", "Signature")
+        headers = ["Kernel", "Launches", "GPU time", "Share", "Launched at", "Signature"]
         yield Table(headers, [_kernel_row(kernel) for kernel in ordered], "lrrrld")
     if transfers:
-        headers = ("Direction", "Copies", "Size", "Time", "Bandwidth", "Host memory", "At", "")
+        headers = ["Direction", "Copies", "Size", "Time", "Bandwidth", "Host memory", "At", ""]
         rows = [_transfer_row(line) for line in by_line(transfers)]
         yield Section("Copies between host and device", [Table(headers, rows, "lrrrrlld")])
     if findings:

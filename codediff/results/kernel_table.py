@@ -106,7 +106,7 @@ def occupancy_of(arch: str | None, registers: int | None, shared: int | None) ->
     if not (arch and arch.startswith("sm_") and registers):
         return None
     assumed = occupancy(arch, registers, shared or 0, _ASSUMED_BLOCK)
-    return assumed and assumed.ratio
+    return assumed.ratio if assumed else None
 
 
 def _ratio(stats: Stats) -> float | None:

@@ -78,7 +78,7 @@ class Baseline:
 
 def _read(content: Any) -> tuple[list[_Kernel], dict[str, str]]:
     """From one kernel's statistics, a table's, or a list of those."""
-    kernels, failed = [], {}
+    kernels, failed = list[_Kernel](), dict[str, str]()
     for result in content if isinstance(content, list) else [content]:
         kernels += map(_kernel, result.get("sides", [result]))
         failed |= result.get("skipped", {})

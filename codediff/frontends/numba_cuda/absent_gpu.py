@@ -56,6 +56,7 @@ def standing_in() -> Iterator[None]:
     replacements: list[tuple[Any, str, Any]] = [
         (devicearray, "_to_strided_memory_view", _on_device),
         (codegen.CUDACodeLibrary, "get_cufunc", lambda library: _Function(library)),
+        (dispatcher, "LaunchConfig", dict),  # that of a cooperative launch asks the GPU
         (dispatcher, "launch", _nothing),
         # The cache on disk is for kernels that were loaded on a real GPU.
         (dispatcher.CUDACache, "load_overload", _nothing),
@@ -174,7 +175,7 @@ class _Context(driver.Context):  # type: ignore[misc]
 
     def __init__(self, module: Any) -> None:
         self._module = module  # whose streams and events it makes
-        self.device, self.handle, self.extras = _Device(self), 1, {}
+        self.device, self.handle, self.extras = _Device(self), 1, dict[Any, Any]()
         self.deallocations = driver._PendingDeallocs()
         self.memory_manager = types.SimpleNamespace(defer_cleanup=contextlib.nullcontext)
         self._handles = itertools.count(0x1000)
