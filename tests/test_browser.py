@@ -38,7 +38,7 @@ IN_SIGHT = """element => {
   return own.bottom > pane.top + 1 && own.top < pane.bottom - 1;
 }"""
 BROKEN_TOKENS = """pane => [...pane.querySelectorAll("b, span, tt tt")]
-  .filter(token => token.getClientRects().length > 1).length"""
+  .filter(token => new Set([...token.getClientRects()].map(box => Math.round(box.top))).size > 1).length"""
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,7 @@ def smooth(x, out):
 
 x, out = np.random.rand(64, 1 << 16).astype("f4"), np.zeros(1 << 16, "f4")"""
 STAND_IN = """import pytest
-from tests.support.stand_in_gpu import StandInGpu
+from stand_in_gpu import StandInGpu
 gpu = StandInGpu(pytest.MonkeyPatch())"""
 
 
@@ -79,7 +79,8 @@ class FrontEnd:
 
 @pytest.fixture
 def front_end(tmp_path):
-    paths = os.pathsep.join(filter(None, (str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH"))))
+    support = Path(__file__).parent / "support"  # in a kernel, IPython 7 has a package `tests` of its own
+    paths = os.pathsep.join(filter(None, (str(support), os.environ.get("PYTHONPATH"))))
     manager, client = start_new_kernel(PATIENCE, cwd=str(tmp_path), env={**os.environ, "PYTHONPATH": paths})
     yield FrontEnd(manager, client)
     client.stop_channels()
@@ -92,7 +93,7 @@ def shown(outputs):
 
 def test_an_interrupt_between_cells_stops_the_search(front_end, tmp_path):
     (tmp_path / "k.ptx").write_text(spilling(120))
-    front_end.run("%load_ext codediff\nfrom tests.support.stalling import Stalling")
+    front_end.run("%load_ext codediff\nfrom stalling import Stalling")
     outputs = front_end.run("%cuda_tune k.ptx search_space=False executor=Stalling(2)")
     assert [output["data"]["text/plain"] == "" for output in outputs] == [True, False]
     front_end.until(lambda: "2 trials" in shown(outputs))

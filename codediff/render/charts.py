@@ -29,6 +29,7 @@ def search(scores: Sequence[tuple[int, float]], label: str, timed: Sequence[tupl
     progress.plot(numbers, values, ".", color=_INK, markersize=3, alpha=0.6)
     progress.step(numbers, best, where="post", color=_SERIES[0])
     progress.set(xlabel="trial", ylabel=label)
+    progress.locator_params("x", integer=True)
     if values and values[0] > 0:  # the worst trials would flatten all that matters
         progress.set_ylim(best[-1] - 0.05 * values[0], min(max(values), 1.5 * values[0]) + 0.05 * values[0])
     for axes, column, name in zip(scatters, (1, 2), ("spilled bytes", "registers"), strict=False):

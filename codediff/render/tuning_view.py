@@ -50,7 +50,8 @@ def summary(state: State, activity: str = "") -> Iterator[Block]:
     if state.records or state.ending:
         counts = Counter(record.status for record in list(state.records))
         tally = f" ({', '.join(f'{count} {status}' for status, count in counts.items())})" if counts else ""
-        yield Note(f"{len(state.records)} trials{tally}. {'' if activity else state.ending}")
+        trials = "1 trial" if len(state.records) == 1 else f"{len(state.records)} trials"
+        yield Note(f"{trials}{tally}. {'' if activity else state.ending}")
     if state.setup and state.confirmation and state.confirmation.number:
         yield Note(f"On {state.setup.gpu}, {state.setup.driver}. Its results are {state.setup.method}.")
     yield from _what_it_brought(state)
@@ -127,8 +128,10 @@ def _controls(record: Record, shared: Sequence[str]) -> str:
 def trial_row(record: Record) -> str:
     """One line of a list in a fixed-width font."""
     used = record.resources
-    figures = f"{number(used.registers):>3} registers {number(used.spills, 'B'):>8} spilled {duration(record.time):>9}"
-    row = f"{record.number:>4}  {record.status:<9} {figures}  {record.recipe}  {record.reason}"
+    figures = f"{number(used.registers):>3} registers {number(used.spills, 'B'):>8} spilled"
+    time = f" {duration(record.time):>9}" if record.time else ""
+    reason = f" ({record.reason})" if record.reason else ""
+    row = f"{record.number:>4}  {record.status:<9} {figures}{time}  {record.recipe}{reason}"
     return row.replace(" ", "\N{NO-BREAK SPACE}")[:200]
 
 

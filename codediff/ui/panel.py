@@ -150,11 +150,11 @@ class Panel:
             self.progress.max = max(1, runner.goal or 0, runner.done)
             self.progress.value = runner.done
             # The list below must stay where it is while the text above it grows.
-            self.summary.layout.height = "27em" if runner.activity else None
+            self.summary.layout.height = "31em" if runner.activity else None
             hint = "" if self._host.hears_buttons else " To stop it, interrupt the kernel."
             self.summary.value = html.fragment(runner.blocks(f"{runner.activity}…{hint}"))
             self._footer.value = html.fragment([*saved_view.whereabouts(runner), *self._earlier()])
-            self.trials.show(runner.tuning, bool(runner.activity))
+            self.trials.show(runner)
 
     def _earlier(self) -> Iterator[Note]:
         if self._runner.earlier:
@@ -166,14 +166,10 @@ class Panel:
         """panel.css shows the first once the kernel is gone, and the second if it is not replaced in time."""
         runner = self._runner
         path = runner.kept and keeping.as_typed(runner.kept)
-        how = (
-            f"run your cells again, with checkpoint={path} added to this one"
-            if path
-            else "run your cells again"
-        )
-        advice = escape(f"this search is over. To go on, {how}.")
-        silent = f'<p class=silent title="{next(self._beats)}">The kernel does not answer. If it has ended, {advice}</p>'
-        return f"<p class=gone>The kernel has ended, so {advice}</p>{silent if runner.activity else ''}"
+        how = f"add checkpoint={path} to the line that started it, and " if path else ""
+        advice = escape(f"this search is over. To go on, {how}run your cells again.")
+        silent = f'<p class=silent title="{next(self._beats)}">Python does not answer. If it has ended, {advice}</p>'
+        return f"<p class=gone>The notebook's kernel has ended, so {advice}</p>{silent if runner.activity else ''}"
 
 
 def _family(widget: widgets.Widget) -> Iterator[widgets.Widget]:

@@ -16,6 +16,7 @@ from codediff.render.blocks import Block, Chart, Note
 from codediff.results.tuning import Tuning
 from codediff.support import process
 from codediff.tuning.search import Search
+from codediff.tuning.state import State
 from codediff.ui import keeping
 
 _TICK_SECONDS, _CHART_SECONDS = 0.5, 3.0
@@ -66,6 +67,12 @@ class Runner:
         return len(self.tuning._state.records)
 
     @property
+    def state(self) -> State:
+        """A copy, which the search's thread does not change under a reader."""
+        state = self.tuning._state
+        return dataclasses.replace(state, records=list(state.records))
+
+    @property
     def has_time_limit(self) -> bool:
         return self._order is not None and self._order.seconds is not None
 
@@ -76,7 +83,7 @@ class Runner:
             options = {**self._order.options, "checkpoint": None}
             self.search = api.open_search(self._order.target, objective, **options)
             self.earlier = self.kept if self.done else self.earlier
-            self.tuning, self.kept = api.result_of(self.search), None
+            self.tuning, self.kept, self._chart = api.result_of(self.search), None, None
 
     def leave_file(self) -> None:
         """Another search goes on from this one's file, so this one must never write to it again."""
@@ -113,7 +120,7 @@ class Runner:
 
     def blocks(self, activity: str) -> list[Block]:
         """The result, or how far it has come; `activity` words that for the one who shows it."""
-        state = self.tuning._state
+        state = self.state
         if not self.activity:
             shown = [
                 self._shared_chart() if isinstance(part, Chart) else part for part in self.tuning._blocks()
@@ -133,8 +140,8 @@ class Runner:
 
     def _shared_chart(self) -> Chart:
         """Drawing one takes a while, so the watchers share it, and it lags behind a running search."""
-        state, now = self.tuning._state, time.monotonic()
-        key = (id(state), len(state.records), state.confirmation, bool(self.activity))
+        state, now = self.state, time.monotonic()
+        key = (len(state.records), state.confirmation, bool(self.activity))
         if self._chart is None or (self._chart[0] != key and (not self.activity or now > self._chart[1])):
             chart = tuning_view.chart(state)
             self._chart = (

@@ -57,9 +57,7 @@ class SaveBar:
         self.withdraw_question()
         tuning, picked = self._chosen()
         if path.suffix.lower() not in _OF_ONE_TRIAL:
-            return Note(
-                f"Saved the search, with its {len(tuning.trials):,} trials, as {tuning.save(path)}.", "good"
-            )
+            return Note(f"Saved the search as {tuning.save(path)}.", "good")
         trial, best = picked or tuning.best, tuning.best
         rank = "" if trial == best else f" The best is {_name(best)}."
         return Note(f"Saved {_name(trial)} as {trial.save(path)}.{rank}", "good")

@@ -33,7 +33,9 @@ def whereabouts(runner: Runner) -> list[Block]:
         return []
     path = keeping.as_typed(runner.kept)
     return [
-        Note(f"%cuda_tune {path} reopens this search. To go on with it, add checkpoint={path} to its line.")
+        Note(
+            f"%cuda_tune {path} reopens this search. To go on, add checkpoint={path} to the line that started it."
+        )
     ]
 
 

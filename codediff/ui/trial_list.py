@@ -12,6 +12,8 @@ from codediff.model.errors import Error
 from codediff.render import blocks, html, tuning_view
 from codediff.results.tuning import Trial, Tuning
 from codediff.tuning.state import Record
+from codediff.support import process
+from codediff.ui.runner import Runner
 
 _MOST_ROWS = 400  # past these, a running search adds only a new best
 _log = logging.getLogger("codediff")
@@ -29,18 +31,21 @@ class TrialList:
         self._shared = {"layout": widgets.Layout(width="auto"), "style": widgets.ButtonStyle()}
         self._tuning: Tuning | None = None
         self._follows_best = True
+        self._unwanted = (
+            threading.Event()
+        )  # set when the diff that is being drawn is no longer the picked one's
         self._lock = threading.RLock()
         # Disassembly takes a second, which neither the search nor Stop should wait for.
         self._drawer = ThreadPoolExecutor(1, "codediff-draw")
 
-    def show(self, tuning: Tuning, is_running: bool) -> None:
-        state = tuning._state
+    def show(self, runner: Runner) -> None:
+        tuning, state = runner.tuning, runner.state
         with self._lock:
             if tuning is not self._tuning:
                 self._list([])
                 self._tuning, self._follows_best = tuning, True
-            records, best = list(state.records), state.best
-            if is_running:
+            records, best = state.records, state.best
+            if runner.activity:
                 fresh = [record for record in records if record.number not in self.rows]
                 room = max(0, _MOST_ROWS - len(self.rows))
                 listed = [
@@ -57,6 +62,7 @@ class TrialList:
             self._pick(best.number if self._follows_best or not self.picked else self.picked.number)
 
     def close(self) -> None:
+        self._unwanted.set()
         self._drawer.shutdown(wait=False, cancel_futures=True)
         for widget in (*self.rows.values(), *self._shared.values()):
             widget.close()
@@ -88,17 +94,21 @@ class TrialList:
         for own, row in self.rows.items():
             row.button_style = "primary" if own == number else ""
         if trial is not self.picked:
-            self.picked = trial
+            self._unwanted.set()
+            self.picked, self._unwanted = trial, threading.Event()
             self.detail.value = html.fragment([_title(trial), blocks.Note("Comparing…")]) if trial else ""
-            self.drawing = self._drawer.submit(self._draw, tuning, trial) if trial else None
+            self.drawing = self._drawer.submit(self._draw, tuning, trial, self._unwanted) if trial else None
 
-    def _draw(self, tuning: Tuning, trial: Trial) -> None:
-        if trial is not self.picked:
+    def _draw(self, tuning: Tuning, trial: Trial, unwanted: threading.Event) -> None:
+        if unwanted.is_set():
             return
         parts: list[blocks.Block] = [_title(trial)]
         try:
             if trial.stats.registers is not None:
-                parts += code_diff(tuning.baseline, trial, context=2)._blocks()
+                with process.stoppable(unwanted):
+                    parts += code_diff(tuning.baseline, trial, context=2)._blocks()
+        except process.Stopped:
+            return
         except Error as error:
             parts.append(blocks.Note(str(error), "warning"))
         except Exception as error:  # a thread has nowhere else to say it
@@ -106,9 +116,11 @@ class TrialList:
             parts.append(blocks.Note(f"The diff failed: {error!r}. This is a bug in codediff.", "warning"))
         drawn = html.fragment(parts)
         with self._lock:
-            if trial is self.picked:
+            if not unwanted.is_set():
                 self.detail.value = drawn
 
 
 def _title(trial: Trial) -> blocks.Title:
-    return blocks.Title(f"Trial {trial.number} against the baseline", f"{trial.status} {trial.reason}")
+    return blocks.Title(
+        f"Trial {trial.number} against the baseline", ": ".join(filter(None, (trial.status, trial.reason)))
+    )
