@@ -273,6 +273,13 @@ def test_a_saved_search_is_true_after_a_reload_a_restart_and_an_export(lab):
         lab.run(1, f"{SEARCH} checkpoint={checkpoint} budget=4"), re.compile(r"4 trials.*The budget is spent")
     )
 
+    lab.run(1, f"{SEARCH} executor=Stalling(2)")
+    shows(panel, "2 trials")
+    lab.kernel("shutdown()")
+    until(lambda: "this search is over" in panel.inner_text() or "Searching…" not in panel.inner_text())
+    assert is_one_result(panel.inner_text())
+    picture(panel, "shut-down")
+
     no_libraries = dict.fromkeys(("mathjax_url", "require_js_url", "mermaid_js_url"), "")
     lab.page.goto("about:blank")
     lab.page.set_content(HTMLExporter(**no_libraries).from_notebook_node(notebook)[0])

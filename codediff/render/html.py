@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from codediff.analysis.findings import Finding
 from codediff.render import blocks, html_code, html_diff, lanes, remedy
-from codediff.render.markup import PRE, Budget, escape
+from codediff.render.markup import PRE, Budget, Detail, escape
 
 # With the styles, the script and the plain text beside it, a notebook's output then stays under 1 MB.
 INLINE_BYTES = 880_000
@@ -16,10 +16,15 @@ _MAX_INLINE_TEXT = 2000
 
 
 def fragment(parts: Iterable[blocks.Block], size: float = INLINE_BYTES) -> str:
-    budget = Budget(size)
-    body = _all(parts, budget)
+    """At the most detail that leaves no code out, or else at the least."""
+    parts = list(parts)
+    for detail in reversed(Detail):
+        budget = Budget(size, detail)
+        body = _all(parts, budget)
+        if not (budget.omitted and budget.has_code):
+            break
     style = asset("style.css") + (asset("code.css") if budget.has_code else "")
-    script = navigation_script() if budget.scrolls else ""
+    script = navigation_script() if budget.needs_script else ""
     # The last two classes keep MathJax away from `$`.
     return f'<div class="cd tex2jax_ignore mathjax_ignore"><style>{style}</style>{_left_out(budget)}{body}{script}</div>'
 

@@ -1,6 +1,5 @@
 """A listing, and stages in linked columns, as HTML."""
 
-import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,15 +19,12 @@ _SHARE_OF_LATER_STAGE = 0.6  # of the room that is left, where the columns canno
 
 
 def listing(block: blocks.Listing, budget: Budget) -> str:
-    return budget.fit(functools.partial(_listing, block, SourceLines(block.document)))
-
-
-def _listing(block: blocks.Listing, sources: SourceLines, detail: Detail, budget: Budget) -> str:
-    document, painter = block.document, Painter(sources, detail, budget, block.stalls)
+    document, sources = block.document, SourceLines(block.document)
+    painter = Painter(sources, budget, block.stalls)
     marks, digits = loop_marks(document), len(str(len(document.lines)))
     counts, unit = html_rows.instruction_counts(sources, document)
-    budget.scrolls = len(document.shown) > html_rows.ROWS_IN_SIGHT
-    overview = html_rows.overview(sources, counts, unit, budget) if budget.scrolls else ""
+    is_long = html_rows.begin(budget, len(document.shown))
+    overview = html_rows.overview(sources, counts, unit, budget) if is_long else ""
 
     def rows() -> Iterator[tuple[Line, str]]:
         for index in document.shown:
@@ -39,7 +35,7 @@ def _listing(block: blocks.Listing, sources: SourceLines, detail: Detail, budget
     beside = sources.known and not block.with_source
     shown = budget.take(painter.runs(rows(), beside))
     _note_omitted(document, len(shown), budget)
-    content = overview + html_rows.pane(closed(shown), sources, counts, unit, budget)
+    content = overview + html_rows.pane(closed(shown), sources, counts, unit, is_long)
     kind = "listing beside" if beside else "listing"
     return html_rows.frame(content, kind, digits, (line.text for line in document.lines))
 
@@ -53,23 +49,17 @@ def _note_omitted(document: Document, shown: int, budget: Budget) -> None:
 
 def linked(block: blocks.Linked, budget: Budget) -> str:
     """Each source line has a colour and a number, which every row made from it repeats."""
-    return budget.fit(functools.partial(_linked, block, SourceLines(*block.documents)))
-
-
-def _linked(block: blocks.Linked, sources: SourceLines, detail: Detail, budget: Budget) -> str:
-    documents = block.documents
-    budget.scrolls = True
+    documents, sources, detail = block.documents, SourceLines(*block.documents), budget.detail
+    budget.has_code = budget.needs_script = True
     counts = [html_rows.instruction_counts(sources, document) for document in documents]
     listed = list(source_listing(sources.numbers, documents[0]))
     source_rows = Budget(budget.left / 4).take(_source_rows(listed, sources, counts[-1][0], detail))
     if len(source_rows) < len(listed):
         budget.omitted.append(f"the last {len(listed) - len(source_rows):,} source lines")
-    index = (
-        f'<pre class=index style="{html_rows.pane_style(budget)}">{"".join(budget.take(source_rows))}</pre>'
-    )
+    index = f'<pre class=index style="{html_rows.pane_style(True)}">{"".join(budget.take(source_rows))}</pre>'
 
     def column(document: Document, room: Budget) -> list[str]:
-        return room.take(_stage_rows(document, Painter(sources, detail, budget, block.stalls)))
+        return room.take(_stage_rows(document, Painter(sources, budget, block.stalls)))
 
     trial = Budget(budget.left)
     columns = [column(document, trial) for document in documents]
@@ -84,7 +74,7 @@ def _linked(block: blocks.Linked, sources: SourceLines, detail: Detail, budget: 
     for document, rows, count in zip(documents, columns, counts, strict=True):
         _note_omitted(document, len(rows), budget)
         heads.append(_head(*blocks.describe(document).partition(" · ")[::2]))
-        panes.append(html_rows.pane(closed(rows), sources, *count, budget))
+        panes.append(html_rows.pane(closed(rows), sources, *count, is_long=True))
     cells = "".join(f'<td style="vertical-align:top">{pane}</td>' for pane in panes)
     table = f'<table style="width:100%;table-layout:fixed"><tr>{"".join(heads)}</tr><tr>{cells}</tr></table>'
     return f'<div class="rows linked">{table}</div>'

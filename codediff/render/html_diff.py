@@ -1,6 +1,5 @@
 """A diff's two sides as HTML."""
 
-import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -20,13 +19,9 @@ _WIDEST_PADDING = 56
 
 
 def side_by_side(block: blocks.SideBySide, budget: Budget) -> str:
-    sources = SourceLines(block.comparison.right, other=block.comparison.left)
-    return budget.fit(functools.partial(_side_by_side, block, sources))
-
-
-def _side_by_side(block: blocks.SideBySide, sources: SourceLines, detail: Detail, budget: Budget) -> str:
     comparison = block.comparison
-    drawer = _Rows(block, Painter(sources, detail, budget, block.stalls))
+    sources = SourceLines(comparison.right, other=comparison.left)
+    drawer = _Rows(block, Painter(sources, budget, block.stalls))
     runs = list(segments.runs(comparison.rows, block.context))
     counts = Counter(
         source
@@ -34,9 +29,9 @@ def _side_by_side(block: blocks.SideBySide, sources: SourceLines, detail: Detail
         if row.status in segments.CHANGES
         for source in sources.of(segments.row_line(comparison, row))
     )
-    budget.scrolls = sum(1 if isinstance(run, Fold) else len(run) for run in runs) > html_rows.ROWS_IN_SIGHT
-    overview = html_rows.overview(sources, counts, "changed row", budget) if budget.scrolls else ""
-    pane = html_rows.pane(_fitted(runs, drawer, budget), sources, counts, "changed row", budget)
+    is_long = html_rows.begin(budget, sum(1 if isinstance(run, Fold) else len(run) for run in runs))
+    overview = html_rows.overview(sources, counts, "changed row", budget) if is_long else ""
+    pane = html_rows.pane(_fitted(runs, drawer, budget), sources, counts, "changed row", is_long)
     heads = "".join(
         f'<th style="text-align:left">{name}: {escape(side.code.name)} <small>{escape(blocks.describe(side))}</small></th>'
         for name, side in (("Left", comparison.left), ("Right", comparison.right))

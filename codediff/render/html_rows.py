@@ -16,7 +16,7 @@ from codediff.render.markup import Budget, Detail, escape, spans
 from codediff.render.segments import Segment
 from codediff.render.source_lines import SourceLines
 
-ROWS_IN_SIGHT = 60  # a view of more is long: it scrolls, and has an overview
+_MOST_ROWS_UNSCROLLED = 60
 _PANE = "margin:0;text-align:left;background:none;white-space:pre;overflow:auto"
 _MOST_IN_OVERVIEW = 200
 _BAR = 12  # characters
@@ -25,8 +25,8 @@ _BAR = 12  # characters
 class Painter:
     """Draws one view's rows. What it has spelt out once, it repeats only at full detail."""
 
-    def __init__(self, sources: SourceLines, detail: Detail, budget: Budget, stalls: bool = False) -> None:
-        self.sources, self.detail, self.budget, self._stalls = sources, detail, budget, stalls
+    def __init__(self, sources: SourceLines, budget: Budget, stalls: bool = False) -> None:
+        self.sources, self.detail, self.budget, self._stalls = sources, budget.detail, budget, stalls
         self._hinted: set[str] = set()
         self._labelled: set[Source | None] = set()
 
@@ -76,6 +76,13 @@ class Painter:
         return hint
 
 
+def begin(budget: Budget, rows: int) -> bool:
+    """Note that a view of so many rows is drawn, and say whether it is long."""
+    is_long = rows > _MOST_ROWS_UNSCROLLED
+    budget.has_code, budget.needs_script = True, budget.needs_script or is_long
+    return is_long
+
+
 def closed(pieces: Sequence[str]) -> str:
     return f"{''.join(pieces)}</div>" if pieces else ""
 
@@ -101,14 +108,14 @@ def instruction_counts(sources: SourceLines, document: Document) -> tuple[Counte
     return counts, "instruction" if instructions else "row"
 
 
-def pane_style(budget: Budget) -> str:
+def pane_style(is_long: bool) -> str:
     """Even a short view has a limit, since its folds may hold much more."""
-    return f"{_PANE};max-height:{48 if budget.scrolls else 160}em"
+    return f"{_PANE};max-height:{48 if is_long else 160}em"
 
 
-def pane(content: str, sources: SourceLines, counts: Counter[Source], unit: str, budget: Budget) -> str:
+def pane(content: str, sources: SourceLines, counts: Counter[Source], unit: str, is_long: bool) -> str:
     figures = ",".join(str(counts[source]) for source in sources.numbers)
-    return f'<pre class=pane style="{pane_style(budget)}" data-counts="{figures}" data-unit="{unit}">{content}</pre>'
+    return f'<pre class=pane style="{pane_style(is_long)}" data-counts="{figures}" data-unit="{unit}">{content}</pre>'
 
 
 def overview(sources: SourceLines, counts: Counter[Source], unit: str, budget: Budget) -> str:
@@ -129,7 +136,7 @@ def overview(sources: SourceLines, counts: Counter[Source], unit: str, budget: B
     top = escape(sources.label(counts.most_common(1)[0][0])[:60])
     return (
         f"<details class=overview><summary>Overview: {unit}s by source line. The most, {most:,}, are from {top}"
-        f'</summary><pre class=index style="{pane_style(budget)}">{"".join(rows)}</pre></details>'
+        f'</summary><pre class=index style="{pane_style(True)}">{"".join(rows)}</pre></details>'
     )
 
 

@@ -2,7 +2,7 @@
 
 import html
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 from codediff.render.segments import Segment, printable
@@ -23,12 +23,12 @@ class Detail(IntEnum):
 class Budget:
     """How many more bytes a view may take, as a notebook's JSON holds them; and what did not fit."""
 
-    def __init__(self, size: float) -> None:
-        self.left = size
+    def __init__(self, size: float, detail: Detail = Detail.FULL) -> None:
+        self.left, self.detail = size, detail
         self.unlimited = size == float("inf")
         self.omitted: list[str] = []
         self.has_code = False
-        self.scrolls = False  # some code is in a pane that the script can navigate
+        self.needs_script = False
 
     def take(self, rows: Iterable[str]) -> list[str]:
         taken = []
@@ -38,18 +38,6 @@ class Budget:
                 break
             taken.append(row)
         return taken
-
-    def fit(self, draw: Callable[[Detail, "Budget"], str]) -> str:
-        """The code that `draw` gives at the most detail that leaves nothing out, or else at the least."""
-        for detail in reversed(Detail):
-            trial = Budget(self.left)
-            drawn = draw(detail, trial)
-            if not trial.omitted:
-                break
-        self.left, self.scrolls = trial.left, self.scrolls or trial.scrolls
-        self.omitted += trial.omitted
-        self.has_code = True
-        return drawn
 
 
 def escape(text: str) -> str:

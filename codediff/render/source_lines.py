@@ -5,7 +5,7 @@ import re
 
 from codediff.analysis.excerpt import frames
 from codediff.dialects.base import locator
-from codediff.model.code import Document, Line, Source
+from codediff.model.code import Document, Line, Locator, Source
 from codediff.render import blocks
 from codediff.support.alignment import common_subsequence
 
@@ -19,7 +19,7 @@ class SourceLines:
     """For a diff, `other` is the left side: where its source is the right side's too, the two are one line."""
 
     def __init__(self, *documents: Document, other: Document | None = None) -> None:
-        self._locate = {}
+        self._locate: dict[Source, Locator] = {}
         for document in filter(None, (other, *documents)):
             self._locate |= dict.fromkeys(_sources(document), locator(document.code))
         self._equal = _equal_lines(other, documents[0]) if other else {}

@@ -173,10 +173,10 @@ class _Printer:
                 if (block.with_source or row.status in segments.CHANGES) and sources.starts(line):
                     yield self._remark(sources.heading(line))
                 halves = segments.row_segments(comparison, row)
-                for side, (name, index) in enumerate((("Left", row.left), ("Right", row.right))):
+                for half, (name, index) in enumerate((("Left", row.left), ("Right", row.right))):
                     if index is not None:
-                        halves[side] = (Segment("c", margins[side][index]), *halves[side])
-                        if loop := marks[side][index].starts:
+                        halves[half] = (Segment("c", margins[half][index]), *halves[half])
+                        if loop := marks[half][index].starts:
                             yield self._remark(f"{name}: {loop}")
                 draw = self._columns if self.width >= SIDE_BY_SIDE_FROM else self._unified
                 yield from draw(row, halves, digits)

@@ -26,7 +26,7 @@ _OWN_OPTIONS = ("wait", "start")
 
 def open_search(
     host: Host, target: Any, /, *, wait: bool | None = None, start: bool = True, **options: Any
-) -> Tuning:
+) -> Any:
     _check_spelling(options)
     if _is_saved_search(target):
         runner = _reopened(host, target, options)

@@ -80,7 +80,7 @@ class Runner:
         """Begin another search, in another file: the one before stays as it is."""
         assert self._order is not None
         if self.done or objective != self.tuning.objective:
-            options = {**self._order.options, "checkpoint": None}
+            options: dict[str, Any] = {**self._order.options, "checkpoint": None}
             self.search = api.open_search(self._order.target, objective, **options)
             self.earlier = self.kept if self.done else self.earlier
             self.tuning, self.kept, self._chart = api.result_of(self.search), None, None

@@ -11,8 +11,8 @@ from codediff.api.inspection import code_diff
 from codediff.model.errors import Error
 from codediff.render import blocks, html, tuning_view
 from codediff.results.tuning import Trial, Tuning
-from codediff.tuning.state import Record
 from codediff.support import process
+from codediff.tuning.state import Record
 from codediff.ui.runner import Runner
 
 _MOST_ROWS = 400  # past these, a running search adds only a new best
