@@ -38,10 +38,12 @@ class Report:
     differences: list = field(default_factory=list)
     compared: Counter = field(default_factory=Counter)  # launches other than the tuned one, by edit
     turned_away: Counter = field(default_factory=Counter)  # by a guard
+    refused: Counter = field(default_factory=Counter)  # recipes, by the reason
 
 
 class Interpreter:
     skipped = ONLY_FOR_PTXAS
+    rounds_as_a_gpu = False  # ptxas fuses some products into sums, and the interpreter does not
 
     def load(self, module):
         return module
@@ -56,6 +58,7 @@ class Gpu:
     """It goes straight to the driver, so that a fault of the product's launcher cannot hide one of an edit."""
 
     skipped = ()
+    rounds_as_a_gpu = True
     MARGIN = 2**24  # a planted fault may reach past the arrays, and must not end the context
 
     def __init__(self):
@@ -107,7 +110,7 @@ class Case:
 
     def __init__(self, seed, machine):
         self.kernel, self.machine, self.random = random_kernel(seed), machine, random.Random(seed)
-        self.launches = random_launches(self.kernel)
+        self.launches = random_launches(self.kernel, machine.rounds_as_a_gpu)
         driverless.install()
         tuned = self.launches[0]
         target = call(run_cell(self.kernel.source)["k"])[tuned.launch.grid, tuned.launch.block](
@@ -195,6 +198,8 @@ def check(case, report, most=None):
         try:
             module, kept = case.module(recipe)
             case.compare(module, [step.name for step in kept.edits], report, most)
+        except Refused as refusal:
+            report.refused[refusal.cause] += 1
         except Error as error:
             report.differences.append(f"seed {case.kernel.seed}, {recipe}: {error.cause}")
 
@@ -212,3 +217,4 @@ if __name__ == "__main__":
     if len(options.seeds) == 1:
         print(random_kernel(each).source)
     print(f"compared: {dict(whole.compared)}\nturned away: {dict(whole.turned_away)}")
+    print(f"refused: {dict(whole.refused)}")

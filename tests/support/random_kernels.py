@@ -1,21 +1,16 @@
 """Writes small Numba kernels from a seed. Each stays within its arrays, and no order of threads changes its result.
 
-    a, b     tables of floats, only read     p, q     a row of floats for each thread, which no other thread touches
-    m        a matrix, only read             r        the same, of integers
-    picks    indices into the tables         totals   what the atomics change
-    n, s, d, u, big   a count, a signed offset, a step, an unsigned offset, and a number that may need 64 bits
-
-Floats are small multiples of a quarter, so that sums and products are exact whatever the compiler fuses.
+a, b     tables of floats, only read     p, q     a row of floats for each thread, which no other thread touches
+m        a matrix, only read             r        the same, of integers
+picks    indices into the tables         totals   what the atomics change
+n, s, d, u, big   a count, a signed offset, a step, an unsigned offset, and a number that may need 64 bits
 """
 
-import random
 import textwrap
 from dataclasses import dataclass
-from typing import NamedTuple
 
-TABLE, MATRIX, ROW, TOTALS = 200, 12, 4, 8  # the least length of each kind of axis
-MOST_THREADS = 96  # along one axis
-LIMITS = {"n": (0, 9), "s": (-9, 9), "d": (-3, 3), "u": (0, 20), "big": (-(2**41), 2**41)}
+from tests.support.random_expressions import LIMITS, MATRIX, ROW, TABLE, Expressions, Integer
+
 ARRAYS = ("a", "b", "m", "picks", "p", "q", "r", "totals")
 PARAMETERS = (*ARRAYS, *LIMITS)
 
@@ -55,25 +50,11 @@ class RandomKernel:
     is_contiguous: bool  # if not, its signature takes any strides
 
 
-class _Integer(NamedTuple):
-    text: str
-    low: int
-    high: int
-
-
 def random_kernel(seed):
     return _Writer(seed).kernel()
 
 
-class _Writer:
-    def __init__(self, seed):
-        self.seed, self.random, self.names = seed, random.Random(seed), 0
-        self.pick = lambda *options: self.random.choice(options)
-        self.indices = "ij"[: self.pick(1, 2)]
-        self.own = ", ".join(self.indices)
-        self.integers = [_Integer(name, 0, MOST_THREADS - 1) for name in self.indices * 2]
-        self.integers += [_Integer(name if name != "u" else "int64(u)", *LIMITS[name]) for name in "nsdu"]
-
+class _Writer(Expressions):
     def kernel(self):
         pick, rank = self.pick, len(self.indices)
         floats, is_contiguous = pick("float32", "float64"), pick(True, True, False)
@@ -155,12 +136,13 @@ class _Writer:
             self.sum,
             self.sum,
             self.hash,
+            self.hash,
+            self.store,
             self.store,
             self.atomic,
             self.variable,
-            self.select,
-            self.view,
         )
+        simple += (self.select, self.view, self.iteration, self.local_array)
         nested = (
             self.for_loop,
             self.for_loop,
@@ -174,7 +156,29 @@ class _Writer:
         return self.pick(*simple)()
 
     def sum(self):
-        return [self.pick(f"total += {self.load()}", f"total += {self.load()} * {self.table()}")]
+        load, product = self.load(), f"{self.load()} * {self.table()}"
+        return [
+            f"total += {self.pick(load, product, product, f'{product} - {self.table()} * {self.table()}')}"
+        ]
+
+    def iteration(self):
+        """Over a slice, whose limits may be negative or lie past the end."""
+        name, start = self.name("x"), self.integer(1).text
+        part = self.pick(
+            f"a[{start} : {start} + 3]", "b[s : s + n : d]", "a[-n - 1 :]", f"p[{self.own}]", "m[s, :n]"
+        )
+        if self.pick(True, False):
+            return [f"for {name} in {part}[:6]:", f"    total += {name}"]
+        return [f"for at, {name} in enumerate({part}[:6]):", f"    total += {name} * b[at - 2]"]
+
+    def local_array(self):
+        name = self.name("own")
+        fill = [
+            f"{name} = cuda.local.array({ROW}, float64)",
+            f"for at in range({ROW}):",
+            f"    {name}[at] = a[at - s]",
+        ]
+        return [*fill, f"{name}[{self.index(ROW)}] += {self.load()}", f"total += {name}[{self.index(ROW)}]"]
 
     def hash(self):
         """The shift brings the high bits in, so that a value that was cut to 32 bits shows."""
@@ -184,6 +188,10 @@ class _Writer:
             f"{self.integer().text} + big",
             f"big // {self.divisor()}",
             f"big * {self.integer(0).text}",
+            f"{self.integer(0).text} * {self.pick(2**27, 2**31 - 1, -(2**33))} // {self.divisor()}",
+            f"int64({self.pick('int32', 'uint32', 'uint8')}({self.integer(1).text} {self.pick('+', '*')} big))",
+            f"int64(uint64({self.integer(1).text}) {self.pick('>>', '//', '%')} uint64(7)) >> 8",
+            f"(n + 1) << {self.pick('int64(u)', '29', 'n + 22')}",
         )
         return [f"{value} = {wide}", f"acc = (acc * 5 + {value} + ({value} >> 29)) & 0xFFFFFF"]
 
@@ -192,6 +200,7 @@ class _Writer:
         stores = (
             f"q[{own}, {column}] = {value}",
             f"q[{own}, {column}] += {value}",
+            f"q[{own}, {column}] += {value} * {self.table()}",
             f"q[{own}, {column}] = p[{own}, {self.index(ROW)}] + 1",
             f"add_to(q[{own}], {column}, {value})",
             f"r[{own}, {column}] += {self.integer().text}",
@@ -249,30 +258,6 @@ class _Writer:
         )
         return [f"{name} = {view}", f"total += {name}[{self.index(length)}]", f"acc += {name}.shape[0]"]
 
-    def range(self):
-        """Its arguments, and the least and the most that its counter can be."""
-        start, count = self.integer(1), self.random.randint(1, 5)
-        s, step = start.text, self.pick(1, 2, 3)
-        return self.pick(
-            ("n", 0, 9),
-            (f"{count}", 0, count),
-            ("1, n - 1", 1, 9),
-            ("s, n", -9, 9),
-            ("-n, n, 2", -9, 9),
-            ("n - 1, -1, -1", 0, 9),
-            ("n, s, d", -9, 9),
-            (f"n, s, {-step}", -9, 9),
-            ("u", 0, 20),
-            ("uint32(n), uint32(u), uint32(3)", 0, 20),
-            ("int32(s), int32(n), int32(d)", -9, 9),
-            (f"m.shape[{self.pick(0, 1)}] - 9", 0, 2 * MATRIX),
-            (f"{s}, {s} + {count}", start.low, start.high + count),
-            (f"{s}, {s} + s, d", start.low - 9, start.high + 9),
-            (f"{s}, {s} - n, {-step}", start.low - 9, start.high),
-            ("big, big + s, d", -(2**42), 2**42),
-            ("-big, big, big // 2 | 1", -(2**42), 2**42),
-        )
-
     def for_loop(self, depth):
         (arguments, low, high), name = self.range(), self.name("k")
         if (
@@ -282,7 +267,7 @@ class _Writer:
             and "int32" not in arguments
         ):
             return [f"total += summed({self.pick('a', 'b')}, {arguments})"]
-        counter = _Integer(f"int64({name})" if "u" in arguments else name, low, high)
+        counter = Integer(f"int64({name})" if "u" in arguments else name, low, high)
         self.integers += [counter] * 4
         body = [
             f"total += b[{name if high < TABLE and low >= -TABLE else self.fitted(counter, TABLE)}]",
@@ -301,7 +286,7 @@ class _Writer:
             (f"< {start.text} + s", "+= 1"),
             (f"!= {start.text} + 3 * d", "+= d"),
         )
-        self.integers += [_Integer(name, low, high)] * 4
+        self.integers += [Integer(name, low, high)] * 4
         body = [
             f"total += a[{self.fitted(self.integers[-1], TABLE)}]",
             *self.block(depth, 1),
@@ -327,7 +312,7 @@ class _Writer:
     def branch(self, depth):
         """The test may settle an index's sign on one side, and not on the other."""
         value, name, limit = self.integer(1), self.name("v"), self.pick(-1, 0, 0, 1, 2)
-        index = self.fitted(_Integer(f"{name} - {self.pick(0, 1, 2)}", value.low - 2, value.high), TABLE)
+        index = self.fitted(Integer(f"{name} - {self.pick(0, 1, 2)}", value.low - 2, value.high), TABLE)
         test = self.pick(
             f"{name} {self.pick('>', '>=', '<', '<=', '!=', '==')} {limit}",
             f"{name} >= {limit} and {self.condition()}",
@@ -338,75 +323,6 @@ class _Writer:
             _indented([f"total += {table}[{index}]", *self.block(depth, self.pick(0, 1))]) for table in "ab"
         )
         return [f"{name} = {value.text}", f"if {test}:", *next(sides), "else:", *next(sides)]
-
-    def condition(self):
-        return self.pick(
-            f"{self.integer(1).text} {self.pick('<', '>=', '!=')} {self.integer(0).text}",
-            f"{self.table()} > 0",
-            "s > 0",
-        )
-
-    def table(self):
-        array, index = self.pick("a", "b"), self.index(TABLE)
-        return self.pick(
-            f"{array}[{index}]",
-            f"{array}[{index}]",
-            f"element({array}, {index})",
-            f"m[{self.index(MATRIX)}, {self.index(MATRIX)}]",
-        )
-
-    def load(self):
-        return self.pick(self.table(), self.table(), f"p[{self.own}, {self.index(ROW)}]")
-
-    def index(self, length, may_be_negative=True):
-        if length <= MATRIX and self.pick(True, False):
-            return str(self.random.randrange(-length if may_be_negative else 0, length))
-        return self.fitted(self.integer(self.pick(0, 1, 1, 2)), length, may_be_negative)
-
-    def fitted(self, value, length, may_be_negative=True):
-        if (-length if may_be_negative else 0) <= value.low and value.high < length:
-            is_unsigned = value.low >= 0 and self.pick(True, False, False, False)
-            return f"{self.pick('uint32', 'uint64', 'uint8')}({value.text})" if is_unsigned else value.text
-        rest = f"({value.text}) % {length}"
-        return (
-            self.pick(rest, f"{rest} - {length}", f"({value.text}) % {2 * length} - {length}")
-            if may_be_negative
-            else rest
-        )
-
-    def divisor(self):
-        return self.pick("2", "3", "8", "-4", "d", "(n + 1)", "m.shape[1]")
-
-    def integer(self, depth=2):
-        """A signed 64-bit or 32-bit expression, with limits that hold for all arguments."""
-        if depth == 0:
-            number = self.random.randint(-3, 6)
-            constant = _Integer(f"({number})", number, number)
-            return self.pick(*self.integers, constant, _Integer("m.shape[0]", MATRIX, 2 * MATRIX))
-        x, y = self.integer(depth - 1), self.integer(0)
-        products = [first * second for first in x[1:] for second in y[1:]]
-        most = max(-x.low, x.high)
-        options = [
-            (f"({x.text} + {y.text})", x.low + y.low, x.high + y.high),
-            (f"({x.text} - {y.text})", x.low - y.high, x.high - y.low),
-            (f"({x.text} - 1)", x.low - 1, x.high - 1),
-            (f"({x.text} // {self.divisor()})", -most - 1, most),
-            (f"({x.text} % {self.divisor()})", -4, 2 * MATRIX),
-            (f"({x.text} >> 1)", x.low >> 1, x.high >> 1),
-            (f"({x.text} & 15)", 0, 15),
-            (f"(-{x.text})", -x.high, -x.low),
-            (f"abs({x.text})", 0, most),
-            (f"min({x.text}, {y.text})", min(x.low, y.low), min(x.high, y.high)),
-            (f"max({x.text}, {y.text})", max(x.low, y.low), max(x.high, y.high)),
-            (f"({x.text} if s > 0 else {y.text})", min(x.low, y.low), max(x.high, y.high)),
-            (f"int64(picks[{self.fitted(x, TABLE)}])", -100, 100),
-            (f"cuda.gridsize(2)[{self.pick(0, 1)}]", 1, MOST_THREADS),
-        ]
-        if max(map(abs, products)) < 2**44:
-            options += [(f"({x.text} * {y.text})", min(products), max(products))] * 2
-        if most < 2**30:
-            options.append((f"int64(int32({x.text}))", x.low, x.high))
-        return _Integer(*self.pick(*options))
 
 
 def _indented(lines):

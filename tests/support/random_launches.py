@@ -8,7 +8,8 @@ import numpy as np
 
 from codediff.model.geometry import Launch
 from codediff.model.launch import KernelCall, Pointer, Scalar
-from tests.support.random_kernels import ARRAYS, LIMITS, MATRIX, PARAMETERS, ROW, TABLE, TOTALS
+from tests.support.random_expressions import LIMITS, MATRIX, ROW, TABLE, TOTALS
+from tests.support.random_kernels import ARRAYS, PARAMETERS
 
 POOL_BYTES, ALIGNMENT = 2**19, 256
 CHANGES = ("overlap", "shapes", "strides", "offsets", "signs", "big", "block", "grid")
@@ -38,11 +39,16 @@ def _word(number):
     return Scalar(np.int64(number).tobytes())
 
 
-def random_launches(kernel):
-    """The tuned launch, one for each single change, and some with several."""
+def random_launches(kernel, rounds):
+    """The tuned launch, one for each single change, and some with several.
+
+    Floats are small multiples of a quarter, so that no sum or product is rounded. With `rounds`, one launch has others.
+    """
     generator = random.Random(kernel.seed)
     several = [tuple(generator.sample(CHANGES, count)) for count in (2, 3, 5)]
     singles = [(change,) for change in (*CHANGES, "signs") if change != "strides" or not kernel.is_contiguous]
+    if rounds:
+        singles.append(("fractions",))
     return [_launch(kernel, changes, number) for number, changes in enumerate([(), *singles, *several])]
 
 
@@ -73,6 +79,9 @@ def _launch(kernel, changes, number):
         if not kernel.is_contiguous and own.random() < 0.5:
             wider = pool.array((*rows, shapes["p"][-1] + 1), kernel.dtypes["p"])
             arrays["p"], arrays["q"] = wider[..., 1:], wider[..., :-1]
+    if "fractions" in changes:
+        for name in "abmpq":
+            arrays[name] += pool.numbers.random(arrays[name].shape)
     if "signs" not in changes:
         np.abs(arrays["picks"], out=arrays["picks"])
     scalars = (
