@@ -1,32 +1,27 @@
 """Times each finding's `fix` on the everyday kernels. It needs a GPU.
 
-python -m benchmarks.fixes
+python -m benchmarks.fixes [KERNEL ...]
 """
 
-import functools
+import sys
 import warnings
 
-from codediff import bench, call, cuda_stats
-from codediff.support.process import in_parallel
+from codediff import bench, cuda_stats
 from examples.everyday_kernels import CASES
+from tests.support.access_patterns import everyday
 
 
-def main():
+def main(names):
     warnings.simplefilter("ignore")
-    jobs = {}
-    for name, case in CASES.items():
-        kernel, grid, block, arguments = case()
-        jobs[name] = call(kernel)[grid, block](*arguments)
-    for (name, job), stats in zip(
-        jobs.items(), in_parallel(*(functools.partial(cuda_stats, job) for job in jobs.values())), strict=True
-    ):
-        kinds = {}
-        for finding in stats.findings:
-            kinds.setdefault(repr(finding.fix), (finding.fix, {}))[1][finding.kind] = None
-        for fix, names in kinds.values():
-            gain = f"{bench(job, rtol=1e-3, atol=1e-3, **fix).speedup:.2f} times as fast" if fix else "no fix"
-            print(f"{name}: {', '.join(names)}: {fix or ''} {gain}", flush=True)
+    for name in names:
+        job, by_fix = everyday(name), {}
+        for finding in cuda_stats(job).findings:
+            by_fix.setdefault(repr(finding.fix), []).append(finding)
+        for findings in by_fix.values():
+            fix, kinds = findings[0].fix, ", ".join(dict.fromkeys(finding.kind for finding in findings))
+            gain = f"{fix}: {bench(job, rtol=1e-3, atol=1e-3, **fix).speedup:.2f} times as fast" if fix else "no fix"
+            print(f"{name}: {kinds}: {gain}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or CASES)

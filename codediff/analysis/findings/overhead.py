@@ -41,6 +41,8 @@ def find(execution: Execution) -> Iterator[Finding]:
         f"{1 - after.total() / before.total():.0%} fewer instructions, in {resources.registers} registers "
         f"against {evidence.resources.registers}, and the results stay the same bit for bit."
     )
+    if costs.waste > costs.issue:
+        result += " Wasted memory traffic may hide the gain until that is mended too."
     weight = costs.share(costs.issue - costs.issue / gain(after.total()))
     outer = {loop._parent for loop in execution.loops}
     inner = [loop for position, loop in enumerate(execution.loops) if position not in outer]
