@@ -1,7 +1,9 @@
 """What `cuda_stats` costs on the everyday kernels, against another checkout, and on arrays of two sizes.
 
 git worktree add ../release 1645815
-python -m benchmarks.findings ../release
+python -m benchmarks.findings ../release [--wall]
+
+It counts CPU time, with that of the tools; --wall takes the clock's instead.
 """
 
 import json
@@ -12,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).parents[1]
-# It runs in each checkout, with an empty cache, and counts the CPU time of the tools that it starts.
+# It runs in each checkout, with an empty cache.
 SCRIPT = """
 import json, os, runpy, sys, time, warnings
 import numpy as np
@@ -20,7 +22,7 @@ warnings.simplefilter("ignore")
 from codediff import call, cuda_stats
 
 def clock():
-    return time.process_time() + sum(os.times()[2:4])
+    return time.perf_counter() if sys.argv[2:] else time.process_time() + sum(os.times()[2:4])
 
 def seconds(job, repeats=1):
     start = clock()
@@ -44,7 +46,7 @@ print(json.dumps(times))
 def measured(checkout):
     with tempfile.TemporaryDirectory() as cache:
         environment = {**os.environ, "PYTHONPATH": str(checkout), "CODEDIFF_CACHE_DIR": cache}
-        command = [sys.executable, "-c", SCRIPT, HERE / "examples" / "everyday_kernels.py"]
+        command = [sys.executable, "-c", SCRIPT, HERE / "examples" / "everyday_kernels.py", *sys.argv[2:]]
         return json.loads(subprocess.check_output(command, cwd=checkout, env=environment))
 
 

@@ -40,7 +40,7 @@ class Evidence:
     wide_values: Callable[[], Sequence[WideValue] | None] = lambda: None
     # Which of these edits apply and are not made yet; and what the kernel becomes with them, if it builds.
     offered: Callable[[Sequence[str]], list[str]] = lambda names: []
-    edited: Callable[[Sequence[str]], tuple[Document, Resources] | None] = lambda names: None
+    edited: Callable[[tuple[str, ...]], tuple[Document, Resources] | None] = lambda names: None
 
     @property
     def is_cuda(self) -> bool:

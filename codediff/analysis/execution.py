@@ -1,6 +1,7 @@
 """What a kernel does when it is launched, as far as its code, its launch and its arguments tell."""
 
 import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
@@ -121,7 +122,7 @@ class Execution:
 
     def _follow(self, grid: Dim3 | None, block: Dim3) -> Run:
         kernel = self.kernel
-        if not (kernel and kernel.is_kernel) or block[0] * block[1] * block[2] > MAX_THREADS:
+        if not (kernel and kernel.is_kernel) or math.prod(block) > MAX_THREADS or 0 in (grid or ()):
             return Run()
         rare = frozenset(filter(self.is_slow_path, kernel.instructions)) if self._slow_ptx else frozenset()
         return remembering.run(kernel, self._sites, grid, block, self.evidence.arguments, rare)

@@ -23,8 +23,10 @@ _COMPARISONS = {
 _ROUNDINGS = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "rcp": np.reciprocal},
-    **{"min": np.fmin, "max": np.fmax, "abs": np.abs, "neg": np.negative, "sqrt": np.sqrt},
+    **{"abs": np.abs, "neg": np.negative, "sqrt": np.sqrt},
     **{"ex2": np.exp2, "lg2": np.log2, "sin": np.sin, "cos": np.cos, "tanh": np.tanh},
+    "min": lambda *values: functools.reduce(np.fmin, values),
+    "max": lambda *values: functools.reduce(np.fmax, values),
     "rsqrt": lambda a: 1 / np.sqrt(a),
     "copysign": lambda sign, size: np.copysign(size, sign),
     **dict.fromkeys(("fma", "mad"), lambda a, b, c: a.astype(np.longdouble) * b + c),

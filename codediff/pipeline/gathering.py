@@ -4,8 +4,11 @@ import contextlib
 import functools
 import re
 from dataclasses import replace
+from typing import Any
 
 from codediff.analysis.evidence import Evidence
+from codediff.analysis.execution import Execution
+from codediff.analysis.findings import overhead
 from codediff.analysis.occupancy import Gpu, common_gpu
 from codediff.dialects.registry import dialect
 from codediff.edits.ptx.rewriting import uncapped
@@ -64,31 +67,42 @@ def full(compilation: Compilation, with_pressure: bool = True) -> Evidence:
     if not compilation.has_binary:
         return _with_context(compilation, brief(compilation, compilation.document(stage)))
     cubin, entry = (build := compilation.build()).cubin, build.entry
-    has_ptx = "ptx" in compilation.frontend.stages
-    machine, live, document = process.in_parallel(
+    machine, live, from_ptx = process.in_parallel(
         lambda: _disassembly(compilation, stage) if cubin else None,
         lambda: _live_registers(cubin, entry) if cubin and with_pressure else {},
-        lambda: compilation.document("ptx") if has_ptx else None,
+        lambda: _from_ptx(compilation) if "ptx" in compilation.frontend.stages else {},
     )
     if isinstance(machine, Error):
         evidence = brief(compilation, None)
         notes = (*evidence.origin.notes, f"instructions not counted: {machine.cause} {machine.fix}")
-        return replace(evidence, ptx=document, origin=replace(evidence.origin, notes=notes))
-    evidence = _with_context(compilation, replace(brief(compilation, machine), live=live, ptx=document))
-    if not has_ptx:
-        return evidence
-    cap = register_cap(compilation)
-    return replace(
-        evidence,
-        data_types=compilation.frontend.data_types(),
-        wide_values=compilation.frontend.wide_values,
-        arguments=arguments_of(compilation),
-        offered=functools.partial(remedies.offered, compilation),
-        edited=functools.partial(remedies.edited, compilation),
-        cap=cap,
-        uncapped=_uncapped(compilation) if build.resources.spills and (cap or evidence.block_bound) else None,
-        whole=_as_whole_program(compilation),
-    )
+        evidence = replace(evidence, origin=replace(evidence.origin, notes=notes))
+    else:
+        evidence = brief(compilation, machine)
+    evidence = _with_context(compilation, replace(evidence, live=live, **from_ptx))
+    if build.resources.spills and evidence.ptx and (evidence.cap or evidence.block_bound):
+        return replace(evidence, uncapped=_uncapped(compilation))
+    return evidence
+
+
+def _from_ptx(compilation: Compilation) -> dict[str, Any]:
+    """The parts of the evidence that need no disassembly."""
+    frontend, document = compilation.frontend, compilation.document("ptx")
+    found: dict[str, Any] = {
+        "ptx": document,
+        "data_types": frontend.data_types(),
+        "wide_values": frontend.wide_values,
+        "arguments": arguments_of(compilation),
+        "offered": functools.partial(remedies.offered, compilation),
+        "edited": functools.cache(functools.partial(remedies.edited, compilation)),
+        "cap": register_cap(compilation),
+        "whole": _as_whole_program(compilation),
+    }
+    # PTX mostly tells whether a second build will be asked for, so it is made while nvdisasm runs.
+    if frontend.id == "numba_cuda":
+        early = _with_context(compilation, replace(brief(compilation, None), machine=document, **found))
+        if edits := overhead.promising_edits(Execution(early)):
+            early.edited(tuple(edits))
+    return found
 
 
 def _with_context(compilation: Compilation, evidence: Evidence) -> Evidence:

@@ -13,6 +13,8 @@ _DOT = re.compile(r"= tt\.dot .*?: tensor<([\dx]+)x(\w+)>")
 def find(execution: Execution) -> Iterator[Finding]:
     ttir = execution.evidence.ttir
     dots = {line.source: match for line in (ttir.lines if ttir else ()) if (match := _DOT.search(line.text))}
+    if not dots:
+        return
     on_cores = execution.executed(lambda instruction: instruction.kind == "tensor")
     plain = execution.executed(lambda instruction: instruction.kind in ("fp16", "fp32", "fp64", "integer"))
     without = [

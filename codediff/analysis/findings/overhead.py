@@ -7,34 +7,33 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from codediff.analysis import weights
-from codediff.analysis.costs import ISSUED_A_CYCLE, costs_of
+from codediff.analysis.costs import ISSUED_A_CYCLE, Costs, costs_of
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import Finding, busiest, listed
 from codediff.analysis.loops import Loop, loops_of
-from codediff.model.code import Document, Source
+from codediff.model.code import Document, Instruction, Source
 
 _EDITS = ("loops", "signs", "int32")
-_BOOKKEEPING = frozenset({"integer", "uniform", "move", "predicate", "constant"})
 _GAIN = 1.3  # that the edits must promise, with the kernel's memory traffic as a floor
 _PART = 0.2  # of the kernel's instructions, that each kind must save
 
 
+def promising_edits(execution: Execution) -> list[str]:
+    """Those that apply, if the kernel would gain enough even with no bookkeeping left."""
+    rest = execution.executed(lambda instruction: not _is_bookkeeping(instruction)).total()
+    return execution.evidence.offered(_EDITS) if _gain(costs_of(execution), rest) >= _GAIN else []
+
+
 def find(execution: Execution) -> Iterator[Finding]:
-    evidence, costs = execution.evidence, costs_of(execution)
-    before = execution.executed(lambda instruction: True)
-    needed = execution.executed(lambda instruction: instruction.kind not in _BOOKKEEPING).total()
-
-    def gain(instructions: float) -> float:
-        return costs.issue / max(costs.memory, instructions / ISSUED_A_CYCLE, 1)
-
-    edits = evidence.offered(_EDITS) if gain(needed) >= _GAIN else []
-    if not (edits and (variant := evidence.edited(edits))):
+    evidence, edits = execution.evidence, promising_edits(execution)
+    if not (edits and (variant := evidence.edited(tuple(edits)))):
         return
     document, resources = variant
+    costs, before = costs_of(execution), execution.executed(lambda instruction: True)
     after = Counter[Source | None]()
     for line, weight in zip(document.lines, weights.weights(document, execution.iterations), strict=True):
         after[line.source] += weight  # type: ignore[assignment]
-    if gain(after.total()) < _GAIN:
+    if _gain(costs, after.total()) < _GAIN:
         return
     result = (
         f"With the exact edit{'s' if edits[1:] else ''} {listed([f'`{name}`' for name in edits])}, a warp runs "
@@ -43,7 +42,7 @@ def find(execution: Execution) -> Iterator[Finding]:
     )
     if costs.waste > costs.issue:
         result += " Wasted memory traffic may hide the gain until that is mended too."
-    weight = costs.share(costs.issue - costs.issue / gain(after.total()))
+    weight = costs.share(costs.issue - costs.issue / _gain(costs, after.total()))
     outer = {loop._parent for loop in execution.loops}
     inner = [loop for position, loop in enumerate(execution.loops) if position not in outer]
     hottest = max(
@@ -58,12 +57,22 @@ def find(execution: Execution) -> Iterator[Finding]:
     headers = {loop.source for loop in execution.loops}
     saved = {source: count - after[source] for source, count in before.items() if source not in headers}
     if edits != ["loops"] and sum(saved.values()) >= _PART * before.total() and (places := busiest(saved)):
-        spent = execution.executed(lambda instruction: instruction.kind in _BOOKKEEPING)[places[0]]
+        spent = execution.executed(_is_bookkeeping)[places[0]]
         message = (
             f"Index arithmetic here is {spent / before.total():.0%} of the instructions that a warp runs: every "
             f"index is a 64-bit integer, and is tested for being negative. {result}"
         )
         yield Finding("index_overhead", message, places[0], {"edits": edits}, weight)
+
+
+def _is_bookkeeping(instruction: Instruction) -> bool:
+    """Plain moves are not: they mostly hold a mathematical function's constants."""
+    is_integer = instruction.kind in ("integer", "uniform", "predicate") and instruction.opcode != "UMOV"
+    return is_integer or instruction.opcode in ("SEL", "selp")
+
+
+def _gain(costs: Costs, instructions: float) -> float:
+    return costs.issue / max(costs.memory, instructions / ISSUED_A_CYCLE)
 
 
 def _in_loops(loops: Sequence[Loop], runs: Sequence[float]) -> float:

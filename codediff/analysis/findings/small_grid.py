@@ -17,7 +17,7 @@ _FEW_WAVES = 3
 def find(execution: Execution) -> Iterator[Finding]:
     evidence = execution.evidence
     launch, gpu, filled = evidence.launch, evidence.gpu, evidence.occupancy()
-    if not (launch and gpu and filled and filled.blocks):
+    if not (launch and all(launch.grid) and gpu and filled and filled.blocks):
         return
     blocks, wave = math.prod(launch.grid), gpu.multiprocessors * filled.blocks
     noun = "program" if evidence.ttir else "block"

@@ -1,0 +1,92 @@
+"""The everyday kernels get the findings that explain them; their C++ forms and well-written kernels do not."""
+
+import numpy as np
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+
+from codediff import call, code_diff, cuda_stats
+from examples import everyday_kernels
+from tests.support.access_patterns import everyday
+from tests.support.cells import kernel
+
+OVERHEADS = {"loop_overhead", "index_overhead"}
+EXPECTED = {  # the weightiest, and the rest
+    "matmul": ("uncoalesced", {*OVERHEADS, "fp64"}),
+    "jacobi": ("uncoalesced", set()),
+    "convolve": ("loop_overhead", OVERHEADS),
+    "forces": ("fp64", {"small_grid"}),
+    "nearest": ("uncoalesced", OVERHEADS),
+    "sparse_product": ("uncoalesced", set()),
+    "option_price": ("fp64", set()),
+}
+X = np.zeros(1 << 20, np.float32)
+REDUCTION = """
+s, t = cuda.shared.array(256, float32), cuda.threadIdx.x
+s[t] = x[i]
+half = cuda.blockDim.x // 2
+while half > 0:
+    cuda.syncthreads()
+    if t < half:
+        s[t] += s[t + half]
+    half //= 2
+if t == 0:
+    cuda.atomic.add(y, 0, s[0])
+"""
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_an_everyday_kernel(name):
+    first, rest = EXPECTED[name]
+    kinds = [finding.kind for finding in cuda_stats(everyday(name), arch="sm_90").findings]
+    assert (kinds[0], set(kinds)) == (first, {first, *rest})
+    assert kinds.count("fp64") <= 1
+
+
+@pytest.mark.parametrize("name", everyday_kernels.CASES)
+def test_its_cpp_form_has_no_overhead_and_no_fp64(name):
+    _, grid, block, arguments = everyday_kernels.CASES[name]()
+    sizes = (*arguments[0].shape, *everyday_kernels.TWIN_EXTRAS.get(name, ()))
+    stats = cuda_stats(call(everyday_kernels.TWINS)[grid, block](*arguments, *sizes), entry=name)
+    assert {finding.kind for finding in stats.findings} <= {"uncoalesced", "small_grid"}
+    assert all(access.ratio for access in stats.accesses)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if i < x.size:\n    y[i] += float32(3) * x[i]",
+        "for j in range(i, x.size, cuda.gridsize(1)):\n    y[j] += x[j]",
+        REDUCTION,
+    ],
+    ids=["saxpy", "grid-stride", "reduction"],
+)
+def test_a_well_written_kernel_gets_nothing(body):
+    assert cuda_stats(call(kernel(body, "x, y"))[4096, 256](X, X.copy())).findings == []
+
+
+def test_the_tiled_matmul_gets_nothing():
+    assert cuda_stats(everyday("tiled_matmul")).findings == []
+
+
+def test_the_overheads_figures_are_those_of_its_fix():
+    job = everyday("convolve")
+    before = cuda_stats(job)
+    loop, index = before.findings
+    assert loop.source.text.strip() == "for q in range(size):"
+    assert index.source.text.strip().startswith("total +=")
+    after = cuda_stats(job, **loop.fix)
+    runs = [sum(line.executed for line in stats.lines) for stats in (before, after)]
+    assert f"{1 - runs[1] / runs[0]:.0%} fewer instructions, in {after.registers} registers" in loop.message
+    assert after.findings == []
+    assert not code_diff(job, **loop.fix).identical
+
+
+def test_the_line_that_a_view_gives_can_be_pasted():
+    shell = InteractiveShell.instance()
+    shell.run_line_magic("load_ext", "codediff")
+    shell.user_ns.update(tenth=kernel("x[i] *= 0.1"), data=X)
+    stats = shell.run_line_magic("cuda_stats", 'arch="sm_80" tenth[4096, 256](data)')
+    diff, timing = (line.strip() for line in str(stats).splitlines() if line.strip().startswith("%"))
+    assert timing == '%cuda_bench edits_2="float32" arch="sm_80" tenth[4096, 256](data)'
+    shown = shell.run_line_magic(*diff[1:].split(" ", 1))
+    assert "DMUL" in shown.left.text and "DMUL" not in shown.right.text

@@ -1,0 +1,78 @@
+"""Findings and figures for Triton, in Triton's terms."""
+
+import numpy as np
+import pytest
+
+from codediff import call, cuda_stats
+
+triton = pytest.importorskip("triton")
+import triton.language as tl  # noqa: E402
+
+H, F = np.zeros(1 << 20, np.float16), np.zeros(1 << 20, np.float32)
+
+
+@triton.jit
+def product(a, b, c, K, N: tl.constexpr, BK: tl.constexpr):
+    r, k, acc = tl.arange(0, N), tl.arange(0, BK), tl.zeros((N, N), tl.float32)
+    for t in range(0, K, BK):
+        left = tl.load(a + r[:, None] * K + t + k)
+        acc += tl.dot(left, tl.load(b + (t + k[:, None]) * N + r), input_precision="ieee")
+    tl.store(c + r[:, None] * N + r, acc)
+
+
+@triton.jit
+def bump(x, n):
+    i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    value = tl.load(x + i, i < n)
+    tl.store(x + i, value + 1, i < n)
+
+
+def job(data=H, k=1024, n=64, bk=32, **options):
+    return call(product)[(4096,)](data, data, F, k, N=n, BK=bk, **options)
+
+
+def found(stats):
+    return [(finding.kind, finding.source.text.strip()[:12]) for finding in stats.findings]
+
+
+def test_dynamic_shared_memory_and_tensor_shapes():
+    table = cuda_stats(job(num_stages=2), job(num_stages=4), arch="sm_80")
+    assert [(side.shared, side.shared_dynamic) for side in table] == [(0, 8192), (0, 24_576)]
+    assert "Dynamic shared memory" in [delta.label for delta in table.deltas]
+    assert list(table[0].tensor_shapes) == ["HMMA 16x8x16 F16 to F32"]
+    assert table[0].load_widths["global"].keys() == {"128"}  # without the `@!PT LDS` of a pipeline
+    assert "32" not in table[1].widths["shared"]
+    assert table[0].findings == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"), [((F, 1000), "`n` = 1000 is no multiple of 16"), ((F[1:], 1024), "the address of `x`")]
+)
+def test_narrow_accesses_name_their_cause(arguments, cause):
+    stats = cuda_stats(call(bump)[(1024,)](*arguments))
+    assert found(stats) == [("narrow_access", "value = tl.l"), ("narrow_access", "tl.store(x +")]
+    assert cause in stats.findings[0].message
+
+
+def test_a_stride_narrows_only_its_own_load():
+    assert found(cuda_stats(job(k=1000), arch="sm_80")) == [("narrow_access", "left = tl.lo")]
+    assert cuda_stats(call(bump)[(1024,)](F, 1 << 20)).findings == []
+
+
+def test_a_dot_without_tensor_cores():
+    (finding,) = cuda_stats(job(F, n=32, bk=16)).findings
+    assert (finding.kind, "tl.dot" in finding.source.text) == ("no_tensor_cores", True)
+    assert 'input_precision="tf32"' in finding.message
+
+
+def test_a_spill_is_advised_on_in_tritons_terms():
+    spill = next(f for f in cuda_stats(job(n=128, num_warps=1), arch="sm_80").findings if f.kind == "spill")
+    assert "num_warps=2" in spill.message
+    assert "launch bounds" not in spill.message
+
+
+def test_amd_has_widths_and_a_limit_on_lds():
+    stats = cuda_stats(job(n=128, bk=128, num_warps=8, num_stages=3), arch="gfx942")
+    assert [finding.kind for finding in stats.findings] == ["launch"]
+    assert "65,536" in stats.findings[0].message
+    assert "128" in stats.load_widths["global"]
