@@ -54,7 +54,9 @@ def main(other):
     before, after = measured(other), measured(HERE)
     small, large = after.pop("matmul of 256"), after.pop("matmul of 16384")
     for name, times in after.items():
-        first, repeat = (f"{new:.2f} s, {new / old:.2f} times" for new, old in zip(times, before[name], strict=True))
+        first, repeat = (
+            f"{new:.2f} s, {new / old:.2f} times" for new, old in zip(times, before[name], strict=True)
+        )
         print(f"{name}: a first call takes {first}; a repeat {repeat}")
     for position, kind in enumerate(("First calls", "Repeats")):
         ratio = sum(after[name][position] for name in after) / sum(before[name][position] for name in after)

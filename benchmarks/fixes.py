@@ -19,7 +19,11 @@ def main(names):
             by_fix.setdefault(repr(finding.fix), []).append(finding)
         for findings in by_fix.values():
             fix, kinds = findings[0].fix, ", ".join(dict.fromkeys(finding.kind for finding in findings))
-            gain = f"{fix}: {bench(job, rtol=1e-3, atol=1e-3, **fix).speedup:.2f} times as fast" if fix else "no fix"
+            gain = (
+                f"{fix}: {bench(job, rtol=1e-3, atol=1e-3, **fix).speedup:.2f} times as fast"
+                if fix
+                else "no fix"
+            )
             print(f"{name}: {kinds}: {gain}", flush=True)
 
 

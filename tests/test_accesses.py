@@ -90,7 +90,10 @@ def test_the_transposes_name_their_array_factor_and_remedy():
     assert (scattered.kind, scattered.source.text.strip()) == ("uncoalesced", "out[x, y + j] = value")
     assert "`out` touches 32 sectors where 4 would do, 8 times" in scattered.message
     assert scattered.fix is None  # it takes its block's size for granted
-    assert (conflict.kind, conflict.source.text.strip()) == ("bank_conflict", "out[x + ty + j, y + tx] = tile[tx, ty + j]")
+    assert (conflict.kind, conflict.source.text.strip()) == (
+        "bank_conflict",
+        "out[x + ty + j, y + tx] = tile[tx, ty + j]",
+    )
     assert "`tile` takes 32 passes" in conflict.message
     assert "from 32 to 33 elements" in conflict.message
     assert padded.findings == []

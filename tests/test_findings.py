@@ -105,7 +105,9 @@ def test_just_over_an_occupancy_step():
         True,
     )
     assert findings(call(kernel(body.format(11000)))(X)) == []
-    assert cuda_stats(call(kernel(body.format(11500)))[400, 256](X), arch="sm_90").findings == []  # all run at once
+    assert (
+        cuda_stats(call(kernel(body.format(11500)))[400, 256](X), arch="sm_90").findings == []
+    )  # all run at once
 
 
 def test_a_few_registers_over_a_step():
@@ -168,7 +170,9 @@ def test_launches_that_directives_or_numba_refuse():
 
 def test_a_grid_that_leaves_the_gpu_idle():
     def small(grid, block):
-        return [f for f in cuda_stats(call(fill)[grid, block](X), arch="sm_80").findings if f.kind == "small_grid"]
+        return [
+            f for f in cuda_stats(call(fill)[grid, block](X), arch="sm_80").findings if f.kind == "small_grid"
+        ]
 
     fill = kernel("x[i] = 1")
     (single,) = small(1, 1024)
@@ -179,8 +183,12 @@ def test_a_grid_that_leaves_the_gpu_idle():
 
 
 def test_a_compare_and_swap_loop():
-    assert lines("cuda.atomic.add(x.real, 0, y[i])", complex64[::1], X) == [("slow_atomic", "cuda.atomic.add(x.real, 0, y[i])")]
-    source = "__global__ void k(int* x, int n) { for (int j = 0; j < n; j++) x[j + n] = atomicCAS(x + j, 0, 1); }"
+    assert lines("cuda.atomic.add(x.real, 0, y[i])", complex64[::1], X) == [
+        ("slow_atomic", "cuda.atomic.add(x.real, 0, y[i])")
+    ]
+    source = (
+        "__global__ void k(int* x, int n) { for (int j = 0; j < n; j++) x[j + n] = atomicCAS(x + j, 0, 1); }"
+    )
     assert cuda_stats(source).findings == []
 
 
@@ -194,7 +202,11 @@ def test_a_name_for_range_changes_nothing():
     [
         ("v = x[i] * 0.1  # double check, float64\nw = v * v\nx[i] = w + x[0]", 4, "the literal 0.1"),
         ("v = x[i]\nx[i] = scaled(v, gamma) + v", 2, "the argument `gamma`"),
-        ("n = float32(0)\nfor j in range(8):\n    if x[i + j] > 0:\n        n += 1\nx[i] /= n", 7, "64-bit integer"),
+        (
+            "n = float32(0)\nfor j in range(8):\n    if x[i + j] > 0:\n        n += 1\nx[i] /= n",
+            7,
+            "64-bit integer",
+        ),
     ],
 )
 def test_fp64_names_where_it_starts_once(body, line, cause):
@@ -221,7 +233,9 @@ def test_fp64_in_cpp():
         for (int j = 0; j < n; j++) sum += x[j];
         *x = sum;
     }"""
-    found = {name: cuda_stats(source, entry=name).findings for name in ("literal", "argument", "cast", "declared")}
+    found = {
+        name: cuda_stats(source, entry=name).findings for name in ("literal", "argument", "cast", "declared")
+    }
     assert "the literal 0.1" in found["literal"][0].message
     assert "argument 2" in found["argument"][0].message
     assert found["cast"] == found["declared"] == []
@@ -229,7 +243,15 @@ def test_fp64_in_cpp():
 
 def test_bulk_copies_have_no_width_and_warp_syncs_are_counted():
     sass = "\n".join(
-        ["k:", "UTMALDG.2D [UR8], [UR4];", "@!PT LDS RZ, [RZ];", "LDG.E.64 R2, [R2.64];", "STG.E [R4.64], R2;", "WARPSYNC R0;", "EXIT;"]
+        [
+            "k:",
+            "UTMALDG.2D [UR8], [UR4];",
+            "@!PT LDS RZ, [RZ];",
+            "LDG.E.64 R2, [R2.64];",
+            "STG.E [R4.64], R2;",
+            "WARPSYNC R0;",
+            "EXIT;",
+        ]
     )
     stats = cuda_stats(sass, language="sass")
     assert (stats.widths, stats.bulk_copies) == ({"global": {"32": 1, "64": 1}}, 1)

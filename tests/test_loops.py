@@ -31,17 +31,24 @@ def test_an_unrolled_loop_and_its_remainder():
     assert 120 < stats.loops[0].instructions < 180
     busiest = max(stats.lines, key=lambda line: line.executed)
     assert busiest.source.text.strip() == "total += a[i, k] * b[k, j]"
-    assert sum(line.executed for line in stats.lines) == pytest.approx(192 * stats.loops[0].instructions, rel=0.01)
+    assert sum(line.executed for line in stats.lines) == pytest.approx(
+        192 * stats.loops[0].instructions, rel=0.01
+    )
 
 
 def test_a_loop_that_is_wholly_unrolled_is_none():
-    assert described(cuda_stats(everyday("tiled_matmul"))) == [("for start in range(0, a.shape[1], TILE):", 1, 1, 64)]
+    assert described(cuda_stats(everyday("tiled_matmul"))) == [
+        ("for start in range(0, a.shape[1], TILE):", 1, 1, 64)
+    ]
 
 
 def test_trips_come_from_the_arguments_and_slow_paths_stay_out():
     stats = cuda_stats(call(SOURCE)[1, 32](X, 1000, 3001))
     outer, inner = stats.loops
-    assert [(loop.source.line, loop.depth, loop.trips) for loop in stats.loops] == [(3, 1, 1000), (5, 2, 1001)]
+    assert [(loop.source.line, loop.depth, loop.trips) for loop in stats.loops] == [
+        (3, 1, 1000),
+        (5, 2, 1001),
+    ]
     assert inner.instructions < 50 < next(line.instructions for line in stats.lines if line.source.line == 6)
     assert outer.instructions > inner.instructions
     assert stats.lines[-1].source is None and stats.lines[-1].executed == 0

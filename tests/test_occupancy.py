@@ -68,7 +68,9 @@ def test_what_limits_it():
 
 
 def test_named_barriers_count():
-    filled = cuda_stats('__global__ void k() { asm("bar.sync 15, 32;"); __syncwarp(); }', block=32, arch="sm_90")
+    filled = cuda_stats(
+        '__global__ void k() { asm("bar.sync 15, 32;"); __syncwarp(); }', block=32, arch="sm_90"
+    )
     assert (filled.occupancy.blocks, filled.occupancy.limit) == (4, "barriers")
 
 

@@ -46,7 +46,8 @@ def test_dynamic_shared_memory_and_tensor_shapes():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "cause"), [((F, 1000), "`n` = 1000 is no multiple of 16"), ((F[1:], 1024), "the address of `x`")]
+    ("arguments", "cause"),
+    [((F, 1000), "`n` = 1000 is no multiple of 16"), ((F[1:], 1024), "the address of `x`")],
 )
 def test_narrow_accesses_name_their_cause(arguments, cause):
     stats = cuda_stats(call(bump)[(1024,)](*arguments))

@@ -75,6 +75,7 @@ def _explain(execution: Execution, function: Function, statement: Statement, own
     base = statement.address and statement.address.base
     if isinstance(base, Symbol) and base.name in names:
         own.cause, own.is_argument = f"argument {names.index(base.name) + 1}, a float64", True
+        own.is_meant = False  # its line is the function's, which names the type without converting anything
     elif statement.opcode == "ld":
         own.is_meant |= base is not None and statement.mnemonic.space != "param"
     elif literals := [operand for operand in statement.operands if isinstance(operand, Float)]:
