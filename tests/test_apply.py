@@ -188,8 +188,10 @@ def force_a_winner(target, folder):
     tuning = tune(target, objective="time", budget=4, search_space=False, confirm=False)
     state = tuning._state
     winner = next((r for r in state.records if r.status == "ok"), None) or replace(state.baseline, number=1)
-    state.objective, state.records = "spills", [replace(winner, number=1)]
-    state.baseline = replace(state.baseline, resources=replace(state.baseline.resources, spill_stores=4))
+    state.objective, state.records = "spills", [replace(winner, number=1, time=0.5)]
+    state.baseline = replace(
+        state.baseline, time=1.0, resources=replace(state.baseline.resources, spill_stores=4)
+    )
     tuning.save(folder / f"{state.name[:5]}.tuning")
 
 
@@ -214,3 +216,24 @@ def test_triton_and_cupy_kernels_are_served(tmp_path):
     with apply(tmp_path) as applied:
         assert program() == expected
     assert applied["double"].served == applied["add"].served == 1, applied
+
+
+@pytest.mark.gpu
+def test_generated_kernels_are_served(tmp_path):
+    import cupy
+    import torch
+
+    squares = cupy.ElementwiseKernel("T x, T y", "T z", "z = (x - y) * (x - y)", "squares")
+    compiled, x = torch.compile(lambda x: x.sin() + 1), torch.rand(4096, device="cuda")
+
+    def program():
+        return squares(cupy.asarray(x), np.float32(3)).tolist(), compiled(x).tolist()
+
+    with capture() as run:
+        expected = program()
+    generated = [kernel for kernel in run if kernel.name.startswith(("squares", "triton"))]
+    for kernel in generated:
+        force_a_winner(kernel, tmp_path)
+    with apply(tmp_path) as applied:
+        assert program() == expected
+    assert [applied[kernel.name].served for kernel in generated] == [1, 1], applied

@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from codediff.frontends.interception import Copy, Launched, Watcher, is_pinned, swapped
+from codediff.model.errors import Error
 from codediff.model.job import Call
 from codediff.toolchain.device import gpu_arch
 
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+_PLANNING_SECONDS = 300e-6  # to serve a generated kernel, its C++ is written again at each launch
 _FLAGS_OFFSET = object.__basicsize__ + 19 * ctypes.sizeof(ctypes.c_void_p)  # of tp_flags
 
 
@@ -123,20 +125,36 @@ def _raw(watcher: Watcher, real: Any) -> Any:
 
 def _generated(watcher: Watcher, real: Any) -> Any:
     def call(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-        def describe() -> Launched:
-            own = {name: value for name, value in kwargs.items() if name != "stream"}
-            return Launched(kernel.name, _signature(args), Call(kernel, None, args, own), _stream(kwargs))
-
         kinds, size = _kinds(args, kwargs)
+        if not size:
+            return real(kernel, *args, **kwargs)
         code = getattr(kernel, "operation", None) or (
             kernel.map_expr,
             kernel.reduce_expr,
             kernel.post_map_expr,
         )
         key = kernel.name, code, kernel.preamble, id(kernel.in_params), id(kernel.out_params), kinds
-        if not size:
-            return real(kernel, *args, **kwargs)
-        return watcher.launch(key, size, describe, lambda: real(kernel, *args, **kwargs))
+        results: list[Any] = []
+
+        def describe() -> Launched:
+            own = {name: value for name, value in kwargs.items() if name != "stream"}
+            target, stream = Call(kernel, None, args, own), _stream(kwargs)
+            return Launched(
+                kernel.name, _signature(args), target, stream, compiled=kernel, cost=_PLANNING_SECONDS
+            )
+
+        def attempt(tuned: Any) -> str | None:
+            from codediff.frontends.cupy import launcher, planning
+
+            try:
+                plan = planning.plan(kernel, args, kwargs, on_gpu=True)
+            except (Error, *launcher.REFUSALS) as error:
+                return f"The call is not understood: {error}"
+            results.append(launcher.returned(kernel, plan))
+            return tuned.attempt(plan, args, kwargs)  # type: ignore[no-any-return]
+
+        watcher.launch(key, size, describe, lambda: results.append(real(kernel, *args, **kwargs)), attempt)
+        return results[-1]
 
     return call
 

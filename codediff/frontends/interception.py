@@ -31,6 +31,7 @@ class Launched(NamedTuple):
     compiled: Any = None  # the compiler's own object for this kernel and signature, which its Launcher gets
     binary: Callable[[], tuple[bytes, str]] | None = None  # the cubin that runs, and its entry
     fits: Callable[[Interface], bool] | None = None  # whether a saved result has these argument types
+    cost: float = 0.0  # seconds that serving it adds on the host, where that is much; a winner must save more
 
 
 class Copy(NamedTuple):

@@ -17,6 +17,7 @@ from codediff.toolchain.device import gpu_arch
 
 _ADDED_BY_TRITON = ("grid", "warmup", "instrumentation_mode", "fpsan_homomorphic_casts")
 _BEFORE_ARGUMENTS = 9  # the grid, the stream, the function, two kinds of metadata and two hooks
+_GRID_SECONDS = 200e-6  # to serve one of Inductor's kernels, its grid is interpreted at each launch
 _DIVISOR = 16  # Triton compiles other code for pointers and integers that it divides
 
 
@@ -68,10 +69,20 @@ def intercept_inductor(watcher: Watcher) -> Iterator[None]:
     def run(kernel: Any, *args: Any, stream: int, **kwargs: Any) -> Any:
         def describe() -> Launched:
             signature = ", ".join(f"{name}: {kind}" for name, kind in kernel.triton_meta["signature"].items())
-            return Launched(kernel.fn.__name__, signature, Call(kernel, None, args), stream)
+            name = kernel.inductor_meta.get("kernel_name") or kernel.fn.__name__
+            target = Call(kernel, None, args)
+            return Launched(name, signature, target, stream, kernel, compiled=kernel, cost=_GRID_SECONDS)
 
-        size = sum(arg for arg in args if type(arg) is int)  # they are the numbers of elements
-        return watcher.launch(kernel, size, describe, lambda: real(kernel, *args, stream=stream, **kwargs))
+        is_autotuned = len(kernel.launchers) == 1  # until then, it is not known which binary will run
+        if not (is_autotuned or watcher.captures):
+            return real(kernel, *args, stream=stream, **kwargs)
+        return watcher.launch(
+            (kernel, is_autotuned),
+            sum(arg for arg in args if type(arg) is int),  # they are the numbers of elements
+            describe,
+            lambda: real(kernel, *args, stream=stream, **kwargs),
+            lambda tuned: tuned.attempt(stream, args, {}),
+        )
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(swapped(CachingAutotuner, "run", run))

@@ -95,9 +95,18 @@ def results_for(launched: Launched, states: list[State]) -> list[State]:
         [state for state in states if state.recommended.number],
         states[0].best.doubt or "The search found nothing better than the kernel's own binary.",
     )
+    states = _left(
+        [state for state in states if not launched.cost or _seconds_saved(state) > launched.cost],
+        f"Its winner saves less than the {launched.cost * 1e6:.0f} µs that serving it would cost the host.",
+    )
     return sorted(
         states, key=lambda s: s.confirmation.speedup.estimate if s.confirmation else 0, reverse=True
     )
+
+
+def _seconds_saved(state: State) -> float:
+    before, after = state.baseline.time, state.recommended.time
+    return before - after if before and after else 0.0
 
 
 def _left(states: list[State], reason: str) -> list[State]:

@@ -14,6 +14,8 @@ from codediff.model.errors import Error
 from codediff.model.launch import Interface, cuda_launch
 from codediff.support.cache import digest
 
+REFUSALS = (TypeError, ValueError, OverflowError, KeyError, IndexError, NotImplementedError)
+
 
 def code_identity(program: planning.Program) -> str:
     return digest(program.code)
@@ -36,7 +38,7 @@ class _CupyLauncher(Launcher):
         """What CuPy would refuse goes to CuPy, which then raises its own error."""
         try:
             yield
-        except (TypeError, ValueError, OverflowError, KeyError, IndexError, NotImplementedError) as error:
+        except REFUSALS as error:
             raise unlike_tuned(self.interface, f"CuPy refuses this call: {error}") from None
 
 
@@ -70,10 +72,15 @@ class PlannedLauncher(_CupyLauncher):
             return kernel(*args, **kwargs)
         if from_original := run(plan, args, kwargs):
             return from_original[0]
-        if getattr(kernel, "no_return", False):
-            return None
-        is_tuple = isinstance(kernel, cupy.ElementwiseKernel) and (kernel.return_tuple or kernel.nout != 1)
-        return plan.outputs if is_tuple else plan.outputs[0]
+        return returned(kernel, plan)
+
+
+def returned(kernel: Any, plan: planning.Plan) -> Any:
+    """What CuPy's own call would return."""
+    if getattr(kernel, "no_return", False):
+        return None
+    is_tuple = isinstance(kernel, cupy.ElementwiseKernel) and (kernel.return_tuple or kernel.nout != 1)
+    return plan.outputs if is_tuple else plan.outputs[0]
 
 
 class TunedKernel:
