@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import logging
+import operator
 import re
 import sys
 import threading
@@ -19,6 +20,9 @@ from codediff.toolchain.device import gpu_arch
 
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _PLANNING_SECONDS = 300e-6  # to serve a generated kernel, its C++ is written again at each launch
+_RAW_DEFINITION = operator.attrgetter(
+    "code", "name", "options", "file_path", "backend", "enable_cooperative_groups"
+)
 _FLAGS_OFFSET = object.__basicsize__ + 19 * ctypes.sizeof(ctypes.c_void_p)  # of tp_flags
 
 
@@ -91,7 +95,7 @@ def _wrapping(real: Any, change: Callable[..., Any]) -> Any:
 def _raw(watcher: Watcher, real: Any) -> Any:
     def call(kernel: Any, grid: Any, block: Any, args: Any, **kwargs: Any) -> Any:
         # Programs often make their kernels anew for each launch.
-        key = kernel.code, kernel.name, kernel.options, kernel.file_path, kernel.backend
+        key = _RAW_DEFINITION(kernel)
         size = int(grid[0]) if grid else 1
         if has_gpu() and watcher.passes(key, size):
             return real(kernel, grid, block, args, **kwargs)
@@ -128,12 +132,7 @@ def _generated(watcher: Watcher, real: Any) -> Any:
         kinds, size = _kinds(args, kwargs)
         if not size:
             return real(kernel, *args, **kwargs)
-        code = getattr(kernel, "operation", None) or (
-            kernel.map_expr,
-            kernel.reduce_expr,
-            kernel.post_map_expr,
-        )
-        key = kernel.name, code, kernel.preamble, id(kernel.in_params), id(kernel.out_params), kinds
+        key = _definition(kernel), kinds
         results: list[Any] = []
 
         def describe() -> Launched:
@@ -157,6 +156,15 @@ def _generated(watcher: Watcher, real: Any) -> Any:
         return results[-1]
 
     return call
+
+
+def _definition(kernel: Any) -> tuple[Any, ...]:
+    """Equal for kernels that were made alike. CuPy shares the parameters of equal declarations."""
+    if hasattr(kernel, "operation"):
+        code = kernel.operation, kernel.reduce_dims, repr(kernel.kwargs)
+    else:
+        code = kernel.map_expr + kernel.reduce_expr + kernel.post_map_expr, kernel.identity, kernel.options
+    return kernel.name, kernel.preamble, id(kernel.in_params), id(kernel.out_params), code
 
 
 def _built_in(watcher: Watcher, real: Any) -> Any:
