@@ -4,18 +4,23 @@ python -m benchmarks.diff
 """
 
 import difflib
+import itertools
 import re
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 from numba import cuda, float32, float64, uint64
 
 from codediff import call, code_diff, code_for
+from codediff.analysis.diff import compare
+from codediff.dialects.registry import read
+from codediff.model.code import Code
 from examples import benchmark_kernels as kernels
-from tests.support import programs
+from tests.support import mutants, programs
 from tests.support.cells import edited
 
 TYPES = {
@@ -121,6 +126,37 @@ def scaling():
     )
 
 
+def branches():
+    """Code in which two lines of five are a branch or a label, against a renamed copy with one more instruction."""
+    for language in ("sass", "ptx"):
+        seconds = {}
+        for length in (12_500, 25_000, 50_000, 100_000):
+            steps = programs.branchy(length)
+            other = [*steps[: length // 2], programs.Step("mul", 30, 30, n=3), *steps[length // 2 :]]
+            texts = [programs.text(own, language) for own in (steps, programs.renamed(other, 0))]
+            start = time.process_time()
+            compare(*(read(Code(text, language)) for text in texts))
+            seconds[length] = time.process_time() - start
+        times = ", ".join(f"{length:,} lines {spent:.1f} s" for length, spent in seconds.items())
+        print(
+            f"{language}: {times}; 8 times the lines take {seconds[100_000] / seconds[12_500]:.1f} times as long"
+        )
+
+
+def mutations():
+    """The test's mutants, ten times as many."""
+    for language, kind in itertools.product(("sass", "ptx"), mutants.KINDS):
+        builds = itertools.product(("sm_90", "sm_120"), mutants.KERNELS)
+        total = sum(
+            (mutants.trial(language, *build, kind, mutants.COUNTS[kind] * 10, 1)[0] for build in builds),
+            Counter(),
+        )
+        print(
+            f"{language:5} {kind:10}",
+            *(f"{total[name]:5} {name}" for name in ("reported", "harmless", "hidden")),
+        )
+
+
 def reading():
     """Files of real size and of a hundred times that."""
     for language in ("ptx", "sass"):
@@ -135,5 +171,6 @@ def reading():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("edits", "scaling", "speed", "reading"):
-        {"edits": edits, "scaling": scaling, "speed": speed, "reading": reading}[part]()
+    parts = {part.__name__: part for part in (edits, scaling, branches, speed, reading, mutations)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

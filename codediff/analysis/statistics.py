@@ -19,7 +19,7 @@ from codediff.model.code import Delta, Document, Instruction, Line, Source
 from codediff.toolchain.symbols import short_name
 
 _RESOURCES = ("registers", "spill_stores", "spill_loads", "stack", "shared", "constant")
-_CALLS = ("CALL", "call", "callq", "bl", "blr", "s_swappc_b64")
+_CALLS = ("CALL", "CAL", "JCAL", "call", "callq", "bl", "blr", "s_swappc_b64")
 _MAX_GAP = 12  # source lines with no code of their own are shown, unless there are more in a row than this
 
 

@@ -99,19 +99,19 @@ def _run(parsed: argparse.Namespace) -> int:
     results = _results(parsed.command, files, options)
     tunings = results if parsed.command == "tune" else []
     _name_exports(tunings, names)
-    # Files come first, so that a failure to print loses nothing.
-    written = [f"Saved {results[0].save(output)}"] if output else []
-    for tuning in tunings:
-        if tuning.best.number:
-            written.append(f"Wrote {' and '.join(path.name for path in tuning.export())}")
-    with _printing():
-        if parsed.json:
-            dicts = [result.to_dict() for result in results]
-            print(json.dumps(dicts if len(dicts) > 1 else dicts[0], indent=1))
-        for result in () if parsed.json else results:
-            result.show()
-    for message in written:
-        print(message, file=sys.stderr)
+    try:
+        with _printing():
+            if parsed.json:
+                dicts = [result.to_dict() for result in results]
+                print(json.dumps(dicts if len(dicts) > 1 else dicts[0], indent=1))
+            for result in () if parsed.json else results:
+                result.show()
+    finally:  # a failure to print loses nothing
+        if output:
+            print(f"Saved {results[0].save(output)}", file=sys.stderr)
+        for tuning in tunings:
+            if tuning.best.number:
+                print(f"Wrote {' and '.join(path.name for path in tuning.export())}", file=sys.stderr)
     if baseline:
         report = io.StringIO()
         status = baseline.report([result.to_dict() for result in results], report)

@@ -62,6 +62,29 @@ def program(seed, length):
     return steps
 
 
+def branchy(length):
+    """A loop of short `if`s, some of which leave it. Half of the registers are written only at the start."""
+    generator = random.Random(0)
+    steps = [*(Step("start", register, n=4 * register) for register in REGISTERS), Step("label", n=0)]
+    kept, changed = REGISTERS[: len(REGISTERS) // 2], REGISTERS[len(REGISTERS) // 2 :]
+    for label in range(2, length // 5):
+        d, a, n = generator.choice(changed), generator.choice(kept), 4 * generator.randrange(1, 64)
+        target = label if label % 8 else 1
+        steps += [
+            Step("test", a=d, n=n),
+            Step("branch", n=target),
+            Step("add", d, d, a),
+            Step("store", a=a, b=d, n=n),
+        ]
+        steps.append(Step("label", n=label))
+    return [
+        *steps,
+        Step("branch", n=0),
+        Step("label", n=1),
+        *(Step("store", a=kept[0], b=d) for d in changed),
+    ]
+
+
 def renamed(steps, seed):
     names = dict(zip(REGISTERS, random.Random(seed).sample(REGISTERS, len(REGISTERS)), strict=True)) | {0: 0}
     return [step._replace(d=names[step.d], a=names[step.a], b=names[step.b]) for step in steps]
