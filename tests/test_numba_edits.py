@@ -9,18 +9,22 @@ from numba import cuda, float32
 
 from codediff import Error, call, code_for
 from codediff.edits.base import Subject
+from codediff.edits.numba.base import NumbaEdit
 from codediff.edits.registry import edit_named, edits
 from codediff.model.guards import Disjoint, ExtentsAtMost, SpanAtMost, Within
 from codediff.model.recipe import Recipe
+from codediff.support.arrays import launch_facts
 from examples.everyday_kernels import convolve
 from tests.support import edit_cases
 from tests.support.cells import kernel, run_cell
 from tests.support.edit_checks import Gpu, Interpreter
+from tests.support.kinds import KINDS, LAUNCH
 from tests.support.random_arithmetic import random_case
 
 X, Y, Z = (np.zeros(64, np.float32) for _ in range(3))
 IMAGE = np.zeros((64, 64), np.float32)
 CONVOLVE = call(cuda.jit(convolve))[(2, 8), (32, 8)](IMAGE, IMAGE[:7, :7].copy(), IMAGE.copy())
+OWN_EDITS = [edit for edit in edits().values() if isinstance(edit, NumbaEdit)]
 FACTS = ["loops", "signs", "int32"]
 
 
@@ -149,6 +153,18 @@ def test_fastmath_reaches_device_functions_and_narrowed_code():
     assert "sin.approx" in ptx(target, ["float32", "fastmath"]) and "sin.approx" not in ptx(target, "float32")
 
 
+@pytest.mark.parametrize("exponent", [2.0, 0.5, -1.5, -1.0, 1.0, 3.0])
+def test_fastmath_multiplies_small_powers_out(exponent):
+    pool = edit_cases.Pool()
+    x = pool.of(np.arange(1.0, 65))
+    edited = compiled(launched(f"x[i] **= {exponent}", x, parameters="x"), "fastmath")
+    asked = edited.kernel_call()
+    found = Interpreter().run(
+        edited.module, asked.launch, asked.parameters, pool.bytes, launch_facts(asked).spans.values()
+    )
+    np.testing.assert_allclose(found[256:][: x.nbytes].view(x.dtype), x**exponent, rtol=1e-14)
+
+
 def test_unrolling_and_constants():
     assert [ptx(CONVOLVE, {**dict.fromkeys(FACTS, True), "unroll": n}).count("fma") for n in (1, 2)] == [1, 3]
     assert ptx(CONVOLVE, [*FACTS, "constants"]).count("fma") == 49
@@ -160,9 +176,7 @@ def test_unrolling_and_constants():
 def test_types_alone_get_what_needs_no_values():
     target = call(kernel("for j in range(x.size): y[i] += x[j]", "x, y"))(float32[:], float32[:])
     subject = Subject(compiled(target).frontend)
-    offered = {
-        name for name, edit in edits().items() if "numba" in type(edit).__module__ and edit.offers(subject)
-    }
+    offered = {edit.name for edit in OWN_EDITS if edit.offers(subject)}
     assert offered == {"loops", "signs", "int32", "no_alias", "unroll"}
 
 
@@ -189,6 +203,17 @@ def test_linked_code_is_kept_and_blocks_no_alias(lto):
     target = call(cells["k"])[1, 1](X, Y)
     assert "1234" in code_for(target, edits=FACTS).text
     assert not offers("no_alias", target)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_kind_of_kernel_takes_the_edits(name):
+    function, arguments = KINDS[name]()
+    original = compiled(call(function)[LAUNCH](*arguments))
+    subject = Subject(original.frontend)
+    steps = [edit.step(offered[0]) for edit in OWN_EDITS if (offered := edit.offers(subject))]
+    assert bool(steps) != (function.targetoptions["debug"] or not function.targetoptions["opt"])
+    build = original.varied(recipe=Recipe().with_steps(*steps)).build()
+    assert (build.entry, build.resources.shared) == (original.module.entry, original.build().resources.shared)
 
 
 def test_a_debug_build_is_left_as_written():

@@ -15,7 +15,7 @@ class Contiguous(NumbaEdit):
     turn = 10
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
-        used, found = draft.function.used_params(), []
+        used, found = draft.function.used_params(), list[tuple[int, int]]()
         for array in (array for array in draft.arrays if array.is_strided):
             packed = [at for at in array.strides if values.get(at) == array.item_bytes]
             found += ((at, array.item_bytes) for at in packed[-1:] if at in used)

@@ -8,7 +8,9 @@ import numpy as np
 from codediff.edits.base import Subject
 from codediff.edits.numba.base import NumbaEdit, Values
 from codediff.frontends.numba_cuda.draft import Draft
+from codediff.ir.llvm.floats import simplify
 from codediff.ir.llvm.graph import FLOAT_OPS, Function, Node, float_literal, float_value, literal
+from codediff.ir.llvm.variables import drop_unused
 from codediff.model.guards import Guard
 
 _ARITHMETIC = FLOAT_OPS | {
@@ -36,7 +38,10 @@ class Float32(NumbaEdit):
     turn = 60
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
-        return (True,) if any(_widened(draft.function)) else ()
+        simplify(function := draft.function.copy())  # what LLVM narrows by itself does not count
+        drop_unused(function)
+        nodes = (node for group in _widened(function) for node in group)
+        return (True,) if any(node.op in FLOAT_OPS or node.op == "call" for node in nodes) else ()
 
     def rewrite(self, draft: Draft, value: Any) -> Sequence[Guard]:
         function, arguments, same = draft.function, dict[Node, Node](), dict[Node, Node]()

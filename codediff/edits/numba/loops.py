@@ -7,7 +7,7 @@ from codediff.edits.base import Subject
 from codediff.edits.numba.base import NumbaEdit, Values
 from codediff.frontends.numba_cuda.draft import Draft
 from codediff.ir.llvm.cloning import thread_jumps
-from codediff.ir.llvm.counting import counter, mark_loops, settle_loops
+from codediff.ir.llvm.counting import mark_loops, settle_loops
 from codediff.ir.llvm.flow import Flow
 from codediff.model.guards import Guard
 
@@ -18,8 +18,10 @@ class Loops(NumbaEdit):
     turn = 0
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
-        has_range = any(node.op == "trips" for node in draft.function.nodes())
-        return (True,) if has_range and any(map(counter, Flow(counted(draft).function.copy()).loops)) else ()
+        before, after = (Flow(each.function.copy()).loops for each in (draft, counted(draft)))
+        return (
+            (True,) if [len(loop.blocks) for loop in before] != [len(loop.blocks) for loop in after] else ()
+        )
 
     def rewrite(self, draft: Draft, value: Any) -> Sequence[Guard]:
         thread_jumps(draft.function)

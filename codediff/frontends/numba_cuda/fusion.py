@@ -87,7 +87,7 @@ def _with_own_lines(text: str, file: int, statements: list[Statement]) -> str:
     def unnumbered(part: str) -> str:
         return re.sub(r"\.loc\s[^\n]*", f".loc {file} {UNNUMBERED} 1", part)
 
-    pieces, at = [], 0
+    pieces, at = list[str](), 0
     for line, statement in enumerate(statements, UNNUMBERED + 1):
         pieces += unnumbered(text[at : statement.start]), f".loc {file} {line} 1", statement.text
         pieces.append(f".loc {file} {UNNUMBERED} 1")

@@ -3,14 +3,20 @@
 import math
 import operator
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 
 from codediff.ir.llvm.graph import FLOAT_OPS, Function, Node, float_literal, float_value, literal, resolved
 
-_OPERATORS = {"fadd": operator.add, "fsub": operator.sub, "fmul": operator.mul, "fdiv": operator.truediv}
-_TYPES = {"float": np.float32, "double": np.float64}
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "fadd": operator.add,
+    "fsub": operator.sub,
+    "fmul": operator.mul,
+    "fdiv": operator.truediv,
+}
+_TYPES: dict[str, Any] = {"float": np.float32, "double": np.float64}
 _EXACT_INTEGER = 2**24
 
 
@@ -73,8 +79,6 @@ def _constant(node: Node) -> Node | None:
 
 
 def _without_neutral(node: Node) -> Node | None:
-    if node.op == "bitcast" and node.args[0].type == node.type:
-        return node.args[0]
     if node.op not in FLOAT_OPS or len(node.args) < 2:
         return None
     for value, other in (node.args, node.args[::-1]) if node.op in ("fadd", "fmul") else (node.args,):

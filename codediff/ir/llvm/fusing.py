@@ -58,6 +58,8 @@ def fix_fusion(function: Function, sightings: Sightings) -> dict[Node, frozenset
 
 class _Reader:
     def __init__(self, function: Function, sightings: Sightings) -> None:
+        marks = (node for node in function.nodes() if node.op == "bitcast" and node.type == node.args[0].type)
+        function.substitute({node: node.args[0] for node in marks})
         self._sightings, self._shrunk = sightings, floats.simplify(function)
         self._lookalikes = floats.lookalikes(function)
 

@@ -278,7 +278,7 @@ def _unextended(node: Node) -> Node:
 
 
 def _facts_of(conditions: tuple[Condition, ...]) -> Facts:
-    found = []
+    found: list[Fact] = []
     for node, truth in conditions:
         if node.op != "icmp" or node.args[0].bits < 2:
             continue

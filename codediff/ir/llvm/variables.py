@@ -61,7 +61,7 @@ def _slots(function: Function) -> dict[Node, _Slot]:
     """By load or store; only of the allocas whose every use is one, at a fixed place."""
     places: dict[Node, tuple[Node, int]] = {}
     slots: dict[Node, _Slot] = {}
-    kept = set()
+    kept: set[Node] = set()
     for node in function.nodes():
         if node.op == "alloca":
             places[node] = node, 0

@@ -3,6 +3,8 @@
 The tests are only guesses at what helps. What goes from the copy is decided by the ranges, as anywhere else.
 """
 
+from collections.abc import Mapping
+
 from codediff.ir.llvm import memory
 from codediff.ir.llvm.cloning import copy_loop
 from codediff.ir.llvm.counting import counter, is_short
@@ -41,9 +43,7 @@ def _tests(loop: Loop, ranges: Ranges) -> list[Sum]:
     if any(memory.is_collective(node) or memory.is_unknown(node) for node in nodes):
         return []
     inside = set(nodes)
-    counters = {
-        found[0]: found for inner in ranges.flow.loops if (found := counter(inner)) and found[0] in inside
-    }
+    counters = {ends[0]: ends for ends in map(counter, ranges.flow.loops) if ends and ends[0] in inside}
     wanted: list[Sum | None] = []
     for node in nodes:
         if is_sign_test(node):
@@ -67,7 +67,7 @@ def _implies(first: Sum, second: Sum) -> bool:
 
 
 def _least(
-    total: Sum, inside: set[Node], counters: dict[Node, tuple[Node, ...]], ranges: Ranges
+    total: Sum, inside: set[Node], counters: Mapping[Node, tuple[Node, ...]], ranges: Ranges
 ) -> Sum | None:
     """A sum of values from outside the loop, which this one is never below."""
     while varying := [node for node in total if node in inside]:
