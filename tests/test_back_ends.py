@@ -203,7 +203,7 @@ def test_triton_is_tuned_and_relaunched(tmp_path):
     for kernel in (tuning.kernel, load(tuning.save(tmp_path / "t.tuning")).kernel):
         kernel[job.config](2.0, x, got := y.clone(), N, BLOCK=1024)
         assert torch.equal(got, expected)
-    tuning.kernel[job.config](2.0, x, got := y.clone(), N - 1, BLOCK=1024)  # Triton compiles this one apart
+    tuning.kernel[job.config](2.0, x, got := y.clone(), N - 1, BLOCK=1024)  # Triton has other code for it
     assert torch.equal(got[:-1], expected[:-1])
     assert got[-1] == y[-1]
 
@@ -268,7 +268,7 @@ def test_cupy_is_tuned_and_relaunched():
 
 
 @pytest.mark.gpu
-def test_numba_is_timed_against_its_twin_in_cpp():
+def test_numba_is_timed_against_the_same_in_cpp():
     x, y = arrays()
     result = bench(kernels.numba_cuda()(np.float32(2), x, y), kernels.cuda_cpp()(2.0, x, y, N), rtol=1e-6)
     assert result.outputs_match

@@ -73,8 +73,8 @@ class CudaCpp(Frontend):
         self._flags = (
             *own_flags,
             *([f"-I{Path(self._source.path).absolute().parent}"] if self._source.path else []),
-            *["--use_fast_math"] * bool(overrides.get("fastmath")),
-            *["-G"] * bool(overrides.get("debug")),
+            *(["--use_fast_math"] if overrides.get("fastmath") else []),
+            *(["-G"] if overrides.get("debug") else []),
             *process.flags("options", overrides.get("options") or ()),
         )
         self._wanted = job.entry or (raw.name if raw else None)
@@ -210,7 +210,11 @@ class CudaCpp(Frontend):
 
     def _with_nvrtc(self, lines: bool) -> nvrtc.NvrtcOutput:
         arch = cuda_arch(self.arch)
-        flags = [*self._flags, *(f"-I{folder}" for folder in nvrtc.include_folders()), *["-lineinfo"] * lines]
+        flags = [
+            *self._flags,
+            *(f"-I{folder}" for folder in nvrtc.include_folders()),
+            *(["-lineinfo"] if lines else []),
+        ]
         if self._cupy:  # CuPy has NVRTC make the binary too
             flags += [f"-arch={arch}", "--ptxas-options=-v", "--no-cache"]
         else:
@@ -222,7 +226,7 @@ class CudaCpp(Frontend):
 
     def _for_nvcc(self, lines: bool) -> CudaSource:
         flags = (flag for flag in self._flags if flag != NVRTC_ONLY)
-        return CudaSource(self._source.text, self._file, (*flags, *["-lineinfo"] * lines))
+        return CudaSource(self._source.text, self._file, (*flags, *(["-lineinfo"] if lines else [])))
 
 
 FRONTEND = CudaCpp

@@ -88,7 +88,7 @@ class Helion(Triton):
         return super().locate(self._own_file, found) if found else None
 
     def interface(self) -> Interface:
-        """Its host code allocates the results, so there is no launching the winner apart from Helion."""
+        """Its host code allocates the results, so only Helion itself can launch the winner."""
         own = super().interface()
         return Interface("files", own.signature, own.details)
 
