@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numba import cuda, float32, int32
 
-from codediff import call, cuda_stats
+from codediff import call, code_diff, cuda_stats
 from codediff.analysis.accesses import merged
 from examples import transposes
 from tests.support.access_patterns import everyday
@@ -104,10 +104,12 @@ def test_the_transposes_name_their_array_factor_and_remedy():
     assert json.loads(json.dumps(tiled.to_dict()))["accesses"][0]["ratio"] == 1
 
 
-def test_added_bank_conflicts_show_in_a_table():
-    table = cuda_stats(transposes.launch(transposes.padded, 1024), transposes.launch(transposes.tiled, 1024))
-    row = next(line for line in str(table).splitlines() if "Shared passes" in line)
-    assert row.split()[-3:] == ["8", "132", "+124"]
+def test_added_bank_conflicts_do_not_look_like_a_gain():
+    jobs = transposes.launch(transposes.padded, 1024), transposes.launch(transposes.tiled, 1024)
+    table, warps = cuda_stats(*jobs), 32 * 32 * 8
+    for deltas in (table.deltas, code_diff(*jobs).deltas):
+        assert ("Shared-memory passes", 8 * warps, 132 * warps, "") in deltas
+    assert [side.global_sectors for side in table] == [2 * 1024 * 1024 * 4 // 32] * 2
     assert "global loads of 32 bits" in str(table)
 
 

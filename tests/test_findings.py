@@ -183,8 +183,8 @@ def test_a_grid_that_leaves_the_gpu_idle():
 
 
 def test_a_compare_and_swap_loop():
-    assert lines("cuda.atomic.add(x.real, 0, y[i])", complex64[::1], X) == [
-        ("slow_atomic", "cuda.atomic.add(x.real, 0, y[i])")
+    assert lines("cuda.atomic.add(x.real, i & 15, y[i])", complex64[::1], X) == [
+        ("slow_atomic", "cuda.atomic.add(x.real, i & 15, y[i])")
     ]
     source = (
         "__global__ void k(int* x, int n) { for (int j = 0; j < n; j++) x[j + n] = atomicCAS(x + j, 0, 1); }"

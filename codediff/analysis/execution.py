@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from codediff.analysis import weights
-from codediff.analysis.accesses import Access, accesses_of
+from codediff.analysis.accesses import Access, accesses_of, total
 from codediff.analysis.control_flow import control_flow
 from codediff.analysis.evidence import Evidence
 from codediff.analysis.loops import Loop, loops_of
-from codediff.analysis.occupancy import MAX_THREADS
+from codediff.analysis.occupancy import MAX_THREADS, WARP
 from codediff.analysis.warps import remembering
 from codediff.analysis.warps.running import Run
 from codediff.analysis.warps.sites import Site, joined, sites_of
@@ -51,6 +51,17 @@ class Execution:
         return accesses_of(self._sites, self._run, self.source_of) + accesses_of(
             others, Run(), self.source_of
         )
+
+    def traffic(self, space: str) -> int | None:
+        """The whole launch's sectors or passes; None unless every loop and every such access is known."""
+        launch = self.evidence.launch
+        own = [access for access in self.accesses if access.space in (space, "generic")]
+        doubts = [
+            key for key in self._run.unknown if isinstance(key, flow.Loop) or key.space in (space, "generic")
+        ]
+        if doubts or not (launch and self._run.counts):
+            return None
+        return round(total(own)[0] * math.prod(launch.grid) * -(-launch.threads // WARP))
 
     def accesses_under(self, grid: Dim3, block: Dim3) -> list[Access]:
         return accesses_of(self._sites, self._follow(grid, block), self.source_of)

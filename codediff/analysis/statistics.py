@@ -85,6 +85,8 @@ class Figures:
     vector_width: int | None = None  # bits
     # Last, so that the fields above keep their positions.
     shared_dynamic: int | None = None  # what the launch asks for; `shared` is static
+    global_sectors: int | None = None  # predicted for the whole launch
+    shared_passes: int | None = None
     warp_syncs: int | None = None
     load_widths: dict[str, dict[str, int]] | None = None  # as `widths`, which is their sum
     store_widths: dict[str, dict[str, int]] | None = None
@@ -115,7 +117,11 @@ HEADLINES = (
     ("barriers", "Barriers", ""),
     ("warp_syncs", "Warp syncs", ""),
     ("calls", "Calls", ""),
+    ("global_sectors", "Global sectors", ""),
+    ("shared_passes", "Shared-memory passes", ""),
 )
+_PREDICTED = ("Global sectors", "Shared-memory passes")
+_NOISE = 0.03  # by which two predictions may differ, because they rest on samples
 
 
 def headline_figures(evidence: Evidence) -> Figures:
@@ -143,10 +149,17 @@ def headline_figures(evidence: Evidence) -> Figures:
     return replace(figures, **known)
 
 
+def with_traffic(figures: Figures, execution: Execution) -> Figures:
+    """So that a change which saves instructions and adds bank conflicts does not pass for a gain."""
+    return replace(
+        figures, global_sectors=execution.traffic("global"), shared_passes=execution.traffic("shared")
+    )
+
+
 def measure(evidence: Evidence) -> Figures:
     machine, live, execution = evidence.machine, evidence.live, Execution(evidence)
     figures = replace(
-        headline_figures(evidence),
+        with_traffic(headline_figures(evidence), execution),
         ptx=ptx_usage(evidence.ptx) if evidence.ptx else None,
         findings=find(execution),
         functions=tuple(_functions(evidence)),
@@ -250,4 +263,8 @@ def headlines(sides: Sequence[Figures]) -> list[tuple[str, str, list[float | Non
 def changes(left: Figures, right: Figures) -> list[Delta]:
     """The headline figures that both sides have, and that differ."""
     rows = headlines([left, right])
-    return [Delta(label, a, b, unit) for label, unit, (a, b) in rows if a != b and None not in (a, b)]
+    return [
+        Delta(label, a, b, unit)
+        for label, unit, (a, b) in rows
+        if a is not None and b is not None and abs(a - b) > (_NOISE * a if label in _PREDICTED else 0)
+    ]

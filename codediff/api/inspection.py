@@ -6,6 +6,7 @@ from typing import Any
 
 from codediff.analysis import excerpt, statistics
 from codediff.analysis.diff import compare
+from codediff.analysis.execution import Execution
 from codediff.api.kernel_table import stats_or_table
 from codediff.api.options import Side, has_sides, one_side, two_sides
 from codediff.api.parts import diff_by_parts
@@ -117,11 +118,9 @@ def _deltas(sides: Sequence[Side], documents: Sequence[Document]) -> list[Delta]
         if not is_machine_code and side.stage != "ptx":
             return []
         try:
-            figures.append(
-                statistics.headline_figures(
-                    gathering.brief(side.compilation, document if is_machine_code else None)
-                )
-            )
+            evidence = gathering.brief(side.compilation, document if is_machine_code else None)
+            execution = Execution(gathering.with_launch(side.compilation, evidence))
+            figures.append(statistics.with_traffic(statistics.headline_figures(evidence), execution))
         except Error:  # PTX can be compared without a working ptxas
             return []
     return statistics.changes(*figures)

@@ -56,6 +56,14 @@ def brief(compilation: Compilation, machine: Document | None) -> Evidence:
     return evidence
 
 
+def with_launch(compilation: Compilation, evidence: Evidence) -> Evidence:
+    """Adds what it takes to predict the launch's memory traffic."""
+    if not (evidence.launch and "ptx" in compilation.frontend.stages):
+        return evidence
+    known = replace(evidence, ptx=compilation.document("ptx"), arguments=arguments_of(compilation))
+    return _with_context(compilation, known)
+
+
 def full(compilation: Compilation, with_pressure: bool = True) -> Evidence:
     stage = machine_stage(compilation)
     if stage is None:

@@ -101,7 +101,7 @@ def _finding(finding: Finding, target: str | None, budget: Budget) -> str:
         if source
         else ""
     )
-    message = re.sub("`([^`]+)`", r"<code>\1</code>", _text(finding.message, budget))
+    message = re.sub("`([^`]+)`", r"<code><b>\1</b></code>", _text(finding.message, budget))
     picture = "".join(budget.take([lanes.as_html(finding._lanes)])) if finding._lanes else ""
     commands = "\n".join(remedy.lines(finding.fix, target))
     paste = _block(blocks.Note(commands, "command"), budget) if commands else ""

@@ -67,7 +67,7 @@ def _sectors(users: dict[int, int]) -> _Picture:
         for sector in sectors[start : start + _SECTORS_IN_A_ROW]:
             cells += [*(str(users.get(sector * _WORDS + word, "")) for word in range(_WORDS)), None]
         rows.append(("", cells[:-1]))
-    text = f"One warp's {len(sectors)} sectors of {SECTOR} bytes. A number is a lane; blank words move for nothing."
+    text = f"The costliest request's {len(sectors)} sectors of {SECTOR} bytes, word by word. A number is the lane that uses it."
     return _Picture(text, [], rows)
 
 
@@ -81,5 +81,5 @@ def _banks(users: dict[int, int]) -> _Picture:
         for turn in range(min(depth, _MOST_ROWS))
     ]
     more = f" There are {depth - _MOST_ROWS} more passes." if depth > _MOST_ROWS else ""
-    text = f"One warp's lanes, each under its bank. A bank serves one word in a pass.{more}"
+    text = f"The costliest request's lanes, each under its bank. A bank serves one word in a pass.{more}"
     return _Picture(text, [str(bank) for bank in range(BANKS)], rows)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 
-from codediff.analysis.accesses import merged, total
+from codediff.analysis.accesses import merged
 from codediff.analysis.statistics import Figures, headlines
 from codediff.model.code import Origin
 from codediff.render import charts
@@ -83,7 +83,7 @@ def several(sides: Sequence[Figures], targets: Sequence[str | None]) -> Iterator
     """Two kernels in one table, with the change from the first to the second."""
     names = [f"{position}: {side.kernel}" for position, side in enumerate(sides, 1)]
     yield from (Title(name, origin(side)) for name, side in zip(names, sides, strict=True))
-    rows = [*headlines(sides), *_traffic(sides)]
+    rows = headlines(sides)
     for kind in dict.fromkeys(kind for side in sides for kind in side.mix or ()):
         rows.append(
             (f"· {kind} instructions", "", [side.mix.get(kind, 0) if side.mix else None for side in sides])
@@ -242,21 +242,6 @@ def _accesses(figures: Figures) -> Iterator[Section]:
             "For their sectors and bank conflicts, give a launch and arrays, as in kernel[grid, block](x, y)."
         )
         yield Section("Memory accesses", [Note(hint)], open=False)
-
-
-def _traffic(sides: Sequence[Figures]) -> Iterator[tuple[str, str, list[float | None]]]:
-    """So that a change which saves instructions and adds conflicts does not pass for a gain."""
-    for space, label in (
-        ("global", "Global sectors for each warp"),
-        ("shared", "Shared passes for each warp"),
-    ):
-        values: list[float | None] = []
-        for side in sides:
-            own = [access for access in side.accesses if access.space == space]
-            is_known = any(a.ratio for a in side.accesses) and (not own or any(a.ratio for a in own))
-            values.append(round(total(own)[0], 1) if is_known else None)
-        if any(values):
-            yield label, "", values
 
 
 def _detailed_counts(figures: Figures) -> dict[str, int]:
