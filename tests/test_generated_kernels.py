@@ -29,9 +29,12 @@ def test_exact_edits_change_no_result_in_the_interpreter():
     report = Report()
     for seed in QUICK_SEEDS:
         check(case(seed, Interpreter), report, most=3)
+    wanted = {name for name, edit in edits().items() if edit.is_exact} - set(Interpreter.skipped)
+    for seed in range(len(QUICK_SEEDS), 40):  # some edits apply to few kernels
+        if missed := wanted - set(report.compared):
+            check(case(seed, Interpreter), report, only=missed)
     assert report.differences == []
-    exact = {name for name, edit in edits().items() if edit.is_exact}
-    assert exact - set(report.compared) <= set(Interpreter.skipped)
+    assert wanted <= set(report.compared)
 
 
 @pytest.mark.gpu

@@ -193,8 +193,10 @@ class Case:
                 )
 
 
-def check(case, report, most=None):
+def check(case, report, most=None, only=None):
     for recipe in dict.fromkeys(case.recipes()):
+        if only and not only.issuperset(step.name for step in recipe.edits):
+            continue
         try:
             module, kept = case.module(recipe)
             case.compare(module, [step.name for step in kept.edits], report, most)
