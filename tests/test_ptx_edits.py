@@ -1,11 +1,14 @@
 """The search's edits to PTX: each must be right for every launch that its binary is given."""
 
+import contextlib
+import random
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from codediff import call, code_for
+from codediff import Error, call, code_for
 from codediff.edits.base import Refused, Subject
 from codediff.edits.registry import edit_named
 from codediff.frontends.numba_cuda.arguments import Spans, parameters, type_of
@@ -231,3 +234,20 @@ def test_prefetching_is_not_offered_where_ptxas_refuses_it():
     job = call(kernel("x[i] += 1"))[1, 32](MEMORY)
     subjects = (Subject(code_for(job, "ptx", arch=arch)._compilation.frontend) for arch in ("sm_75", "sm_80"))
     assert [edit_named("prefetch").offers(subject) for subject in subjects] == [(), (256,)]
+
+
+def test_damaged_ptx_gives_an_error_or_an_edit_and_nothing_else():
+    body = f"""
+        mov.u32 %r2, %tid.x; mad.lo.s32 %r2, %r2, 4, %r2; cvt.u64.u32 %rd2, %r2; mov.u64 %rd1, %a; {call_of("next", "%b", "%b")}
+        again: shr.s64 %rd3, %rd2, 63; add.s64 %rd2, %rd2, 1; setp.lt.s64 %p1, %rd2, %b; @%p1 bra again; {LOAD}
+    """
+    module, generator, edited_modules = module_around(body, FUNCTIONS), random.Random(0), 0
+    tokens = re.findall(r"\.?[%\w]+|\W", module.text)
+    for _ in range(200):
+        damaged, at = list(tokens), generator.randrange(len(tokens))
+        damaged[at : at + generator.randrange(5)] = generator.sample(tokens, generator.randrange(2))
+        for name, value in VALUES.items():
+            with contextlib.suppress(Error):
+                edit_named(name).apply(replace(module, text="".join(damaged)), value)
+                edited_modules += 1
+    assert 50 < edited_modules < 1200

@@ -129,6 +129,8 @@ def test_operands_have_types():
         "mov.u32 %r1, %newid;",
         "add.u32 %r1, %r1, 1 << 3;",
         "@nothing ret;",
+        "mov.u64 %rd1;",
+        "ld.global %r1, [%a];",
         ".novel 3;",
         "{ .reg .b32 inner; } mov.u32 inner, 1;",
     ],

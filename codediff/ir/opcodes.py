@@ -91,9 +91,9 @@ def mnemonic(text: str) -> Mnemonic:
     names = (".".join(words[:length]) for length in range(min(len(words), 5), 0, -1))
     row = next((_ROWS[name] for name in names if name in _ROWS), None)
     result, effects = row or ("writes", frozenset())
-    is_known = row is not None
+    is_known = row is not None and bool(modifiers or result == "none" or opcode == "call")
     if opcode in ("ld", "ldu", "st", "atom", "red"):
-        is_known = all(_OF_AN_ACCESS.fullmatch(modifier) for modifier in modifiers)
+        is_known = size_of(modifiers) > 0 and all(map(_OF_AN_ACCESS.fullmatch, modifiers))
         if _ORDERING.intersection(modifiers) or (
             opcode in ("ld", "st") and {"relaxed", "cv"}.intersection(modifiers)
         ):

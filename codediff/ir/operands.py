@@ -76,6 +76,7 @@ class Unread:
 
 Operand = Register | Special | Integer | Float | Symbol | Address | Group | Unread
 Lookup = Callable[[str], Register | Symbol | None]
+_WORDS: dict[str, Operand] = {"WARP_SZ": Integer(32), "_": Symbol("_")}
 
 
 def split(text: str) -> list[str]:
@@ -135,7 +136,7 @@ def _constant(text: str) -> Operand | None:
         return Float(int.from_bytes(struct.pack("<d", float(text)), "little"), 64)
     if _SPECIAL.fullmatch(text):
         return Special(text)
-    return {"WARP_SZ": Integer(32), "_": Symbol("_")}.get(text)
+    return _WORDS.get(text)
 
 
 def _named(text: str, lookup: Lookup) -> Operand | None:

@@ -203,7 +203,12 @@ def _solve(rules: list[tuple[Hashable, _Rule, list[Hashable]]]) -> dict[Hashable
             else:
                 origins[source] = source if isinstance(source, Origin) else _NUMBER
     pending = deque(range(len(rules)))
-    while pending:
+    while pending or (stuck := [target for target in targets if target not in origins]):
+        if (
+            not pending
+        ):  # a cycle that nothing enters, such as the parameters of a function that only calls itself
+            origins |= dict.fromkeys(stuck, _NUMBER)
+            pending += range(len(rules))
         target, rule, sources = rules[pending.popleft()]
         if all(source in origins for source in sources):
             new, old = rule([origins[source] for source in sources]), origins.get(target)

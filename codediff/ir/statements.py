@@ -22,6 +22,8 @@ _STATEMENT = re.compile(
 _LOCATION = re.compile(rf"\.loc{_PLACE}(?:.*inlined_at{_PLACE})?")
 _KNOWN_DIRECTIVE = re.compile(r"\.(?:pragma|file|callprototype|calltargets|branchtargets)\b|;")
 _NUMBERED = re.compile(r"(.*\D)(0|[1-9]\d{0,8})")
+_NEED_NO_SOURCE = frozenset({"call", "activemask", "stacksave", "mbarrier", "createpolicy"})
+_MOST_CALLERS = 64  # recursion could make the chain as long as the file
 _MOST_REMEMBERED = 100_000
 _NO_MNEMONIC = Mnemonic("", "", (), True, "none", frozenset(), "generic", 0)
 
@@ -31,6 +33,11 @@ class Location(NamedTuple):
     line: int
     column: int
     caller: "Location | None" = None  # where it was inlined
+
+
+_Latest = dict[
+    tuple[int, int, int], tuple[Location, int]
+]  # each place's last location, and its callers' count
 
 
 @dataclass(slots=True, eq=False)
@@ -138,7 +145,7 @@ def read_body(
     for parameter in parameters:
         scope.declare(parameter)
     location: Location | None = None
-    latest: dict[tuple[int, ...], Location] = {}
+    latest: _Latest = {}
     statements = []
     for match in matches:
         match match.lastgroup:
@@ -203,7 +210,8 @@ def _scopes_with_labels(matches: list[re.Match[str]], is_global: Callable[[str],
 def _instruction(match: re.Match[str], scope: _Scope) -> Statement:
     name, written = mnemonic(match["mnemonic"]), tuple(operands.split(match["operands"]))
     found = [scope.read(text) for text in written]
-    is_known, predicate = name.is_known, None
+    has_no_source = len(found) < 2 and name.result == "writes" and name.opcode not in _NEED_NO_SOURCE
+    is_known, predicate = name.is_known and not has_no_source, None
     reads: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
     symbols: tuple[str, ...] = ()
@@ -255,14 +263,17 @@ def _directive(match: re.Match[str], scope: _Scope) -> Statement:
     return Statement("directive", *match.span(), text, bool(_KNOWN_DIRECTIVE.match(text)), symbols=named)
 
 
-def _location(text: str, latest: dict[tuple[int, ...], Location]) -> Location | None:
+def _location(text: str, latest: _Latest) -> Location | None:
     """A `.loc` names its caller's place, whose own latest `.loc` names the next caller."""
     if not (match := _LOCATION.match(text)):
         return None
-    caller = None
+    own = int(match[1]), int(match[2]), int(match[3])
+    found = Location(*own), 0
     if match[4]:
         place = int(match[4]), int(match[5]), int(match[6])
-        caller = latest.get(place) or Location(*place)
-    own = int(match[1]), int(match[2]), int(match[3])
-    latest[own] = Location(*own, caller)
-    return latest[own]
+        caller, count = latest.get(place, (None, 0))
+        if caller is None or count >= _MOST_CALLERS:
+            caller, count = Location(*place), 0
+        found = Location(*own, caller), count + 1
+    latest[own] = found
+    return found[0]

@@ -39,7 +39,7 @@ class Controls:
             prefetch=value("prefetch"),
             shared_spills=bool(value("shared_spills")),
             known_signs=bool(value("sign_tests") or value("signs")),
-            constants=value("shapes") or (),
+            constants=value("shapes") or value("constants") or (),
             aligned=value("aligned") or (),
             apart=value("read_only") or (),
             _recipe=recipe,

@@ -48,6 +48,8 @@ class BlockShape(PtxEdit):
         kernel = entry_of(module)
         if required_block(kernel) or not uses_only_global_indices(kernel):  # Triton lays out its own threads
             return ()
+        if subject.call and subject.call.cooperative:  # all its blocks must fit on the GPU at once
+            return ()
         registers = max(subject.resources.registers or 0, *(kernel.directive("maxnreg") or (0,)))
         shapes = (
             (launch.block, shape.block, shape.axes)

@@ -45,7 +45,7 @@ def if_useful(edit: PtxEdit, module: PtxModule, value: Any) -> tuple[Any, ...]:
 
 
 def changed(module: PtxModule, changes: Iterable[Change]) -> PtxModule:
-    pieces, position = [], 0
+    pieces, position = list[str](), 0
     for start, end, text in sorted(changes, key=lambda change: change[:2]):
         pieces += (module.text[position:start], text)
         position = end
