@@ -37,6 +37,10 @@ def ptx_text(scale=3):
     return code_for(kernels.cuda_cpp(scale), "ptx", cleanup=False).text
 
 
+def llvm_text(scale=3):
+    return f"define float @f(float %y) {{\n  %z = fmul float %y, {scale}.0\n  ret float %z\n}}\n"
+
+
 ROWS = {
     "numba_cuda": Row("numba_cuda", kernels.numba_cuda, "ast bytecode typed llvm ptx sass", True, True),
     "cpu": Row("numba_cpu", kernels.cpu, "ast bytecode typed llvm native"),
@@ -54,6 +58,7 @@ ROWS = {
     "warp": Row("warp", generated.warp, "cuda ptx sass", True),
     "cute": Row("cute", generated.cute, "mlir ptx sass", True),
     "cutile": Row("cutile", generated.cutile, "tile ptx sass", without_lines="ptx"),
+    "llvm_text": Row("text_files", llvm_text, "llvm", without_lines="llvm"),
     "ptx_text": Row("files", ptx_text, "ptx sass", without_lines="ptx sass"),
 }
 

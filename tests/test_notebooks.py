@@ -34,6 +34,8 @@ def run(notebook, folder):
 def test_a_lesson_runs(path, tmp_path):
     if "back_ends" in path.name:
         pytest.importorskip("triton")
+    if "mlir" in path.name:
+        pytest.importorskip("numba_cuda_mlir")
     shown = run(nbformat.read(path, 4), tmp_path)
     if "tour" in path.name:
         assert ("Verdict: not measured" in shown) == (gpu_arch() is None)

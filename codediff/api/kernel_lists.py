@@ -64,7 +64,7 @@ def by_config(member: Member) -> list[Member] | None:
 
 
 def name_of(kernel: Any) -> str:
-    function = _python_function(kernel) or kernel
+    function = _python_function(kernel) or getattr(kernel, "_pyfunc", kernel)  # cuTile's
     if hasattr(function, "__name__"):
         return ufuncs.display_name(function)
     return str(getattr(kernel, "name", type(kernel).__name__))
