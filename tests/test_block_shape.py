@@ -118,6 +118,11 @@ def test_the_index_that_steps_through_memory_is_tried_along_x_first():
     assert 8 <= len(rows) == len(set(rows)) <= 12
 
 
+@pytest.mark.parametrize(("array", "first_axis"), [(GRID[::2], 1), (GRID[::2].T, 0)])
+def test_the_arguments_strides_tell_which_index_steps_through_memory(array, first_axis):
+    assert offers("i, j = cuda.grid(2)\nx[i, j] += 1", (32, 32), (16, 16), array)[0][2][0] == first_axis
+
+
 def test_offers_fit_the_launch():
     large, small = (offers("x[i, 0] += 1", blocks, 256) for blocks in (4096, 16))
     assert (large[0][1], small[0][1]) == ((128, 1, 1), (64, 1, 1))
@@ -130,6 +135,7 @@ def test_offers_fit_the_launch():
 
 
 def test_only_a_kernel_of_global_indices_is_searched():
+    assert offers("if i == 0:\n    x[0, 0] = 1\nelif i < 3:\n    x[i, 0] = 2", 4096, 256)
     assert not offers("x[i, 0] = cuda.threadIdx.x", 4096, 256)
     assert not offers("if cuda.blockIdx.x:\n    x[i, 0] = 1", 4096, 256)
     assert offers(

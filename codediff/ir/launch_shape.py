@@ -1,7 +1,8 @@
 """How a kernel depends on the shape of its launch."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from codediff.ir.module import Function, Module
@@ -69,20 +70,32 @@ def uses_only_global_indices(kernel: Function) -> bool:
     values = values_of(kernel)
     for axis in AXES:
         thread, block = (_derived(values, _reads_of(values, f"%{name}.{axis}")) for name in ("tid", "ctaid"))
-        if any(each.effects or each.opcode == "setp" for value in thread ^ block for each in value.readers):
-            return False
+        for reader in {each for value in thread ^ block for each in value.readers}:
+            read = values.read_by[reader].values()  # `i == 0` may become `threadIdx == -blockIdx * blockDim`
+            if reader.effects or (
+                reader.opcode == "setp" and (thread.isdisjoint(read) or block.isdisjoint(read))
+            ):
+                return False
     return True
 
 
-def scattering(kernel: Function) -> dict[int, int]:
+def scattering(kernel: Function, arguments: Mapping[int, int]) -> dict[int, int]:
     """For each axis that the kernel uses, how many of its global accesses step by a row along that axis.
 
-    It is a guess from multiplications, good for choosing what to try first.
+    It is a guess from multiplications, good for choosing what to try first. `arguments` are by position.
     """
     values, found = values_of(kernel), {}
+    known = {
+        p.name: arguments[position] for position, p in enumerate(kernel.parameters) if position in arguments
+    }
     for number, axis in enumerate(AXES):
         if indices := _derived(values, _reads_of(values, f"%tid.{axis}")):
-            products = (each for value in indices for each in value.readers if _scales(each, value))
+            products = (
+                each
+                for value in indices
+                for each in value.readers
+                if _factor(each, value, values, known) > _WIDEST_ELEMENT
+            )
             rows = _derived(values, (result for each in products for result in values.written_by[each]))
             accesses = {each for value in rows for each in value.readers if _is_address_of(each, value)}
             loops = (values.graph.block_of[each].loop for each in accesses)
@@ -104,14 +117,16 @@ def _derived(values: Values, sources: Iterable[Value]) -> set[Value]:
     return found
 
 
-def _scales(instruction: Statement, value: Value) -> bool:
+def _factor(instruction: Statement, value: Value, values: Values, arguments: Mapping[str, int]) -> float:
+    """By how much the instruction multiplies the value; infinity if by something unknown."""
     factors = instruction.operands[1:3]
-    if not any(isinstance(factor, Register) and factor.name == value.register for factor in factors):
-        return False
-    constant = next((factor.value for factor in factors if isinstance(factor, Integer)), None)
-    if instruction.opcode == "shl":
-        return constant is None or constant >= _WIDEST_ELEMENT.bit_length()
-    return instruction.opcode in ("mul", "mad") and (constant is None or abs(constant) > _WIDEST_ELEMENT)
+    others = [each for each in factors if not (isinstance(each, Register) and each.name == value.register)]
+    if instruction.opcode not in ("mul", "mad", "shl") or len(others) != 1:
+        return 1
+    number = others[0].value if isinstance(others[0], Integer) else math.inf
+    if isinstance(others[0], Register) and (source := values.read_by[instruction][others[0].name].statement):
+        number = next((arguments[name] for name in source.symbols if name in arguments), number)
+    return float(2 ** min(abs(number), 64) if instruction.opcode == "shl" else abs(number))
 
 
 def _is_address_of(instruction: Statement, value: Value) -> bool:

@@ -28,6 +28,7 @@ from codediff.model.geometry import Dim3, Reshape, dims_text, is_legal_block
 from codediff.model.guards import BlockIs
 from codediff.model.launch import dim3
 from codediff.model.recipe import Recipe
+from codediff.support.arrays import launch_facts
 
 Shape = tuple[Dim3, Dim3, Dim3]  # the asked block, the new block, and the asked axes along its x, y and z
 _PREFIX = "codediff_asked_"  # of all the names that it adds
@@ -50,10 +51,11 @@ class BlockShape(PtxEdit):
             return ()
         if subject.call and subject.call.cooperative:  # all its blocks must fit on the GPU at once
             return ()
+        arguments = dict(enumerate(launch_facts(subject.call).values)) if subject.call else {}
         registers = max(subject.resources.registers or 0, *(kernel.directive("maxnreg") or (0,)))
         shapes = (
             (launch.block, shape.block, shape.axes)
-            for shape in likely_shapes(kernel, launch)
+            for shape in likely_shapes(kernel, launch, arguments)
             if registers <= (registers_for(1, math.prod(shape.block)) or 0)
         )
         return tuple(shape for shape in shapes if not _objection(module, shape))

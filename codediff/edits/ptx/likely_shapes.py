@@ -1,6 +1,7 @@
 """The blocks worth trying for a launch, the likeliest first."""
 
 import math
+from collections.abc import Mapping
 
 from codediff.ir.launch_shape import scattering
 from codediff.ir.module import Function
@@ -19,8 +20,8 @@ _SMALL = {1: ((64,), (32,)), 2: ((32, 2), (8, 8), (32, 1)), 3: ((32, 2, 1), (8, 
 _TALL = ((2, 64), (4, 32), (8, 32))
 
 
-def likely_shapes(kernel: Function, launch: Launch) -> list[Reshape]:
-    scattered = {axis: count for axis, count in scattering(kernel).items() if launch.extents[axis] > 1}
+def likely_shapes(kernel: Function, launch: Launch, arguments: Mapping[int, int]) -> list[Reshape]:
+    scattered = {axis: n for axis, n in scattering(kernel, arguments).items() if launch.extents[axis] > 1}
     if not scattered:
         return []
     # Where the code does not tell, the last index is the likeliest to step through memory.
