@@ -106,6 +106,15 @@ def test_sources_of_many_kernels():
     assert "edited" in result.to_html()
 
 
+@pytest.mark.parametrize("stage", ["ptx", "sass"])
+def test_a_function_that_only_other_files_call(stage):
+    def module(value):
+        return f"{WITH_CALL}.visible .func (.reg .b32 r) spare() {{ mov.b32 r, {value}; ret; }}\n"
+
+    assert code_diff(module(1), module(2), stage).changed == ["spare"]
+    assert code_diff(module(1), module(1), stage).left.kernel == cuda_stats(module(1)).kernel == "group"
+
+
 def test_cuobjdumps_ptx_and_figures(built):
     assert code_diff(built / "old.ptx", built / "new.ptx").counts.added > 0
     stats, real = (cuda_stats(built / f"new.{suffix}", arch=90) for suffix in ("res-usage", "o"))

@@ -24,9 +24,6 @@ class Ptx(Dialect):
     def lexer(self) -> Lexer:
         return PtxLexer()
 
-    def entries(self, text: str) -> list[str]:
-        return ptx.entries(text)
-
     def read(self, code: Code) -> Iterator[Line]:
         return _Cleaner(code).lines()
 

@@ -41,9 +41,6 @@ class Sass(Dialect):
     def lexer(self) -> Lexer:
         return SassLexer()
 
-    def entries(self, text: str) -> list[str]:
-        return sass_text.parse(text).entries()
-
     def read(self, code: Code) -> Iterator[Line]:
         if not (text := sass_text.parse(code.text)).sections:
             figures = text.usage.get(code.entry or "", "").split()

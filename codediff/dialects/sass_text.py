@@ -70,15 +70,12 @@ class Disassembly:
     data: dict[str, list[str]] = field(default_factory=dict)  # the lines of each section that is not code
     usage: dict[str, str] = field(default_factory=dict)  # each function's line of `cuobjdump -res-usage`
 
-    def entries(self) -> list[str]:
-        """The kernels' symbols or, if there are none, the functions'."""
+    def check_whole(self) -> None:
         for section in self.sections.values():
             if section.closed_by and section.statements[-1].text != "NOP":  # padding follows the last one
                 raise Error(
                     "The SASS ends in the middle of a kernel.", "Disassemble it again, into a whole file."
                 )
-        kernels = [name for name, section in self.sections.items() if section.is_kernel]
-        return kernels or list(self.sections) or list(self.usage)
 
 
 @functools.lru_cache(maxsize=4)

@@ -10,6 +10,7 @@ from codediff.dialects import sass_text
 from codediff.dialects.base import UnreadLine
 from codediff.frontends.sources import label
 from codediff.ir import ptx
+from codediff.ir.module import parse
 from codediff.model.errors import Error
 from codediff.model.job import SourceFile
 from codediff.support.text import from_utf8
@@ -31,21 +32,21 @@ class Kernel(NamedTuple):
     module: SourceFile  # a cubin's `text` is the PTX that came with it, if any
     arch: str | None
     symbol: str
+    is_spare: bool = False  # a device function that nothing in its module calls, in a file that has kernels
 
 
 @functools.lru_cache(maxsize=16)
 def kernels_in(file: SourceFile) -> tuple[Kernel, ...]:
-    """PTX counts on its own only where no machine code stands for it, and device functions only without kernels."""
-    found, functions = list[Kernel](), list[Kernel]()
+    """PTX counts on its own only where no machine code stands for it."""
+    kernels, functions = list[Kernel](), list[Kernel]()
     for module, arch, row in _modules(file):
         try:
-            own_arch, symbols, has_kernels = _contents(module)
+            own_arch, own_kernels, others = _contents(module)
         except UnreadLine as error:
             raise UnreadLine(error.row + row, error.text) from None
-        (found if has_kernels else functions).extend(
-            Kernel(module, arch or own_arch, name) for name in symbols
-        )
-    return tuple(_joined(found or functions))
+        kernels += (Kernel(module, arch or own_arch, name) for name in own_kernels)
+        functions += (Kernel(module, arch or own_arch, name) for name in others)
+    return tuple(_joined([*kernels, *(function._replace(is_spare=bool(kernels)) for function in functions)]))
 
 
 def _joined(kernels: list[Kernel]) -> Iterator[Kernel]:
@@ -66,22 +67,35 @@ def _key(kernel: Kernel) -> tuple[object, str]:
     return kernel.arch and capability(kernel.arch), kernel.symbol
 
 
-def _contents(module: SourceFile) -> tuple[str | None, list[str], bool]:
-    """Its architecture, its entries, and whether those are kernels."""
+def _contents(module: SourceFile) -> tuple[str | None, list[str], list[str]]:
+    """Its architecture, its kernels, and its other functions; beside kernels, only those that nothing calls."""
     if module.language == "cubin":
         cubin = Cubin(module.data)
-        return f"sm_{cubin.sm}", cubin.entries, bool(cubin.kernels)
-    if module.language == "sass":
+        arch: str | None = f"sm_{cubin.sm}"
+        kernels, functions = cubin.kernels, cubin.functions
+        code = {name: own for name, own in cubin.image.sections.items() if name.startswith(".text.")}
+        called = {
+            r.symbol.name for name, own in code.items() for r in own.relocations if r.symbol.section != name
+        }
+    elif module.language == "sass":
         text = sass_text.parse(module.text)
-        return (
-            text.arch,
-            text.entries(),
-            not text.sections or any(s.is_kernel for s in text.sections.values()),
+        text.check_whole()
+        arch, functions = text.arch, list(text.sections)
+        kernels = (
+            [name for name in functions if text.sections[name].is_kernel] if functions else list(text.usage)
         )
-    symbols = ptx.entries(module.text)
-    if ptx.target(module.text) is None or ptx.version(module.text) is None:
-        raise Error(f"{label(module)} has no .version or no .target.", "Check that it is whole PTX.")
-    return ptx.target(module.text), symbols, any(ptx.definition(module.text, s).is_kernel for s in symbols)
+        called = set(re.findall(r"CALL\S* `\(([\w$.]+)\)", module.text)) if kernels != functions else set()
+    else:
+        parsed, arch = parse(module.text), ptx.target(module.text)
+        if arch is None or ptx.version(module.text) is None:
+            raise Error(f"{label(module)} has no .version or no .target.", "Check that it is whole PTX.")
+        functions = list(parsed.definitions)
+        kernels = [name for name in functions if parsed.definitions[name].is_kernel]
+        called = (
+            {name for kernel in kernels for name in parsed.reached(kernel)} if kernels != functions else set()
+        )
+    excluded = called.union(kernels) if kernels else set()
+    return arch, kernels, [name for name in functions if name not in excluded]
 
 
 def _modules(file: SourceFile) -> Iterator[tuple[SourceFile, str | None, int]]:

@@ -31,7 +31,9 @@ class Files(Frontend):
         for name, kernel in _wanted(job):
             own = replace(job, call=replace(job.call, function=kernel.module), entry=kernel.symbol)
             opened = cls(own, (name, kernel))
-            parts.append(Part(name, opened.arch, replace(own, opened=opened)))
+            parts.append(
+                Part(name, opened.arch, replace(own, opened=opened), kernel.is_spare and not job.entry)
+            )
         return parts
 
     def __init__(self, job: Job, chosen: tuple[str, Kernel] | None = None) -> None:
@@ -44,7 +46,7 @@ class Files(Frontend):
 
     def _choose(self) -> tuple[str, Kernel]:
         """The one kernel meant. Of its builds, the first with PTX, else the first."""
-        wanted = _wanted(self.job)
+        wanted = [each for each in _wanted(self.job) if self.job.entry or not each[1].is_spare]
         choose_entry(
             list(dict.fromkeys(kernel.symbol for _, kernel in wanted)), None, label(self.job.call.function)
         )

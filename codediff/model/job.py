@@ -69,3 +69,4 @@ class Part:
     name: str  # no other part of its file and architecture has it
     arch: str | None
     job: Job = field(repr=False)
+    is_spare: bool = False  # a device function that none of the file's kernels calls, though another file may

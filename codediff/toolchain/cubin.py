@@ -38,9 +38,9 @@ class Cubin:
         return [name for name in self._kernels if self.code(name)]
 
     @property
-    def entries(self) -> list[str]:
-        """The kernels or, if there are none, the device functions."""
-        return self.kernels or [s.name for s in self.image.symbols if s.is_function and self.code(s.name)]
+    def functions(self) -> list[str]:
+        """Those that have a section of their own, kernels included."""
+        return [symbol.name for symbol in self.image.symbols if symbol.is_function and self.code(symbol.name)]
 
     @property
     def tool(self) -> str | None:
