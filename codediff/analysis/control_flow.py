@@ -3,10 +3,10 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from codediff.dialects.base import Dialect
+from codediff.dialects.base import Flow
 from codediff.dialects.registry import dialect
 from codediff.ir.flow import Block, Loop, loops_from
 from codediff.model.code import Document, Line
@@ -29,13 +29,19 @@ class ControlFlow:
 @functools.lru_cache(maxsize=16)
 def control_flow(document: Document) -> ControlFlow:
     lines, language = document.lines, dialect(document.code.language)
+
+    def flow_at(index: int) -> Flow | None:
+        line = lines[index]
+        may_jump = line.role == "label" or (line.instruction and line.instruction.kind == "control")
+        return language.flow(line) if may_jump else None
+
     loops, spans, slow = list[Loop](), dict[Block, range](), set[int]()
     for function, group in itertools.groupby(range(len(lines)), lambda index: lines[index].function):
         indices = list(group)
         if _RARE_ROUTINE.search(function or ""):
             slow.update(indices)
             continue
-        own = basic_blocks(lines, indices, language)
+        own = basic_blocks(lines, indices, flow_at)
         found = loops_from(next(iter(own)))
         rare = set(_rare_blocks(lines, own))
         slow.update(index for block in rare for index in own[block])
@@ -49,19 +55,20 @@ def control_flow(document: Document) -> ControlFlow:
     return ControlFlow(tuple(loops), spans, frozenset(slow))
 
 
-def basic_blocks(lines: Sequence[Line], indices: list[int], language: Dialect) -> dict[Block, range]:
+def basic_blocks(
+    lines: Sequence[Line], indices: list[int], flow_at: Callable[[int], Flow | None]
+) -> dict[Block, range]:
     """The first is empty, so that nothing jumps to it."""
-    starts, labelled, jumps = [indices[0]] * 2, {}, {}
+    starts, labelled, jumps = [indices[0]] * 2, dict[str, int](), dict[int, Flow]()
     for index in indices:
-        line = lines[index]
-        if line.role == "label":
+        if (flow := flow_at(index)) is None:
+            continue
+        if lines[index].role == "label":
             starts.append(index)
-            labelled |= dict.fromkeys(language.flow(line).writes, len(starts) - 1)
-        elif line.instruction and line.instruction.kind == "control":
-            flow = language.flow(line)
-            if flow.targets or not flow.falls_through:
-                jumps[len(starts) - 1] = flow
-                starts.append(index + 1)
+            labelled |= dict.fromkeys(flow.writes, len(starts) - 1)
+        elif flow.targets or not flow.falls_through:
+            jumps[len(starts) - 1] = flow
+            starts.append(index + 1)
     blocks = [Block(number) for number in range(len(starts))]
     for block, following in zip(blocks, [*blocks[1:], None], strict=True):
         jump = jumps.get(block.number)

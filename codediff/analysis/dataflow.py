@@ -19,7 +19,7 @@ def build(lines: Sequence[Line], dialect: Dialect) -> Graph:
     _apply_conventions(graph, {name: indices for name, indices in groups if name})
     resolver = _Resolver(graph)
     for name, indices in groups:
-        spans = basic_blocks(lines, indices, dialect)
+        spans = basic_blocks(lines, indices, flows.__getitem__)
         graph.blocks |= spans
         resolver.add(Registers(graph, name, spans, lines, dialect.assigns_once))
     resolver.run()

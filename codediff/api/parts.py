@@ -33,7 +33,8 @@ def diff_by_parts(left: Any, right: Any, options: Mapping[str, Any], compare: _C
     ours, theirs = ([part for part in side if not part.is_spare] for side in sides)
     spares: list[PartDiff] = []
     if ours and theirs and ours[0].job.call.function.language == theirs[0].job.call.function.language:
-        pairs = _paired(*([part for part in side if part.is_spare] for side in sides), needs_names=True)
+        old, new = ([part for part in side if part.is_spare] for side in sides)
+        pairs = _paired(old, new, needs_names=True)
         spares = [part for pair in pairs if (part := _part_diff(*pair, options, compare)).status != "same"]
     if not ours or not theirs or (len(ours) == len(theirs) == 1 and not spares):
         return compare(ours[0] if len(ours) == 1 else left, theirs[0] if len(theirs) == 1 else right, options)

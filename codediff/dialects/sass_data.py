@@ -54,7 +54,8 @@ class Data:
         if len(found) < 2:
             return found[0] if found else None
         return Referent(
-            ", ".join(each.name for each in found), self._image and digest(*(f.content for f in found))
+            ", ".join(each.name for each in found),
+            digest(*(each.content for each in found)) if self._image else None,
         )
 
     def indexed_digest(self) -> str | None:
@@ -122,7 +123,7 @@ class Data:
 
     def _of_symbol(self, symbol: Symbol, addend: int = 0) -> Referent:
         if symbol not in self._referents:
-            content = self._image and digest(*self._reached_from(symbol))
+            content = digest(*self._reached_from(symbol)) if self._image else None
             self._referents[symbol] = Referent(full_name(symbol.name, self._entry), content)
         name, content = self._referents[symbol]
         return Referent(name, digest(content, addend) if addend else content)

@@ -13,18 +13,15 @@ __all__ = ["access_bytes", "flow"]
 _NAME = re.compile(r"(?<![\w.$`(])(U?[RP]|B)(\d{1,3})\b(\.64)?|(?<!\w)\.L\d+")
 _OFFSET = re.compile(r"(?:\+|(?<=\[))(-?0x[0-9a-f]+)\]$")
 _CLOCK = re.compile(r"SR_(?:CLOCK|GLOBALTIMER|PM)")
-_EFFECTS: dict[str, Effect | None] = {
-    opcode: effect
-    for effect, opcodes in (
-        ("store", "STG STS STL ST STSM LDGSTS SUST"),
-        ("load", "LDG LDS LDL LD LDSM SULD TEX TLD TLD4 TXD"),
-        ("warp", "BSSY SSY PBK PCNT PRET BMOV MOVM FSWZADD R2UR HMMA IMMA DMMA BMMA QMMA OMMA"),
-        ("warp", "SHFL VOTE VOTEU MATCH REDUX CREDUX ELECT"),
-        (None, "QSPC"),
-        ("pinned", "ACQBULK PREEXIT USETMAXREG TXQ TMML"),
-    )
-    for opcode in opcodes.split()
-}  # type: ignore[misc]
+_WITH_EFFECT: dict[Effect | None, str] = {
+    "store": "STG STS STL ST STSM LDGSTS SUST",
+    "load": "LDG LDS LDL LD LDSM SULD TEX TLD TLD4 TXD",
+    "warp": "SHFL VOTE VOTEU MATCH REDUX CREDUX ELECT MOVM FSWZADD R2UR HMMA IMMA DMMA BMMA QMMA OMMA "
+    "BSSY BMOV SSY PBK PCNT PRET",
+    "pinned": "ACQBULK PREEXIT USETMAXREG TXQ TMML",
+    None: "QSPC",
+}
+_EFFECTS = {opcode: effect for effect, opcodes in _WITH_EFFECT.items() for opcode in opcodes.split()}
 _ORDERING_KINDS = MEMORY | {
     "texture",
     "tensor",

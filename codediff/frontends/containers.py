@@ -102,8 +102,10 @@ def _modules(file: SourceFile) -> Iterator[tuple[SourceFile, str | None, int]]:
     """Each with its architecture, where it does not tell that itself, and the row at which it starts."""
     if file.language == "fatbin":
         for suffix, arch, data in cuobjdump.extract(file.data, label(file)):
-            content = {"data": data} if suffix == "cubin" else {"text": from_utf8(data)}
-            yield SourceFile(suffix, path=file.path, **content), arch, 0  # type: ignore[arg-type]
+            if suffix == "cubin":
+                yield SourceFile(suffix, data=data, path=file.path), arch, 0
+            else:
+                yield SourceFile(suffix, from_utf8(data), path=file.path), arch, 0
         return
     starts = [] if file.language == "cubin" else list(_starts(file.text))
     if not starts:
