@@ -145,7 +145,7 @@ def _reducing(
         )
     if len(given) == kernel.nin:  # CuPy returns the first output alone
         given.append(first if on_gpu else _host_array(first))
-    steps = []
+    steps: list[Step] = []
     for program, launch, passed in launches:
         arrays = [
             _holder(value, own) for value, own in zip(passed, [*given, *[None] * len(passed)], strict=False)

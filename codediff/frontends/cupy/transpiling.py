@@ -55,7 +55,8 @@ def transpile(kernel: Any, args: Sequence[Any], launch: Launch | None, capabilit
     program = planning.program_of(
         lambda: core.compile_with_cache(result.code, result.options).get_function(result.func_name)
     )
-    return planning.Step(program, launch and bind(kinds, args, launch, result.enable_cooperative_groups))
+    call = bind(kinds, args, launch, result.enable_cooperative_groups) if launch else None
+    return planning.Step(program, call)
 
 
 def bind(kinds: Sequence[Any], args: Sequence[Any], launch: Launch, cooperative: bool) -> KernelCall:

@@ -28,7 +28,7 @@ class _AsIfOnGpu(runtime._Tensor):  # type: ignore[misc]
     """CuTe gives a host tensor the generic address space, whose loads and stores are other instructions."""
 
     def __init__(self, tensor: Any) -> None:
-        vars(self).update(vars(tensor))
+        self.__dict__ = dict(vars(tensor))
 
     @property
     def memspace(self) -> Any:

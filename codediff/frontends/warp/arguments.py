@@ -68,8 +68,8 @@ def read_call(call: Call, block_dim: int | None = None) -> WarpCall:
             )
         typed = [warp.array(v, device="cpu", copy=False) if isinstance(v, np.ndarray) else v for v in args]
         kernel = kernel.add_overload(kernel.infer_argument_types(typed))
-    rest = (named.get(name, 0) for name in ("max_blocks", "adjoint"))
-    return WarpCall(kernel, dim, args, block, *rest, named.get("stream"), named.get("device"))
+    rest = {name: named[name] for name in ("max_blocks", "adjoint", "stream", "device") if name in named}
+    return WarpCall(kernel, dim, args, block, **rest)
 
 
 def element_types(kernel: Any) -> frozenset[str]:
