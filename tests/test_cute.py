@@ -1,9 +1,12 @@
 """CuTe DSL, against its real compiler."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from codediff import Error, call, capture, code_diff, code_for, cuda_stats
+from codediff import Error, call, capture, code_diff, code_for, cuda_stats, tune
+from codediff.toolchain.cubin import Cubin
 from tests.support import generated_kernels as kernels
 from tests.support.cells import run_cell
 from tests.support.other_kernels import N, arrays
@@ -80,3 +83,13 @@ def test_a_program_is_captured():
         compiled(*given)
     assert sum(kernel.launches for kernel in run.kernels) == 3
     assert all(code_diff(kernel, job, arch="sm_90").identical for kernel in run.kernels)
+
+
+def test_spills_that_no_log_tells_are_not_called_none(monkeypatch):
+    """CuTe has a ptxas of its own, and a rebuild with another may not give the same code."""
+    monkeypatch.setattr(Cubin, "code_digest", lambda cubin: str(id(cubin)))
+    job = kernels.cute()
+    assert cuda_stats(job).spill_stores == 0
+    real = Cubin.resources
+    monkeypatch.setattr(Cubin, "resources", lambda *args: replace(real(*args), stack=8))
+    assert "does not report the kernel's spills" in str(tune(job, budget=2, search_space=False))

@@ -144,7 +144,10 @@ class Frontend(ABC):
 def with_spills(cubin: bytes, module: PtxModule, route: str, linked: bool = False) -> Build:
     """A compiler's own binary, which comes with no log. A rebuild lends its log if its code is the same."""
     own = Cubin(cubin)
-    build = Build(cubin, module.entry, Origin(module.arch, route, own.tool), own.resources(module.entry))
+    resources = own.resources(module.entry)
+    if resources.stack == 0:  # spills go to the stack
+        resources = replace(resources, spill_stores=0, spill_loads=0)
+    build = Build(cubin, module.entry, Origin(module.arch, route, own.tool), resources)
     try:
         if linked and module.relocatable:
             again = routes.build(module, Recipe(), "nvjitlink", None)

@@ -172,6 +172,8 @@ class Search:
         state = self.state
         if state.objective == "spills":
             fewest = next(iter(state.improvements()), state.baseline)
+            if fewest.resources.spills is None:
+                return 'Its compiler does not report the kernel\'s spills. To search them, add route="ptxas".'
             if not fewest.resources.spills:
                 return "No spills are left." if fewest.number else "The kernel has no spills."
             return ""
