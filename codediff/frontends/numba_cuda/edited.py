@@ -11,10 +11,11 @@ from codediff.frontends.numba_cuda.inlining import Unreadable
 from codediff.frontends.numba_cuda.joined import JoinedModule
 from codediff.frontends.numba_cuda.linking import Linked
 from codediff.ir.llvm.deciding import mark_arithmetic
-from codediff.ir.llvm.fusing import Sighting, Sightings, fix_fusion, may_round_otherwise
+from codediff.ir.llvm.fusing import fix_fusion, may_round_otherwise
 from codediff.ir.llvm.graph import Function, Node, Place
 from codediff.ir.llvm.hiding import hide_conversions
 from codediff.ir.llvm.memory import INVARIANT, origins
+from codediff.ir.llvm.sightings import NEITHER, Matcher, Sighting
 from codediff.ir.llvm.variables import drop_unused
 from codediff.ir.module import parse
 from codediff.ir.pointers import pointers_of
@@ -22,7 +23,7 @@ from codediff.model.binary import Build, PtxModule
 from codediff.model.errors import Refused
 from codediff.support import collector
 
-_Loose = dict[Node, frozenset[Sighting]]  # sums whose fusing is not fixed, and what they were in the original
+_Loose = dict[Node, set[bool]]  # sums whose fusing is not fixed, and whether the original's are fused
 _log = logging.getLogger("codediff")
 
 
@@ -105,29 +106,35 @@ class _Edited(Linked):
     def _rounds_as_original(self) -> bool:
         numbers = {node: number for number, node in enumerate(self._loose, fusion.UNNUMBERED + 1)}
         text = _joined(self._original).text(self._function, lambda node: _marked(numbers.get(node)))
-        seen = fusion.read(self.target.ptx(self.target.compile([text])), self.target.cubin_with_lines)
-        return all(
-            {sighting.is_fused for sighting in seen[(number,)]} == {old.is_fused for old in self._loose[node]}
-            for node, number in numbers.items()
-            if (number,) in seen
-        )
+        seen, matcher = _read(self._original, [text]), Matcher(self._function, {})
+        for node, number in numbers.items():
+            copies = matcher.fitting(node, (sighting for sighting in seen if sighting.origin == (number,)))
+            if copies and {copy.fused != NEITHER for copy in copies} != self._loose[node]:
+                return False
+        return True
 
 
 def _joined(original: NumbaCompile) -> JoinedModule:
     return original.once("joined", lambda: JoinedModule(original.kernel))
 
 
-def _sightings(original: NumbaCompile) -> Sightings:
-    def compile_marked() -> Sightings:
-        joined, target = _joined(original), original.target
+def _sightings(original: NumbaCompile) -> list[Sighting]:
+    def compile_marked() -> list[Sighting]:
+        joined = _joined(original)
 
         def place_of(value: Any) -> Place:
             return _marked(joined.origins.get(id(value)))
 
         modules = [debug_info.with_lines(module, place_of) for module in joined.modules]
-        return fusion.read(target.ptx(target.compile(modules)), target.cubin_with_lines)
+        return _read(original, modules)
 
     return original.once("sightings", compile_marked)
+
+
+def _read(original: NumbaCompile, modules: list[str]) -> list[Sighting]:
+    draft, target = first_draft(original), original.target
+    arrays = frozenset(array.pointer for array in draft.arrays) if draft else frozenset()
+    return fusion.read(target.ptx(target.compile(modules)), target.entry, arrays, target.cubin_with_lines)
 
 
 def _marked(number: int | None) -> Place:

@@ -1,57 +1,104 @@
 """Reads which sums a build fused with a product. In its line information, a line is one LLVM instruction."""
 
 import re
-from collections import defaultdict
+import struct
 from collections.abc import Callable, Iterator
 
 from codediff.frontends.numba_cuda import debug_info
 from codediff.ir import module as ptx
-from codediff.ir.llvm.fusing import Sighting, Sightings
 from codediff.ir.llvm.graph import Origin
+from codediff.ir.llvm.sightings import NEITHER, Sighting, Term
+from codediff.ir.operands import Float, Operand, Register, Symbol
+from codediff.ir.pointers import Pointers, pointers_of
 from codediff.ir.statements import Location, Statement
 from codediff.ir.values import Values, values_of
 from codediff.toolchain import nvdisasm
 
 UNNUMBERED = 1  # the line of every instruction that is of no interest
 _TYPES = {"f32": "float", "f64": "double"}
+_SUMS = ("add", "sub", "fma")
+_DEPTH = 3  # of the operations that describe an operand
 _SASS = re.compile(r'//## File "[^"]*", line (\d+)|\*/\s+(?:@!?\w+\s+)?([A-Z]\w+)[\w.]*\s+([^;]*);')
 _REGISTER = re.compile(r"\bR\d+")
 
 _Products = list[Statement | None]  # for each operand of a sum
 
 
-def read(text: str, assemble: Callable[[str], bytes]) -> Sightings:
+def read(text: str, entry: str, arrays: frozenset[int], assemble: Callable[[str], bytes]) -> list[Sighting]:
     """NVVM leaves some to ptxas, such as every `a * b - c`. Only then is the text assembled."""
-    module, found = ptx.parse(text), defaultdict[Origin, set[Sighting]](set)
-    open_sums: dict[Statement, _Products] = {}
-    for function in module.definitions.values():
-        values = values_of(function)
-        for statement in values.read_by:
-            if (
-                statement.opcode not in ("add", "sub", "fma")
-                or not _type(statement)
-                or not _origin(statement)
-            ):
-                continue
-            products = [_product(statement, operand, values) for operand in statement.written[1:]]
-            if statement.opcode == "fma":
-                addend = products[2] or _merged_product(statement, values)
-                other = _origin(addend) if addend else None
-                found[_origin(statement)].add(Sighting(_type(statement), True, other))
-            elif "rn" not in statement.modifiers and any(p and "rn" not in p.modifiers for p in products):
-                open_sums[statement] = products
+    module, found = ptx.parse(text), list[Sighting]()
+    pointers = pointers_of(module, entry, arrays)
+    open_sums: dict[Statement, tuple[Sighting, _Products]] = {}
+    for name, function in module.definitions.items():
+        reader = _Reader(values_of(function), pointers if name == entry else None)
+        for statement in (each for each in reader.values.read_by if each.opcode in _SUMS and _type(each)):
+            first, second = reader.operands(statement, _DEPTH)
+            fused = 0 if statement.opcode == "fma" else NEITHER
+            seen = Sighting(
+                _type(statement), _origin(statement), (first, second), fused, statement.opcode == "sub"
+            )
+            makers = (reader.source(statement, operand) for operand in statement.operands[1:])
+            products = [_if_fusable(maker, ("mul",)) for maker in makers]
+            if _if_fusable(statement, ("add", "sub")) and any(products):
+                open_sums[statement] = seen, products
             else:
-                found[_origin(statement)].add(Sighting(_type(statement), False))
+                found.append(seen)
     if open_sums:
-        marked = sorted({*open_sums, *filter(None, (p for ps in open_sums.values() for p in ps))}, key=_start)
+        factors = (product for _, products in open_sums.values() for product in products if product)
+        marked = sorted({*open_sums, *factors}, key=lambda statement: statement.start)
         sass = nvdisasm.disassemble(assemble(_with_own_lines(text, min(module.files), marked)))
-        for statement, sighting in _assembled(sass, marked, open_sums):
-            found[_origin(statement)].add(sighting)
-    return {origin: frozenset(seen) for origin, seen in found.items()}
+        found += _assembled(sass, marked, open_sums)
+    return list(dict.fromkeys(found))
 
 
-def _start(statement: Statement) -> int:
-    return statement.start
+class _Reader:
+    def __init__(self, values: Values, pointers: Pointers | None) -> None:
+        self.values, self._pointers = values, pointers
+
+    def source(self, reader: Statement, operand: Operand) -> Statement | Operand | None:
+        """The instruction that makes an operand, or the constant that it is, under any moves and negations."""
+        if not isinstance(operand, Register):
+            return operand
+        value = self.values.read_by[reader].get(operand.name)
+        maker = value.statement if value and not value.kept else None
+        return self.source(maker, maker.operands[1]) if maker and maker.opcode in ("neg", "mov") else maker
+
+    def operands(self, statement: Statement, depth: int) -> tuple[Term, ...]:
+        if statement.opcode != "fma":
+            return tuple(self._term(statement, operand, depth) for operand in statement.operands[1:])
+        factors = tuple(self._term(statement, operand, depth - 1) for operand in statement.operands[1:3])
+        return Term("product", factors), self._term(statement, statement.operands[3], depth)
+
+    def _term(self, reader: Statement, operand: Operand, depth: int) -> Term:
+        maker = self.source(reader, operand)
+        if isinstance(maker, Float):
+            packed = maker.pattern.to_bytes(maker.bits // 8)
+            return Term("number", key=abs(struct.unpack(">f" if maker.bits == 32 else ">d", packed)[0]))
+        if not isinstance(maker, Statement) or not _type(maker):
+            return Term("other")
+        if maker.opcode == "cvt" and _TYPES.keys() <= set(maker.modifiers):
+            return self._term(maker, maker.operands[1], depth)
+        if maker.opcode in (*_SUMS, "mul"):
+            parts = self.operands(maker, depth - 1) if depth > 1 else ()
+            if maker.opcode == "add" and maker.written[1] == maker.written[2]:  # as LLVM writes 2 * x
+                return Term(
+                    "product", (*parts[:1], Term("number", key=2))[: len(parts)], origin=_origin(maker)
+                )
+            return Term("product" if maker.opcode == "mul" else "sum", parts, origin=_origin(maker))
+        if maker.opcode != "ld" or maker.address is None or self._pointers is None:
+            return Term("other")
+        if maker.mnemonic.space == "param":
+            name = maker.address.base.name if isinstance(maker.address.base, Symbol) else ""
+            position = re.search(r"_param_(\d+)$", name)
+            return Term("param", key=int(position[1])) if position else Term("other")
+        bases = [base for base in self._pointers.origin(maker).bases if isinstance(base, int)]
+        return Term("load", key=bases[0] if len(bases) == 1 else None)
+
+
+def _if_fusable(maker: Statement | Operand | None, opcodes: tuple[str, ...]) -> Statement | None:
+    if isinstance(maker, Statement) and maker.opcode in opcodes and "rn" not in maker.modifiers:
+        return maker
+    return None
 
 
 def _type(statement: Statement) -> str:
@@ -67,22 +114,6 @@ def _origin(statement: Statement) -> Origin:
     return tuple(numbers) if numbers and numbers[-1] > UNNUMBERED else ()
 
 
-def _product(reader: Statement, operand: str, values: Values) -> Statement | None:
-    value = values.read_by[reader].get(operand)
-    maker = value.statement if value else None
-    if maker and maker.opcode in ("neg", "mov"):
-        return _product(maker, maker.written[1], values)
-    return maker if maker and maker.opcode == "mul" else None
-
-
-def _merged_product(fused: Statement, values: Values) -> Statement | None:
-    """LLVM may move a product up into the branches that its operands come from."""
-    value = values.read_by[fused].get(fused.written[3])
-    makers = (way.statement for way in (value.merged or {}).values()) if value else ()
-    found = (_product(m, m.written[1], values) if m.opcode in ("neg", "mov") else m for m in makers if m)
-    return next((maker for maker in found if maker and maker.opcode == "mul"), None)
-
-
 def _with_own_lines(text: str, file: int, statements: list[Statement]) -> str:
     def unnumbered(part: str) -> str:
         return re.sub(r"\.loc\s[^\n]*", f".loc {file} {UNNUMBERED} 1", part)
@@ -96,24 +127,21 @@ def _with_own_lines(text: str, file: int, statements: list[Statement]) -> str:
 
 
 def _assembled(
-    sass: str, marked: list[Statement], sums: dict[Statement, _Products]
-) -> Iterator[tuple[Statement, Sighting]]:
+    sass: str, marked: list[Statement], sums: dict[Statement, tuple[Sighting, _Products]]
+) -> Iterator[Sighting]:
     statement: Statement | None = None
     writers: dict[str, Statement | None] = {}  # of each register, the last in the listing
     for line, opcode, operands in _SASS.findall(sass):
         if line:
             statement = marked[int(line) - UNNUMBERED - 1] if int(line) > UNNUMBERED else None
             continue
-        if statement in sums and opcode in ("FADD", "DADD", "FFMA", "DFMA"):
-            assert statement is not None
-            products, sighting = sums[statement], Sighting(_type(statement), opcode.endswith("FMA"))
-            if sighting.is_fused and all(products):
-                addend = _REGISTER.search(operands.rpartition(",")[2])
-                other = writers.get(addend[0]) if addend else None
-                sighting = sighting._replace(other=())
-                if other and other in products:
-                    at = 1 - products.index(other) if statement.opcode == "sub" else None
-                    sighting = sighting._replace(other=_origin(other), at=at)
-            yield statement, sighting
+        if statement and statement in sums and opcode in ("FADD", "DADD", "FFMA", "DFMA"):
+            seen, products = sums[statement]
+            addend = _REGISTER.search(operands.rpartition(",")[2])
+            other = writers.get(addend[0]) if addend else None
+            fused = [at for at, p in enumerate(products) if p and (p is not other or not all(products))]
+            yield (
+                seen if opcode.endswith("ADD") else seen._replace(fused=fused[0] if len(fused) == 1 else None)
+            )
         if written := _REGISTER.match(operands):
             writers[written[0]] = statement

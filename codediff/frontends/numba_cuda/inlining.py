@@ -1,7 +1,6 @@
 """Reads Numba's LLVM IR as one function of scalars: device functions are inlined and structs taken to pieces."""
 
 import copy
-import math
 import re
 import types
 from collections.abc import Callable, Mapping
@@ -11,6 +10,7 @@ from llvmlite import ir
 
 from codediff.frontends.numba_cuda import layout
 from codediff.frontends.numba_cuda.debug_info import ASKED_FLOAT64, LOCATION
+from codediff.frontends.numba_cuda.scalars import Value, Writer, add_way, part_at, with_part
 from codediff.ir.llvm.graph import (
     CASTS,
     FLOAT_OPS,
@@ -19,12 +19,10 @@ from codediff.ir.llvm.graph import (
     Function,
     Node,
     Origin,
-    Place,
     const,
     literal,
 )
 
-_Value = Any  # a Node, or for a struct or an array a tuple of values
 _SPECIAL = re.compile(r"llvm\.nvvm\.read\.ptx\.sreg\.(n?(?:tid|ctaid)\.[xyz]|warpsize|laneid)")
 _MOST_INSTRUCTIONS = 400_000
 _LARGE_CONSTANT = 256  # bytes; it is stored whole
@@ -46,96 +44,33 @@ def inlined(kernel: Callee, defined: Mapping[str, Callee], origins: Mapping[int,
     ]
     if any(layout.is_aggregate(arg.type) for arg in kernel.function.args):
         raise Unreadable("it takes a struct by value")
-    writer = _Writer(defined, origins)
+    writer = _Inliner(defined, origins)
     _Frame(writer, kernel, params, ()).read()
     writer.add("ret", "void")
     writer.blocks[0].nodes[:0] = writer.allocas
     return Function(params, writer.blocks)
 
 
-class _Writer:
+class _Inliner(Writer):
     def __init__(self, defined: Mapping[str, Callee], origins: Mapping[int, int]) -> None:
+        super().__init__()
         self.defined, self.origins = defined, origins
-        self.block = Block()
-        self.blocks, self.allocas = [self.block], list[Node]()
-        self.place: Place | None = None
-        self.count = 0
-
-    def new_block(self) -> Block:
-        self.blocks.append(Block())
-        return self.blocks[-1]
-
-    def add(self, op: str, type: str, *args: Node, **more: Any) -> Node:
-        self.block.nodes.append(node := Node(op, type, list(args), place=self.place, **more))
-        return node
-
-    def member(self, pointer: Node, at: int, type: Any, space: int) -> Node:
-        return self.add("offset", str(type.as_pointer(space)), pointer, const("i64", at), number=1)
-
-    def load(self, pointer: Node, type: Any, space: int, align: int) -> _Value:
-        if not layout.is_aggregate(type):
-            return self.add("load", str(type), pointer, number=align)
-        align = align or layout.alignment(type)
-        return tuple(
-            self.load(self.member(pointer, at, member, space), member, space, math.gcd(align, at))
-            for at, member in layout.members(type)
-        )
-
-    def store(self, value: _Value, pointer: Node, type: Any, space: int, align: int) -> None:
-        if isinstance(value, Node):
-            self.add("store", "void", value, pointer, number=align)
-            return
-        align = align or layout.alignment(type)
-        for part, (at, member) in zip(value, layout.members(type), strict=True):
-            self.store(part, self.member(pointer, at, member, space), member, space, math.gcd(align, at))
-
-    def split(self, node: Node, type: Any) -> _Value:
-        if not layout.is_aggregate(type):
-            return node
-        parts = enumerate(type.elements)
-        return tuple(self.split(self.add("extractvalue", str(t), node, name=str(n)), t) for n, t in parts)
-
-    def packed(self, value: _Value, type: Any) -> Node:
-        if isinstance(value, Node):
-            return value
-        whole = literal(str(type), "undef")
-        for n, (part, member) in enumerate(zip(value, type.elements, strict=True)):
-            whole = self.add("insertvalue", str(type), whole, self.packed(part, member), name=str(n))
-        return whole
-
-    def phi(self, type: Any) -> _Value:
-        return (
-            tuple(map(self.phi, type.elements)) if layout.is_aggregate(type) else self.add("phi", str(type))
-        )
-
-    def select(self, condition: Node, first: _Value, second: _Value) -> _Value:
-        if isinstance(first, Node):
-            return self.add("select", first.type, condition, first, second)
-        return tuple(self.select(condition, *pair) for pair in zip(first, second, strict=True))
-
-
-def _add_way(phi: _Value, value: _Value, source: Block) -> None:
-    if isinstance(phi, Node):
-        phi.args.append(value)
-        phi.blocks.append(source)
-    else:
-        for pair in zip(phi, value, strict=True):
-            _add_way(*pair, source)
+        self.count = 0  # of the instructions read
 
 
 class _Frame:
     """One call of one function."""
 
-    def __init__(self, writer: _Writer, callee: Callee, args: list[_Value], callers: tuple[Any, ...]) -> None:
+    def __init__(self, writer: _Inliner, callee: Callee, args: list[Value], callers: tuple[Any, ...]) -> None:
         self._writer, self._function, self._respell = writer, callee.function, callee.respell
         self._callers = callers  # the calls that lead here
         self._values = {id(param): arg for param, arg in zip(callee.function.args, args, strict=True)}
         self._blocks: dict[int, Block] = {}
         self._waiting: list[Any] = []
         self._edges: dict[tuple[int, int], list[Block]] = {}
-        self._returns: list[tuple[_Value, Block]] = []
+        self._returns: list[tuple[Value, Block]] = []
 
-    def read(self) -> _Value:
+    def read(self) -> Value:
         """A block is read after one that leads to it, and so after all that dominate it."""
         writer, after, phis = self._writer, self._writer.new_block(), []
         called_at = writer.place
@@ -161,13 +96,13 @@ class _Frame:
         for phi, block in phis:
             for source, value in {id(source): value for value, source in phi.incomings}.items():
                 for way in self._edges.get((source, id(block)), ()):
-                    _add_way(self._values[id(phi)], self._value(value), way)
+                    add_way(self._values[id(phi)], self._value(value), way)
         writer.block, writer.place = after, called_at
         if not self._returns or self._returns[0][0] is None:
             return self._constant(ir.Constant(self._function.ftype.return_type, ir.Undefined))
         result = writer.phi(self._function.ftype.return_type)
         for value, way in self._returns:
-            _add_way(result, value, way)
+            add_way(result, value, way)
         return result
 
     def _block(self, block: Any) -> Block:
@@ -205,10 +140,10 @@ class _Frame:
         else:
             raise Unreadable(f"it has the instruction {instruction.opname}")
 
-    def _value(self, value: Any) -> _Value:
+    def _value(self, value: Any) -> Value:
         return self._values[id(value)] if id(value) in self._values else self._constant(value)
 
-    def _constant(self, value: Any) -> _Value:
+    def _constant(self, value: Any) -> Value:
         content = getattr(value, "constant", "")
         if layout.is_aggregate(value.type):
             if content is None or content is ir.Undefined:
@@ -226,7 +161,7 @@ class _Frame:
         spelling = "undef" if isinstance(value.type, ir.VoidType) else value.get_reference().strip()
         return literal(str(value.type), self._respell(spelling))
 
-    def _instruction(self, instruction: Any) -> _Value:
+    def _instruction(self, instruction: Any) -> Value:
         writer, op, operands = self._writer, instruction.opname, instruction.operands
         type, flags = instruction.type, tuple(instruction.flags)
         if op == "call":
@@ -255,9 +190,9 @@ class _Frame:
             case "getelementptr":
                 return self._address(instruction, args)
             case "extractvalue":
-                return _part(args[0], instruction.indices)
+                return part_at(args[0], instruction.indices)
             case "insertvalue":
-                return _with_part(args[0], instruction.indices, args[1])
+                return with_part(args[0], instruction.indices, args[1])
             case "select":
                 return writer.select(*args)
             case "icmp" | "fcmp":
@@ -280,7 +215,7 @@ class _Frame:
             tuple(numbers[id(i)] for i in (*self._callers, instruction)) if id(instruction) in numbers else ()
         )
 
-    def _as_asked(self, instruction: Any, value: _Value) -> _Value:
+    def _as_asked(self, instruction: Any, value: Value) -> Value:
         """A cast to its own type marks a float64 that the user asked for, which `float32` then leaves."""
         is_asked = getattr(instruction, ASKED_FLOAT64, False) and instruction.opname != "phi"
         if is_asked and isinstance(value, Node) and value.type == "double":
@@ -300,7 +235,7 @@ class _Frame:
                 pointer = writer.add("offset", str(instruction.type), pointer, index, number=scale)
         return writer.add("offset", str(instruction.type), pointer, const("i64", 0), number=1)
 
-    def _call(self, call: Any) -> _Value:
+    def _call(self, call: Any) -> Value:
         writer, callee = self._writer, call.callee
         if isinstance(callee, ir.InlineAsm):
             return self._other(call, "asm", 1)
@@ -321,7 +256,7 @@ class _Frame:
         node = writer.add("call", str(call.type), *whole, name=callee.name, origin=self._origin(call))
         return writer.split(node, call.type)
 
-    def _other(self, instruction: Any, name: str, first: int) -> _Value:
+    def _other(self, instruction: Any, name: str, first: int) -> Value:
         """It keeps llvmlite's text. The operands before `first` are part of that."""
         operands, blank, pieces = instruction.operands[first:], copy.copy(instruction), list[str]()
         holes = [
@@ -337,13 +272,3 @@ class _Frame:
             "other", str(instruction.type), *args, name=name, text="".join(pieces).strip()
         )
         return self._writer.split(node, instruction.type)
-
-
-def _part(whole: _Value, path: list[int]) -> _Value:
-    return _part(whole[path[0]], path[1:]) if path else whole
-
-
-def _with_part(whole: _Value, path: list[int], part: _Value) -> _Value:
-    if not path:
-        return part
-    return (*whole[: path[0]], _with_part(whole[path[0]], path[1:], part), *whole[path[0] + 1 :])

@@ -6,10 +6,11 @@ Numba works out a range's length first and counts that down, beside the value th
 from typing import Any
 
 from codediff.ir.llvm import intervals
+from codediff.ir.llvm.facts import Facts
 from codediff.ir.llvm.flow import Flow, Loop
 from codediff.ir.llvm.folding import tidy
 from codediff.ir.llvm.graph import Function, Node
-from codediff.ir.llvm.ranges import Facts, Ranges
+from codediff.ir.llvm.ranges import Ranges
 
 MOST_UNROLLED = 4000  # instructions of one loop
 _SHORT = 32  # trips

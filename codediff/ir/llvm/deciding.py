@@ -1,9 +1,10 @@
 """Uses what the ranges say: comparisons that are sure go, and NVVM is told what cannot overflow."""
 
 from codediff.ir.llvm.counting import settle_loops
+from codediff.ir.llvm.facts import Facts
 from codediff.ir.llvm.folding import tidy
 from codediff.ir.llvm.graph import Function, Node, const
-from codediff.ir.llvm.ranges import Facts, Ranges
+from codediff.ir.llvm.ranges import Ranges
 
 _UNSIGNED = {"sdiv": "udiv", "srem": "urem"}
 

@@ -62,6 +62,14 @@ def is_negation(node: Node) -> bool:
     return node.op == "fneg" or (node.op == "fsub" and _is(node.args[0], -0.0))
 
 
+def unsigned(node: Node) -> tuple[Node, bool]:
+    """The value under any negations, and whether their number is odd."""
+    is_negated = False
+    while is_negation(node):
+        node, is_negated = node.args[-1], not is_negated
+    return node, is_negated
+
+
 def _is(node: Node, number: float) -> bool:
     return repr(float_value(node)) == repr(number)  # which tells the two zeros apart
 

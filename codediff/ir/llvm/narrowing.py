@@ -8,8 +8,9 @@ from collections.abc import Collection
 
 from codediff.ir.llvm import intervals, memory
 from codediff.ir.llvm.deciding import is_sign_test
+from codediff.ir.llvm.facts import Facts
 from codediff.ir.llvm.graph import Block, Function, Interval, Node, const, whole_range
-from codediff.ir.llvm.ranges import Facts, Ranges
+from codediff.ir.llvm.ranges import Ranges
 from codediff.ir.llvm.variables import drop_unused
 
 MOST_BYTES = 2**31 - 1

@@ -6,30 +6,17 @@ on purpose, so that mark is never trusted: a result that may not fit its type ha
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from codediff.ir.llvm import intervals
-from codediff.ir.llvm.flow import Condition, Flow, implied
+from codediff.ir.llvm.facts import Facts, facts_of, unextended
+from codediff.ir.llvm.flow import Flow, implied
 from codediff.ir.llvm.graph import Block, Function, Interval, Node, const, whole_range
 from codediff.ir.llvm.sums import Sum, plus
 
-_NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _FREE_CHANGES = 2  # of a phi, before its range jumps to the next threshold
 _FACTS_CHAINED = 3
 _MOST_TRIPS = 2**48  # a thread needs more than a week for so many
 _SMALL_STEP = 2**12
-
-
-class Fact(NamedTuple):
-    """`low + gap <= high`; or, with no gap, that the two differ."""
-
-    low: Node
-    gap: int | None
-    high: Node
-    if_unsigned: bool = False  # it holds, with 0 <= low, only where high is not negative
-
-
-Facts = tuple[Fact, ...]
 
 
 class Ranges:
@@ -63,12 +50,12 @@ class Ranges:
 
     def facts(self, block: Block, target: Block | None = None) -> Facts:
         if (block, target) not in self._facts:
-            self._facts[block, target] = _facts_of(self.flow.conditions(block, target))
+            self._facts[block, target] = facts_of(self.flow.conditions(block, target))
         return self._facts[block, target]
 
     def at(self, node: Node, facts: Facts) -> Interval:
         """Where those facts hold. A low end above the high end means that they cannot."""
-        (low, high), core = self.of(node), _unextended(node)
+        (low, high), core = self.of(node), unextended(node)
         for fact in facts:
             if core is not fact.low and core is not fact.high:
                 continue
@@ -132,7 +119,7 @@ class Ranges:
         readers = defaultdict[Node, set[Node]](set)
         for node, block in self._nodes:
             for arg, facts in self._ways(node, block):
-                core = _unextended(arg)
+                core = unextended(arg)
                 for read in (
                     arg,
                     *(end for f in facts if core in (f.low, f.high) for end in (f.low, f.high)),
@@ -167,7 +154,7 @@ class Ranges:
                     (arg, self.facts(way, block)) for arg, way in zip(node.args, node.blocks, strict=True)
                 ]
             elif node.op == "select":
-                tests = (_facts_of(tuple(implied(node.args[0], truth))) for truth in (True, False))
+                tests = (facts_of(tuple(implied(node.args[0], truth))) for truth in (True, False))
                 ways = [
                     (arg, self.facts(block) + test) for arg, test in zip(node.args[1:], tests, strict=True)
                 ]
@@ -271,21 +258,3 @@ class Ranges:
                 is_least = (test.name[1] == "l") == (test.args[0] is a)
                 for part in (a, b):
                     yield self._slack(node, 0, part) if is_least else self._slack(part, 0, node)
-
-
-def _unextended(node: Node) -> Node:
-    return node.args[0] if node.op == "sext" and node.args[0].bits > 1 else node
-
-
-def _facts_of(conditions: tuple[Condition, ...]) -> Facts:
-    found: list[Fact] = []
-    for node, truth in conditions:
-        if node.op != "icmp" or node.args[0].bits < 2:
-            continue
-        test = node.name[-2:] if truth else _NEGATED[node.name[-2:]]
-        a, b = map(_unextended, reversed(node.args) if test[0] == "g" else node.args)
-        if test == "eq":
-            found += Fact(a, 0, b), Fact(b, 0, a)
-        else:
-            found.append(Fact(a, None if test == "ne" else int(test[1] == "t"), b, node.name[0] == "u"))
-    return tuple(found)
