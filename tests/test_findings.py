@@ -201,6 +201,7 @@ def test_a_name_for_range_changes_nothing():
     ("body", "line", "cause"),
     [
         ("v = x[i] * 0.1  # double check, float64\nw = v * v\nx[i] = w + x[0]", 4, "the literal 0.1"),
+        ("v = x[i]\nfor _ in range(x.size):\n    v = v * 0.99\nx[i] = v", 6, "the literal 0.99"),
         ("v = x[i]\nx[i] = scaled(v, gamma) + v", 2, "the argument `gamma`"),
         (
             "n = float32(0)\nfor j in range(8):\n    if x[i + j] > 0:\n        n += 1\nx[i] /= n",

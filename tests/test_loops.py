@@ -6,6 +6,7 @@ import pytest
 from codediff import call, code_diff, code_for, cuda_stats
 from codediff.analysis.schedule import schedule_of
 from tests.support.access_patterns import everyday
+from tests.support.cells import kernel
 
 X = np.zeros(1 << 16, np.float32)
 SOURCE = """__global__ void k(float* x, int n, int m) {
@@ -40,6 +41,13 @@ def test_a_loop_that_is_wholly_unrolled_is_none():
     assert described(cuda_stats(everyday("tiled_matmul"))) == [
         ("for start in range(0, a.shape[1], TILE):", 1, 1, 64)
     ]
+
+
+def test_numbas_range_unrolled_with_no_remainder():
+    (loop,) = cuda_stats(
+        call(kernel("for _ in range(256):\n    x[i] = x[i] * x[i] + x[i]"))[64, 256](X)
+    ).loops
+    assert loop.unrolled * loop.trips == 256
 
 
 def test_trips_come_from_the_arguments_and_slow_paths_stay_out():

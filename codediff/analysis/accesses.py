@@ -45,14 +45,12 @@ def accesses_of(
     sites: Sequence[Site], run: Run, source_of: Callable[[Statement], Source | None]
 ) -> list[Access]:
     """Copies that unrolling made, and that were not followed, are left out where another copy was."""
+    # PTX has no name for a shared array, but the lines of its stores do.
     names: dict[Region | None, str] = {}
-    for (
-        site,
-        request,
-    ) in run.costliest.items():  # PTX has no name for a shared array, but its stores' lines do
+    for site, known in run.costliest.items():
         source = source_of(site.statement)
         if site.store and source and len(targets := _ASSIGNED.findall(source.text)) == 1:
-            names.setdefault(request.region, targets[0])
+            names.setdefault(known.region, targets[0])
     followed = {(source_of(site.statement), site.store) for site in run.costliest}
     accesses = []
     for site in sites:
@@ -61,7 +59,7 @@ def accesses_of(
             site.size and 8 * site.size,
             run.costliest.get(site),
         )
-        region = request and request.region
+        region = request.region if request else None
         space = region.space if region else site.space
         if space not in ("global", "shared", "generic"):
             continue
@@ -69,7 +67,7 @@ def accesses_of(
             requests, cost, ideal = map(float, run.counts[site])
             start = region.start // _ROW * _ROW if region else 0
             lanes = Lanes(space, site.size, tuple(a if a is None else a - start for a in request.addresses))
-            array = region and (region.name or names.get(region))
+            array = region.name or names.get(region) if region else None
             figures = (cost / ideal, array, requests, cost / requests, ideal / requests)
             accesses.append(Access(source, space, site.store, bits, *figures, lanes, site.statement))
         elif site in run.unknown or (source, site.store) not in followed:

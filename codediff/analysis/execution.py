@@ -129,7 +129,7 @@ class Execution:
     @functools.cached_property
     def _run(self) -> Run:
         launch, block = self.evidence.launch, self.evidence.block
-        return self._follow(launch and launch.grid, block) if block else Run()
+        return self._follow(launch.grid if launch else None, block) if block else Run()
 
     def _follow(self, grid: Dim3 | None, block: Dim3) -> Run:
         kernel = self.kernel

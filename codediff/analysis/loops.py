@@ -21,6 +21,7 @@ _WORK = frozenset(
 )
 _IMMEDIATE = re.compile(r"[$#]?-?(0x[0-9a-f]{1,8}|[1-9]\d{0,8})")
 _MOST = 0.75
+_FEWEST_COPIES = 4  # fewer alike instructions than this are often chance
 
 _Work = Counter[tuple[Source | None, str]]  # by opcode
 
@@ -71,8 +72,9 @@ def loops_of(document: Document) -> tuple[Loop, ...]:
     for loop in found:
         own = [lines[index] for index in graph.lines_of(loop.own) if index not in graph.slow]
         work = _work(own, document.code.language == "sass")
-        copies = _copies(work, math.gcd(len(loop.inner), _common_step(own, language)))
         source = _source(loop, graph, lines)
+        step = _common_step(own, language) or _repeats_with_tests(own, source, work)
+        copies = _copies(work, math.gcd(len(loop.inner), step))
         family = (loop.parent, source, frozenset(work)) if source and work and not loop.inner else loop
         bodies[loop] = _Body(source, work.total() or 1, copies, versions[family])
         versions[family].append(bodies[loop])
@@ -155,7 +157,7 @@ def _work(own: list[Line], is_sass: bool) -> _Work:
 
 
 def _common_step(own: list[Line], language: Dialect) -> int:
-    """What divides the steps of all its counters and pointers."""
+    """What divides the steps of all its counters and pointers; 0 if none steps by a constant."""
     writes, steps = Counter[str](), []
     for line in own:
         if instruction := line.instruction:
@@ -166,7 +168,15 @@ def _common_step(own: list[Line], language: Dialect) -> int:
             to_itself = bool(effect.writes) and effect.writes[0] in effect.reads
             if adds and to_itself and amounts and "X" not in instruction.modifiers:
                 steps.append((effect.writes[0], int(amounts[0], 0)))
-    return math.gcd(*(step for name, step in steps if writes[name] == 1)) or 1
+    return math.gcd(*(step for name, step in steps if writes[name] == 1))
+
+
+def _repeats_with_tests(own: list[Line], source: Source | None, work: _Work) -> int:
+    """Numba's `range` adds no constant, but each copy of the body has its own test on the loop's line."""
+    copies = math.gcd(*work.values())
+    opcodes = (line.instruction.opcode for line in own if line.instruction and line.source == source)
+    tests = sum("setp" in opcode.lower() for opcode in opcodes)
+    return copies if source and _FEWEST_COPIES <= copies <= tests else 1
 
 
 def _copies(work: _Work, step: int) -> int:

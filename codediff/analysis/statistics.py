@@ -257,6 +257,7 @@ def headlines(sides: Sequence[Figures]) -> list[tuple[str, str, list[float | Non
     rows.append(
         ("Occupancy", "%", [side.occupancy and round(100 * side.occupancy.ratio, 1) for side in sides])
     )
+    rows = [row for row in rows if row[0] not in _PREDICTED or any(row[2])]
     return [row for row in rows if any(value is not None for value in row[2])]
 
 

@@ -40,12 +40,10 @@ def _in_function(execution: Execution, function: Function) -> list[WideValue]:
     for value in values.all:
         statement = value.statement
         if statement is None or ("f64" in statement.modifiers and not execution.is_slow_path(statement)):
-            wide[value] = WideValue(statement and execution.source_of(statement))
+            wide[value] = WideValue(execution.source_of(statement) if statement else None)
     for value, own in wide.items():
-        inputs = (
-            values.read_by[value.statement].values() if value.statement else (value.merged or {}).values()
-        )
-        inputs = [each for each in inputs if each in wide and _is_float64(each)]
+        read = values.read_by[value.statement].values() if value.statement else (value.merged or {}).values()
+        inputs = [each for each in read if each in wide and _is_float64(each)]
         # A widened value is no cause, so it only marks the arithmetic that takes it in.
         widened = list(filter(_is_widened, inputs))
         own.inputs = [wide[each] for each in inputs if each not in widened]

@@ -50,7 +50,7 @@ def operation(name: Mnemonic) -> Operation | None:
     if name.opcode == "mov":
         return lambda a: a & _mask(types[0])
     if name.opcode == "selp":
-        return lambda a, b, choice: np.where(choice, a, b) & _mask(types[0])
+        return lambda a, b, choice: np.asarray(np.where(choice, a, b), np.uint64) & _mask(types[0])
     if name.opcode == "setp":
         return _comparison(name.modifiers[0], words, types[0])
     if name.opcode == "cvt":

@@ -57,9 +57,8 @@ class _Reader:
             return None
         wanted = starts[:, None] + np.arange(size)
         if not self._layout.on_device:
-            return np.frombuffer(
-                (ctypes.c_char * (self._high - self._low)).from_address(self._low), np.uint8
-            )[wanted]
+            whole = (ctypes.c_uint8 * (self._high - self._low)).from_address(self._low)
+            return np.frombuffer(memoryview(whole), np.uint8)[wanted]
         numbers, rows = np.unique(wanted // _PAGE, return_inverse=True)
         missing = [number for number in numbers.tolist() if number not in self._pages]
         if len(self._pages) + len(missing) > _MOST_PAGES or (missing and not self._fetch(missing)):

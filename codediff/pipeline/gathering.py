@@ -116,7 +116,7 @@ def _from_ptx(compilation: Compilation) -> dict[str, Any]:
 def _with_context(compilation: Compilation, evidence: Evidence) -> Evidence:
     """The block, the GPU, and a Triton kernel's first stage."""
     arch, launch = evidence.origin.arch or "", evidence.launch
-    block = compilation.job.block or (launch and launch.block)
+    block = compilation.job.block or (launch.block if launch else None)
     if launch and block and block != launch.block:  # the option `block=` asks about another launch
         launch = replace(launch, block=block)
     has_ttir = "ttir" in compilation.frontend.stages

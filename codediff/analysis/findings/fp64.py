@@ -80,13 +80,11 @@ def _message(
     execution: Execution, origin: WideValue, source: Source | None, reached: list[WideValue], count: int
 ) -> str:
     cause = origin.cause or origin.weak_cause or ""
-    others = {
-        value.cause
-        if value.is_argument or value.source in (None, source)
-        else f"{value.cause} on line {value.source.line}"  # type: ignore[union-attr]
-        for value in reached
-        if value.cause and value is not origin
-    }
+    others = set()
+    for value in reached:
+        if value.cause and value is not origin:
+            place = None if value.is_argument or value.source == source else value.source
+            others.add(f"{value.cause} on line {place.line}" if place else value.cause)
     more = sorted(others - {cause})
     also = (
         f" It also enters through {listed([*more[:4], *(['others'] if more[4:] else [])])}." if more else ""

@@ -29,10 +29,10 @@ def find(execution: Execution) -> Iterator[Finding]:
     for source, parts in list(found.items())[:MOST_OF_A_KIND]:
         access, could, _ = parts[0]
         kinds = listed(list(dict.fromkeys("stores" if part[0].store else "loads" for part in parts)))
-        causes = listed(list(dict.fromkeys(cause for part in parts for cause in part[2])))
+        reasons = listed(list(dict.fromkeys(cause for part in parts for cause in part[2])))
         yield Finding(
             "narrow_access",
-            f"The {kinds} here move {access.bits} bits at a time, where {could} would do, because {causes}. Triton "
+            f"The {kinds} here move {access.bits} bits at a time, where {could} would do, because {reasons}. Triton "
             "joins accesses only where it knows that sizes, strides and addresses are multiples of 16. Pad the "
             "tensor to such a size, or make the argument a tl.constexpr, or assert what holds with tl.multiple_of.",
             source,

@@ -54,7 +54,7 @@ class Evaluator:
         match operand:
             case Register(name, _, negated):
                 held = path.registers.get(name, Missing.UNKNOWN)
-                return held ^ 1 if negated and not isinstance(held, Missing) else held
+                return held ^ np.uint64(1) if negated and not isinstance(held, Missing) else held
             case Integer(value) | Float(value):
                 return np.array([value % 2**64], np.uint64)
             case Special(name):

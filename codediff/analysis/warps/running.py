@@ -64,7 +64,7 @@ class _Runner:
     ) -> None:
         graph, self.result = graph_of(function), Run()
         self._memory, self._rare, self._evaluator = memory, rare, Evaluator(sample, memory)
-        self._sites, wanted = defaultdict(list), []
+        self._sites, wanted = defaultdict(list), list[str]()
         for site in sites:
             self._sites[site.statement].append(site)
             operands = (site.address and site.address.base, site.only_if, site.statement.predicate)
@@ -194,7 +194,9 @@ class _Runner:
         _add(tally, {site: np.stack([active.any(axis=1), cost, ideal]).astype(float)})
         worst, known = int(cost.argmax()), self.result.costliest.get(site)
         if known is None or cost[worst] > known.cost:
-            by_lane = tuple(np.where(active[worst], rows[worst].astype(object), None).tolist())
+            by_lane = tuple(
+                int(at) if is_on else None for at, is_on in zip(rows[worst], active[worst], strict=True)
+            )
             self.result.costliest[site] = Request(region, by_lane, int(cost[worst]))
 
 

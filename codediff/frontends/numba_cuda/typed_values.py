@@ -45,7 +45,10 @@ class _Reader:
             self.values.append(value)
             if is_wide:
                 variable(statement.target.name).inputs.append(value)
-            if _kind(right) == "Arg":
+            if is_wide and str(_own_type(right, annotation)) in _NARROW:
+                # It is widened as it is assigned, because of whatever else the variable is given.
+                value.inputs, value.widens = [variable(statement.target.name)], True
+            elif _kind(right) == "Arg":
                 passed = given[right.index] if given is not None and right.index < len(given) else None
                 value.inputs, value.is_argument = [passed] if passed else [], given is None
                 value.cause = None if passed else f"the argument `{right.name}`"
@@ -94,6 +97,18 @@ def _explain(value: WideValue, right: Any, operands: list[tuple[Any, Any]], is_w
         value.cause = cause
     elif integers:
         value.weak_cause = cause
+
+
+def _own_type(right: Any, annotation: Any) -> Any:
+    """Before the assignment converts it to its variable's; None where Numba does not record it."""
+    if _kind(right) == "Var":
+        return annotation.typemap[right.name]
+    if _kind(right) == "Arg":
+        return annotation.typemap.get(f"arg.{right.name}")
+    if _kind(right) in ("Global", "FreeVar"):
+        return getattr(right.value, "dtype", None)
+    signature = annotation.calltypes.get(right) if _kind(right) == "Expr" else None
+    return signature and signature.return_type
 
 
 def _operands(right: Any) -> Iterator[Any]:
