@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from codediff.render.segments import Segment, printable
 
-PRE = '<pre style="margin:0;text-align:left;background:none">'
+PRE = '<pre style="margin:0;text-align:left;background:none;word-break:normal">'
 # The commonest tokens get the shortest tags that read well where styles are stripped.
 _TAGS = {"k": "b", "v": "tt"}
 
