@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 from codediff import Error, call, code_for
+from codediff.edits.applying import edit_ptx
 from codediff.edits.base import Refused, Subject
-from codediff.edits.registry import edit_named
+from codediff.edits.registry import edit_named, is_sensible
 from codediff.frontends.numba_cuda.arguments import Spans, parameters, type_of
 from codediff.model.launch import KernelCall, Pointer
-from codediff.model.recipe import Recipe
+from codediff.model.recipe import Recipe, Step
 from codediff.support.arrays import describe_array, launch_facts
 from codediff.toolchain import ptxas
 from tests.support.cells import kernel
@@ -251,3 +252,21 @@ def test_damaged_ptx_gives_an_error_or_an_edit_and_nothing_else():
                 edit_named(name).apply(replace(module, text="".join(damaged)), value)
                 edited_modules += 1
     assert 50 < edited_modules < 1200
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_allowed"),
+    [
+        ("fixed_block", (10, 10, 1), False),
+        ("fixed_block", (16, 6, 1), True),
+        ("launch_bounds", (100, None), False),
+        ("block_shape", ((32, 1, 1), (1, 1, 1), (0, 1, 2)), False),
+        ("block_shape", ((7, 1, 1), (64, 1, 1), (0, 1, 2)), True),
+    ],
+)
+def test_spills_go_to_shared_memory_only_in_blocks_of_whole_warps(name, value, is_allowed):
+    """Otherwise ptxas reserves less than its code uses, and the kernel faults."""
+    recipe = Recipe().with_steps(Step("shared_spills"), Step(name, value))
+    assert is_sensible(recipe) == is_allowed
+    with contextlib.nullcontext() if is_allowed else pytest.raises(Refused, match="part of a warp"):
+        assert "enable_smem_spilling" in edit_ptx(module_around(""), recipe).text

@@ -204,6 +204,10 @@ def check(case, report, most=None, only=None):
             report.refused[refusal.cause] += 1
         except Error as error:
             report.differences.append(f"seed {case.kernel.seed}, {recipe}: {error.cause}")
+        except Trap as trap:  # after a fault on a GPU nothing else runs
+            raise Trap(
+                "\n".join((f"seed {case.kernel.seed}, {recipe}: {trap}", *report.differences))
+            ) from None
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ class _Memory:
     """Global memory, then each block's shared memory, then each thread's local memory."""
 
     def __init__(self, kernel, launch, memory, address, spans):
-        self.address, self.symbols, self.windows = address, {}, {}
+        self.address, self.symbols, self.windows, self.sizes = address, {}, {}, {"global": len(memory)}
         declared = [(0, variable) for variable in kernel.module.variables.values()]
         declared += [(each.scope, variable) for each in kernel.statements for variable in each.variables]
         threads, end = np.arange(math.prod(launch.extents), dtype=np.uint64), len(memory)
@@ -58,6 +58,7 @@ class _Memory:
                     self.symbols[scoped(variable.name, scope)] = size
                     size += -(-variable.size // 16) * 16
             self.windows[space] = owners * np.uint64(size) + np.uint64(address + end)
+            self.sizes[space] = size
             end += size * (int(owners[-1]) + 1)
         self.bytes = np.concatenate([memory, np.zeros(end - len(memory), np.uint8)])
         self.is_valid, self.is_constant, self.is_written = np.zeros((3, end), bool)
@@ -67,6 +68,9 @@ class _Memory:
 
     def offsets(self, instruction, addresses, lanes):
         space, size = instruction.mnemonic.space, instruction.mnemonic.size
+        within = addresses - np.uint64(self.address) if space == "global" else addresses
+        if space in self.sizes and within.max() >= self.sizes[space]:
+            raise Trap(f"an address is not in {space} memory in {instruction.text}")
         if space in self.windows:
             addresses = addresses + self.windows[space][lanes]
         offsets = (addresses - np.uint64(self.address)).astype(np.int64)

@@ -47,9 +47,10 @@ def random_launches(kernel, rounds):
     generator = random.Random(kernel.seed)
     several = [tuple(generator.sample(CHANGES, count)) for count in (2, 3, 5)]
     singles = [(change,) for change in (*CHANGES, "signs") if change != "strides" or not kernel.is_contiguous]
+    every = [(), *singles, *several]
     if rounds:
-        singles.append(("fractions",))
-    return [_launch(kernel, changes, number) for number, changes in enumerate([(), *singles, *several])]
+        every.append(("fractions",))
+    return [_launch(kernel, changes, number) for number, changes in enumerate(every)]
 
 
 def _launch(kernel, changes, number):

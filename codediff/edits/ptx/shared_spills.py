@@ -1,7 +1,9 @@
 """Spills registers to shared memory, which is nearer than the stack."""
 
+import math
 from collections.abc import Sequence
 
+from codediff.analysis.occupancy import WARP
 from codediff.edits.base import Edited, PtxEdit, Refused, Subject
 from codediff.edits.ptx.rewriting import at_least_version, changed, entry_of, if_useful
 from codediff.ir import ptx
@@ -14,13 +16,16 @@ _REFUSED_FLAGS = ("-Ofc", "--Ofast-compile")
 
 class SharedSpills(PtxEdit):
     name = "shared_spills"
-    turn = 3
+    turn = 10  # after every edit that sets the block
 
     def offers(self, subject: Subject) -> Sequence[bool]:
         return () if subject.launch and subject.launch.shared else if_useful(self, subject.module, True)
 
     def suits(self, recipe: Recipe) -> bool:
-        return not any(flag.startswith(_REFUSED_FLAGS) for flag in recipe.ptxas_options)
+        shape, bounds = recipe.value_of("block_shape"), recipe.value_of("launch_bounds")
+        block = bounds[:1] if bounds else shape[1] if shape else recipe.value_of("fixed_block")
+        is_refused = any(flag.startswith(_REFUSED_FLAGS) for flag in recipe.ptxas_options)
+        return not is_refused and _is_whole_warps(block)
 
     def apply(self, code: PtxModule, value: bool) -> Edited[PtxModule]:
         function, text = entry_of(code), code.text
@@ -30,6 +35,11 @@ class SharedSpills(PtxEdit):
                 "ptxas cannot spill to shared memory in code that is linked, is built for debugging, "
                 "or has dynamic shared memory.",
                 "Leave out the edit shared_spills.",
+            )
+        if not _is_whole_warps(function.directive("reqntid") or function.directive("maxntid")):
+            raise Refused(
+                "ptxas reserves too little shared memory for spills when a block ends in part of a warp.",
+                "Leave out the edit shared_spills, or use a multiple of 32 threads.",
             )
         if any(statement.text == _PRAGMA for statement in function.statements):
             return Edited(code, ())
@@ -42,6 +52,11 @@ class SharedSpills(PtxEdit):
 
     def by_hand(self, value: bool) -> str:
         return 'In C++, start the kernel with asm volatile(".pragma \\"enable_smem_spilling\\";");'
+
+
+def _is_whole_warps(block: tuple[int, ...] | None) -> bool:
+    """ptxas 13.3 lays spills out warp by warp, but reserves room by the thread, so the last warp overruns it."""
+    return not block or math.prod(block) % WARP == 0
 
 
 EDIT = SharedSpills()
