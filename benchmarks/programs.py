@@ -19,7 +19,8 @@ from numba import cuda
 import codediff
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "heat_program.py"
-LAUNCHES, ROUNDS = 1000, 9
+STUMPY_LENGTHS = (15_000,), (1_000_000, 10_000)  # a series against itself, and a long one against a short one
+LAUNCHES, ROUNDS = 2000, 9
 RAW = 'extern "C" __global__ void raw_axpy(const float* x, float* y, float a) { y[threadIdx.x] += a * x[threadIdx.x]; }'
 
 
@@ -116,29 +117,29 @@ def example(budget, rounds):
     print(f"{before / after:.2f} times as fast from end to end; equal output: {output == expected}")
 
 
-def matrix_profile(budget, lengths):
+def matrix_profile(budget):
     """In one process, since stumpy spends many seconds of each on compiling its CPU functions."""
     import stumpy
 
-    def timed(series):
+    def timed(series, other=None):
         started = time.perf_counter()
-        profile = stumpy.gpu_stump(series, 50)
+        profile = stumpy.gpu_stump(series, 50, other, ignore_trivial=other is None)
         return time.perf_counter() - started, profile
 
     timed(np.random.default_rng(0).random(200))
-    for length in lengths:
-        series = np.random.default_rng(0).random(length)
-        before, expected = timed(series)
+    for lengths in STUMPY_LENGTHS:
+        series = [np.random.default_rng(length).random(length) for length in lengths]
+        before, expected = timed(*series)
         with codediff.capture() as run:
-            timed(series)
+            timed(*series)
         print(run, flush=True)
         with tempfile.TemporaryDirectory() as store:
             print(codediff.tune(run, objective="time", budget=budget, store=store), flush=True)
             with codediff.apply(store) as applied:
-                after, profile = timed(series)
+                after, profile = timed(*series)
         print(applied)
         print(
-            f"{length:,} points: {before:.2f} s, and {after:.2f} s with apply; {before / after:.2f} times as fast; "
+            f"{lengths} points: {before:.2f} s, and {after:.2f} s with apply; {before / after:.2f} times as fast; "
             f"equal output: {np.array_equal(profile, expected)}",
             flush=True,
         )
@@ -148,12 +149,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=("launches", "example", "stumpy"))
     parser.add_argument("--budget", type=int, default=48)
-    parser.add_argument("--rounds", type=int, default=4000, help="of the example")
-    parser.add_argument("--lengths", type=int, nargs="+", default=[50_000], help="of stumpy's series")
+    parser.add_argument("--rounds", type=int, default=3000, help="of the example")
     parsed = parser.parse_args()
     if parsed.what == "launches":
         launches()
     elif parsed.what == "example":
         example(parsed.budget, parsed.rounds)
     else:
-        matrix_profile(parsed.budget, parsed.lengths)
+        matrix_profile(parsed.budget)

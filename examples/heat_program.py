@@ -66,6 +66,6 @@ def simulate(size, rounds):
 
 if __name__ == "__main__":
     started = time.perf_counter()
-    field, labels = simulate(4096, int(sys.argv[1]) if sys.argv[1:] else 4000)
+    field, labels = simulate(4096, int(sys.argv[1]) if sys.argv[1:] else 3000)
     print(f"{time.perf_counter() - started:.2f} s", file=sys.stderr)
     print("checksum", hashlib.sha256(field.tobytes() + labels.tobytes()).hexdigest()[:16])

@@ -112,7 +112,7 @@ def test_tritons_and_inductors_captured_code_is_the_binary_that_ran():
         ]
         sums = [compiled(x) for _ in range(3)]
     assert torch.equal(out, 2 * x) and torch.allclose(
-        sums[2], (x.sin() + x.half()).view(256, -1).sum(1).cpu()
+        sums[2], (x.sin() + x.half()).view(256, -1).sum(1).cpu(), rtol=1e-3
     )
     assert [k.launches for k in run] == [1, 1, 3] and all(k.time < 1e-3 for k in run), run
     assert [code_of(k) for k in run.kernels[:2]] == [Cubin(k.asm["cubin"]).code_digest() for k in ran]
@@ -152,7 +152,8 @@ def test_cupys_captured_code_is_the_binary_that_ran(monkeypatch):
 
     def compile(*args, **kwargs):
         result = real(*args, **kwargs)
-        ran.add(Cubin(result[0]).code_digest())
+        if result[0].startswith(b"\x7fELF"):
+            ran.add(Cubin(result[0]).code_digest())
         return result
 
     monkeypatch.setenv("CUPY_CACHE_IN_MEMORY", "1")

@@ -16,8 +16,9 @@ import numpy as np
 from codediff.frontends.interception import Copy, Launched, Watcher, is_pinned, swapped
 from codediff.model.errors import Error
 from codediff.model.job import Call
-from codediff.toolchain.device import gpu_arch
+from codediff.toolchain.device import gpu_count
 
+_MOST_KEYS = 1000
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _PLANNING_SECONDS = 300e-6  # to serve a generated kernel, its C++ is written again at each launch
 _RAW_DEFINITION = operator.attrgetter(
@@ -93,12 +94,25 @@ def _wrapping(real: Any, change: Callable[..., Any]) -> Any:
 
 
 def _raw(watcher: Watcher, real: Any) -> Any:
+    keys: dict[Any, object] = {}
+    by_definition: dict[Any, object] = {}
+    launch = real
+
+    def key_of(kernel: Any) -> object:
+        """Programs often make their kernels anew for each launch."""
+        nonlocal launch
+        if watcher.captures and not keys and not gpu_count():
+            launch = _nothing
+        if len(keys) >= _MOST_KEYS:
+            keys.clear()
+        return keys.setdefault(kernel, by_definition.setdefault(_RAW_DEFINITION(kernel), object()))
+
     def call(kernel: Any, grid: Any, block: Any, args: Any, **kwargs: Any) -> Any:
-        # Programs often make their kernels anew for each launch.
-        key = _RAW_DEFINITION(kernel)
-        size = int(grid[0]) if grid else 1
-        if has_gpu() and watcher.passes(key, size):
-            return real(kernel, grid, block, args, **kwargs)
+        key, size = keys.get(kernel) or key_of(kernel), grid[0] if grid else 1
+        if watcher.passes(key, size):
+            return (
+                launch(kernel, grid, block, args, **kwargs) if kwargs else launch(kernel, grid, block, args)
+            )
         return watch(key, size, kernel, grid, block, args, kwargs)
 
     def watch(
@@ -109,22 +123,21 @@ def _raw(watcher: Watcher, real: Any) -> Any:
             target = Call(kernel, None, (grid, block, tuple(args)), shared)
             return Launched(kernel.name, _signature(args), target, _stream(kwargs), compiled=kernel)
 
-        def run() -> Any:
-            is_absent = watcher.captures and not has_gpu()
-            return None if is_absent else real(kernel, grid, block, args, **kwargs)
-
         return watcher.launch(
             key,
             size,
             describe,
-            run,
+            lambda: launch(kernel, grid, block, args, **kwargs),
             lambda tuned: tuned.attempt(
                 (grid, block, kwargs.get("stream"), kwargs.get("shared_mem") or 0), args, {}
             ),
         )
 
-    has_gpu = functools.cache(gpu_arch)
     return call
+
+
+def _nothing(*_: Any, **__: Any) -> None:
+    return None
 
 
 def _generated(watcher: Watcher, real: Any) -> Any:
@@ -239,7 +252,7 @@ def _signature(args: Any) -> str:
 
 
 def _stream(kwargs: dict[str, Any]) -> int:
-    if gpu_arch() is None:
+    if not gpu_count():
         return 0
     return int((kwargs.get("stream") or sys.modules["cupy"].cuda.get_current_stream()).ptr)
 
@@ -268,4 +281,4 @@ def _get(watcher: Watcher, real: Any, array: Any, *args: Any, **kwargs: Any) -> 
 
 
 def _is_pinned(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and gpu_arch() is not None and is_pinned(array.ctypes.data)
+    return isinstance(array, np.ndarray) and gpu_count() > 0 and is_pinned(array.ctypes.data)

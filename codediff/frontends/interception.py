@@ -51,8 +51,9 @@ class Watcher(Protocol):
     def captures(self) -> bool:
         """False under `apply` alone, which needs no transfers, and must never pretend to have a GPU."""
 
-    def passes(self, key: Hashable, size: int) -> bool:
-        """A short cut before `launch`: if true, the launch is counted, and is to be made as usual."""
+    @property
+    def passes(self) -> Callable[[Hashable, int], bool]:
+        """A short cut before `launch`, with its key and size: if true, it is counted, and is to be made as usual."""
 
     def launch(
         self,

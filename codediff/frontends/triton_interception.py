@@ -29,12 +29,22 @@ def intercept(watcher: Watcher) -> Iterator[None]:
 
     launcher_of = CompiledKernel.run.fget
 
-    def launch(kernel: Any, *args: Any) -> None:
-        size = int(args[0] * args[1] * args[2])
-        if watcher.passes(kernel, size):
-            kernel._run(*args)
-        else:
-            watch(kernel, size, args)
+    class Launchers(dict[Any, Any]):
+        def __missing__(self, kernel: Any) -> Any:
+            launcher = launcher_of(kernel)  # the first use loads the binary, before its handle is read
+            if (
+                sys._getframe(1).f_code.co_name == "make_launcher"
+            ):  # Inductor keeps it beyond the capture's end
+                return launcher
+
+            def launch(*args: Any) -> None:
+                size = args[0] * args[1] * args[2]
+                if watcher.passes(kernel, size):
+                    launcher(*args)
+                else:
+                    watch(kernel, size, args)
+
+            return self.setdefault(kernel, launch)
 
     def watch(kernel: Any, size: int, args: tuple[Any, ...]) -> None:
         grid, stream, values = args[:3], args[3], args[_BEFORE_ARGUMENTS:]
@@ -46,13 +56,8 @@ def intercept(watcher: Watcher) -> Iterator[None]:
             lambda tuned: tuned.attempt(grid, values, {}),
         )
 
-    def run(kernel: Any) -> Any:
-        launcher = launcher_of(kernel)  # the first use loads the binary, before its handle is read
-        is_kept = sys._getframe(1).f_code.co_name == "make_launcher"  # by Inductor, beyond the capture's end
-        return launcher if is_kept else types.MethodType(launch, kernel)
-
     with contextlib.ExitStack() as stack:
-        stack.enter_context(swapped(CompiledKernel, "run", property(run)))
+        stack.enter_context(swapped(CompiledKernel, "run", property(Launchers().__getitem__)))
         stack.enter_context(while_compiling(watcher, Autotuner, "_bench"))
         for layer in (JITFunction, Autotuner, Heuristics) if watcher.captures else ():
             stack.enter_context(swapped(layer, "run", _recording_only(watcher, layer.run)))

@@ -50,8 +50,9 @@ class _Hooks:
     def __init__(self) -> None:
         self._listeners: tuple[Listener, ...] = ()  # innermost first, so a capture times what an apply serves
         self._installed = contextlib.ExitStack()
-        self._lock, self._thread = threading.RLock(), _Thread()
-        self.captures = False
+        self._lock, self._switching, self._thread = threading.RLock(), threading.Lock(), _Thread()
+        self.captures, self._compiles = False, 0
+        self.passes: Callable[[Hashable, int], bool] = Listener().passes
 
     def add(self, listener: Listener) -> None:
         with self._lock:
@@ -65,10 +66,6 @@ class _Hooks:
     def remove(self, listener: Listener) -> None:
         with self._lock:
             self._set(*(other for other in self._listeners if other is not listener))
-
-    def passes(self, key: Hashable, size: int) -> bool:
-        listeners = self._listeners
-        return len(listeners) == 1 and not self._thread.is_busy and listeners[0].passes(key, size)
 
     def launch(
         self,
@@ -102,6 +99,7 @@ class _Hooks:
         thread = self._thread
         before = thread.is_busy, thread.is_compiling
         thread.is_busy = thread.is_compiling = True
+        self._count_compiles(1)
         try:
             with contextlib.ExitStack() as stack:
                 for listener in self._listeners:
@@ -109,11 +107,20 @@ class _Hooks:
                 yield
         finally:
             thread.is_busy, thread.is_compiling = before
+            self._count_compiles(-1)
+
+    def _count_compiles(self, change: int) -> None:
+        """The short cut goes straight to a lone listener, except while an autotuner may be launching."""
+        with self._switching:
+            self._compiles += change
+            is_direct = len(self._listeners) == 1 and not self._compiles
+            self.passes = (self._listeners[0] if is_direct else Listener()).passes
 
     def _set(self, *listeners: Listener) -> None:
         before = bool(self._listeners), self.captures
         self._listeners = tuple(sorted(listeners, key=lambda listener: listener.captures))
         self.captures = any(listener.captures for listener in listeners)
+        self._count_compiles(0)
         if before != (bool(listeners), self.captures):
             self._installed.close()
             for module, interceptor in _interceptors() if listeners else ():

@@ -17,7 +17,7 @@ from codediff.programs.arguments import Arguments
 from codediff.programs.hooks import Listener, host_line
 from codediff.programs.records import CapturedKernel, Transfer
 from codediff.programs.series import Series
-from codediff.toolchain.device import gpu_arch
+from codediff.toolchain.device import gpu_count
 
 _LISTED_TRANSFERS = 1000  # later ones are added up by line
 _MOST_KEYS = 1000
@@ -90,7 +90,7 @@ class Recorder(Listener):
 
     def passes(self, key: Hashable, size: int) -> bool:
         kernel = self._by_key.get(key)
-        series = kernel and kernel.by_size.get(size.bit_length())
+        series = kernel and kernel.by_size.get(int(size).bit_length())
         if series and series.count + 1 < series.next_timed:
             series.count += 1  # Python switches threads only at calls and loops, so this needs no lock
             return True
@@ -104,7 +104,7 @@ class Recorder(Listener):
         run: Callable[[], T],
         attempt: Callable[[Any], str | None] | None,
     ) -> T:
-        size = size.bit_length()
+        size = int(size).bit_length()
         with self._lock:
             kernel = self._by_key.get(key) or self._meet(key, describe())
             series = kernel.by_size.get(size) or kernel.by_size.setdefault(size, Series())
@@ -113,7 +113,7 @@ class Recorder(Listener):
         if report is None:
             return run()
         launched = describe()
-        has_gpu = gpu_arch() is not None
+        has_gpu = gpu_count() > 0
         if self._is_more_typical(kernel, size) and (not has_gpu or stopwatch.is_live(launched.stream)):
             self._keep(kernel, size, launched, has_gpu)
         self._thread.timing = timing = stopwatch.start(launched.stream, report) if has_gpu else None
@@ -138,7 +138,7 @@ class Recorder(Listener):
             report = series.sample() if series.count >= series.next_timed else None
         # The copies that a launch makes of host arrays are no part of the kernel's time.
         with self._interrupted(resume=direction == "host_to_device"):
-            timing = stopwatch.start(stream, report, hold=False) if report and gpu_arch() else None
+            timing = stopwatch.start(stream, report, hold=False) if report and gpu_count() else None
             try:
                 return run()
             finally:

@@ -6,8 +6,8 @@ import random
 from codediff.programs.stopwatch import Report
 
 _ALWAYS_TIMED = 4
-_LONGEST_GAP = 64
-_LONG_SECONDS = 400e-6  # twenty times what a timing costs the host, so such work is timed every time
+_LONGEST_GAP = 128
+_LONG_SECONDS = 1e-3  # over ten times what a timing costs the host, so such work is timed every time
 _gaps = random.Random(0)  # a fixed gap could fall in step with the program's own loop
 
 

@@ -40,7 +40,7 @@ def intercept(watcher: Watcher) -> Iterator[None]:
 
 def _watched(real: Callable[..., None], watcher: Watcher) -> Callable[..., None]:
     def launch(kernel: Any, args: Any, grid: Any, block: Any, stream: Any = 0, shared: int = 0) -> None:
-        size = int(grid[0] * grid[1] * grid[2])
+        size = grid[0] * grid[1] * grid[2]
         if watcher.passes(kernel, size):
             real(kernel, args, grid, block, stream, shared)
         else:
