@@ -1,6 +1,9 @@
-"""Predicted sectors and bank conflicts."""
+"""Predicted sectors and bank conflicts. data/ncu/traffic.json has the counters of an H200: see benchmarks/counters.py."""
 
+import gc
 import json
+import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +12,7 @@ from numba import cuda, float32, int32
 from codediff import call, code_diff, cuda_stats
 from codediff.analysis.accesses import merged
 from examples import transposes
-from tests.support.access_patterns import everyday
+from tests.support.access_patterns import LAUNCHES, errors, everyday
 from tests.support.cells import kernel
 from tests.support.pages import visible
 
@@ -20,6 +23,23 @@ GATHER = kernel("y[i] = x[index[i]]", "x, index, y")
 
 def ratios(job, **options):
     return {access.array: access.ratio for access in merged(cuda_stats(job, **options).accesses)}
+
+
+@pytest.mark.parametrize("name", LAUNCHES)
+def test_every_line_is_within_a_tenth_of_the_counters(name):
+    counted = json.loads((Path(__file__).parent / "data" / "ncu" / "traffic.json").read_text())[name]
+    found = errors(cuda_stats(LAUNCHES[name](), arch="sm_90"), counted)
+    assert found
+    assert {key: error for key, error in found.items() if error > 0.1} == {}
+
+
+def test_no_array_is_kept_alive():
+    index = np.arange(N, dtype=np.int32)
+    alive = weakref.ref(index)
+    assert ratios(call(GATHER)[N // 256, 256](X, index, X))["x"] == 1
+    del index
+    gc.collect()
+    assert alive() is None
 
 
 def test_an_index_is_read_from_its_array_each_time():
@@ -34,7 +54,7 @@ def test_an_index_is_read_from_its_array_each_time():
 def test_an_index_is_read_from_the_gpu():
     index = cuda.to_device(np.arange(N + 1, dtype=np.int32) * 4)
     found = ratios(call(GATHER)[N // 256, 256](cuda.to_device(X), index[1:], cuda.to_device(X)))
-    assert found == {"index": 1.25, "x": 4, "y": 1}
+    assert found == {"index": 1.25, "x": 4.25, "y": 1}
 
 
 def test_what_cannot_be_known_is_none():

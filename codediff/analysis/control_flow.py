@@ -1,6 +1,5 @@
 """A listing's basic blocks and loops, in any language with jumps, and which of its lines are slow paths."""
 
-import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +9,7 @@ from codediff.dialects.base import Flow
 from codediff.dialects.registry import dialect
 from codediff.ir.flow import Block, Loop, loops_from
 from codediff.model.code import Document, Line
+from codediff.support.memo import while_alive
 
 _RARE_ROUTINE = re.compile(r"__cuda_sm\d|slowpath|__assertfail")
 # Past these magnitudes, the float32 and float64 sine and cosine reduce their argument the long way.
@@ -26,7 +26,7 @@ class ControlFlow:
         return sorted(index for block in blocks for index in self.spans[block])
 
 
-@functools.lru_cache(maxsize=16)
+@while_alive
 def control_flow(document: Document) -> ControlFlow:
     lines, language = document.lines, dialect(document.code.language)
 

@@ -1,6 +1,5 @@
 """A rough account of the multiprocessor's cycles that one warp takes. It ranks findings, and is never shown."""
 
-import math
 from typing import NamedTuple
 
 from codediff.analysis.accesses import total
@@ -13,8 +12,10 @@ from codediff.dialects.sass_flow import access_bytes
 from codediff.ir.flow import graph_of
 from codediff.ir.operands import Special
 from codediff.model.code import Source
+from codediff.support.memo import while_alive
 
 ISSUED_A_CYCLE = 4
+_IN_MEMORY = ("global", "shared", "generic", "local", "atomic")
 _DRAM_BYTES_A_CYCLE = 13  # a multiprocessor's share, which differs little from one GPU to another
 _SECTORS_A_CYCLE = 4  # when they are neighbours; scattered ones take a cycle each
 _BARRIER_CYCLES = 6
@@ -31,24 +32,18 @@ class Costs(NamedTuple):
         return min(1, cycles / max(self.issue, self.memory + self.waste, 1))
 
 
+@while_alive
 def costs_of(execution: Execution) -> Costs:
     sectors, fewest_sectors = total(a for a in execution.accesses if a.space == "global")
     passes, fewest_passes = total(a for a in execution.accesses if a.space == "shared")
-    requests = barriers = streamed = 0.0
-    streaming = _streaming_lines(execution)
-    for index, (line, weight) in enumerate(zip(execution.lines, execution.weights, strict=True)):
-        if weight and (instruction := line.instruction):
-            if instruction.kind in ("global", "shared", "generic", "local", "atomic"):
-                requests += weight
-            elif instruction.kind == "barrier":
-                barriers += weight
-            if instruction.kind == "global" and index in streaming:
-                streamed += weight * WARP * access_bytes(instruction)
+    requests = execution.executed(lambda instruction: instruction.kind in _IN_MEMORY).total()
+    barriers = execution.executed(lambda instruction: instruction.kind == "barrier").total()
     launch, arguments = execution.evidence.launch, execution.evidence.arguments
     if launch and arguments and sectors:
-        warps = math.prod(launch.grid) * -(-launch.threads // WARP)
         held = sum(argument.size for argument in arguments if isinstance(argument, ArrayArgument))
-        streamed = min(sectors * SECTOR, held / warps)
+        streamed = min(sectors * SECTOR, held / launch.warps)
+    else:
+        streamed = _streamed_bytes(execution)
     on_chip = max(requests, fewest_sectors / _SECTORS_A_CYCLE + fewest_passes) + barriers * _BARRIER_CYCLES
     return Costs(
         sum(execution.weights) / ISSUED_A_CYCLE,
@@ -57,7 +52,7 @@ def costs_of(execution: Execution) -> Costs:
     )
 
 
-def _streaming_lines(execution: Execution) -> set[int]:
+def _streamed_bytes(execution: Execution) -> float:
     """Without the arrays' sizes, data is taken to be new outside loops and in grid-stride loops, else cached."""
     striding = set[Source | None]()
     if kernel := execution.kernel:
@@ -67,4 +62,8 @@ def _streaming_lines(execution: Execution) -> set[int]:
             if any(Special("%nctaid.x") in statement.operands for statement in needed):
                 striding.update(map(execution.source_of, jumps))
     cached = {index for loop in execution.loops if loop.source not in striding for index in loop._lines}
-    return set(range(len(execution.lines))) - cached
+    return sum(
+        weight * WARP * access_bytes(line.instruction)
+        for index, (line, weight) in enumerate(zip(execution.lines, execution.weights, strict=True))
+        if line.instruction and line.instruction.kind == "global" and index not in cached
+    )

@@ -33,7 +33,7 @@ class Evidence:
     carveout: int | None = None
     frontend: str = ""  # its id, so that advice is in the author's language
     block: Dim3 | None = None  # the launch's, or the option's
-    gpu: Gpu | None = None  # the one at hand, or a common one of this architecture
+    gpu: Gpu | None = None  # that the grid must fill: the one at hand, or a common one of this architecture
     arguments: Sequence[Argument] | None = None  # one for each parameter in the PTX
     ttir: Document | None = None  # for a Triton kernel
     # The float64 values, where the front end knows them better than PTX tells.

@@ -1,6 +1,7 @@
 """What a kernel does when it is launched, as far as its code, its launch and its arguments tell."""
 
 import functools
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from codediff.analysis.accesses import Access, accesses_of, total
 from codediff.analysis.control_flow import control_flow
 from codediff.analysis.evidence import Evidence
 from codediff.analysis.loops import Loop, loops_of
-from codediff.analysis.occupancy import MAX_THREADS, WARP
+from codediff.analysis.occupancy import MAX_THREADS
 from codediff.analysis.warps import remembering
 from codediff.analysis.warps.running import Run
 from codediff.analysis.warps.sites import Site, joined, sites_of
@@ -32,13 +33,9 @@ class Execution:
         self.kernel: Function | None = self.functions[0] if self.functions else None
 
     def source_of(self, statement: Statement) -> Source | None:
+        """Its own line or, as in SASS, the last before it: what the optimiser moves often has none."""
         index = self._index_of(statement)
-        return self.evidence.ptx.lines[index].source if self.evidence.ptx and index is not None else None
-
-    def source_near(self, statement: Statement) -> Source | None:
-        """Its own, or the last before it: what the optimiser adds often has no line."""
-        lines = self.evidence.ptx.lines[: (self._index_of(statement) or 0) + 1] if self.evidence.ptx else ()
-        return next((line.source for line in reversed(lines) if line.source), None)
+        return None if index is None else self._ptx_sources[index]
 
     def is_slow_path(self, statement: Statement) -> bool:
         return self._index_of(statement) in self._slow_ptx
@@ -61,7 +58,7 @@ class Execution:
         ]
         if doubts or not (launch and self._run.counts):
             return None
-        return round(total(own)[0] * math.prod(launch.grid) * -(-launch.threads // WARP))
+        return round(total(own)[0] * launch.warps)
 
     def accesses_under(self, grid: Dim3, block: Dim3) -> list[Access]:
         return accesses_of(self._sites, self._follow(grid, block), self.source_of)
@@ -137,6 +134,15 @@ class Execution:
             return Run()
         rare = frozenset(filter(self.is_slow_path, kernel.instructions)) if self._slow_ptx else frozenset()
         return remembering.run(kernel, self._sites, grid, block, self.evidence.arguments, rare)
+
+    @functools.cached_property
+    def _ptx_sources(self) -> list[Source | None]:
+        sources: list[Source | None] = []
+        for _, lines in itertools.groupby(
+            self.evidence.ptx.lines if self.evidence.ptx else (), lambda line: line.function
+        ):
+            sources += itertools.accumulate((line.source for line in lines), lambda last, own: own or last)
+        return sources
 
     @functools.cached_property
     def _slow_ptx(self) -> frozenset[int]:

@@ -1,6 +1,5 @@
 """A listing's loops: where each comes from, how far it is unrolled, and what a trip costs."""
 
-import functools
 import math
 import re
 from collections import Counter, defaultdict
@@ -14,6 +13,7 @@ from codediff.dialects.registry import dialect
 from codediff.dialects.sass_flow import access_bytes
 from codediff.ir import flow
 from codediff.model.code import Document, Line, Source
+from codediff.support.memo import while_alive
 
 # What the author wrote a loop for. Unrolling copies these, and merges the rest.
 _WORK = frozenset(
@@ -63,7 +63,7 @@ class _Body(NamedTuple):
     versions: "list[_Body]"  # those of the same source and the same work, itself among them
 
 
-@functools.lru_cache(maxsize=16)
+@while_alive
 def loops_of(document: Document) -> tuple[Loop, ...]:
     """In the order of the code, each before those inside it."""
     graph, lines, language = control_flow(document), document.lines, dialect(document.code.language)

@@ -20,6 +20,11 @@ class Launch:
         return math.prod(self.block)
 
     @property
+    def warps(self) -> int:
+        """In the whole grid."""
+        return math.prod(self.grid) * -(-self.threads // 32)
+
+    @property
     def extents(self) -> Dim3:
         """All its threads along each axis."""
         x, y, z = (blocks * threads for blocks, threads in zip(self.grid, self.block, strict=True))

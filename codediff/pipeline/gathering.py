@@ -119,12 +119,15 @@ def _with_context(compilation: Compilation, evidence: Evidence) -> Evidence:
     block = compilation.job.block or (launch.block if launch else None)
     if launch and block and block != launch.block:  # the option `block=` asks about another launch
         launch = replace(launch, block=block)
+    has_grid = (
+        evidence.frontend != "triton" or compilation.job.call.config is not None
+    )  # it has a block without one
     has_ttir = "ttir" in compilation.frontend.stages
     return replace(
         evidence,
         launch=launch,
         block=block,
-        gpu=_gpu(arch) if arch.startswith("sm_") else None,
+        gpu=_gpu(arch) if arch.startswith("sm_") and has_grid else None,
         ttir=compilation.document("ttir") if has_ttir else None,
     )
 

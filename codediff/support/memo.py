@@ -1,9 +1,12 @@
-"""Results that several threads may ask for at once."""
+"""Results that are made once, and then remembered."""
 
+import functools
 import threading
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -20,3 +23,16 @@ class Memo:
                 self._made[key] = make()
         made: T = self._made[key]
         return made
+
+
+def while_alive(function: Callable[[K], T]) -> Callable[[K], T]:
+    """Remembers each result without keeping its argument, which may hold the user's arrays, alive."""
+    made: weakref.WeakKeyDictionary[K, T] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(function)
+    def remembered(argument: K) -> T:
+        if (found := made.get(argument)) is None:
+            found = made[argument] = function(argument)
+        return found
+
+    return remembered

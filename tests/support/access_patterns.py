@@ -1,8 +1,12 @@
 """Launches whose memory traffic Nsight Compute has counted. benchmarks/counters.py records them."""
 
+import math
+from collections import defaultdict
+
 import numpy as np
 
 from codediff import call
+from codediff.analysis.accesses import total
 from examples import everyday_kernels, transposes
 
 # One pattern a line. `volatile` keeps each access as it is written.
@@ -86,3 +90,17 @@ LAUNCHES = {
     },
     "patterns": patterns,
 }
+
+
+def errors(stats, counted):
+    """By source line and space: how far the predicted traffic, or its ideal, is from the counters'."""
+    groups = defaultdict(list)
+    for access in stats.accesses:
+        groups[access.source.text.strip(), access.space].append(access)
+    found = {key: math.inf for key, group in groups.items() if total(group)[0]}
+    for line, space, *counts in counted:
+        predicted = (stats._compilation.launch.warps * count for count in total(groups[line, space]))
+        found[line, space] = max(
+            abs(ours / theirs - 1) for ours, theirs in zip(predicted, counts, strict=True)
+        )
+    return found

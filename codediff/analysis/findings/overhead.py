@@ -14,6 +14,7 @@ from codediff.analysis.loops import Loop, loops_of
 from codediff.model.code import Document, Instruction, Source
 
 _EDITS = ("loops", "signs", "int32")
+_INDEX_COSTS = {"signs": "is tested for being negative", "int32": "has 64 bits"}
 _GAIN = 1.3  # that the edits must promise, with the kernel's memory traffic as a floor
 _PART = 0.2  # of the kernel's instructions, that each kind must save
 
@@ -60,7 +61,7 @@ def find(execution: Execution) -> Iterator[Finding]:
         spent = execution.executed(_is_bookkeeping)[places[0]]
         message = (
             f"Index arithmetic here is {spent / before.total():.0%} of the instructions that a warp runs: every "
-            f"index is a 64-bit integer, and is tested for being negative. {result}"
+            f"index {listed([_INDEX_COSTS[name] for name in edits if name in _INDEX_COSTS])}. {result}"
         )
         yield Finding("index_overhead", message, places[0], {"edits": edits}, weight)
 

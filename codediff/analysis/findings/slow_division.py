@@ -26,7 +26,7 @@ def find(execution: Execution) -> Iterator[Finding]:
     places = Counter(line.source for line in calls)
     if execution.functions:  # a call may have lost its line to the test before it, and PTX tells its purpose
         divisions = (each for function in execution.functions for each in _divisions(execution, function))
-        places = Counter(map(execution.source_near, divisions))
+        places = Counter(map(execution.source_of, divisions))
     runs: dict[Source | None, float] = dict.fromkeys(places, 1.0)
     for line, weight in zip(execution.lines, execution.weights, strict=True):
         if line.source in runs:
@@ -55,7 +55,7 @@ def _divisions(execution: Execution, function: Function) -> Iterator[Statement]:
 
 def _counts_steps(execution: Execution, function: Function, division: Statement, divisor: Value) -> bool:
     """A loop with a step divides once, on its own line, by what it then adds in each trip."""
-    values, source = values_of(function), execution.source_near(division)
+    values, source = values_of(function), execution.source_of(division)
     own, steps = values.graph.block_of[division].loop, [divisor]
     for step in steps:  # it grows by the step's multiples, and by what it was converted from
         for reader in step.readers:

@@ -55,4 +55,5 @@ def _in_triton(execution: Execution) -> tuple[str, dict[str, Any] | None]:
     share = f"With num_warps={warps}, a thread's share of the tiles does not fit its registers."
     if 2 * warps > _MOST_WARPS:
         return f"{share} Use smaller tiles.", None
-    return f"{share} Use smaller tiles, or num_warps={2 * warps}.", {"num_warps_2": 2 * warps}
+    fix = {"num_warps_2": 2 * warps} if execution.evidence.frontend == "triton" else None
+    return f"{share} Use smaller tiles, or num_warps={2 * warps}.", fix

@@ -23,7 +23,7 @@ class _Last:
     reads: list[tuple[int, Any, int, Any]] = field(default_factory=list)  # argument, offsets, size and bytes
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=8)
 def _last(*key: object) -> _Last:
     return _Last()
 

@@ -188,7 +188,7 @@ class _Runner:
             region.read = None
         rows, self._steps = by_warp(addresses % 2**60).astype(np.int64), self._steps + 8
         if (region.space if region else site.space) == "shared":
-            cost, ideal = traffic.passes(rows, active, site.size, site.is_atomic)
+            cost, ideal = traffic.passes(rows, active, site.size, site.store, site.is_atomic)
         else:
             cost, ideal = traffic.sectors(rows, active, site.size)
         _add(tally, {site: np.stack([active.any(axis=1), cost, ideal]).astype(float)})

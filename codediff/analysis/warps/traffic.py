@@ -22,16 +22,19 @@ def sectors(addresses: Any, active: Any, size: int) -> tuple[Any, Any]:
     return touched, np.minimum(touched, -(-active.sum(axis=1) * size // SECTOR))
 
 
-def passes(addresses: Any, active: Any, size: int, is_atomic: bool = False) -> tuple[Any, Any]:
+def passes(
+    addresses: Any, active: Any, size: int, store: bool = False, is_atomic: bool = False
+) -> tuple[Any, Any]:
     """The passes that each warp takes, and the fewest that could do.
 
-    Lanes that read one word share it. Wide accesses go by half or quarter warps, or by groups of twice that
-    size where neighbouring lanes pair up.
+    Lanes that use one word share it, except in an atomic. Wide accesses go by half or quarter warps. A load
+    goes by groups of twice that size if neighbouring lanes pair up and that brings no conflict.
     """
     groups = max(1, size // BANK_WIDTH)
     found = _in_groups(addresses, active, size, groups, is_atomic)
-    if groups > 1 and not is_atomic and (pairs := _pair_up(addresses, active)).any():
-        found = np.where(pairs, _in_groups(addresses, active, size, groups // 2, is_atomic), found)
+    if groups > 1 and not store and (pairs := _pair_up(addresses, active)).any():
+        paired = _in_groups(addresses, active, size, groups // 2, is_atomic)
+        found = np.where(pairs & (paired[0] == paired[1]), paired, found)
     return found[0], found[1]
 
 
