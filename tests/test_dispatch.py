@@ -1,6 +1,5 @@
 """Which binary a call reaches, and with which parameters. The compilers are real, and the driver a stand-in."""
 
-import json
 import struct
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -12,40 +11,19 @@ import pytest
 from numba import cuda
 
 from codediff import Error, call
-from codediff.api.options import one_side
 from codediff.frontends.cpp_launcher import Live
-from codediff.model.artifact import Artifact, Relaunch
+from codediff.model.artifact import Relaunch
 from codediff.model.geometry import Launch, Reshape
 from codediff.model.guards import Disjoint, ThreadsAtMost, Within
-from codediff.runtime.dispatch import Dispatcher, caveat, tuned_kernel
+from codediff.runtime.dispatch import Dispatcher, caveat
 from tests.support.cells import kernel, run_cell
+from tests.support.dispatching import Subject
 from tests.support.stand_in_driver import FAILED, Array, StandInDriver
 
 
 @pytest.fixture
 def driver(monkeypatch):
     return StandInDriver(monkeypatch)
-
-
-class Subject:
-    """A job's baseline, and a copy of it that is told from it by a trailing byte."""
-
-    def __init__(self, job, **options):
-        self.compilation = one_side(job, {"arch": "sm_90", **options}, "cuda").compilation
-        build, self.module = self.compilation.build(), self.compilation.module
-        self.interface = self.compilation.frontend.interface()
-        self.baseline = Artifact(build.cubin, build.entry, self.module.arch)
-        self.tuned = replace(self.baseline, cubin=build.cubin + b"\0")
-
-    def kernel(self, interface=None, **changes):
-        artifacts = [replace(self.tuned, **changes)]
-        return tuned_kernel(interface or self.interface, self.module, artifacts, self.baseline)
-
-    def loaded(self, without=(), **changes):
-        details = {name: value for name, value in self.interface.details.items() if name not in without}
-        return self.kernel(
-            replace(self.interface, details=json.loads(json.dumps(details)), live=None), **changes
-        )
 
 
 def originals(dispatcher):

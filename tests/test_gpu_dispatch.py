@@ -194,3 +194,18 @@ def test_tritons_hooks_run_when_timing():
     add_up.fn.add_pre_run_hook(lambda *args, **kwargs: x.mul_(2))
     assert bench(call(add_up)[(1,)](x, total), reference=np.array([127 * 128])).time > 0
     assert (total.item(), x[1].item()) == (1000, 1)
+
+
+def test_repeated_launches_take_each_calls_own_values(served):
+    cupy, torch = pytest.importorskip("cupy"), pytest.importorskip("torch")
+    raw = cupy.RawKernel('extern "C" __global__ void k(float* y, float a, int n) { y[n] += a; }', "k")
+    arrays = [cupy.zeros(3, "f4") for _ in range(2)]
+    tuned = untried(call(raw)((1,), (1,), (arrays[0], 1.0, 0))).kernel
+    for n in range(6):
+        tuned((1,), (1,), (arrays[n % 2], np.float32(n), n // 2))
+    assert ([y.tolist() for y in arrays], len(served)) == ([[0, 2, 4], [1, 3, 5]], 1)
+    tensors = [torch.full((128,), float(n), device="cuda") for n in range(3)]
+    tuned = untried(call(run_cell(TRITON)["times"])[(1,)](tensors[0], FACTOR=5)).kernel
+    for x in tensors:
+        tuned[(1,)](x, FACTOR=5)
+    assert ([x[7].item() for x in tensors], len(served)) == ([0, 5, 10], 2)

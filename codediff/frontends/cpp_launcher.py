@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codediff.frontends import launching
-from codediff.frontends.launching import Launcher, Packed, Run, packed, stream_handle, stream_in
+from codediff.frontends.launching import Launcher, Packed, Run, Sketch, packed, stream_handle, stream_in
 from codediff.model.artifact import Artifact
 from codediff.model.errors import Error
 from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, cuda_launch
 from codediff.support.arrays import is_array
 
 _SIZES: Mapping[str, int] = {f"{letter}{bits}": bits // 8 for letter in "busf" for bits in (8, 16, 32, 64)}
+_FLOATS, _SIGNED = {2: "e", 4: "f", 8: "d"}, {1: "b", 2: "h", 4: "i", 8: "q"}
 
 
 class Live(NamedTuple):
@@ -35,6 +36,21 @@ class CppLauncher(Launcher):
         cupy = sys.modules.get("cupy")
         stream = stream_in(config) or (cupy and cupy.cuda.get_current_stream())
         return packed(bind(self.interface, config, args), stream)
+
+    def sketch(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sketch | None:
+        """CuPy's arrays name its current stream, so on that one there is nothing to wait for."""
+        cupy = sys.modules.get("cupy")
+        if cupy is None or kwargs or (len(config) > 2 and config[2]):
+            return None
+        array = cupy.ndarray
+        values = [value.data.ptr if type(value) is array else value for value in args]
+        return (config, cupy.cuda.get_current_stream().ptr, *map(type, args)), values, args
+
+    def formats(self, arguments: Sequence[Any]) -> Sequence[str] | None:
+        formats = [
+            _format(kind, value) for kind, value in zip(self.interface.signature, arguments, strict=True)
+        ]
+        return formats if all(formats) else None
 
     @property
     def has_original(self) -> bool:
@@ -84,6 +100,20 @@ def bind(interface: Interface, config: Any, args: Sequence[Any]) -> KernelCall:
     pairs = enumerate(zip(interface.signature, args, strict=True), 1)
     parameters = tuple(_parameter(position, kind, value) for position, (kind, value) in pairs)
     return KernelCall(launch, parameters, interface.details["cooperative"])
+
+
+def _format(kind: str, value: Any) -> str:
+    """What `struct` packs as `_parameter` does, for any value of this type that it takes; else nothing."""
+    size = _SIZES.get(kind, 0)
+    if type(value) is sys.modules["cupy"].ndarray:
+        return "Q"
+    if type(value) is float or isinstance(value, np.floating) or (type(value) is int and kind[0] == "f"):
+        return _FLOATS.get(size, "")
+    if type(value) is int or isinstance(value, np.integer):
+        return (
+            _SIGNED.get(size, "").upper() if isinstance(value, np.unsignedinteger) else _SIGNED.get(size, "")
+        )
+    return "?" if isinstance(value, bool | np.bool_) and size == 1 else ""
 
 
 def _parameter(position: int, kind: str, value: Any) -> Scalar | Pointer:

@@ -1,9 +1,8 @@
 """The part of a front end's contract that lets a tuned binary stand in for the user's kernel."""
 
 import functools
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +14,7 @@ from codediff.support.arrays import allocation_of, describe_array, facts_from
 from codediff.toolchain.driver import cu
 
 Run = Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]  # (config, args, kwargs)
+Sketch = tuple[Hashable, Sequence[Any], Sequence[Any]]
 _LEGACY_STREAM = 1  # the CUDA array interface's name for stream 0
 
 
@@ -53,6 +53,17 @@ class Launcher(ABC):
 
         Raise Error unless the compiler would run the code that was tuned for this call.
         """
+
+    def sketch(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sketch | None:
+        """A quick look at a usual call: a key; a number for each parameter; and the argument behind each number.
+
+        Calls with one key must pack alike but for those numbers. The dispatcher then repeats its decision.
+        """
+        return None
+
+    def formats(self, arguments: Sequence[Any]) -> Sequence[str] | None:
+        """The `struct` format of each of a sketch's numbers; None if such calls must be packed in full."""
+        return None
 
     @property
     def has_original(self) -> bool:
@@ -101,11 +112,6 @@ def place_of(name: str, array: Any, stream: int) -> tuple[int, Span]:
     """A device array's address, and the memory that a bare pointer to it may reach. It is ready on `stream`."""
     if getattr(array, "is_cuda", False):  # PyTorch, whose tensors name no stream
         return array.data_ptr(), allocation_of(array) or describe_array(array).span
-    cupy = sys.modules.get(
-        "cupy"
-    )  # its arrays name the current stream, and describing one takes longer than a launch
-    if cupy and type(array) is cupy.ndarray and cupy.cuda.get_current_stream().ptr == stream:
-        return array.data.ptr, allocation_of(array) or describe_array(array).span
     layout = describe_array(array)
     if not layout.on_device:
         raise Error(f"The argument {name} is on the host.", "Copy it to the GPU first.")

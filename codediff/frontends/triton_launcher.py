@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from codediff.frontends import triton_arguments
-from codediff.frontends.launching import Launcher, Packed, place_of, unlike_tuned
+from codediff.frontends.launching import Launcher, Packed, Sketch, place_of, unlike_tuned
 from codediff.frontends.triton_call import Wrapped
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
@@ -15,6 +15,8 @@ from codediff.model.guards import LaunchFacts
 from codediff.model.launch import Interface
 
 SCHEDULING = ("num_warps", "num_stages", "maxnreg")  # options that never change what a kernel means
+_NO_KEY: tuple[Any, ...] = ()  # below Triton's dispatch, all calls have one
+_FORMATS = {"i1": "?", "u1": "?", "i32": "i", "i64": "q", "u64": "Q", "fp32": "f", "fp64": "d"}
 
 
 class Live(NamedTuple):
@@ -44,6 +46,8 @@ class TritonLauncher(Launcher):
             )
         self._names = [parameter["name"] for parameter in details["parameters"]]
         self._passed = [(p["name"], p["kind"]) for p in details["parameters"] if p["kind"] != "constexpr"]
+        self._positions = [self._names.index(name) for name, _ in self._passed]
+        self._pointers = [n for n, (_, kind) in enumerate(self._passed) if kind[0] == "*"]
         self._scratch = [0] * (details["count"] - len(self._passed))  # pointers that it does not use
         self._launch = functools.lru_cache(256)(
             lambda grid: Launch(triton_arguments.grid_of(grid), (details["threads"], 1, 1), details["shared"])
@@ -73,6 +77,46 @@ class TritonLauncher(Launcher):
             self._launch(tuple(grid) if isinstance(grid, list) else grid), values + self._scratch, spans
         )
         return Packed(facts, stream, (lambda _: _after(hooks)) if hooks else None)
+
+    def sketch(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sketch | None:
+        """For PyTorch's tensors. Any other array has no `is_cuda`, and so goes the full way."""
+        live, key = self.interface.live, _NO_KEY
+        if self.compiled is None:
+            if live is None or live.wrapped.function.pre_run_hooks or self._changed_global(live):
+                return None
+            if live.wrapped.layers or live.overrides:
+                args, kwargs, hooks = live.wrapped.expand(args, *self._completed(live, args, kwargs))
+                if hooks:
+                    return None
+            named, specialisation, options = live.binder(*args, **kwargs)
+            config, args = config(named) if callable(config) else config, [*named.values()]
+            key = (*specialisation, *options.items(), *map(type, args))
+        arguments = [args[n] for n in self._positions] + self._scratch
+        values = arguments.copy()
+        for n in self._pointers:
+            if not values[n].is_cuda:
+                return None
+            values[n] = values[n].data_ptr()
+        return (key, config, _current_stream()), values, arguments
+
+    def formats(self, arguments: Sequence[Any]) -> Sequence[str] | None:
+        live = self.interface.live
+        constants = (value for kind, value in live.key[0] if kind == "constexpr") if live else ()
+        if any(
+            isinstance(value, tuple)
+            or type(value).__name__ == "constexpr"
+            or (type(value) is float and not value)
+            for value in constants
+        ):
+            return None  # in a key, (1,) would equal (True,), and 0.0 would equal -0.0
+        formats = ["Q" if kind[0] == "*" else _FORMATS.get(kind, "") for _, kind in self._passed]
+        return formats + ["Q" for _ in self._scratch] if all(formats) else None
+
+    def _changed_global(self, live: Live) -> str | None:
+        for scope, name, value in live.globals_used:
+            if scope.get(name) != value:
+                return name
+        return None
 
     def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         live: Live = self.interface.live
@@ -107,9 +151,8 @@ class TritonLauncher(Launcher):
             raise unlike_tuned(self.interface, f"the call is refused: {error}") from None
         if not triton_arguments.same((specialisation, options), live.key):
             raise unlike_tuned(self.interface, "Triton compiles other code for these arguments or options")
-        for scope, name, value in live.globals_used:
-            if scope.get(name) != value:
-                raise Error(f"The global {name} has changed since the kernel was tuned.")
+        if name := self._changed_global(live):
+            raise Error(f"The global {name} has changed since the kernel was tuned.")
         return named, call.hooks
 
     def _by_saved_key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

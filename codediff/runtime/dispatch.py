@@ -16,6 +16,7 @@ from codediff.model.guards import LaunchFacts
 from codediff.model.launch import Interface
 from codediff.runtime.binary import LoadedBinary
 from codediff.runtime.module_state import ModuleState
+from codediff.runtime.shortcuts import Shortcuts, Unknown
 from codediff.toolchain import device
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.driver import PLAIN_SHARED_BYTES, DriverError, cu
@@ -69,63 +70,64 @@ class Dispatcher:
         guards = [guard for artifact in (*artifacts, baseline) for guard in artifact.guards]
         read = sorted({index for guard in guards for index in guard.parameters})
         self._values_read = operator.itemgetter(*read) if read else None
+        self._shortcuts = Shortcuts(launcher, guards)
         self._choices: dict[Any, _Choice | str] = {}  # by all that the guards read
         self._loaded: dict[tuple[int, bytes], LoadedBinary] = {}
         self._loading = threading.Lock()
 
     def attempt(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
         """Launch one of the artifacts; or launch nothing, and say why."""
+        if self._state.obstacle:
+            return self._state.obstacle
+        outcome = self._shortcuts.take(config, args, kwargs)
+        if not isinstance(outcome, Unknown):
+            return outcome
         try:
             call = self._launcher.pack(config, args, kwargs)
         except Error as error:
             return error.cause
-        return self._state.obstacle or self._serve(call, self._artifacts)
+        return self._serve(call, self._artifacts, outcome)
 
     def launch(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Launch an artifact, else the user's own kernel, else the baseline's binary; or refuse."""
+        if self.attempt(config, args, kwargs) is None:
+            return None
         if self._launcher.has_original:
-            if self.attempt(config, args, kwargs) is None:
-                return None
             return self._launcher.run_original(config, args, kwargs)
         call = self._launcher.pack(config, args, kwargs)
         if self._state.obstacle and not self._state.stays_in_baseline:
             raise Error(
                 self._state.obstacle, "Load it together with its kernel: load(path, call(kernel)[...](...))."
             )
-        artifacts = (self._baseline,) if self._state.obstacle else (*self._artifacts, self._baseline)
-        if reason := self._serve(call, artifacts):
+        if reason := self._serve(call, (self._baseline,), Unknown()):
             raise Error(reason, "Tune the kernel for this launch, or give load() the kernel's call too.")
         return None
 
-    def _serve(self, call: Packed, artifacts: tuple[Artifact, ...]) -> str | None:
+    def _serve(self, call: Packed, artifacts: tuple[Artifact, ...], sketched: Unknown) -> str | None:
         current = device.context_device()
         if current is not None and (call.stream or device.gpu_count() == 1):
-            return self._serve_on(current, call, artifacts)
+            return self._serve_on(current, call, artifacts, sketched)
         device.require_gpu()
         holder = device.holder_of((low for low, high in call.facts.spans.values() if high > low), current)
         ordinal = device.current_device() if holder is None else holder
         if ordinal == current:
-            return self._serve_on(ordinal, call, artifacts)
+            return self._serve_on(ordinal, call, artifacts, sketched)
         if current is None:  # a new thread: it keeps the context, as it would after CUDA's runtime launched
             cu.CtxSetCurrent(cu.DevicePrimaryCtxRetain(ordinal))
-            return self._serve_on(ordinal, call, artifacts)
+            return self._serve_on(ordinal, call, artifacts, Unknown())
         cu.StreamSynchronize(0)  # each GPU has a default stream of its own, and the caller's order must hold
         with device.entered(ordinal):
-            reason = self._serve_on(ordinal, call, artifacts)
+            reason = self._serve_on(ordinal, call, artifacts, Unknown())
             cu.StreamSynchronize(0)
         return reason
 
-    def _serve_on(self, ordinal: int, call: Packed, artifacts: tuple[Artifact, ...]) -> str | None:
+    def _serve_on(
+        self, ordinal: int, call: Packed, artifacts: tuple[Artifact, ...], sketched: Unknown
+    ) -> str | None:
         facts, stream, around = call
-        key: tuple[Any, ...] = ordinal, len(artifacts), facts.launch
-        if self._values_read:
-            key = key, self._values_read(facts.values), *facts.spans.items()
-        choice = self._choices.get(key)
-        if choice is None:
-            if len(self._choices) >= _MOST_REMEMBERED:
-                self._choices.clear()
-            choice = self._choices[key] = self._choose(ordinal, facts, artifacts)
+        choice = self._remembered_choice(ordinal, facts, artifacts)
         if isinstance(choice, str):
+            self._shortcuts.remember(sketched, facts, lambda _: choice)
             return choice
         binary, launch, more_values = choice
         try:
@@ -137,16 +139,32 @@ class Dispatcher:
         with around(binary) if around else _NOTHING:
             for copy in copies:
                 cu.MemcpyDtoDAsync(*copy, stream)
+            if 0 in facts.launch.grid:
+                return None
             try:
-                if 0 not in facts.launch.grid:
-                    binary.launch(
-                        launch, [*facts.values, *more_values] if more_values else facts.values, stream
-                    )  # type: ignore[arg-type]
+                binary.launch(launch, [*facts.values, *more_values], stream)
             except DriverError as error:  # the user's own binary may still fit, as in a cooperative launch
                 if around:  # its hooks must not run twice
                     raise
                 return error.cause
+        if sketched.key is not None and not (around or copies):
+            self._shortcuts.remember(
+                sketched, facts, lambda forms: binary.repeater(launch, forms, more_values, stream)
+            )
         return None
+
+    def _remembered_choice(
+        self, ordinal: int, facts: LaunchFacts, artifacts: tuple[Artifact, ...]
+    ) -> _Choice | str:
+        key: tuple[Any, ...] = ordinal, artifacts is self._artifacts, facts.launch
+        if self._values_read:
+            key = key, self._values_read(facts.values), *facts.spans.items()
+        choice = self._choices.get(key)
+        if choice is None:
+            if len(self._choices) >= _MOST_REMEMBERED:
+                self._choices.clear()
+            choice = self._choices[key] = self._choose(ordinal, facts, artifacts)
+        return choice
 
     def _choose(self, ordinal: int, facts: LaunchFacts, artifacts: tuple[Artifact, ...]) -> _Choice | str:
         reasons = []

@@ -1,6 +1,7 @@
 """Stands in for the CUDA driver: it has GPUs, memory and contexts, and writes launches down."""
 
 import ctypes
+import inspect
 import itertools
 import sys
 import threading
@@ -45,7 +46,7 @@ class StandInDriver:
         self._libraries, self._kernels, self._thread = [], [None], threading.local()
         self._free = itertools.count(1 << 24, 1 << 24)
         monkeypatch.setattr(cu, "__dict__", {"types": self})
-        monkeypatch.setattr(device, "gpu_count", device.gpu_count.__wrapped__)
+        monkeypatch.setattr(device, "gpu_count", inspect.unwrap(device.gpu_count))
         if "cupy" in sys.modules:  # it would ask the real driver
             monkeypatch.setattr("cupy.cuda.get_current_stream", lambda: 0)
         for module in ("frontends.numba_cuda.launcher", "pipeline.launching"):
@@ -149,6 +150,7 @@ class StandInDriver:
 
     def cuLaunchKernel(self, function, *arguments):
         *shape, shared, stream, address, _ = arguments
+        stream = int(stream)
         cubin, sizes = self._kernels[int(function)]
         pointers = (ctypes.c_void_p * len(sizes)).from_address(address)
         parameters = list(map(ctypes.string_at, pointers, sizes))

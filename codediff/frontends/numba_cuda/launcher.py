@@ -5,6 +5,7 @@ import ctypes
 import functools
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from numba.cuda import types
@@ -194,7 +195,9 @@ class NumbaLauncher(Launcher):
                     f"{name}={[read(name + axis) for axis in 'zyx']}" for name in ("tid", "ctaid")
                 )
                 kind, given, place = self._kernel.call_helper.get_exception(code)
-                prefix = "In function {!r}, file {}, line {}, {}".format(*place, thread) if place else thread
+                prefix = thread
+                if place:  # in Numba's own words
+                    prefix = f"In function {place[0]!r}, file {Path(place[1]).absolute()}, line {place[2]}, {thread}"
                 raise kind(*((f"{prefix}: {given[0]}", *given[1:]) if given else (prefix,)))
         for copy_back in copies_back:
             copy_back()
