@@ -6,17 +6,18 @@ import re
 
 from codediff.model.errors import Error
 
-HEADER = r'^(?=.{0,200}\bAddress"? *[,;\t]).{0,200}[,;\t] *"?Source\b.*'
+_COLUMN = r'(?=(?:.{{0,2000}}[,;\t])? *"?(?i:{})"? *(?:[,;\t]|$))'
+HEADER = f"^{_COLUMN.format('Address')}{_COLUMN.format('Source')}.*"
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]{1,16}\b")
 
 
 def to_sass(text: str, name: str) -> str:
-    header = re.search(HEADER, text, re.MULTILINE)
-    if header is None:
-        raise Error(
-            f"{name} is not Nsight Compute's source page with SASS: it has no columns Address and Source.",
-            "Write it with: ncu --import REPORT --page source --print-source sass --csv",
-        )
+    not_the_page = Error(
+        f"{name} is not Nsight Compute's source page with SASS: it has no rows under Address and Source.",
+        "Write it with: ncu --import REPORT --page source --print-source sass --csv",
+    )
+    if (header := re.search(HEADER, text, re.MULTILINE)) is None:
+        raise not_the_page
     delimiter = max(",;\t", key=header[0].count)
     try:
         rows = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(text), delimiter=delimiter)]
@@ -26,20 +27,24 @@ def to_sass(text: str, name: str) -> str:
     for row in rows:
         cells = dict(zip(columns, row, strict=False))  # of two columns called Source, the SASS is the later
         line = ""
-        if row[:1] in (["Kernel Name"], ["Function Name"]) and row[1:]:
-            kernel = re.sub(r"\[abi:.*", "", " ".join(row[1].split()))
-        elif "Address" in row and "Source" in row:
-            columns, start, line = row, None, f"Function:{kernel}"
-        elif cells.get("Address", "-") not in ("-", "", "..."):
-            if not re.fullmatch(r"(?:0x)?[0-9a-fA-F]{1,16}", cells["Address"]):
+        titles = [cell.lower() for cell in row]
+        if {"kernel name", "function name"}.intersection(titles):
+            names = (cell for cell in row if cell and cell.lower() not in ("kernel name", "function name"))
+            kernel = re.sub(r"\[abi:.*", "", " ".join(next(names, kernel).split()))
+        elif "address" in titles and "source" in titles:
+            columns, start, line = titles, None, f"Function:{kernel}"
+        elif cells.get("address", "-") not in ("-", "", "..."):
+            if not re.fullmatch(r"(?:0x)?[0-9a-fA-F]{1,16}", cells["address"]):
                 raise Error(
-                    f"Row {len(lines) + 1} of {name} has the address {cells['Address'][:40]!r}.",
+                    f"Row {len(lines) + 1} of {name} has the address {cells['address'][:40]!r}.",
                     "Export it again; a spreadsheet may have changed it.",
                 )
-            address = int(cells["Address"], 16)
+            address = int(cells["address"], 16)
             start = address if start is None else start
-            line = f"/*{abs(address - start):04x}*/ {_relative(cells.get('Source', ''), start)} ;"
+            line = f"/*{abs(address - start):04x}*/ {_relative(cells.get('source', ''), start)} ;"
         lines.append(line)
+    if not any(line.startswith("/*") for line in lines):
+        raise not_the_page
     return "\n".join(lines) + "\n"
 
 
