@@ -10,6 +10,7 @@ import os
 import re
 import signal
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,9 @@ _BUILD_OPTIONS = (
     ("block", int, "threads in a block, for occupancy"),
     ("language", str, "the file's language, where its name does not say"),
 )
-_NO_MEMORY = re.compile(r"MemoryError|[Cc]annot allocate memory|failed to map segment|can't start new thread")
+_NO_MEMORY = re.compile(
+    r"\nMemoryError|[Cc]annot allocate memory|failed to map segment|can't start new thread"
+)
 _NOT_OPTIONS = ("command", "files", "json", "output", "exit_code", "against", "compiler_flags")
 
 
@@ -52,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except codediff.Error as error:
         return _complain(error)
     except (MemoryError, ImportError, RuntimeError, OSError) as error:
-        if not _NO_MEMORY.search(repr(error)):
+        if not _NO_MEMORY.search("".join(traceback.format_exception(error))):
             raise
         return _complain(codediff.Error("There is not enough memory for this.", MORE_MEMORY))
     except KeyboardInterrupt:
