@@ -1,13 +1,17 @@
 """Warp, against its real code generator and its own NVRTC."""
 
+import types
+
 import numpy as np
 import pytest
 
-from codediff import Error, call, capture, code_diff, code_for, cuda_stats
+from codediff import Error, call, capture, code_diff, code_for, cuda_stats, tune
 from codediff.toolchain.cubin import Cubin
 from tests.support import generated_kernels as kernels
 from tests.support.cells import run_cell
 from tests.support.other_kernels import N, arrays
+from tests.support.stand_in_driver import StandInDriver
+from tests.support.stand_in_gpu import StandInGpu, by_code_size
 
 wp = pytest.importorskip("warp")
 
@@ -79,6 +83,24 @@ def test_the_parameters_are_those_that_warp_packs():
     assert [parameter.data for parameter in ours.parameters] == list(map(bytes, own))
     with pytest.raises(Error, match="dtype"):
         code_for(job(2.0, x, np.zeros(N)))._compilation.kernel_call()
+
+
+def test_a_tuned_kernel_serves_its_own_block_and_leaves_the_rest_to_warp(monkeypatch):
+    StandInGpu(monkeypatch, lambda binary: by_code_size(binary) * (1 if binary.launch.threads == 64 else 2))
+    job = kernels.warp()
+    tuning = tune(job, "time", 16, arch="sm_90", search_space=False)
+    assert tuning.verdict == "faster"
+    driver, own = StandInDriver(monkeypatch), []
+    gpu = types.SimpleNamespace(is_cuda=True, stream=types.SimpleNamespace(cuda_stream=7))
+    monkeypatch.setattr(wp, "get_device", lambda _: gpu)
+    monkeypatch.setattr(wp, "launch", lambda *args, **keywords: own.append(keywords["block_dim"]))
+    x, y = driver.array(N), driver.array(N)
+    tuning.kernel[N](2.0, x, y)
+    tuning.kernel[N](2.0, x, y, block_dim=32)
+    tuning.kernel[N](2.0, x, driver.array(N, "f8"))
+    ((*_, stream, parameters),) = driver.launches
+    assert (stream, own) == (7, [32, 256])
+    assert int.from_bytes(parameters[3][:8], "little") == y.__cuda_array_interface__["data"][0]
 
 
 def test_a_program_is_captured():

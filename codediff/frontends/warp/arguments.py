@@ -109,8 +109,8 @@ def bind(call: WarpCall, shape: Launch) -> KernelCall:
     for parameter, value in zip(kernel.adj.args, call.args or (), strict=True):
         is_plain_array = types.matches_array_class(parameter.type, warp.array) and value is not None
         try:
-            packed = context.pack_arg(kernel, parameter.type, parameter.label, value, _holder_of(value))
-        except (RuntimeError, ValueError, TypeError) as error:
+            packed = _packed(kernel, parameter, value)
+        except (AttributeError, RuntimeError, ValueError, TypeError) as error:
             raise Error(str(error), "Pass arguments of the kernel's types.") from None
         if is_plain_array:
             if packed.ndim != parameter.type.ndim:
@@ -130,10 +130,12 @@ def bind(call: WarpCall, shape: Launch) -> KernelCall:
     return KernelCall(shape, tuple(parameters))
 
 
-def _holder_of(value: Any) -> Any:
-    if isinstance(value, warp.array):
-        return value.device
-    return "cuda" if hasattr(value, "__cuda_array_interface__") else "cpu"
+def _packed(kernel: Any, parameter: Any, value: Any) -> Any:
+    """Warp packs an array only for the device that holds it, and asks no more of another library's."""
+    if not isinstance(value, warp.array) and hasattr(value, "__cuda_array_interface__"):
+        return types.array_ctype_from_interface(value.__cuda_array_interface__, parameter.type.dtype)
+    device = value.device if isinstance(value, warp.array) else "cpu"
+    return context.pack_arg(kernel, parameter.type, parameter.label, value, device)
 
 
 def _holds_an_array(kind: Any) -> bool:
