@@ -57,7 +57,7 @@ ROWS = {
     "inductor": Row("inductor", generated.inductor, "triton ttir ttgir llvm ptx sass", True),
     "warp": Row("warp", generated.warp, "cuda ptx sass", True),
     "cute": Row("cute", generated.cute, "mlir ptx sass", True),
-    "cutile": Row("cutile", generated.cutile, "tile ptx sass", without_lines="ptx"),
+    "cutile": Row("cutile", generated.cutile, "tile ptx sass", True, without_lines="ptx"),
     "llvm_text": Row("text_files", llvm_text, "llvm", without_lines="llvm"),
     "ptx_text": Row("files", ptx_text, "ptx sass", without_lines="ptx sass"),
 }

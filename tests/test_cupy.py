@@ -113,7 +113,7 @@ def launched(monkeypatch, tmp_path):
 
         def save(self, name, cubin, source):
             paths.append(tmp_path / f"{len(paths)}.cubin")
-            paths[-1].write_bytes(cubin)
+            paths[-1].write_bytes(cubin + b"\0")  # CuPy drops the last byte, as of a string
 
     cupy.clear_memo()
     monkeypatch.setattr(cupy.cuda.compiler, "_kernel_cache_backend", Recorder())

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from codediff import Error, call, code_diff, code_for, cuda_stats
+from codediff import Error, call, capture, code_diff, code_for, cuda_stats, tune
 from tests.support import generated_kernels as kernels
 from tests.support.other_kernels import N, arrays
+from tests.support.stand_in_driver import StandInDriver
+from tests.support.stand_in_gpu import StandInGpu, by_code_size
 
 ct = pytest.importorskip("cuda.tile")
 
@@ -37,3 +39,26 @@ def test_what_it_cannot_compile_is_explained():
     ):
         with pytest.raises(Error, match=message):
             code_for(target, **options)
+
+
+def test_a_program_is_captured():
+    job = kernels.cutile()
+    with capture() as run:
+        for tile in (256, 256, 512):
+            ct.launch(0, (N // tile,), job.function, (*job.args[:3], tile))
+    assert sorted(kernel.launches for kernel in run.kernels) == [1, 2]
+    assert any(code_diff(kernel, job).identical for kernel in run.kernels)
+
+
+def test_a_tuned_kernel_leaves_other_alignments_to_cutile(monkeypatch):
+    job = kernels.cutile()
+    baseline = cuda_stats(job, arch="sm_90")._compilation.build().cubin
+    StandInGpu(monkeypatch, lambda binary: by_code_size(binary) * (2 if binary.image == baseline else 1))
+    tuning = tune(job, "time", 8, arch="sm_90", search_space=False)
+    assert tuning.verdict == "faster"
+    driver, own = StandInDriver(monkeypatch), []
+    monkeypatch.setattr(ct, "launch", lambda *args: own.append(args))
+    for offset in (0, 4):
+        x, y = (driver.numba_array(N, address=driver.allocate() + offset) for _ in range(2))
+        tuning.kernel[job.config](2.0, x, y, 256)
+    assert (len(driver.launches), len(own)) == (1, 1)

@@ -43,7 +43,7 @@ def test_generated_kernels_are_what_inductor_launches(monkeypatch, tmp_path):
     x = torch.rand(512, 1000, device="cuda")
     with monkeypatch.context() as patch:
         patch.setattr(CachingAutotuner, "run", run)
-        torch.compile(lambda x: (x.softmax(1), (x.T * 2).sin().contiguous()))(x)
+        torch.compile(lambda x: (x @ x.T).softmax(1).sum(0) * x[:, 0].sin())(x)
     binaries = {
         folder.name: next(folder.glob("*.cubin"), None)
         for folder in (tmp_path / "TRITON_CACHE_DIR").iterdir()

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from codediff.frontends.interception import Launched, Watcher, swapped
+from codediff.frontends.interception import Launched, Watcher, swapped, while_compiling
 from codediff.frontends.launching import stream_handle
 from codediff.model.job import Call
 
@@ -17,7 +17,7 @@ def intercept_jit(watcher: Watcher) -> Iterator[None]:
 
     from codediff.frontends.cupy import transpiling
 
-    real, real_transpile = _interface._JitRawKernel.__call__, _compile.transpile
+    real = _interface._JitRawKernel.__call__
 
     def launch(
         kernel: Any, grid: Any, block: Any, args: Any, shared_mem: int = 0, stream: Any = None
@@ -37,9 +37,8 @@ def intercept_jit(watcher: Watcher) -> Iterator[None]:
             lambda tuned: tuned.attempt(config, args, {}),
         )
 
-    def transpile(*args: Any) -> Any:
-        with watcher.compiling():
-            return real_transpile(*args)
-
-    with swapped(_interface._JitRawKernel, "__call__", launch), swapped(_compile, "transpile", transpile):
+    with (
+        swapped(_interface._JitRawKernel, "__call__", launch),
+        while_compiling(watcher, _compile, "transpile"),
+    ):
         yield

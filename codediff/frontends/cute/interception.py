@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from codediff.frontends.interception import Launched, Watcher, swapped
+from codediff.frontends.interception import Launched, Watcher, swapped, while_compiling
 from codediff.frontends.launching import stream_handle
 from codediff.model.job import Call
 from codediff.toolchain.device import gpu_arch
@@ -27,7 +27,6 @@ def intercept(watcher: Watcher) -> Iterator[None]:
         CompileCallable._compile,
         JitCompiledFunction.__call__,
     )
-    real_build = BaseDSL.compile_and_cache
 
     def report(key: Any, call: Call, given: tuple[Any, ...], run: Callable[[], Any]) -> Any:
         name = getattr(call.function, "__qualname__", type(call.function).__name__).removesuffix(".__call__")
@@ -60,13 +59,9 @@ def intercept(watcher: Watcher) -> Iterator[None]:
             return real_call(compiled, *args, **kwargs)
         return report(compiled, _compiled_from[compiled], args, lambda: real_call(compiled, *args, **kwargs))
 
-    def build(*args: Any, **kwargs: Any) -> Any:
-        with watcher.compiling():
-            return real_build(*args, **kwargs)
-
     with (
         swapped(BaseDSL, "_call_jit_target", staticmethod(jit)),
-        swapped(BaseDSL, "compile_and_cache", build),
+        while_compiling(watcher, BaseDSL, "compile_and_cache"),
         swapped(CompileCallable, "_compile", compile_it),
         swapped(JitCompiledFunction, "__call__", call_compiled),
     ):

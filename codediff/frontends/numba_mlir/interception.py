@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from codediff.frontends.interception import Launched, Watcher, swapped
+from codediff.frontends.interception import Launched, Watcher, swapped, while_compiling
 from codediff.frontends.launching import stream_handle
 from codediff.frontends.numba_cuda.declared import signature_text
 from codediff.frontends.numba_cuda.interception import watch_driver
@@ -18,7 +18,7 @@ def intercept(watcher: Watcher) -> Iterator[None]:
     from numba_cuda_mlir import descriptor
     from numba_cuda_mlir.numba_cuda.cudadrv import driver
 
-    real, real_compile = descriptor._ArgMarshaller._launch, descriptor.MLIRDispatcher._compile_impl
+    real = descriptor._ArgMarshaller._launch
 
     def launch(marshaller: Any, argtypes: Sequence[Any], flat: Sequence[Any], values: Any = None) -> Any:
         """Host arrays have been copied by now, and are copied back afterwards."""
@@ -42,13 +42,9 @@ def intercept(watcher: Watcher) -> Iterator[None]:
         key = kernel, tuple(argtypes)
         return watcher.launch(key, math.prod(grid), describe, run, None if shape["cluster"] else attempt)
 
-    def compile_it(*args: Any, **kwargs: Any) -> Any:
-        with watcher.compiling():
-            return real_compile(*args, **kwargs)
-
     with contextlib.ExitStack() as stack:
         stack.enter_context(swapped(descriptor._ArgMarshaller, "_launch", launch))
-        stack.enter_context(swapped(descriptor.MLIRDispatcher, "_compile_impl", compile_it))
+        stack.enter_context(while_compiling(watcher, descriptor.MLIRDispatcher, "_compile_impl"))
         watch_driver(driver, watcher, stack, _standing_in)
         yield
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from codediff.frontends.interception import Launched, Watcher, swapped
+from codediff.frontends.interception import Launched, Watcher, swapped, while_compiling
 from codediff.model.errors import Error
 from codediff.model.job import Call
 
@@ -18,7 +18,7 @@ def intercept(watcher: Watcher) -> Iterator[None]:
 
     from codediff.frontends.warp import arguments
 
-    real, real_load = context.launch, context.Module.load
+    real = context.launch
 
     @functools.wraps(real)
     def launch(*args: Any, **kwargs: Any) -> Any:
@@ -56,13 +56,9 @@ def intercept(watcher: Watcher) -> Iterator[None]:
             ),
         )
 
-    def load(*args: Any, **kwargs: Any) -> Any:
-        with watcher.compiling():
-            return real_load(*args, **kwargs)
-
     with (
         swapped(warp, "launch", launch),
         swapped(context, "launch", launch),
-        swapped(context.Module, "load", load),
+        while_compiling(watcher, context.Module, "load"),
     ):
         yield

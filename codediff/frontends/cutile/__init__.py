@@ -1,29 +1,29 @@
 """cuTile kernels. Its own launcher derives the signature, on which the code depends greatly."""
 
-import ctypes
 import dataclasses
 import functools
 import io
 import re
 import sys
-import types
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
 from codediff.frontends.base import Frontend, with_spills
 from codediff.frontends.compiler_errors import explained
+from codediff.frontends.cutile import arguments, interception
+from codediff.frontends.launching import Launcher, Packed, packed, unlike_tuned
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error, install_extra
 from codediff.model.geometry import Launch
 from codediff.model.job import Job
-from codediff.model.launch import KernelCall, dim3
+from codediff.model.launch import Interface, KernelCall, dim3
 from codediff.support.arrays import describe_array, is_array
 from codediff.support.text import from_utf8
 from codediff.toolchain.cubin import Cubin
-from codediff.toolchain.device import capability, cuda_arch, gpu_arch
+from codediff.toolchain.device import capability, cuda_arch
 
 _PLACE = re.compile(r"\s+// (.*):(\d+):\d+$")
 _OLDEST = (8, 0)
@@ -33,6 +33,7 @@ class CuTile(Frontend):
     id = "cutile"
     options = frozenset({"num_ctas", "occupancy", "opt_level", "num_worker_warps"})
     stages = ("tile", "ptx", "sass")
+    interceptors = {"cuda.tile": interception.intercept}  # noqa: RUF012
 
     @classmethod
     def accepts(cls, job: Job) -> bool:
@@ -64,7 +65,7 @@ class CuTile(Frontend):
             try:
                 return _compile.compile_tile(
                     kernel._annotated_function,
-                    [_signature(kernel, self._args or ())],
+                    [arguments.signature(kernel, self._args or ())],
                     cuda_arch(self.arch).rstrip("af"),
                     dataclasses.replace(kernel._compiler_options, **self.job.overrides),
                     return_final_ir=True,
@@ -109,66 +110,51 @@ class CuTile(Frontend):
         )
 
     def kernel_call(self) -> KernelCall:
-        raise Error(
-            "A cuTile kernel cannot be timed: the driver sets up its launch from data that only tileiras writes.",
-            "Time it with cuda.tile.tune. Listings, diffs and statistics work.",
+        if self._grid is None:
+            return super().kernel_call()
+        return arguments.bind(
+            self.interface(), self._compiled.kernel_signatures[0], self._grid, self._args or ()
         )
 
+    def interface(self) -> Interface:
+        cubin, text = Cubin(self._compiled.cubin), self.module().text
+        details = {
+            "name": self.name,
+            "threads": cubin.block_bound(self._entry),
+            "sizes": cubin.parameter_sizes(self._entry),
+            "plain": not re.search(r"\.tensor\.\dd|nctapercluster|blocksareclusters", text),
+        }
+        return Interface(self.id, (self._entry,), details, self._kernel)
 
-def _signature(kernel: Any, args: Sequence[Any]) -> Any:
-    from cuda.tile.compilation import CallingConvention, KernelSignature
-
-    if gpu_arch() is None:
-        sys.modules.setdefault("cuda.tile._load_libcuda", _absent_driver())
-    convention = CallingConvention.cutile_python_v2()
-    signature = KernelSignature.from_kernel_args(kernel, _as_if_on_gpu(tuple(args)), convention)
-    return KernelSignature(_with_own_dtypes(signature.parameters, args), convention)
-
-
-def _as_if_on_gpu(value: Any) -> Any:
-    """cuTile reads only an array's layout, but takes none that is on the host."""
-    if type(value) in (tuple, list):
-        return type(value)(map(_as_if_on_gpu, value))
-    if not is_array(value) or (layout := describe_array(value)).on_device:
-        return value
-    interface = {"version": 3, "data": (layout.address, False), "typestr": layout.dtype.str}
-    return types.SimpleNamespace(
-        __cuda_array_interface__={**interface, "shape": layout.shape, "strides": layout.strides}
-    )
+    @classmethod
+    def launcher(cls, interface: Interface, compiled: Any = None) -> Launcher:
+        return CuTileLauncher(interface, compiled)
 
 
-def _with_own_dtypes(constraints: Sequence[Any], values: Sequence[Any]) -> list[Any]:
-    """The array interface has no word for bfloat16 or float8, so such a tensor went in as integers."""
-    tile, mended = sys.modules["cuda.tile"], []
-    for constraint, value in zip(constraints, values, strict=True):
-        if isinstance(value, tuple) and hasattr(constraint, "items"):
-            constraint = type(constraint)(_with_own_dtypes(constraint.items, value))
-        elif hasattr(value, "data_ptr"):
-            constraint = dataclasses.replace(
-                constraint, dtype=getattr(tile, str(value.dtype).removeprefix("torch."), constraint.dtype)
+class CuTileLauncher(Launcher):
+    """Its `config` is the grid. A call fits if cuTile gives it the same symbol, which spells out its signature."""
+
+    host_sets_variables = False
+
+    def __init__(self, interface: Interface, compiled: Any = None) -> None:
+        super().__init__(interface, compiled)
+        self._kernel = compiled or interface.live
+        if self._kernel is None:
+            raise Error(
+                "A saved result does not hold the annotations of a cuTile kernel.",
+                "Load it together with its kernel: load(path, call(kernel)[grid](...)).",
             )
-        mended.append(constraint)
-    return mended
 
+    def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
+        with explained(self.interface.details["name"], "cuTile"):
+            own = arguments.signature(self._kernel, args)
+        if (own.symbol,) != self.interface.signature:
+            raise unlike_tuned(self.interface, f"this call is {own.symbol}")
+        return packed(arguments.bind(self.interface, own, config, args), kwargs.get("stream"))
 
-@functools.cache
-def _absent_driver() -> Any:
-    """What cuTile loads in place of the driver where there is no GPU: it starts, and does nothing else."""
-    call = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
-    succeed, no_device = call(lambda _: 0), call(lambda _: 100)
-
-    def version(address: int) -> int:
-        ctypes.c_int.from_address(address).value = 13030
-        return 0
-
-    known = {b"cuInit": succeed, b"cuPointerGetAttribute": succeed, b"cuDriverGetVersion": call(version)}
-
-    def find(name: bytes, result: Any) -> int:
-        result[0] = ctypes.cast(known.get(name, no_device), ctypes.c_void_p)
-        return 0
-
-    finder = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p))(find)
-    return types.SimpleNamespace(cuGetProcAddress_v2_ptrptr=ctypes.addressof(finder), finder=finder)
+    def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        grid = dim3(config, "grid")
+        return sys.modules["cuda.tile"].launch(kwargs.get("stream") or 0, grid, self._kernel, tuple(args))
 
 
 FRONTEND = CuTile
