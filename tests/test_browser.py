@@ -276,7 +276,7 @@ def test_a_saved_search_is_true_after_a_reload_a_restart_and_an_export(lab):
     lab.run(1, f"{SEARCH} executor=Stalling(2)")
     shows(panel, "2 trials")
     lab.kernel("shutdown()")
-    until(lambda: "this search is over" in panel.inner_text() or "Searching…" not in panel.inner_text())
+    shows(panel, "this search is over")
     assert is_one_result(panel.inner_text())
     picture(panel, "shut-down")
 

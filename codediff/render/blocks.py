@@ -29,7 +29,7 @@ class Note:
 class Table:
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
-    align: str  # a letter for each column: l(eft), r(ight), c(ode) or d(im); the last one repeats
+    align: str  # a letter for each column: l(eft), r(ight), c(ode), d(im), s(entences); the last repeats
 
     def alignment(self, column: int) -> str:
         return self.align[min(column, len(self.align) - 1)]

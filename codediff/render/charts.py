@@ -23,7 +23,9 @@ def pressure(series: Sequence[tuple[str, Sequence[int]]]) -> bytes:
 
 def search(scores: Sequence[tuple[int, float]], label: str, timed: Sequence[tuple[float, int, int]]) -> bytes:
     """The best so far over (trial, score) pairs; and (microseconds, spills, registers), the baseline first."""
-    figure, (progress, *scatters) = _figure(3 if len(timed) > 1 else 1, 2.1)
+    names = {1: "spilled bytes", 2: "registers"}
+    varied = [column for column in names if len({trial[column] for trial in timed}) > 1]
+    figure, (progress, *scatters) = _figure(1 + len(varied), 2.1)
     numbers, values = [number for number, _ in scores], [value for _, value in scores]
     best = [min(values[: count + 1]) for count in range(len(values))]
     progress.plot(numbers, values, ".", color=_INK, markersize=3, alpha=0.6)
@@ -32,13 +34,13 @@ def search(scores: Sequence[tuple[int, float]], label: str, timed: Sequence[tupl
     progress.locator_params("x", integer=True)
     if values and values[0] > 0:  # the worst trials would flatten all that matters
         progress.set_ylim(best[-1] - 0.05 * values[0], min(max(values), 1.5 * values[0]) + 0.05 * values[0])
-    for axes, column, name in zip(scatters, (1, 2), ("spilled bytes", "registers"), strict=False):
+    for axes, column in zip(scatters, varied, strict=True):
         near = [trial for trial in timed if trial[0] <= 2 * timed[0][0]]
         axes.plot(
             [trial[column] for trial in near], [trial[0] for trial in near], ".", color=_SERIES[0], alpha=0.5
         )
         axes.plot(timed[0][column], timed[0][0], "x", color=_SERIES[1], markersize=8, label="baseline")
-        axes.set(xlabel=name, ylabel="time (µs)")
+        axes.set(xlabel=names[column], ylabel="time (µs)")
         _legend(axes)
     return _png(figure)
 

@@ -94,6 +94,10 @@ def _text(text: str, budget: Budget) -> str:
     )
 
 
+def _with_code(sentence: str) -> str:
+    return re.sub("`([^`]+)`", r"<code><b>\1</b></code>", sentence)
+
+
 def _finding(finding: Finding, target: str | None, budget: Budget) -> str:
     source = finding.source
     where = (
@@ -101,7 +105,7 @@ def _finding(finding: Finding, target: str | None, budget: Budget) -> str:
         if source
         else ""
     )
-    message = re.sub("`([^`]+)`", r"<code><b>\1</b></code>", _text(finding.message, budget))
+    message = _with_code(_text(finding.message, budget))
     picture = "".join(budget.take([lanes.as_html(finding._lanes)])) if finding._lanes else ""
     commands = "\n".join(remedy.lines(finding.fix, target))
     paste = _block(blocks.Note(commands, "command"), budget) if commands else ""
@@ -112,6 +116,7 @@ def _table(table: blocks.Table, budget: Budget) -> str:
     def cell(tag: str, column: int, text: str) -> str:
         align, content = table.alignment(column), _text(text, budget)
         content = f"{PRE}{content}</pre>" if align == "c" and tag == "td" else content
+        content = _with_code(content) if align == "s" else content
         content = f"<small>{content}</small>" if align == "d" and tag == "td" else content
         return f'<{tag} style="text-align:{"right" if align == "r" else "left"}">{content}</{tag}>'
 

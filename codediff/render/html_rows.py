@@ -52,12 +52,12 @@ class Painter:
         chain = self.sources.of(line)
         own, text = next(iter(chain), None), self.sources.heading(line)
         if self.detail < Detail.FULL and own in self._labelled:
-            short = text[:48] if self.detail > Detail.BARE else text.partition(":")[0] if own else "-"
-            return f"<small>{escape(short)}</small>"
+            number = text.partition(": ")[0] if own else "-"
+            return f"<small>{escape(_cut(text, 60) if self.detail > Detail.BARE else number)}</small>"
         self._labelled.add(own)
         title = "\nfrom ".join(f"{blocks.place(source)}: {source.text.strip()[:200]}" for source in chain[:5])
         style = ' style="float:right;opacity:0.7"' if beside and self.detail == Detail.FULL else ""
-        return f'<small title="{escape(title)}"{style}>{escape(text[: 120 if beside else 400])}</small>'
+        return f'<small title="{escape(title)}"{style}>{escape(_cut(text, 120 if beside else 400))}</small>'
 
     def _schedule(self, line: Line) -> str:
         if not self._stalls:
@@ -74,6 +74,10 @@ class Painter:
             return None
         self._hinted.add(hint)
         return hint
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"
 
 
 def begin(budget: Budget, rows: int) -> bool:
@@ -130,10 +134,10 @@ def overview(sources: SourceLines, counts: Counter[Source], unit: str, budget: B
     rows = budget.take(
         f"<div class=t{sources.numbers[source]}>{counts[source]:>6,} "
         f"<span class=v>{'■' * -(-counts[source] * _BAR // most):<{_BAR}}</span> "
-        f"{escape(sources.label(source)[:120])}</div>"
+        f"{escape(_cut(sources.label(source), 120))}</div>"
         for source in chosen
     )
-    top = escape(sources.label(counts.most_common(1)[0][0])[:60])
+    top = escape(_cut(sources.label(counts.most_common(1)[0][0]), 60))
     return (
         f"<details class=overview><summary>Overview: {unit}s by source line. The most, {most:,}, are from {top}"
         f'</summary><pre class=index style="{pane_style(True)}">{"".join(rows)}</pre></details>'

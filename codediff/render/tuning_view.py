@@ -70,7 +70,7 @@ def _what_it_brought(state: State) -> Iterator[Block]:
         yield Table(
             ("Change", "Spilled without it" if by_spills else "Time without it", "To do it by hand"),
             rows,
-            "lrl",
+            "lrs",
         )
 
 
