@@ -64,6 +64,20 @@ def test_a_well_written_kernel_gets_nothing(body):
     assert cuda_stats(call(kernel(body, "x, y"))[4096, 256](X, X.copy())).findings == []
 
 
+def test_complex_numbers_and_a_histogram_get_nothing():
+    assert cuda_stats(call(kernel("x[i] *= x[i]"))[4096, 256](X.astype(np.complex64))).findings == []
+    body = """
+    bins, t = cuda.shared.array(256, int32), cuda.threadIdx.x
+    bins[t] = 0
+    cuda.syncthreads()
+    cuda.atomic.add(bins, x[i], 1)
+    cuda.syncthreads()
+    cuda.atomic.add(y, t, bins[t])
+    """
+    data = np.random.default_rng(0).integers(0, 256, X.size, np.uint8)
+    assert cuda_stats(call(kernel(body, "x, y"))[4096, 256](data, np.zeros(256, np.int32))).findings == []
+
+
 def test_the_tiled_matmul_gets_nothing():
     assert cuda_stats(everyday("tiled_matmul")).findings == []
 

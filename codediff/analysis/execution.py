@@ -16,7 +16,7 @@ from codediff.analysis.warps import remembering
 from codediff.analysis.warps.running import Run
 from codediff.analysis.warps.sites import Site, joined, sites_of
 from codediff.dialects.sass_flow import access_bytes
-from codediff.ir import flow
+from codediff.ir import flow, ptx
 from codediff.ir.module import Function, parse
 from codediff.ir.statements import Statement
 from codediff.model.code import Instruction, Line, Source
@@ -30,6 +30,7 @@ class Execution:
         code = evidence.ptx.code if evidence.ptx else None
         # The kernel's PTX, then that of the functions that it calls.
         self.functions = parse(code.text).reached_functions(code.entry) if code and code.entry else []
+        self.is_debug = bool(code and ptx.is_debug(code.text))
         self.kernel: Function | None = self.functions[0] if self.functions else None
 
     def source_of(self, statement: Statement) -> Source | None:

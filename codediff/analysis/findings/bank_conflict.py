@@ -14,6 +14,7 @@ from codediff.ir.opcodes import size_of
 _SHORTEST_ROW = 32  # bytes; a smaller step is taken for a stride within a row
 _EVEN = 1.25  # times the average request's passes, that the costliest may take
 _INSTEAD = "Let them touch neighbouring elements instead."
+_BY_CHANCE = 4  # a histogram's random addresses take about 3.5 passes, whatever is done
 _MOST_PADDING = 8  # elements
 
 
@@ -24,7 +25,10 @@ def find(execution: Execution) -> Iterator[Finding]:
         statement, lanes = access._statement, access._lanes
         assert statement is not None and lanes is not None
         used = [offset for offset in lanes.offsets if offset is not None]
-        if statement.opcode in ("atom", "red") and len(set(used)) < len(used):
+        is_atomic = statement.opcode in ("atom", "red")
+        if is_atomic and lane_step(lanes) is None and (access.ratio or 0) < _BY_CHANCE:
+            continue
+        if is_atomic and len(set(used)) < len(used):
             remedy = "Several threads update one element. Combine their values first, or keep several copies."
         else:
             remedy = _remedy(lanes, access.cost or 0, size_of(statement.modifiers[-1:]) or lanes.size)

@@ -17,9 +17,7 @@ _MAKES_AN_ADDRESS = frozenset({"mov", "cvta", "cvt", "add", "sub", "or", "mad", 
 
 def find(execution: Execution) -> Iterator[Finding]:
     evidence = execution.evidence
-    if not (evidence.resources.stack and execution.with_opcode("LDL", "STL") and evidence.ptx):
-        return
-    if ptx.is_debug(evidence.ptx.code.text):
+    if not (evidence.resources.stack and execution.with_opcode("LDL", "STL")) or execution.is_debug:
         return
     frame = f"in a stack frame of {evidence.resources.stack:,} bytes; that is not a spill"
     own = accesses(execution)

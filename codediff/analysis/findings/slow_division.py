@@ -21,7 +21,7 @@ def find(execution: Execution) -> Iterator[Finding]:
         for line in execution.with_opcode("CALL")
         if any(f"_{kind}_{sign}64" in line.text for kind in ("div", "rem") for sign in "su")
     ]
-    if not calls:
+    if not calls or execution.is_debug:
         return
     places = Counter(line.source for line in calls)
     if execution.functions:  # a call may have lost its line to the test before it, and PTX tells its purpose

@@ -8,6 +8,7 @@ from codediff.analysis.execution import Execution
 from codediff.analysis.findings import narrow_access
 from codediff.analysis.findings.base import Finding, described, lane_step, takes_other_blocks, wasteful
 from codediff.analysis.occupancy import MAX_BLOCK_Z, WARP
+from codediff.analysis.warps.traffic import SECTOR
 from codediff.model.geometry import Dim3, Launch
 
 _WORTH_IT = 0.7  # of the kernel's sectors, that another block must bring them under
@@ -15,7 +16,11 @@ _WORTH_IT = 0.7  # of the kernel's sectors, that another block must bring them u
 
 def find(execution: Execution) -> Iterator[Finding]:
     narrow = {finding.source for finding in narrow_access.find(execution)}  # that is their true cause
-    found = [pair for pair in wasteful(execution.accesses, "global") if pair[0].source not in narrow]
+    found = [
+        (access, waste)
+        for access, waste in wasteful(execution.accesses, "global")
+        if access.source not in narrow and not _is_half_of_a_pair(execution, access)
+    ]
     block, then = _best_block(execution) if found else (None, [])
     for access, waste in found:
         same = (
@@ -46,6 +51,18 @@ def find(execution: Execution) -> Iterator[Finding]:
         )
 
 
+def _is_half_of_a_pair(execution: Execution, access: Access) -> bool:
+    """The two parts of a complex number are taken one by one, and together use every byte."""
+    if not access._lanes or lane_step(access._lanes) != 2 * (size := access._lanes.size):
+        return False
+    alike = (
+        a._lanes
+        for a in execution.accesses
+        if (a.array, a.store) == (access.array, access.store) and a._lanes
+    )
+    return len({offset // size % 2 for lanes in alike for offset in lanes.offsets if offset is not None}) == 2
+
+
 def _cause(access: Access) -> str:
     step = lane_step(access._lanes)
     return (
@@ -56,10 +73,12 @@ def _cause(access: Access) -> str:
 
 
 def _remedy(execution: Execution, access: Access) -> str:
-    if lane_step(access._lanes) is None:
+    if (step := lane_step(access._lanes)) is None:
         return "Order the data or the indices so that neighbouring threads touch neighbouring elements."
     if execution.evidence.ttir:
         return "Let one of the tile's axes run along contiguous elements."
+    if step <= SECTOR:
+        return "If each thread has a short row or a record, transpose the array, or give each field an array of its own."
     return (
         "Let neighbouring threads (threadIdx.x) touch neighbouring elements: swap the indices or transpose "
         "the array, or stage the data through shared memory."
