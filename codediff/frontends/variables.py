@@ -13,7 +13,7 @@ from codediff.model.launch import ModuleVariable
 # Strings, tables and vtables of the compilers' own; Numba's environments, constants, exceptions and counters.
 _COMPILERS_OWN = re.compile(
     r"\$|__(cudart_|nv_|unnamed_|conststring_|const_|T\d|CNPRT|cuda|PRETTY_)|_\$_|_ZT[VIST]|_ZN\d+NumbaEnv|_cudapy_cmem"
-    r"|TheMSys$|assert(Message|File|Func)_|printf(Format|Prefix)_|.*__(errcode|tid[xyz]|ctaid[xyz])__$"
+    r"|TheMSys$|___NV_TILE_|assert(Message|File|Func)_|printf(Format|Prefix)_|.*__(errcode|tid[xyz]|ctaid[xyz])__$"
 )
 
 
