@@ -84,6 +84,7 @@ def test_the_budget_follows_the_shares_and_each_result_is_a_saved_file(tuned):
 
 def test_unchanged_code_launches_the_winners_until_it_is_undone(tuned, driver):
     program = run_cell(PROGRAM)
+    apply(tuned.store)  # as when a cell is run twice
     applied = apply(tuned.store)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: program["solve"](steps=50), range(4)))
@@ -125,6 +126,13 @@ def test_a_damaged_file_is_reported_and_the_others_still_serve(tuned, driver, tm
     assert applied["shift"].reasons == {"The folder has no result for it.": 1}
     with pytest.raises(Error, match="cannot be read"):
         apply(tmp_path / "missing")
+
+
+def test_a_capture_sees_the_launches_under_an_apply_that_serves_none(tuned):
+    with apply(tuned.store) as applied, capture() as run:
+        run_cell(PROGRAM)["solve"]()
+    assert run["smooth"].launches == applied["smooth"].launches == 3
+    assert applied.served == 0 and "GPU" in " ".join(applied["smooth"].reasons)
 
 
 def test_bad_requests_are_refused_before_any_search(tmp_path):

@@ -1,6 +1,7 @@
 """What `apply` returns."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Self
 
 from codediff.model.errors import unknown
@@ -11,6 +12,8 @@ from codediff.render.blocks import Block, Note, Table, Title, number
 from codediff.render.capture_view import counted, shortened
 from codediff.results.base import Result, plain
 
+_open_ended: dict[Path, "Applied"] = {}  # those in force without a `with` block
+
 
 class Applied(Result):
     """In force until `undo()`, or the end of its `with` block. It reports on the launches so far."""
@@ -19,13 +22,21 @@ class Applied(Result):
         self.folder = folder
         self.damaged = store.damaged  # why, for each file that could not be read
         self._results, self._server = len(store.states), Server(store.states)
+        self._path = Path(folder).expanduser().resolve()
+        if earlier := _open_ended.get(
+            self._path
+        ):  # a cell that is run again has lost its way to undo that one
+            earlier.undo()
         hooks.add(self._server)
+        _open_ended[self._path] = self
 
     def undo(self) -> None:
         """Later launches run the program's own kernels."""
         hooks.remove(self._server)
+        self._forget()
 
     def __enter__(self) -> Self:
+        self._forget()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -58,6 +69,10 @@ class Applied(Result):
             name: plain(getattr(self, name))
             for name in ("folder", "launches", "served", "kernels", "damaged")
         }
+
+    def _forget(self) -> None:
+        if _open_ended.get(self._path) is self:
+            del _open_ended[self._path]
 
     def _blocks(self) -> Iterator[Block]:
         kernels = self.kernels
