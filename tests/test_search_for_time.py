@@ -19,6 +19,7 @@ from codediff.support.arrays import launch_facts
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.nvdisasm import disassemble
 from codediff.tuning.moves import Choice, Experience, Move
+from codediff.ui.cli import main
 from tests.support.cells import kernel, run_cell
 from tests.support.stand_in_gpu import StandInGpu, by_code_size
 
@@ -205,6 +206,10 @@ def test_a_resumed_search_goes_on_as_if_it_had_not_stopped(monkeypatch, tmp_path
     ]
     with pytest.raises(Error, match="another grid or block"):
         tune(SMOOTH[4, 256], "time", 24, checkpoint=tmp_path / "t.tuning", **options)
+    StandInGpu(monkeypatch)
+    tune(SMOOTH, "time", 1, specialize=True, checkpoint=tmp_path / "fixed.tuning", **options)
+    with pytest.raises(Error, match="other arguments"):
+        tune(SMOOTH(X[:512], Y[:512]), "time", 2, checkpoint=tmp_path / "fixed.tuning", **options)
 
 
 def test_a_checkpoint_that_cannot_be_written_loses_nothing(monkeypatch, tmp_path):
@@ -279,3 +284,9 @@ def test_the_search_prefers_moves_that_have_mattered():
     ]
     undoing = good._replace(option=None)
     assert experience.promise(undoing, {good.choice: True}) < experience.promise(swinging, leader)
+
+
+def test_edits_are_an_option_of_the_command_line_too(tmp_path):
+    path = str(code_for(SMOOTH, "ptx", arch="sm_90").save(tmp_path / "k.ptx"))
+    assert main(["diff", path, "--edits-2", "sign_tests,prefetch", "--exit-code"]) == 1
+    assert main(["diff", path, "--edits-2", "prefech"]) == 2

@@ -1,12 +1,15 @@
 """Whether a saved result still belongs to a kernel."""
 
 import functools
+import os
 
+from codediff.edits.base import Subject
 from codediff.ir import digest as ptx_digest
 from codediff.ir import ptx
 from codediff.model.binary import PtxModule
 from codediff.model.errors import Error
 from codediff.pipeline.compilation import Compilation
+from codediff.support.arrays import launch_facts
 from codediff.support.cache import digest
 from codediff.toolchain import tools
 from codediff.tuning.state import State
@@ -43,4 +46,23 @@ def check_fits(saved: State, compilation: Compilation) -> None:
     raise Error(
         f"The saved result for {saved.name} no longer fits: {reason}.",
         "Tune the kernel again, into another file.",
+    )
+
+
+def check_same_call(saved: State, compilation: Compilation, path: str | os.PathLike[str]) -> None:
+    """Refuse to go on with a search whose winner might not serve this call."""
+    subject = Subject(compilation.frontend)
+    if saved.baseline.launch not in (None, subject.launch):
+        reason = "another grid or block"
+    elif subject.call and any(
+        saved.artifact(record).objection(launch_facts(subject.call))
+        for record in saved.records
+        if record.build
+    ):
+        reason = "other arguments"
+    else:
+        return
+    raise Error(
+        f"{path} holds a search for {reason}, so its trials do not apply.",
+        "Resume it with the call that it was made for, or name another checkpoint.",
     )

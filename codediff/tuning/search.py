@@ -155,11 +155,7 @@ class Search:
                 f"{path} holds a search for {earlier.objective} with {earlier.ptxas}.",
                 "Resume it with that objective and ptxas, or name another checkpoint.",
             )
-        if earlier.baseline.launch not in (None, self.state.baseline.launch):
-            raise Error(
-                f"{path} holds a search for another grid or block, so its trials do not apply.",
-                "Resume it with that launch, or name another checkpoint.",
-            )
+        fit.check_same_call(earlier, self.compilation, path)
         # Its binaries keep the symbol of the compile that they came from, and so must those to come.
         self.state = replace(earlier, interface=self.state.interface, notes=[])
 

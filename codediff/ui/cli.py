@@ -37,6 +37,11 @@ _BUILD_OPTIONS = (
     ("options", str, "more flags for a source file's compiler, as in --options='-std=c++17 -DN=4'"),
     ("entry", str, "the kernel to take from a file that holds several"),
     ("max-registers", int, "a register cap"),
+    (
+        "edits",
+        lambda names: names.split(","),
+        "edits to apply, as in --edits sign_tests,prefetch or --edits exact",
+    ),
     ("block", int, "threads in a block, for occupancy"),
     ("language", str, "the file's language, where its name does not say"),
 )
@@ -246,7 +251,7 @@ def _parser() -> argparse.ArgumentParser:
                 dest="search_space",
                 action="store_const",
                 const=False,
-                help="documented controls alone",
+                help="search edits and flags alone",
             )
             command.add_argument(
                 "--checkpoint", metavar="PATH", help="keep the search there, and resume from it"
