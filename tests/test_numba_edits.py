@@ -130,6 +130,13 @@ def test_the_products_that_are_fused_stay_so():
     assert sass.count("FMUL") == 1
 
 
+def test_a_product_that_was_stored_is_not_fused_once_the_load_goes():
+    target = launched("y[i] = x[i] * x[0]\nz[i] = 1\nz[i + 64] = y[i] + x[1]", X, Y, Z, parameters="x, y, z")
+    before, after = code_for(target).text, code_for(target, edits=["signs", "no_alias"]).text
+    assert after.count("LDG") == before.count("LDG") - 1
+    assert "FFMA" not in before + after
+
+
 @pytest.mark.parametrize(
     ("body", "output", "stays_wide"),
     [

@@ -11,11 +11,11 @@ from codediff.frontends.numba_cuda.inlining import Unreadable
 from codediff.frontends.numba_cuda.joined import JoinedModule
 from codediff.frontends.numba_cuda.linking import Linked
 from codediff.ir.llvm.deciding import mark_arithmetic
-from codediff.ir.llvm.fusing import fix_fusion, may_round_otherwise
+from codediff.ir.llvm.fusing import check_fusion, fix_fusion, may_round_otherwise
 from codediff.ir.llvm.graph import Function, Node, Place
 from codediff.ir.llvm.hiding import hide_conversions
 from codediff.ir.llvm.memory import INVARIANT, origins
-from codediff.ir.llvm.sightings import NEITHER, Matcher, Sighting
+from codediff.ir.llvm.sightings import Sighting
 from codediff.ir.llvm.variables import drop_unused
 from codediff.ir.module import parse
 from codediff.ir.pointers import pointers_of
@@ -23,7 +23,6 @@ from codediff.model.binary import Build, PtxModule
 from codediff.model.errors import Refused
 from codediff.support import collector
 
-_Loose = dict[Node, set[bool]]  # sums whose fusing is not fixed, and whether the original's are fused
 _log = logging.getLogger("codediff")
 
 
@@ -47,23 +46,27 @@ def edited(original: NumbaCompile, draft: Draft) -> Linked:
     def finish() -> Linked:
         function = draft.function.copy()
         mark_arithmetic(function)
-        loose: _Loose = {}
+        hidden: dict[Node, int] = {}
         if draft.is_exact:
             hide_conversions(function)
         if draft.is_exact and may_round_otherwise(function):
-            loose = fix_fusion(function, _sightings(original))
+            hidden = fix_fusion(function, _sightings(original))
             drop_unused(function)
-        made = _Edited(original, function, draft.fastmath, loose)
-        return original.once((made.llvm(False), draft.fastmath, bool(loose)), lambda: made)
+            for number, node in enumerate(function.nodes(), fusion.UNNUMBERED + 1):  # for `check_fusion`
+                node.origin = (number,) if node.type in ("float", "double") else ()
+        made = _Edited(original, function, draft.fastmath, hidden)
+        return original.once((made.llvm(False), draft.fastmath, bool(hidden)), lambda: made)
 
     return draft.once("linked", finish)
 
 
 class _Edited(Linked):
-    def __init__(self, original: NumbaCompile, function: Function, fastmath: bool, loose: _Loose) -> None:
+    def __init__(
+        self, original: NumbaCompile, function: Function, fastmath: bool, hidden: dict[Node, int]
+    ) -> None:
         options = {**original.target.nvvm_options, **({"fastmath": True} if fastmath else {})}
         super().__init__(replace(original.target, nvvm_options=options))
-        self._original, self._function, self._loose = original, function, loose
+        self._original, self._function, self._hidden = original, function, hidden
 
     def modules(self, lines: bool) -> list[str]:
         place_of = (lambda node: node.place) if lines else None
@@ -78,11 +81,9 @@ class _Edited(Linked):
         return super().build(lines)
 
     def _check(self) -> None:
-        if self._loose and not self._rounds_as_original():
-            raise Refused(
-                "With these edits other multiplications and additions are fused, which changes the rounding.",
-                "Leave an edit out, or add one that is inexact anyway, such as fastmath.",
-            )
+        if self._hidden:
+            text = _joined(self._original).text(self._function, lambda node: _marked(*node.origin))
+            check_fusion(self._function, self._hidden, _read(self._original, [text]))
         if self._loads_stale():
             raise Refused(
                 "NVVM loads an array that may change as if it were constant.", "Leave no_alias out."
@@ -102,16 +103,6 @@ class _Edited(Linked):
         changing = arrays - constant - (separate - pointers.stored)
         instructions = module.function(self.entry).instructions
         return any(pointers.origin(each).bases & changing for each in instructions if "nc" in each.modifiers)
-
-    def _rounds_as_original(self) -> bool:
-        numbers = {node: number for number, node in enumerate(self._loose, fusion.UNNUMBERED + 1)}
-        text = _joined(self._original).text(self._function, lambda node: _marked(numbers.get(node)))
-        seen, matcher = _read(self._original, [text]), Matcher(self._function, {})
-        for node, number in numbers.items():
-            copies = matcher.fitting(node, (sighting for sighting in seen if sighting.origin == (number,)))
-            if copies and {copy.fused != NEITHER for copy in copies} != self._loose[node]:
-                return False
-        return True
 
 
 def _joined(original: NumbaCompile) -> JoinedModule:
@@ -137,5 +128,5 @@ def _read(original: NumbaCompile, modules: list[str]) -> list[Sighting]:
     return fusion.read(target.ptx(target.compile(modules)), target.entry, arrays, target.cubin_with_lines)
 
 
-def _marked(number: int | None) -> Place:
+def _marked(number: int | None = None) -> Place:
     return "instructions", number or fusion.UNNUMBERED

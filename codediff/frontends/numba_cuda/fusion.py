@@ -11,7 +11,7 @@ from codediff.ir.llvm.sightings import NEITHER, Sighting, Term
 from codediff.ir.operands import Float, Operand, Register, Symbol
 from codediff.ir.pointers import Pointers, pointers_of
 from codediff.ir.statements import Location, Statement
-from codediff.ir.values import Values, values_of
+from codediff.ir.values import Value, Values, values_of
 from codediff.toolchain import nvdisasm
 
 UNNUMBERED = 1  # the line of every instruction that is of no interest
@@ -69,11 +69,24 @@ class _Reader:
         factors = tuple(self._term(statement, operand, depth - 1) for operand in statement.operands[1:3])
         return Term("product", factors), self._term(statement, statement.operands[3], depth)
 
+    def _merged(self, value: Value | None, depth: int) -> Iterator[Term]:
+        """What the paths bring to a value, of which only the origins are read."""
+        for way in (value.merged or {}).values() if value and depth > 0 else ():
+            maker = way.statement
+            if maker and maker.opcode in ("neg", "mov"):
+                yield self._term(maker, maker.operands[1], depth - 1)
+            elif maker and maker.opcode in (*_SUMS, "mul") and _type(maker):
+                yield Term("other", self.operands(maker, depth - 1), origin=_origin(maker))
+            else:
+                yield from self._merged(way, depth - 1)
+
     def _term(self, reader: Statement, operand: Operand, depth: int) -> Term:
         maker = self.source(reader, operand)
         if isinstance(maker, Float):
             packed = maker.pattern.to_bytes(maker.bits // 8)
             return Term("number", key=abs(struct.unpack(">f" if maker.bits == 32 else ">d", packed)[0]))
+        if maker is None and isinstance(operand, Register):
+            return Term("other", tuple(self._merged(self.values.read_by[reader].get(operand.name), depth)))
         if not isinstance(maker, Statement) or not _type(maker):
             return Term("other")
         if maker.opcode == "cvt" and _TYPES.keys() <= set(maker.modifiers):
@@ -129,19 +142,25 @@ def _with_own_lines(text: str, file: int, statements: list[Statement]) -> str:
 def _assembled(
     sass: str, marked: list[Statement], sums: dict[Statement, tuple[Sighting, _Products]]
 ) -> Iterator[Sighting]:
-    statement: Statement | None = None
+    listing = list(_instructions(sass, marked))
+    rounded = {statement for statement, opcode, _ in listing if opcode in ("FMUL", "DMUL")}
     writers: dict[str, Statement | None] = {}  # of each register, the last in the listing
-    for line, opcode, operands in _SASS.findall(sass):
-        if line:
-            statement = marked[int(line) - UNNUMBERED - 1] if int(line) > UNNUMBERED else None
-            continue
+    for statement, opcode, operands in listing:
         if statement and statement in sums and opcode in ("FADD", "DADD", "FFMA", "DFMA"):
             seen, products = sums[statement]
             addend = _REGISTER.search(operands.rpartition(",")[2])
-            other = writers.get(addend[0]) if addend else None
-            fused = [at for at, p in enumerate(products) if p and (p is not other or not all(products))]
-            yield (
-                seen if opcode.endswith("ADD") else seen._replace(fused=fused[0] if len(fused) == 1 else None)
-            )
+            fused = [at for at, product in enumerate(products) if product]
+            for others in ({writers.get(addend[0]) if addend else None}, rounded):
+                fused = [at for at in fused if products[at] not in others] or fused if fused[1:] else fused
+            yield seen if opcode.endswith("ADD") else seen._replace(fused=None if fused[1:] else fused[0])
         if written := _REGISTER.match(operands):
             writers[written[0]] = statement
+
+
+def _instructions(sass: str, marked: list[Statement]) -> Iterator[tuple[Statement | None, str, str]]:
+    statement = None
+    for line, opcode, operands in _SASS.findall(sass):
+        if not line:
+            yield statement, opcode, operands
+        else:
+            statement = marked[int(line) - UNNUMBERED - 1] if int(line) > UNNUMBERED else None

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from codediff.ir.llvm import floats
-from codediff.ir.llvm.graph import Function, Node, Origin, float_value
+from codediff.ir.llvm.graph import Function, Node, Origin, float_value, reached
 from codediff.ir.llvm.memory import Effects, origins
 
 NEITHER = -1
+_DEPTH = 4  # of the operations that an operand is known by
 _KINDS = {"fmul": "product", "fadd": "sum", "fsub": "sum"}
 
 
@@ -55,33 +56,42 @@ class Matcher:
                 # A function that NVVM did not inline is seen without its callers.
                 ends = {place[n:] for place in places for n in range(len(place))}
                 there = (sighting for end in ends for sighting in by_origin.get(end, ()))
-                found[node] = found.get(node) or self.fitting(node, there)
+                found[node] = found.get(node) or [s for s in there if self._orders(node, s, False)]
         claimed = {sighting for own in found.values() for sighting in own}
         strays = [s for own in by_origin.values() for s in own if s not in claimed]
         return {
             node: own or [s for s in strays if self._orders(node, s, True)] for node, own in found.items()
         }
 
-    def fitting(self, node: Node, sightings: Iterable[Sighting]) -> list[Sighting]:
-        return [sighting for sighting in sightings if self._orders(node, sighting, False)]
-
-    def fused_operand(self, node: Node, seen: Sighting) -> int | None:
-        """None unless it is sure, and a product that can be seen."""
-        if seen.fused in (NEITHER, None):
-            return seen.fused
+    def fused_operands(self, node: Node, seen: Sighting) -> list[int]:
+        """Just one, or NEITHER, if it is sure."""
+        if seen.fused is None or seen.fused == NEITHER:
+            return [0, 1] if seen.fused is None else [NEITHER]
         makers = [floats.unsigned(arg)[0] for arg in node.args]
         orders = self._orders(node, seen, True) or self._orders(node, seen, False)
-        for kind in (0, 1):  # by the products' own origins, then by those of their lookalikes
-            places = [self._places(maker)[kind] for maker in makers]
+        places = [self._places(maker) for maker in makers]
+        own, alike = ([set(each[kind]) for each in places] for kind in (0, 1))
+        near = [{p for part in _near(maker, _DEPTH) for p in self._places(part)[1]} for maker in makers]
+        tops = [{term.origin} for term in seen.operands]
+        # The products' own origins decide; else those of their lookalikes; else those of what they are made of.
+        for ours, theirs in ((own, tops), (alike, tops), (near, list(map(_origins, seen.operands)))):
             scores = {
-                order: sum(_is_among(seen.operands[order ^ at].origin, places[at]) for at in (0, 1))
+                order: sum(_is_among(origin, ours[at]) for at in (0, 1) for origin in theirs[order ^ at])
                 for order in orders
             }
             orders = [order for order in orders if scores[order] == max(scores.values())]
         if orders[1:] and seen.is_subtraction and node.op == "fsub" and makers == node.args:
             orders = [0]
-        at = orders[0] ^ int(seen.fused or 0)
-        return at if len(orders) == 1 and makers[at].op == "fmul" else None
+        return [order ^ seen.fused for order in orders]
+
+    def may_fuse(self, value: Node) -> bool:
+        """A function may end in a product, and a variable or a load of what was stored may turn out to be one."""
+        return any(
+            node.op in ("fmul", "fdiv", "call")
+            or floats.is_negation(node)
+            or (node.op == "load" and self._constant_array(node) is None)
+            for node in reached([floats.unsigned(value)[0]], ("phi", "select", "fpext", "fptrunc", "bitcast"))
+        )
 
     def _places(self, node: Node) -> tuple[list[Origin], list[Origin]]:
         """Its own; and, since LLVM keeps one of several equal operations, those of its lookalikes."""
@@ -116,14 +126,25 @@ class Matcher:
             if not term.parts:
                 return True
             return any(self._both_fit(node.args, term.parts, order, is_strict) for order in (0, 1))
-        arrays = [origin.number if origin.op == "param" else None for origin in self._sources(node)]
-        if len(arrays) == 1 and arrays[0] is not None and arrays[0] not in self._written:
-            return term.kind == "load" and term.key in (None, arrays[0])
+        if (array := self._constant_array(node)) is not None:
+            return term.kind == "load" and term.key in (None, array)
         return True  # a variable, or a value that was stored or returned, may have become anything
 
-    def _sources(self, node: Node) -> set[Node]:
-        return origins(node.args[0]) if node.op == "load" else set()
+    def _constant_array(self, node: Node) -> int | None:
+        """The parameter, for a load from one array that is never written."""
+        first, *others = (origins(node.args[0]) if node.op == "load" else None) or [node]
+        is_constant = first is not node and first.op == "param" and first.number not in self._written
+        return first.number if is_constant and not others else None
 
 
-def _is_among(origin: Origin, places: list[Origin]) -> bool:
+def _near(node: Node, depth: int) -> set[Node]:
+    parts = (_near(arg, depth - 1) for arg in node.args if depth and arg.type in ("float", "double"))
+    return {node}.union(*parts)
+
+
+def _origins(term: Term) -> set[Origin]:
+    return {term.origin}.union(*map(_origins, term.parts))
+
+
+def _is_among(origin: Origin, places: set[Origin]) -> bool:
     return bool(origin) and any(place[-len(origin) :] == origin for place in places)
