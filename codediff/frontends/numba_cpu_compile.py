@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from codediff.frontends import python_stages
 from codediff.frontends.compiler_errors import explained
+from codediff.frontends.numba_cpu_isolation import CpuIsolation
 from codediff.model.code import Code, Origin
 from codediff.model.errors import Error
 from codediff.support import process
@@ -23,8 +24,6 @@ class Request(NamedTuple):
 def stages(request: Request) -> tuple[dict[str, Code], list[Any]]:
     """With the user's functions that went into them."""
     if request.cpu is None and request.syntax == "att":
-        from codediff.frontends.numba_cpu_isolation import CpuIsolation
-
         isolation = CpuIsolation()
         with isolation.active():
             return _compile(request), [request.function, *isolation.functions]

@@ -7,11 +7,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from numba.core import bytecode, types
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.typing import context, templates
-from numba.np.ufunc.dufunc import DUFunc
-
 from codediff.frontends.numba_overloads import PrivateOverloads
 from codediff.frontends.patching import replaced
 from codediff.frontends.recompile import is_library
@@ -25,6 +20,10 @@ class CpuIsolation:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
+        from numba.core import bytecode, types
+        from numba.core.compiler_lock import global_compiler_lock
+        from numba.core.typing import context, templates
+
         overloads = PrivateOverloads(self._noted)
         with (
             global_compiler_lock,
@@ -57,6 +56,8 @@ class CpuIsolation:
 
     def _ufunc(self, value: Any) -> Any:
         """A `@vectorize` function with no signatures gains a loop for each type that it meets."""
+        from numba.np.ufunc.dufunc import DUFunc
+
         if not isinstance(value, DUFunc) or value._frozen or is_library(value._dispatcher.py_func):
             return value
         if value not in self._ufuncs:

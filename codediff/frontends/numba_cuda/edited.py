@@ -11,8 +11,8 @@ from codediff.frontends.numba_cuda.inlining import Unreadable
 from codediff.frontends.numba_cuda.joined import JoinedModule
 from codediff.frontends.numba_cuda.linking import Linked
 from codediff.ir.llvm.deciding import mark_arithmetic
-from codediff.ir.llvm.fusing import check_fusion, fix_fusion, may_round_otherwise
-from codediff.ir.llvm.graph import Function, Node, Place
+from codediff.ir.llvm.fusing import Unfixed, check_fusion, fix_fusion, may_round_otherwise
+from codediff.ir.llvm.graph import Function, Place
 from codediff.ir.llvm.hiding import hide_conversions
 from codediff.ir.llvm.memory import INVARIANT, origins
 from codediff.ir.llvm.sightings import Sighting
@@ -46,27 +46,25 @@ def edited(original: NumbaCompile, draft: Draft) -> Linked:
     def finish() -> Linked:
         function = draft.function.copy()
         mark_arithmetic(function)
-        hidden: dict[Node, int] = {}
+        unfixed: Unfixed = {}
         if draft.is_exact:
             hide_conversions(function)
         if draft.is_exact and may_round_otherwise(function):
-            hidden = fix_fusion(function, _sightings(original))
+            unfixed = fix_fusion(function, _sightings(original))
             drop_unused(function)
             for number, node in enumerate(function.nodes(), fusion.UNNUMBERED + 1):  # for `check_fusion`
                 node.origin = (number,) if node.type in ("float", "double") else ()
-        made = _Edited(original, function, draft.fastmath, hidden)
-        return original.once((made.llvm(False), draft.fastmath, bool(hidden)), lambda: made)
+        made = _Edited(original, function, draft.fastmath, unfixed)
+        return original.once((made.llvm(False), draft.fastmath, bool(unfixed)), lambda: made)
 
     return draft.once("linked", finish)
 
 
 class _Edited(Linked):
-    def __init__(
-        self, original: NumbaCompile, function: Function, fastmath: bool, hidden: dict[Node, int]
-    ) -> None:
+    def __init__(self, original: NumbaCompile, function: Function, fastmath: bool, unfixed: Unfixed) -> None:
         options = {**original.target.nvvm_options, **({"fastmath": True} if fastmath else {})}
         super().__init__(replace(original.target, nvvm_options=options))
-        self._original, self._function, self._hidden = original, function, hidden
+        self._original, self._function, self._unfixed = original, function, unfixed
 
     def modules(self, lines: bool) -> list[str]:
         place_of = (lambda node: node.place) if lines else None
@@ -81,9 +79,9 @@ class _Edited(Linked):
         return super().build(lines)
 
     def _check(self) -> None:
-        if self._hidden:
+        if self._unfixed:
             text = _joined(self._original).text(self._function, lambda node: _marked(*node.origin))
-            check_fusion(self._function, self._hidden, _read(self._original, [text]))
+            check_fusion(self._function, self._unfixed, _read(self._original, [text]))
         if self._loads_stale():
             raise Refused(
                 "NVVM loads an array that may change as if it were constant.", "Leave no_alias out."

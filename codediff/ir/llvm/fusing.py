@@ -3,7 +3,7 @@
 NVVM and ptxas fuse `a * b + c` or not by where the two operations end up, which any edit may change.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from codediff.ir.llvm import floats
 from codediff.ir.llvm.graph import Block, Function, Node, float_value, literal
@@ -19,44 +19,53 @@ _UNFUSED = {
 }
 _FUSED = {"float": "llvm.fma.f32", "double": "llvm.fma.f64"}
 
+# The sums that are left to the compiler: each with the operand that hides its product, or with None if the
+# original has no such sum, as in code that never runs.
+Unfixed = dict[Node, int | None]
+
 
 def may_round_otherwise(function: Function) -> bool:
     matcher = Matcher(function, {})
     return any(matcher.may_fuse(arg) for node in function.nodes() if _is_sum(node) for arg in node.args)
 
 
-def fix_fusion(function: Function, sightings: Sequence[Sighting]) -> dict[Node, int]:
-    """Returns the sums that it has to leave to the compiler, each with the operand that hides its product."""
+def fix_fusion(function: Function, sightings: Sequence[Sighting]) -> Unfixed:
     marks = (node for node in function.nodes() if node.op == "bitcast" and node.type == node.args[0].type)
     function.substitute({node: node.args[0] for node in marks})
-    matcher, choices = Matcher(function, floats.simplify(function)), {}
+    matcher, choices = Matcher(function, floats.simplify(function)), dict[Node, int]()
     drop_unused(function)
     sums = {node: block for block in function.blocks for node in block.nodes if _is_sum(node)}
+    left: Unfixed = {}
     for node, seen in matcher.assign(list(sums), sightings).items():
-        if not seen or not any(map(matcher.may_fuse, node.args)):
+        if not any(map(matcher.may_fuse, node.args)):
             continue
+        products = [at for at, arg in enumerate(node.args) if floats.unsigned(arg)[0].op == "fmul"]
         if (at := _choice(matcher, node, seen)) is not None:
-            choices[node] = at
-        elif not any(map(_is_zero, node.args)):
+            if at == NEITHER or at in products:
+                choices[node] = at
+            else:
+                left[node] = at
+        elif any(map(_is_zero, node.args)):
+            continue
+        elif seen:
             raise _refusal(node, "is not rounded in one known way by the kernel's own build")
-    hidden = {
-        n: at for n, at in choices.items() if at != NEITHER and floats.unsigned(n.args[at])[0].op != "fmul"
-    }
+        elif products:
+            left[node] = None
     for node, at in choices.items():
         if at == NEITHER:
             node.become("call", *node.args, name=_UNFUSED[node.op, node.type])
-        elif node not in hidden:
+        else:
             _fuse(sums[node], node, at)
-    return hidden
+    return left
 
 
-def check_fusion(function: Function, hidden: Mapping[Node, int], sightings: Sequence[Sighting]) -> None:
-    """That a build of the function fuses what `fix_fusion` had to leave."""
+def check_fusion(function: Function, left: Unfixed, sightings: Sequence[Sighting]) -> None:
+    """That a build of the function does with the sums that `fix_fusion` left what the original does."""
     matcher = Matcher(function, {})
-    seen = matcher.assign(list(hidden), sightings)
-    for node, at in hidden.items():
-        if seen[node] and _choice(matcher, node, seen[node]) != at:
-            raise _refusal(node, "would be rounded in another way with these edits")
+    own, fitting = (find(list(left), sightings) for find in (matcher.by_origin, matcher.assign))
+    for node, at in left.items():
+        if own[node] if at is None else fitting[node] and _choice(matcher, node, fitting[node]) != at:
+            raise _refusal(node, "may be rounded in another way with these edits")
 
 
 def _choice(matcher: Matcher, node: Node, seen: Sequence[Sighting]) -> int | None:

@@ -6,7 +6,7 @@ and such a sum then seems to be from the instruction before. So the operands mus
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from codediff.ir.llvm import floats
@@ -46,7 +46,18 @@ class Matcher:
         self._shrunk, self._lookalikes = shrunk, floats.lookalikes(function)
         self._written = Effects(function).written
 
-    def assign(self, sums: Sequence[Node], sightings: Iterable[Sighting]) -> dict[Node, list[Sighting]]:
+    def assign(self, sums: Sequence[Node], sightings: Sequence[Sighting]) -> dict[Node, list[Sighting]]:
+        found = self.by_origin(sums, sightings)
+        claimed = {sighting for own in found.values() for sighting in own}
+        strays = [sighting for sighting in sightings if sighting not in claimed]
+        for node in (node for node in sums if not found[node]):
+            fitting = [sighting for sighting in strays if self._orders(node, sighting, True)]
+            # With no product in sight, almost anything fits, and a sum of no products fits best.
+            plain = [s for s in fitting if not any(term.kind == "product" for term in s.operands)]
+            found[node] = plain or fitting
+        return found
+
+    def by_origin(self, sums: Sequence[Node], sightings: Sequence[Sighting]) -> dict[Node, list[Sighting]]:
         by_origin = defaultdict[Origin, list[Sighting]](list)
         for sighting in sightings:
             by_origin[sighting.origin].append(sighting)
@@ -57,11 +68,7 @@ class Matcher:
                 ends = {place[n:] for place in places for n in range(len(place))}
                 there = (sighting for end in ends for sighting in by_origin.get(end, ()))
                 found[node] = found.get(node) or [s for s in there if self._orders(node, s, False)]
-        claimed = {sighting for own in found.values() for sighting in own}
-        strays = [s for own in by_origin.values() for s in own if s not in claimed]
-        return {
-            node: own or [s for s in strays if self._orders(node, s, True)] for node, own in found.items()
-        }
+        return found
 
     def fused_operands(self, node: Node, seen: Sighting) -> list[int]:
         """Just one, or NEITHER, if it is sure."""
@@ -120,6 +127,9 @@ class Matcher:
             return term.kind == "number" and math.isclose(abs(number), term.key or 0, rel_tol=1e-6)
         if node.op == "param":
             return (term.kind, term.key) == ("param", node.number)
+        if node.op == "fadd" and term.kind == "product" and Term("number", key=2) in term.parts:
+            first, second = (self._lookalikes.get(arg, arg) for arg in node.args)
+            return first is second
         if node.op in _KINDS:
             if term.kind != _KINDS[node.op]:
                 return not is_strict and term.kind == "number"
