@@ -86,6 +86,7 @@ def test_a_module_by_its_entries_and_instances(tmp_path):
     module = cupy.RawModule(code=TEMPLATES, name_expressions=["twice<float>", "twice<double>"])
     assert cuda_stats(module, entry="twice<double>").mix["fp64"] == 1
     assert code_for(module, entry="one").kernel == "one"
+    assert len(cuda_stats(module).sides) == 3
     with pytest.raises(Error, match="holds 3 kernels"):
         code_for(module)
     given_out = cupy.RawKernel(TEMPLATES, "_Z5twiceIdEvPT_")  # as `get_function` makes it, which needs a GPU

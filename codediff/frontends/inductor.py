@@ -15,6 +15,7 @@ from codediff.frontends.launching import Launcher, Packed, Run, packed
 from codediff.frontends.triton import Triton
 from codediff.frontends.triton_call import config_text, config_values
 from codediff.frontends.triton_compiling import fresh_compile
+from codediff.frontends.with_kernel import LauncherWithKernel
 from codediff.ir import ptx
 from codediff.model.artifact import Artifact
 from codediff.model.code import Code, Origin
@@ -147,28 +148,20 @@ class Inductor(Triton):
         return InductorLauncher(interface, compiled)
 
 
-class InductorLauncher(Launcher):
+class InductorLauncher(LauncherWithKernel):
     """Inductor has one binary for a kernel, whatever its arguments. The `config` of a launch is its stream."""
-
-    host_sets_variables = False
 
     def __init__(self, interface: Interface, compiled: Any = None) -> None:
         super().__init__(interface, compiled)
-        self._tuner = compiled or interface.live
-        if self._tuner is None:
-            raise Error(
-                "A saved result does not hold Inductor's kernel.",
-                "Use it through apply(), or give load() the kernel.",
-            )
         values = dict(interface.details["config"])
         scheduling = {name: values.pop(name) for name in ("num_warps", "num_stages")}
         self._config = sys.modules["triton"].Config(values, **scheduling)
 
     def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
-        return packed(_bind(self.interface, self._tuner, self._config, args), config)
+        return packed(_bind(self.interface, self.original, self._config, args), config)
 
     def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        return self._tuner.run(*args, stream=config)
+        return self.original.run(*args, stream=config)
 
     def kernel(self, run: Run, first: Artifact) -> Any:
         return TunedKernel(run)

@@ -8,10 +8,11 @@ import cupy
 
 from codediff.frontends import cpp_launcher
 from codediff.frontends.cupy import planning, transpiling
-from codediff.frontends.launching import Launcher, Packed, Run, packed, stream_in, unlike_tuned
+from codediff.frontends.launching import Packed, Run, packed, stream_in, unlike_tuned
+from codediff.frontends.with_kernel import LauncherWithKernel
 from codediff.model.artifact import Artifact
 from codediff.model.errors import Error
-from codediff.model.launch import Interface, cuda_launch
+from codediff.model.launch import cuda_launch
 from codediff.support.cache import digest
 
 REFUSALS = (TypeError, ValueError, OverflowError, KeyError, IndexError, NotImplementedError)
@@ -21,18 +22,7 @@ def code_identity(program: planning.Program) -> str:
     return digest(program.code)
 
 
-class _CupyLauncher(Launcher):
-    host_sets_variables = False
-
-    def __init__(self, interface: Interface, compiled: Any = None) -> None:
-        super().__init__(interface, compiled)
-        self._kernel = compiled or interface.live
-        if self._kernel is None:
-            raise Error(
-                "A saved result does not hold the kernel from which CuPy writes its code.",
-                "Load it together with its kernel: load(path, call(kernel)(...)).",
-            )
-
+class _CupyLauncher(LauncherWithKernel):
     @contextlib.contextmanager
     def _refusing(self) -> Iterator[None]:
         """What CuPy would refuse goes to CuPy, which then raises its own error."""
@@ -46,7 +36,7 @@ class PlannedLauncher(_CupyLauncher):
     """For an ElementwiseKernel or a ReductionKernel. The `config` of a launch is its plan, if one is made."""
 
     def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
-        if config is None and len(args) == self._kernel.nin and "out" not in kwargs:
+        if config is None and len(args) == self.original.nin and "out" not in kwargs:
             raise Error("The call has no output to write to.")
         steps = (config or self._plan(args, kwargs)).steps
         if len(steps) != 1 or code_identity(steps[0].program) != self.interface.details["code"]:
@@ -56,16 +46,16 @@ class PlannedLauncher(_CupyLauncher):
 
     def _plan(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> planning.Plan:
         with self._refusing():
-            return planning.plan(self._kernel, args, kwargs, on_gpu=True)
+            return planning.plan(self.original, args, kwargs, on_gpu=True)
 
     def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        return [self._kernel(*args, **kwargs)]
+        return [self.original(*args, **kwargs)]
 
     def kernel(self, run: Run, first: Artifact) -> Any:
         return TunedKernel(self, run)
 
     def call(self, run: Run, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        kernel = self._kernel
+        kernel = self.original
         try:
             plan = self._plan(args, kwargs)
         except Error:
@@ -99,7 +89,7 @@ class JitLauncher(_CupyLauncher):
     def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
         config, args = transpiling.split_call(config, args, kwargs)
         with self._refusing():
-            kinds, shape = transpiling.types_of(self._kernel, args), cuda_launch(config)
+            kinds, shape = transpiling.types_of(self.original, args), cuda_launch(config)
             if shape is None or tuple(map(str, kinds)) != self.interface.signature:
                 raise unlike_tuned(self.interface, f"is given ({', '.join(map(str, kinds))})")
             call = transpiling.bind(kinds, args, shape, self.interface.details["cooperative"])
@@ -109,7 +99,7 @@ class JitLauncher(_CupyLauncher):
         config, args = transpiling.split_call(config, args, kwargs)
         shape = cuda_launch(config)
         assert shape is not None
-        return self._kernel(shape.grid, shape.block, args, shape.shared, stream_in(config) or None)
+        return self.original(shape.grid, shape.block, args, shape.shared, stream_in(config) or None)
 
     def kernel(self, run: Run, first: Artifact) -> Any:
         return cpp_launcher.TunedKernel(run)

@@ -14,6 +14,7 @@ from codediff.frontends.base import Frontend, with_spills
 from codediff.frontends.compiler_errors import explained
 from codediff.frontends.cutile import arguments, interception
 from codediff.frontends.launching import Launcher, Packed, packed, unlike_tuned
+from codediff.frontends.with_kernel import LauncherWithKernel
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error, install_extra
@@ -131,30 +132,19 @@ class CuTile(Frontend):
         return CuTileLauncher(interface, compiled)
 
 
-class CuTileLauncher(Launcher):
+class CuTileLauncher(LauncherWithKernel):
     """Its `config` is the grid. A call fits if cuTile gives it the same symbol, which spells out its signature."""
-
-    host_sets_variables = False
-
-    def __init__(self, interface: Interface, compiled: Any = None) -> None:
-        super().__init__(interface, compiled)
-        self._kernel = compiled or interface.live
-        if self._kernel is None:
-            raise Error(
-                "A saved result does not hold the annotations of a cuTile kernel.",
-                "Load it together with its kernel: load(path, call(kernel)[grid](...)).",
-            )
 
     def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
         with explained(self.interface.details["name"], "cuTile"):
-            own = arguments.signature(self._kernel, args)
+            own = arguments.signature(self.original, args)
         if (own.symbol,) != self.interface.signature:
             raise unlike_tuned(self.interface, f"this call is {own.symbol}")
         return packed(arguments.bind(self.interface, own, config, args), kwargs.get("stream"))
 
     def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         grid = dim3(config, "grid")
-        return sys.modules["cuda.tile"].launch(kwargs.get("stream") or 0, grid, self._kernel, tuple(args))
+        return sys.modules["cuda.tile"].launch(kwargs.get("stream") or 0, grid, self.original, tuple(args))
 
 
 FRONTEND = CuTile

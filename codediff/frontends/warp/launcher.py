@@ -6,26 +6,15 @@ from typing import Any
 import warp
 from warp._src import context
 
-from codediff.frontends.launching import Launcher, Packed, packed, unlike_tuned
+from codediff.frontends.launching import Packed, packed, unlike_tuned
 from codediff.frontends.warp import arguments
+from codediff.frontends.with_kernel import LauncherWithKernel
 from codediff.model.errors import Error
 from codediff.model.job import Call
-from codediff.model.launch import Interface
 
 
-class WarpLauncher(Launcher):
+class WarpLauncher(LauncherWithKernel):
     """Its `config` is the launch's `dim`, and its keywords are those of `wp.launch`."""
-
-    host_sets_variables = False
-
-    def __init__(self, interface: Interface, compiled: Any = None) -> None:
-        super().__init__(interface, compiled)
-        self._kernel = compiled or interface.live
-        if self._kernel is None:
-            raise Error(
-                "A saved result does not hold the types of a Warp kernel's parameters.",
-                "Load it together with its kernel: load(path, call(kernel)[dim](...)).",
-            )
 
     def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
         details = self.interface.details
@@ -34,7 +23,7 @@ class WarpLauncher(Launcher):
         if context.runtime.tape or context.runtime.captures:
             raise Error("A tape or a graph is recording, which only Warp's own launch reaches.")
         try:
-            call = arguments.read_call(Call(self._kernel, config, tuple(args), self._completed(kwargs)))
+            call = arguments.read_call(Call(self.original, config, tuple(args), self._completed(kwargs)))
         except (RuntimeError, TypeError, ValueError) as error:
             raise unlike_tuned(self.interface, f"Warp refuses this call: {error}") from None
         shape = call.shape(details["shared"])
@@ -46,7 +35,7 @@ class WarpLauncher(Launcher):
         return packed(arguments.bind(call, shape), call.stream or device.stream)
 
     def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        return warp.launch(self._kernel, config, args, **self._completed(kwargs))
+        return warp.launch(self.original, config, args, **self._completed(kwargs))
 
     def _completed(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return {"block_dim": self.interface.details["block_dim"], **kwargs}
