@@ -119,7 +119,8 @@ def as_written(compilation: Compilation) -> str:
         or not (launch and job.call.config and inspect.isfunction(plain))
     ):
         return "_"
-    sizes = [launch.grid] if "ttir" in compilation.frontend.stages else job.call.config[:2]
+    config = job.call.config if isinstance(job.call.config, tuple) else (launch.grid, launch.block)
+    sizes = [launch.grid] if "ttir" in compilation.frontend.stages else list(config[:2])
     if launch.shared and len(sizes) == 2:
         sizes = [*sizes, 0, launch.shared]
     arguments = list(inspect.signature(plain).parameters)[: len(job.call.args or ())]

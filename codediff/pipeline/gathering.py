@@ -1,7 +1,7 @@
 """Gathers what statistics and findings need."""
 
-import contextlib
 import functools
+import logging
 import re
 from dataclasses import replace
 from typing import Any
@@ -26,6 +26,8 @@ from codediff.toolchain.cubin import Cubin
 
 _MACHINE_STAGES = ("sass", "gcn", "native")
 _RELOCATABLE_ROUTES = ("rdc", "nvjitlink", "driver_link")
+
+log = logging.getLogger("codediff")
 
 
 def machine_stage(compilation: Compilation) -> str | None:
@@ -157,16 +159,19 @@ def _disassembly(compilation: Compilation, stage: str) -> Document | Error:
 def _live_registers(cubin: bytes, entry: str) -> dict[int, int]:
     try:
         return nvdisasm.live_registers(cubin, entry)
-    except Error:  # nvdisasm gives up on some control flow, and the other figures stand without it
+    except Error as error:  # nvdisasm gives up on some control flow, and the other figures stand without it
+        log.debug("There are no live registers: %s", error.cause)
         return {}
 
 
 def _uncapped(compilation: Compilation) -> Resources | None:
-    with contextlib.suppress(Error):
+    try:
         module = uncapped(compilation.module)
         tool = compilation.tool or ptxas.default(module, module.relocatable)
         return ptxas.assemble(module, Recipe(), tool, relocatable=module.relocatable).resources
-    return None
+    except Error as error:
+        log.debug("The kernel does not build without its cap: %s", error.cause)
+        return None
 
 
 def _as_whole_program(compilation: Compilation) -> Resources | None:
@@ -174,8 +179,11 @@ def _as_whole_program(compilation: Compilation) -> Resources | None:
     separate = route in _RELOCATABLE_ROUTES or (
         route == compilation.frontend.own_route and module.relocatable
     )
-    if separate and not ptx.is_debug(module.text):
-        with contextlib.suppress(Error):
-            build = compilation.varied(route="ptxas").build()
-            return build.resources if build.origin.route == "ptxas" else None
-    return None
+    if not separate or ptx.is_debug(module.text):
+        return None
+    try:
+        build = compilation.varied(route="ptxas").build()
+    except Error as error:
+        log.debug("The kernel does not build as a whole program: %s", error.cause)
+        return None
+    return build.resources if build.origin.route == "ptxas" else None

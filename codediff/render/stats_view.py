@@ -100,9 +100,10 @@ def several(sides: Sequence[Figures], targets: Sequence[str | None]) -> Iterator
         for label, unit, values in rows
     ]
     yield Table(("", *names, "Change"), cells, "lr")
+    # `_` would be this table, which is no kernel.
     for name, side, target in zip(names, sides, targets, strict=True):
         if side.findings:
-            yield Section(f"Findings in {name}", [Findings(side.findings, target)])
+            yield Section(f"Findings in {name}", [Findings(side.findings, None if target == "_" else target)])
     yield from _pressure(sides, names)
     for name, side in zip(names, sides, strict=True):
         if any(line.source for line in side.lines):
