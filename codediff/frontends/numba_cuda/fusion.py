@@ -17,6 +17,7 @@ from codediff.toolchain import nvdisasm
 UNNUMBERED = 1  # the line of every instruction that is of no interest
 _TYPES = {"f32": "float", "f64": "double"}
 _SUMS = ("add", "sub", "fma")
+_PRODUCTS = ("mul", "div", "rcp", "sqrt", "rsqrt", "ex2")  # ptxas ends the approximate ones with a product
 _DEPTH = 3  # of the operations that describe an operand
 _SASS = re.compile(r'//## File "[^"]*", line (\d+)|\*/\s+(?:@!?\w+\s+)?([A-Z]\w+)[\w.]*\s+([^;]*);')
 _REGISTER = re.compile(r"\bR\d+")
@@ -38,7 +39,7 @@ def read(text: str, entry: str, arrays: frozenset[int], assemble: Callable[[str]
                 _type(statement), _origin(statement), (first, second), fused, statement.opcode == "sub"
             )
             makers = (reader.source(statement, operand) for operand in statement.operands[1:])
-            products = [_if_fusable(maker, ("mul",)) for maker in makers]
+            products = [_if_fusable(maker, _PRODUCTS) for maker in makers]
             if _if_fusable(statement, ("add", "sub")) and any(products):
                 open_sums[statement] = seen, products
             else:

@@ -87,6 +87,8 @@ def _constant(node: Node) -> Node | None:
 
 
 def _without_neutral(node: Node) -> Node | None:
+    if node.op == "fptrunc" and node.args[0].op == "fpext" and node.args[0].args[0].type == node.type:
+        return node.args[0].args[0]  # as after every `x ** 2` in float32
     if node.op not in FLOAT_OPS or len(node.args) < 2:
         return None
     for value, other in (node.args, node.args[::-1]) if node.op in ("fadd", "fmul") else (node.args,):
