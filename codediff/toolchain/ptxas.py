@@ -172,6 +172,17 @@ def for_acf(acf: bytes) -> Tool:
     raise AcfRefused(" ".join(dict.fromkeys(refusal.cause for refusal in refusals)), refusals[0].fix)
 
 
+def knows(tool: Tool, flag: str) -> bool:
+    """The search's flags are those of CUDA 13, so an older ptxas is asked."""
+    if tool.version >= (13,):
+        return True
+    try:
+        assemble(_PROBE, Recipe(ptxas_options=(flag,)), tool)
+    except Error:
+        return False
+    return True
+
+
 def check_options(options: tuple[str, ...]) -> None:
     for option in options:
         if _RESERVED.match(option):

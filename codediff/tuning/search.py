@@ -90,7 +90,7 @@ class Search:
                     AcfSource(state.seed, self.settings.search_space, release=self.tool.version)
                 )
             gpu = stack.enter_context(self.gpu()) if state.objective == "time" else None
-            space = Space(self.compilation, self.settings)
+            space = Space(self.compilation, self.settings, self.tool)
             if gpu:  # the first costly compile hides behind the worker's start
                 process.in_parallel(
                     lambda: confirmation.set_up(state, gpu), lambda: space.with_facts(space.start)

@@ -12,6 +12,8 @@ from codediff.edits.registry import edit_named, edits, is_sensible, without_unsu
 from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
 from codediff.pipeline.compilation import Compilation
+from codediff.toolchain import ptxas
+from codediff.toolchain.tools import Tool
 from codediff.tuning import flags
 from codediff.tuning.moves import Choice, Decisions, Move
 from codediff.tuning.parameters import Values
@@ -20,6 +22,7 @@ from codediff.tuning.state import Record
 
 log = logging.getLogger("codediff")
 _ACF = Choice("acf", "")
+_FIRST_WITH_SHARED_SPILLS = (13, 0)
 # What to hope for from each kind of untried move, as a fraction of the score. Later options promise less.
 _PRIORS = {"parameter": 0.12, "setting": 0.10, "source fact": 0.08, "flag": 0.06, "fact": 0.04, "rare": 0.01}
 
@@ -32,11 +35,14 @@ class _Usage(NamedTuple):
 
 
 class Space:
-    def __init__(self, compilation: Compilation, settings: Settings) -> None:
+    def __init__(self, compilation: Compilation, settings: Settings, tool: Tool) -> None:
         self._compilation, self._settings = compilation, settings
         self.start = compilation.job.recipe  # what the user asked for; every candidate builds on it
         self._edits = [edit for edit in edits().values() if self._is_searched(edit)]
-        self._rows = flags.rows(settings.objective, settings.inexact)
+        if tool.version < _FIRST_WITH_SHARED_SPILLS:  # an older ptxas only warns of the pragma
+            self._edits = [edit for edit in self._edits if edit.name != "shared_spills"]
+        rows = flags.rows(settings.objective, settings.inexact)
+        self._rows = tuple(filter(None, (tuple(f for f in row if ptxas.knows(tool, f)) for row in rows)))
         self._subject = functools.cache(self._subject_for)
         self._offers = functools.cache(self._offers_of)
 

@@ -58,5 +58,6 @@ def test_the_search_for_fewer_spills_and_its_panel(shell, arch, tmp_path):
     tuning.panel.buttons["Start"].click()
     assert len(tuning.wait().trials) == tuning.panel.progress.value > 1
     assert tuning.best.stats.spill_stores < tuning.baseline.stats.spill_stores
+    assert not any(trial.status == "invalid" or "shared_spills" in trial.edits for trial in tuning.trials)
     assert tuning.best.stats.tool.startswith("ptxas 12.")
     assert len(load(tuning.save(tmp_path / "t.tuning")).trials) == len(tuning.trials)
