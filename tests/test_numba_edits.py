@@ -130,6 +130,18 @@ def test_the_products_that_are_fused_stay_so():
     assert sass.count("FMUL") == 1
 
 
+@pytest.mark.parametrize("options", ["", "fastmath=True", "fastmath=True, lto=False"])
+def test_a_sum_that_is_kept_unfused_treats_subnormals_as_before(options):
+    target = launched(
+        "y[i] = y[i + 1] - y[i + 2]\ny[0] = x[0] * x[1] + y[3]", decorator=f"@cuda.jit({options})"
+    )
+    before, after = (
+        sorted(re.findall(r"F(?:ADD|FMA)\S*", code_for(target, edits=e).text)) for e in (None, "signs")
+    )
+    assert before == after and len(before) == 2
+    assert "add.rn" in ptx(target, "signs")
+
+
 def test_a_product_that_was_stored_is_not_fused_once_the_load_goes():
     target = launched("y[i] = x[i] * x[0]\nz[i] = 1\nz[i + 64] = y[i] + x[1]", X, Y, Z, parameters="x, y, z")
     before, after = code_for(target).text, code_for(target, edits=["signs", "no_alias"]).text

@@ -51,6 +51,7 @@ class Case(NamedTuple):
     variants: list
     needs_gpu: bool = False  # ptxas fuses some of its arithmetic, or the interpreter lacks an instruction
     may_be_refused: bool = False
+    is_same: object = np.array_equal
 
 
 _WALK = """
@@ -343,7 +344,7 @@ def differences(case, machine, each_alone=True):
         assert 0 in served, recipe
         loaded, compared = machine.load(module), compared + len(served) - 1
         found += (
-            f"{recipe}: {case.variants[n]}" for n in served if not np.array_equal(run(loaded, n), expected[n])
+            f"{recipe}: {case.variants[n]}" for n in served if not case.is_same(run(loaded, n), expected[n])
         )
     return found, compared
 

@@ -66,5 +66,10 @@ def random_case(seed):
 
         return data(16), data(16), data(THREADS, 5), dtype(0.7), n
 
+    def is_same(*memories):
+        """But for the signs and payloads of NaNs."""
+        numbers = [memory.view(np.float32 if dtype is np.float32 else np.float64) for memory in memories]
+        return len({np.where(np.isnan(each), np.nan, each).tobytes() for each in numbers}) == 1
+
     source = _SOURCE.format(fastmath=draw.random() < 0.2, body="\n".join(statements(2, "    ")))
-    return Case(source, arguments, [(3,), (1,), (5,)], needs_gpu=True, may_be_refused=True)
+    return Case(source, arguments, [(3,), (1,), (5,)], needs_gpu=True, may_be_refused=True, is_same=is_same)

@@ -36,7 +36,12 @@ def read(text: str, entry: str, arrays: frozenset[int], assemble: Callable[[str]
             first, second = reader.operands(statement, _DEPTH)
             fused = 0 if statement.opcode == "fma" else NEITHER
             seen = Sighting(
-                _type(statement), _origin(statement), (first, second), fused, statement.opcode == "sub"
+                _type(statement),
+                _origin(statement),
+                (first, second),
+                fused,
+                statement.opcode == "sub",
+                "ftz" in statement.modifiers,
             )
             makers = (reader.source(statement, operand) for operand in statement.operands[1:])
             products = [_if_fusable(maker, _PRODUCTS) for maker in makers]

@@ -11,12 +11,8 @@ from codediff.ir.llvm.sightings import NEITHER, Matcher, Sighting
 from codediff.ir.llvm.variables import drop_unused
 from codediff.model.errors import Refused
 
-_UNFUSED = {
-    ("fadd", "float"): "__nv_fadd_rn",
-    ("fsub", "float"): "__nv_fsub_rn",
-    ("fadd", "double"): "__nv_dadd_rn",
-    ("fsub", "double"): "__nv_dsub_rn",
-}
+_UNFUSED = {"float": "llvm.nvvm.add.rn.f", "double": "llvm.nvvm.add.rn.d"}
+_UNFUSED_FLUSHING = "llvm.nvvm.add.rn.ftz.f"
 _FUSED = {"float": "llvm.fma.f32", "double": "llvm.fma.f64"}
 
 # The sums that are left to the compiler: each with the operand that hides its product, or with None if the
@@ -36,7 +32,8 @@ def fix_fusion(function: Function, sightings: Sequence[Sighting]) -> Unfixed:
     drop_unused(function)
     sums = {node: block for block in function.blocks for node in block.nodes if _is_sum(node)}
     left: Unfixed = {}
-    for node, seen in matcher.assign(list(sums), sightings).items():
+    copies = matcher.assign(list(sums), sightings)
+    for node, seen in copies.items():
         if not any(map(matcher.may_fuse, node.args)):
             continue
         products = [at for at, arg in enumerate(node.args) if floats.unsigned(arg)[0].op == "fmul"]
@@ -53,7 +50,10 @@ def fix_fusion(function: Function, sightings: Sequence[Sighting]) -> Unfixed:
             left[node] = None
     for node, at in choices.items():
         if at == NEITHER:
-            node.become("call", *node.args, name=_UNFUSED[node.op, node.type])
+            first, second = node.args
+            second = _negated(sums[node], node, second) if node.op == "fsub" else second
+            name = _UNFUSED_FLUSHING if copies[node][0].flushes else _UNFUSED[node.type]
+            node.become("call", first, second, name=name)
         else:
             _fuse(sums[node], node, at)
     return left
@@ -87,13 +87,18 @@ def _fuse(block: Block, node: Node, at: int) -> None:
     operands, subtracts = [*product.args, node.args[1 - at]], node.op == "fsub"
     for place, negates in ((0, is_negated != (subtracts and at == 1)), (2, subtracts and at == 0)):
         if negates:
-            operands[place] = node.derive("fsub", node.type, literal(node.type, "-0.0"), operands[place])
-            block.nodes.insert(block.nodes.index(node), operands[place])
+            operands[place] = _negated(block, node, operands[place])
     node.become("call", *operands, name=_FUSED[node.type])
 
 
+def _negated(block: Block, user: Node, value: Node) -> Node:
+    negation = user.derive("fsub", user.type, literal(user.type, "-0.0"), value)
+    block.nodes.insert(block.nodes.index(user), negation)
+    return negation
+
+
 def _is_sum(node: Node) -> bool:
-    return (node.op, node.type) in _UNFUSED and not floats.is_negation(node)
+    return node.op in ("fadd", "fsub") and node.type in _UNFUSED and not floats.is_negation(node)
 
 
 def _is_zero(node: Node) -> bool:

@@ -22,7 +22,9 @@ CASTS = INTEGER_CASTS | {"fpext", "fptrunc", "sitofp", "uitofp", "fptosi", "fpto
 CASTS |= {"ptrtoint", "inttoptr", "addrspacecast"}
 _PURE = INTEGER_OPS | FLOAT_OPS | CASTS
 _PURE |= {"icmp", "fcmp", "select", "offset", "special", "trips", "more", "extractvalue", "insertvalue"}
-_PURE_CALL = re.compile(r"__nv_\w+|llvm\.(fabs|fma|sqrt|copysign|floor|ceil|ct(pop|lz|tz))\.\w+")
+_PURE_CALL = re.compile(
+    r"__nv_\w+|llvm\.nvvm\.add\.rn[\w.]+|llvm\.(fabs|fma|sqrt|copysign|floor|ceil|ct(pop|lz|tz))\.\w+"
+)
 
 
 @dataclass(eq=False, slots=True, repr=False)

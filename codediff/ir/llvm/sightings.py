@@ -37,6 +37,7 @@ class Sighting(NamedTuple):
         int | None
     )  # the operand that is fused into it, or NEITHER; None if it is not known which of two is
     is_subtraction: bool = False
+    flushes: bool = False  # subnormals to zero. Under fastmath, that depends on link-time optimisation
 
 
 class Matcher:
