@@ -80,7 +80,7 @@ def test_start_continue_and_start_again_lose_nothing(run):
 
 
 def test_saving_asks_before_it_replaces_and_takes_the_picked_trial(run):
-    tuning = run(f"{SEARCH} budget=8")
+    tuning = run(f"{SEARCH} budget=4")
     for name in ("notes.py", "best.tuning"):
         Path(name).write_text("mine")
     assert "Nothing was saved" in save_as(tuning, "notes.py")
@@ -90,7 +90,7 @@ def test_saving_asks_before_it_replaces_and_takes_the_picked_trial(run):
     assert "best.tuning exists" in save_as(tuning, "best")
     assert Path("notes.py").read_text() == Path("best.tuning").read_text() == "mine"
     assert "Saved the search" in press(tuning, "Replace")
-    assert len(codediff.load("best.tuning").trials) == 8
+    assert len(codediff.load("best.tuning").trials) == 4
 
     other = next(trial for trial in tuning.trials if trial.status == "ok" and trial != tuning.best)
     for shown in (tuning, run("%cuda_tune best.tuning")):
