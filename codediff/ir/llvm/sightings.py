@@ -88,6 +88,15 @@ class Matcher:
                 for order in orders
             }
             orders = [order for order in orders if scores[order] == max(scores.values())]
+        loads = [
+            (at, origin.number)
+            for at, n in enumerate(makers)
+            for origin in _arrays(n)
+            if origin.op == "param"
+        ]
+        found = [(term.kind, term.key) for term in seen.operands]
+        kept = [order for order in orders if any(found[order ^ at] == ("load", key) for at, key in loads)]
+        orders = kept or orders  # a load that is still one is no product
         if orders[1:] and seen.is_subtraction and node.op == "fsub" and makers == node.args:
             orders = [0]
         return [order ^ seen.fused for order in orders]
@@ -143,9 +152,13 @@ class Matcher:
 
     def _constant_array(self, node: Node) -> int | None:
         """The parameter, for a load from one array that is never written."""
-        first, *others = (origins(node.args[0]) if node.op == "load" else None) or [node]
+        first, *others = _arrays(node) or [node]
         is_constant = first is not node and first.op == "param" and first.number not in self._written
         return first.number if is_constant and not others else None
+
+
+def _arrays(node: Node) -> set[Node]:
+    return origins(node.args[0]) if node.op == "load" else set()
 
 
 def _near(node: Node, depth: int) -> set[Node]:
