@@ -49,9 +49,10 @@ EDITS = [
 ]
 TIMED_DIFF = """
 import pathlib, re, sys, time, codediff
-start = time.perf_counter()
+codediff.code_diff("NOP;\\n", "EXIT;\\n", language="sass").to_html()  # what is imported late
+start = time.process_time()
 codediff.code_diff(*sys.argv[1:]).to_html()
-print(time.perf_counter() - start, re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+print(time.process_time() - start, re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
 """
 
 
@@ -72,9 +73,9 @@ def edits():
 
 
 def ours_seconds(left, right):
-    start = time.perf_counter()
+    start = time.process_time()
     code_diff(left, right).to_html()
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def real_pair(length):
@@ -102,10 +103,10 @@ def real_pair(length):
 def speed():
     left, right = real_pair(20_000)
     ours = min(ours_seconds(left, right) for _ in range(2))
-    start = time.perf_counter()
+    start = time.process_time()
     difflib.HtmlDiff().make_table(left.split("\n"), right.split("\n"))
     print(
-        f"20,000 instructions: {ours:.2f} s, {(time.perf_counter() - start) / ours:.1f} times as fast "
+        f"20,000 instructions: {ours:.2f} s, {(time.process_time() - start) / ours:.1f} times as fast "
         "as difflib.HtmlDiff"
     )
 
@@ -162,9 +163,9 @@ def reading():
     for language in ("ptx", "sass"):
         seconds = []
         for length in (10_000, 1_000_000):
-            text, start = programs.text(programs.program(0, length), language), time.perf_counter()
+            text, start = programs.text(programs.program(0, length), language), time.process_time()
             code_for(text, language)
-            seconds.append((time.perf_counter() - start) / length)
+            seconds.append((time.process_time() - start) / length)
         print(
             f"{language}: each of 1,000,000 lines takes {seconds[1] / seconds[0]:.1f} times as long as each of 10,000"
         )

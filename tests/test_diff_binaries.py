@@ -1,11 +1,13 @@
 """All that a binary does counts, and nothing else: its data, its relocations and its attributes."""
 
+import numpy as np
 import pytest
 
-from codediff import code_diff, code_for
+from codediff import call, code_diff, code_for
 from codediff.support import process
 from codediff.toolchain import tools
 from codediff.toolchain.cubin import Cubin
+from tests.support.cells import run_cell
 
 PRINTS = (
     'extern "C" __global__ void k(int* y) { if (y[1]) printf("yes"); y[2] = 1; if (y[0]) printf("no"); }\n'
@@ -58,6 +60,18 @@ def test_a_note_names_the_attribute():
 def test_data_that_nothing_reads_does_not_count():
     unread = "__device__ int idle = ?; __constant__ int t[2] = {1, 2}, other[2] = {3, ?};"
     assert code_diff(*either(kernel('*y = t[y[1]]; printf("A")', unread), "4", "5")).identical
+
+
+def test_what_a_library_leaves_behind_does_not_count():
+    pytest.importorskip("triton")
+    source = """
+        import triton, triton.language as tl
+        @triton.jit
+        def k(x):
+            tl.store(x, tl.{}(tl.load(x)))
+    """
+    sides = (call(run_cell(source.format(name))["k"])[(1,)](np.zeros(1, "f4")) for name in ("exp", "exp2"))
+    assert code_diff(*sides).notes == ()
 
 
 def test_identity_ignores_names_and_a_cap_that_is_not_reached():

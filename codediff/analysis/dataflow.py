@@ -90,7 +90,7 @@ class _Resolver:
             else:
                 value.choices[:] = [self._resolved(function, choice) for choice in value.choices]
 
-    def _resolved(self, function: Registers, value: Value | Incoming) -> Value:
+    def _resolved(self, function: Registers, value: Value) -> Value:
         while isinstance(value, Incoming):
             value = function.incoming(value.block, value.name)
         if value not in self._settled:

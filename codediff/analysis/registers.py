@@ -2,19 +2,28 @@
 
 import bisect
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from codediff.analysis.value_graph import PARTS, Graph, Merge, Value, are_opposite
 from codediff.ir.flow import Block, loops_from, walk_dominators
 from codediff.model.code import Line
 
 
-@dataclass(eq=False, slots=True)
-class Incoming:
-    """What a register holds at the start of a block. None is left in a finished graph."""
+class Incoming(Merge):
+    """Stands for what a register holds at the start of a block, until that is looked up."""
 
-    block: Block
-    name: str
+    __slots__ = ("block", "name")
+
+    def __init__(self, block: Block, name: str) -> None:
+        self.block, self.name = block, name
+
+
+class _Sites(NamedTuple):
+    """The blocks that give one register a value, by writing it or because its values meet there."""
+
+    times: list[int]  # along a walk of the dominator tree
+    latest: list[Block | None]  # from each of those times on, the site that decides what it holds
+    merges: dict[Block, Merge | None]  # made when first asked for
 
 
 class Registers:
@@ -29,17 +38,18 @@ class Registers:
         assigns_once: bool,
     ) -> None:
         self.name, self._graph, self._spans, self._assigns_once = name, graph, spans, assigns_once
-        self.open: list[
-            tuple[list[Value], int]
-        ] = []  # reads that their own block does not answer with a number
-        self.exchanges: dict[
-            int, tuple[Block, dict[str, Value]]
-        ] = {}  # the registers at each call and return
+        # The reads that their own block does not answer with a number.
+        self.open: list[tuple[list[Value], int]] = []
+        # What has been written in its block by each call and return.
+        self.exchanges: dict[int, tuple[Block, dict[str, Value]]] = {}
         self._left_in: dict[str, dict[Block, Value]] = {}
         self._labels = {name: index for block in spans for index, name in self._label_of(block, lines)}
         self._arguments: dict[str, int] = {}
-        self._sites: dict[str, tuple[list[int], list[Block | None], dict[Block, Merge | None]]] = {}
+        self._sites: dict[str, _Sites] = {}
+        self._times: dict[Block, list[int]] = {}  # when a walk of the dominator tree enters and leaves it
+        self._frontiers: dict[Block, list[Block]] = {}
         self._link_blocks(lines)
+        self._find_frontiers()
         for block in spans:
             self._scan(block)
 
@@ -54,7 +64,7 @@ class Registers:
                 return value
         if name not in self._sites:
             self._sites[name] = self._find_sites(left_in)
-        merges = self._sites[name][2]
+        merges = self._sites[name].merges
         if block in merges:
             return self._merge(block, name)
         return self._leaving(block.dominator, name)
@@ -71,17 +81,14 @@ class Registers:
         return left_in[site] if site in left_in else self._merge(site, name)
 
     def _merge(self, block: Block, name: str) -> Merge:
-        merges = self._sites[name][2]
+        merges = self._sites[name].merges
         if (merge := merges[block]) is None:
             left_in, ways = self._left_in[name], sorted(block.predecessors, key=lambda way: way.number)
             choices = [left_in[way] if way in left_in else Incoming(way, name) for way in ways]
-            merge = merges[block] = Merge(self._spans[block].start, choices)  # type: ignore[arg-type]
+            merge = merges[block] = Merge(self._spans[block].start, choices)
         return merge
 
-    def _find_sites(
-        self, left_in: dict[Block, Value]
-    ) -> tuple[list[int], list[Block | None], dict[Block, Merge | None]]:
-        """Where values of a register meet; and, along a walk of the dominator tree, the block that last set it."""
+    def _find_sites(self, left_in: dict[Block, Value]) -> _Sites:
         merges: dict[Block, Merge | None] = {}
         pending = list(left_in)
         for block in pending:
@@ -97,7 +104,7 @@ class Registers:
                 inside.append(block)
             times.append(time)
             sites.append(inside[-1])
-        return times, sites, merges
+        return _Sites(times, sites, merges)
 
     def _label_of(self, block: Block, lines: Sequence[Line]) -> Iterator[tuple[int, str]]:
         for index in self._spans[block][:1]:
@@ -105,7 +112,7 @@ class Registers:
                 yield from ((index, name) for name in self._graph.flows[index].writes[:1])
 
     def _link_blocks(self, lines: Sequence[Line]) -> None:
-        """Give every block a way in, then find where each block's dominance ends."""
+        """Give every block a way in. A jump to places unknown may reach any label, and any block that nothing else does."""
         blocks, flows = list(self._spans), self._graph.flows
         reached = _reached_from(blocks[0], set())
         blind = [block for block, span in self._spans.items() if span and flows[span[-1]].jumps_blindly]
@@ -118,11 +125,12 @@ class Registers:
                 crossroads.successors.append(block)
                 _reached_from(block, reached)
         self._spans = {**self._spans, crossroads: range(0)} if blind else self._spans
-        loops_from(blocks[0])
-        self._times: dict[Block, list[int]] = {}
+        loops_from(blocks[0])  # which finds the dominators too
         for time, (block, _) in enumerate(walk_dominators(blocks[0]), 1):
             self._times.setdefault(block, []).append(time)
-        self._frontiers: dict[Block, list[Block]] = {}
+
+    def _find_frontiers(self) -> None:
+        """Where each block's dominance ends."""
         for meeting in self._spans:
             for way in meeting.predecessors if len(meeting.predecessors) > 1 else ():
                 runner: Block | None = way
@@ -137,14 +145,13 @@ class Registers:
     def _scan(self, block: Block) -> None:
         flows, values, labels = self._graph.flows, self._graph.values, self._labels
         held: dict[str, Value] = {}
-        guarded: dict[
-            str, tuple[str, Value, int]
-        ] = {}  # a register's last guard, that guard's value, and its own
+        # A register's last guard, that guard's value, and its own.
+        guarded: dict[str, tuple[str, Value, int]] = {}
+        at_start: dict[str, Incoming] = {}  # one object for each, so that two reads of it compare equal
 
-        def incoming(name: str) -> Value:
-            return found_there.setdefault(name, Incoming(block, name))  # type: ignore[return-value]
+        def incoming(name: str) -> Incoming:
+            return at_start.get(name) or at_start.setdefault(name, Incoming(block, name))
 
-        found_there: dict[str, Incoming] = {}
         for index in self._spans[block]:
             flow, row = flows[index], values[index]
             guard = flow.guard

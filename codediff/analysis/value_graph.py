@@ -35,13 +35,12 @@ class Graph:
     values: list[list[Value]]  # for each line, for each of its reads
     # For a call, the arguments that its callee takes; for a return, the results that some caller takes.
     passed: dict[int, dict[str, Value]] = field(default_factory=dict)
-    unwritten: list[tuple[str | None, str]] = field(
-        default_factory=list
-    )  # the function and register of -1, -2, ...
-    exported: set[str | None] = field(default_factory=set)  # functions that code outside the listing may call
-    callees: dict[int, str] = field(
-        default_factory=dict
-    )  # the function of each call that stays in the listing
+    # The function and the register behind value -1, -2, ...
+    unwritten: list[tuple[str | None, str]] = field(default_factory=list)
+    # The functions that code outside the listing may call.
+    exported: set[str | None] = field(default_factory=set)
+    # The function of each call that stays in the listing.
+    callees: dict[int, str] = field(default_factory=dict)
     blocks: dict[Block, range] = field(default_factory=dict)
 
     @functools.cached_property
