@@ -33,7 +33,7 @@ def plain_spelling(instruction: Instruction) -> Instruction:
         factor, scale, term = values
         if factor == scale == "RZ" or scale == "0x1":
             return _sum(instruction, result, [factor, term], carries)
-        if scale.startswith("0x") and int(scale, 16).bit_count() == 1 and "X" not in modifiers:
+        if _NUMBER.fullmatch(scale) and int(scale, 16).bit_count() == 1 and "X" not in modifiers:
             return _spelt(instruction, "LEA", result, factor, term, hex(int(scale, 16).bit_length() - 1))
     elif opcode in ("IADD3", "IADD", "VIADD") and modifiers in ((), ("X",)):
         return _sum(instruction, result, values, carries)
