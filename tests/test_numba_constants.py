@@ -26,7 +26,8 @@ def compiled(kernel):
 def linking(linked, lto=True):
     cells = run_cell("outside = cuda.declare_device('outside', 'int32()')")
     return run_cell(
-        f"@cuda.jit(link=[L], lto={lto})\ndef k(x):\n    x[0] = outside()", {**cells, "L": linked}
+        f"@lambda f: cuda.jit(f, link=[L], lto={lto})\ndef k(x):\n    x[0] = outside()",
+        {**cells, "L": linked},
     )["k"]
 
 

@@ -44,6 +44,11 @@ def launched(body, *arguments, parameters="x, y", decorator="@cuda.jit"):
     return call(kernel(body, parameters, decorator))[2, 32](*(arguments or (X, Y)))
 
 
+def jit(options):
+    """`@cuda.jit(lto=False)` forgets that option; this form does not."""
+    return f"@lambda f: cuda.jit(f, {options})"
+
+
 def sign_tests(target, edits):
     return len(re.findall(r"icmp slt i\d+ \S+, 0$", compiled(target, edits).frontend.emit("llvm").text, re.M))
 
@@ -112,6 +117,10 @@ def test_no_alias_guards_only_against_what_is_written():
     assert not offers("no_alias", launched("y[i] = x[i]\ncuda.threadfence()\ny[i] += x[0]"))
 
 
+def test_a_kernel_that_waits_keeps_its_loads():
+    assert not offers("no_alias", launched("while x[0] == 0: cuda.nanosleep(9)\ny[i] = 1"))
+
+
 def test_a_load_that_may_be_of_a_written_array_is_not_constant():
     target = launched("y[i] = 3\nz[i] = x[i + 1] if z[i] > 0 else y[i + 1]", X, Y, Z, parameters="x, y, z")
     text = ptx(target, "no_alias")
@@ -132,9 +141,7 @@ def test_the_products_that_are_fused_stay_so():
 
 @pytest.mark.parametrize("options", ["", "fastmath=True", "fastmath=True, lto=False"])
 def test_a_sum_that_is_kept_unfused_treats_subnormals_as_before(options):
-    target = launched(
-        "y[i] = y[i + 1] - y[i + 2]\ny[0] = x[0] * x[1] + y[3]", decorator=f"@cuda.jit({options})"
-    )
+    target = launched("y[i] = y[i + 1] - y[i + 2]\ny[0] = x[0] * x[1] + y[3]", decorator=jit(options))
     before, after = (
         sorted(re.findall(r"F(?:ADD|FMA)\S*", code_for(target, edits=e).text)) for e in (None, "signs")
     )
@@ -201,7 +208,7 @@ def test_types_alone_get_what_needs_no_values():
 
 @pytest.mark.parametrize("options", ["lto=False", "lineinfo=True", "launch_bounds=96", "max_registers=24"])
 def test_the_decorators_options_are_kept(options):
-    target = launched("for j in range(x.size): y[i] += x[j] * x[i]", decorator=f"@cuda.jit({options})")
+    target = launched("for j in range(x.size): y[i] += x[j] * x[i]", decorator=jit(options))
     before, after = compiled(target), compiled(target, FACTS)
     assert (after.module.flags, after.module.relocatable) == (before.module.flags, before.module.relocatable)
     assert (".maxntid 96" in after.module.text) == ("launch_bounds" in options)
@@ -214,12 +221,13 @@ def test_linked_code_is_kept_and_blocks_no_alias(lto):
     cells = run_cell(f"""
         outside = cuda.declare_device("outside", "float32(float32)")
 
-        @cuda.jit(link=[cuda.CUSource({source!r})], lto={lto})
+        @lambda f: cuda.jit(f, link=[cuda.CUSource({source!r})], lto={lto})
         def k(x, y):
             for j in range(x.size):
                 y[j] += outside(x[j])
     """)
     target = call(cells["k"])[1, 1](X, Y)
+    assert bool(compiled(target, FACTS).module.links) != lto
     assert "1234" in code_for(target, edits=FACTS).text
     assert not offers("no_alias", target)
 

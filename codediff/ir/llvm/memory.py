@@ -11,7 +11,9 @@ INVARIANT = "invariant"  # the flag of a load from memory that never changes
 _ATOMIC_CALL = re.compile(r"___numba_atomic_|llvm\.nvvm\.atomic\.")
 _COLLECTIVE_CALL = re.compile(r"llvm\.nvvm\.(barrier|bar\.|shfl\.|vote\.|match\.)")
 _HARMLESS_CALL = re.compile(r"__nv_|vprintf$|llvm\.nvvm\.read\.ptx\.sreg\.|llvm\.(ct|bitreverse|convert)")
-_ACTS_ON_OTHERS = re.compile(r"\b(ld|st|atom|red|cp|fence|membar|m?bar\w*|call|shfl|vote|match|\w*mask)\b")
+_ACTS_ON_OTHERS = re.compile(
+    r"\b(ld|st|atom|red|cp|fence|membar|m?bar\w*|call|nanosleep|shfl|vote|match|\w*mask)\b"
+)
 
 
 class Access(NamedTuple):
