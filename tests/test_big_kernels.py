@@ -1,12 +1,18 @@
 """Source labels, `lines=`, and views of thousands of instructions."""
 
+import itertools
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from numba import float32
 
 from codediff import Error, call, code_diff, code_for, cuda_stats
+from codediff.analysis.diff import compare
+from codediff.model.code import Source
+from codediff.render import html
+from codediff.render.blocks import SideBySide
 from codediff.ui import cli
 from examples import benchmark_kernels
 from tests.support import programs
@@ -168,3 +174,16 @@ def test_five_thousand_instructions_are_whole_and_more_are_announced_first():
         assert stored_size(result) < 1_000_000
     assert stored_size(listing := code_for(huge)) < 1_000_000
     assert re.match(r"Left out.*of [\d,]+ rows.*lines=.*save", visible(listing.to_html()))
+
+
+def test_a_diff_is_whole_even_if_every_row_has_another_source_line():
+    def scattered(seed):
+        document = code_for(programs.text(programs.program(seed, 4000), "sass"))._document
+        sources = (Source("k.py", 1 + index % 900, f"a = b + {index % 900}") for index in itertools.count())
+        return replace(document, lines=tuple(line._replace(source=next(sources)) for line in document.lines))
+
+    comparison = compare(scattered(0), scattered(1))
+    page = html.fragment([SideBySide(comparison)])
+    assert "diff least" in page
+    assert "Left out" not in page
+    assert len(re.findall(r"</tt> \d+</div>", page)) == len(comparison.rows)

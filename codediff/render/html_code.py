@@ -63,7 +63,7 @@ def linked(block: blocks.Linked, budget: Budget) -> str:
 
     trial = Budget(budget.left)
     columns = [column(document, trial) for document in documents]
-    if trial.left < 0 and detail == Detail.BARE:
+    if trial.left < 0 and detail == Detail.LEAST:
         trial, columns = Budget(budget.left), []
         for document in reversed(documents):
             share = 1 if document is documents[0] else _SHARE_OF_LATER_STAGE

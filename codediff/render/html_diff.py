@@ -40,7 +40,7 @@ def side_by_side(block: blocks.SideBySide, budget: Budget) -> str:
         heads += '<th class=source style="text-align:left">Source</th>'
     return html_rows.frame(
         f'{overview}<table style="width:100%;table-layout:fixed"><tr>{heads}</tr></table>{pane}',
-        "diff beside" if drawer.beside else "diff",
+        "diff beside" if drawer.beside else "diff least" if budget.detail == Detail.LEAST else "diff",
         drawer.digits,
         (line.text for side in drawer.sides for line in side.lines),
     )
@@ -75,14 +75,29 @@ class _Rows:
         self._comparison, self._painter = block.comparison, painter
         self.sides = (block.comparison.left, block.comparison.right)
         self.digits = len(str(max(len(side.lines) for side in self.sides)))
-        self.beside = painter.sources.known and not block.with_source
+        self.beside = painter.sources.known and not block.with_source and painter.detail > Detail.LEAST
         self._marks = [loop_marks(side) for side in self.sides]
         # Spaces line the right side up where there are no styles to do it.
         widest = max((len(line.text) for line in self.sides[0].lines), default=0)
         self._width = min(widest, _WIDEST_PADDING) if painter.detail > Detail.BARE else 0
 
     def pieces(self, rows: Sequence[Row]) -> Iterator[str]:
-        return self._painter.runs(map(self._row, rows), self.beside)
+        if self._painter.detail > Detail.LEAST:
+            return self._painter.runs(map(self._row, rows), self.beside)
+        return (("" if count else "<div>") + self._least_row(row) for count, row in enumerate(rows))
+
+    def _least_row(self, row: Row) -> str:
+        """In well-scheduled code nearly every row starts a run, so here a row is its own."""
+        line = segments.row_line(self._comparison, row)
+        halves = []
+        for side, index in zip(self.sides, (row.left, row.right), strict=True):
+            if index is None:
+                halves.append(f" <tt class=no>{'' if row.other is None else f'row {row.other + 1}'}</tt>")
+            else:
+                halves.append(f"{index + 1} <tt>{self._painter.code(side, side.lines[index]).lstrip()}</tt>")
+        classes = class_of(f"{self._painter.tags(line)} {_CLASSES.get(row.status, '')}".strip())
+        number = next((f" {source.line}" for source in self._painter.sources.of(line)), "")
+        return f"<div{classes}>{halves[0]}{segments.SIGNS[row.status]} {halves[1]}{number}</div>"
 
     def _row(self, row: Row) -> tuple[Line, str]:
         pieces = segments.row_segments(self._comparison, row, self._painter.budget.unlimited)

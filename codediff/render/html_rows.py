@@ -55,6 +55,8 @@ class Painter:
             number = text.partition(": ")[0] if own else "-"
             return f"<small>{escape(_cut(text, 60) if self.detail > Detail.BARE else number)}</small>"
         self._labelled.add(own)
+        if self.detail <= Detail.BARE:
+            return f"<small>{escape(_cut(text, 60))}</small>"
         title = "\nfrom ".join(f"{blocks.place(source)}: {source.text.strip()[:200]}" for source in chain[:5])
         style = ' style="float:right;opacity:0.7"' if beside and self.detail == Detail.FULL else ""
         return f'<small title="{escape(title)}"{style}>{escape(_cut(text, 120 if beside else 400))}</small>'

@@ -15,9 +15,10 @@ _TAGS = {"k": "b", "v": "tt"}
 class Detail(IntEnum):
     """How much markup a row of code gets. A view has the most that lets all of its rows fit."""
 
-    BARE = 0  # no colours; a source line is spelt out once, and then goes by its number
-    COLOURED = 1
-    FULL = 2  # hover texts on every row, and inline styles for untrusted notebooks, which drop <style>
+    LEAST = 0  # a diff marks no operands, and each of its rows ends in the number of its source line
+    BARE = 1  # no colours; a source line is spelt out once, and then goes by its number
+    COLOURED = 2
+    FULL = 3  # hover texts on every row, and inline styles for untrusted notebooks, which drop <style>
 
 
 class Budget:
