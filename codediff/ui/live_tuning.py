@@ -34,7 +34,7 @@ def open_search(
         runner.wait(None if wait else 0)
         return tuning
     if host.is_terminal or isinstance(target, Capture) or "store" in options:  # a panel follows one search
-        return codediff.tune(target, **{"progress": True, **options})  # type: ignore[no-any-return]
+        return codediff.tune(target, **{"progress": True, **options})
     runner = _new_runner(host, target, **options)
     blocks = start and (not (host.has_user and host.shows_threads) if wait is None else wait)
     tuning = LiveTuning(runner, host, owns_search=True, wants_panel=not blocks)
