@@ -1,11 +1,15 @@
 """CuPy's generated kernels and modules, against its real code generators and NVRTC."""
 
+import types
+
 import numpy as np
 import pytest
 
 from codediff import Error, bench, call, code_diff, code_for, cuda_stats, load, tune
+from codediff.support.arrays import launch_facts
 from tests.support import generated_kernels as kernels
 from tests.support.other_kernels import N, arrays
+from tests.support.stand_in_driver import Array, StandInDriver
 
 cupy = pytest.importorskip("cupy")
 pytestmark = pytest.mark.filterwarnings("ignore:cupyx.jit.rawkernel is experimental")
@@ -103,6 +107,19 @@ def test_cucomplex_is_translated_as_cupy_does():
         code_for(cupy.RawModule(code=source))
 
 
+def test_tuned_kernels_launch_what_was_timed(monkeypatch):
+    jobs = kernels.cupy_jit(), kernels.elementwise()
+    jitted, elementwise = map(kernels.own_binary, jobs)
+    timed = [launch_facts(code_for(job)._compilation.kernel_call()).values for job in jobs]
+    driver, stream = StandInDriver(monkeypatch), types.SimpleNamespace(ptr=7)
+    given = [(job.args[0], *(Array(a.ctypes.data, a.shape, a.dtype) for a in job.args[1:])) for job in jobs]
+    jitted((N // 256,), (256,), given[0], stream=stream)
+    assert elementwise(*given[1], stream=stream) is given[1][2]
+    assert [
+        [int.from_bytes(p, "little", signed=True) for p in one.parameters] for one in driver.launches
+    ] == timed
+
+
 @pytest.fixture
 def launched(monkeypatch, tmp_path):
     """The files of the binaries that CuPy builds from here on."""
@@ -153,7 +170,10 @@ def test_tuned_generated_kernels_return_what_cupys_do(tmp_path):
     ):
         job = call(kernel)(*given, **keywords)
         tuning = tune(job, "time", 6, search_space=False)
-        for tuned in (tuning.kernel, load(tuning.save(tmp_path / f"{kernel.name}.tuning"), job).kernel):
+        for tuned in (
+            kernels.own_binary(job),
+            load(tuning.save(tmp_path / f"{kernel.name}.tuning"), job).kernel,
+        ):
             for args in (given, others, [array[1:] for array in given]):
                 cupy.testing.assert_array_equal(tuned(*args, **keywords), kernel(*args, **keywords))
 

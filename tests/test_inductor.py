@@ -5,6 +5,7 @@ import pytest
 from codediff import Error, bench, call, code_diff, code_for, cuda_stats, tune
 from codediff.toolchain.cubin import Cubin
 from tests.support import generated_kernels as kernels
+from tests.support.stand_in_driver import StandInDriver
 
 torch = pytest.importorskip("torch")
 
@@ -25,6 +26,16 @@ def test_the_config_is_shown_and_can_be_chosen():
     assert cuda_stats(job.function, config={"XBLOCK": 128}).widths["global"].keys() == {"32"}
     with pytest.raises(Error, match="no YBLOCK"):
         code_for(job, config={"YBLOCK": 2})
+
+
+def test_a_tuned_kernel_takes_its_grid_from_each_call(monkeypatch):
+    job = kernels.inductor()
+    tuned, block = kernels.own_binary(job), job.function.configs[0].kwargs["XBLOCK"]
+    driver = StandInDriver(monkeypatch)
+    tuned.run(driver.array(), driver.array(), 4 * block, stream=7)
+    (launched,) = driver.launches
+    assert (launched.grid, launched.stream) == ((4, 1, 1), 7)
+    assert int.from_bytes(launched.parameters[2], "little") == 4 * block
 
 
 @pytest.mark.gpu
@@ -54,9 +65,8 @@ def test_generated_kernels_are_what_inductor_launches(monkeypatch, tmp_path):
         assert Cubin(code_for(job)._compilation.build().cubin).code_digest() == ran.code_digest()
         assert bench(job).time > 0
     job = jobs[-1]
-    tensors = [value for value in job.args if isinstance(value, torch.Tensor)]
-    expected = tensors[-1].clone()
-    tuned = tune(job, "time", 4, search_space=False).kernel
-    tensors[-1].zero_()
-    tuned.run(*job.args, stream=0)
-    assert torch.equal(tensors[-1], expected)
+    assert tune(job, "time", 4, search_space=False).verdict in ("same", "faster")
+    ours, theirs = ([v.clone() if torch.is_tensor(v) else v for v in job.args] for _ in range(2))
+    kernels.own_binary(job).run(*ours, stream=0)
+    job.function.run(*theirs, stream=0)
+    assert all(torch.equal(a, b) for a, b in zip(ours, theirs, strict=True) if torch.is_tensor(a))

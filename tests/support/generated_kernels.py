@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from codediff import call
+from codediff import call, code_for
+from codediff.model.artifact import Artifact
+from codediff.runtime.dispatch import tuned_kernel
 from tests.support.cells import run_cell
 from tests.support.other_kernels import N, arrays
 
@@ -79,6 +81,14 @@ def triton_poi_fused_0(y, x, xnumel, XBLOCK: tl.constexpr):
 
 def cell(source, scale=3):
     return run_cell(source.replace("SCALE", f"{scale}.0"))
+
+
+def own_binary(job):
+    """A tuned kernel that is sure to launch a binary of ours, whatever a search would find."""
+    compilation = code_for(job)._compilation
+    build, module = compilation.build(), compilation.module
+    artifact = Artifact(build.cubin, build.entry, module.arch)
+    return tuned_kernel(compilation.frontend.interface(), module, [artifact], artifact)
 
 
 def elementwise(scale=3):

@@ -21,7 +21,7 @@ from codediff.frontends.patching import replaced
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 from codediff.model.launch import KernelCall, Struct
-from codediff.support.arrays import is_array
+from codediff.support.arrays import describe_array, is_array
 
 patching = threading.RLock()  # two replacements of one name must not interleave
 
@@ -97,7 +97,8 @@ def _elementwise(
         given += [(cupy.empty if on_gpu else np.zeros)(shape, dtype) for dtype in out_types]
         values += map(on_cupy, given[kernel.nin :])
     elif any(
-        not p.raw and v.shape != shape for p, v in zip(kernel.out_params, given[kernel.nin :], strict=True)
+        not p.raw and describe_array(v).shape != shape
+        for p, v in zip(kernel.out_params, given[kernel.nin :], strict=True)
     ):
         raise ValueError(f"An output's shape is not {shape}.")
     outputs, count = tuple(given[kernel.nin :]), math.prod(shape)
