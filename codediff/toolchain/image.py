@@ -3,6 +3,7 @@
 A cubin and nvdisasm's full text of it both give an `Image`, so that one can be compared with the other.
 """
 
+import itertools
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -110,7 +111,8 @@ class Image:
             if attribute in _LAUNCH_RULES:
                 numbers = " × ".join(map(str, words(value)))
                 rules[_LAUNCH_RULES[Attribute(attribute)]] = numbers or "set"
-        rules["the parameters' sizes"] = ", ".join(map(str, self.parameter_sizes(entry))) or "none"
+        runs = ((size, len(list(run))) for size, run in itertools.groupby(self.parameter_sizes(entry)))
+        rules["the parameters' sizes"] = " + ".join(f"{count} × {size} B" for size, count in runs) or "none"
         rules["static shared memory"] = f"{self.shared(entry):,} B"
         return rules
 
