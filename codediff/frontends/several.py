@@ -8,7 +8,7 @@ from codediff.model.errors import Error, unknown
 def choose_kernel(caller: str, names: Sequence[str], entry: str | None) -> tuple[int, tuple[str, ...]]:
     """The position of the kernel that `entry` names, else of the first; and a note for the header.
 
-    Kernels of one name are told apart as `name`, `name#2` and so on.
+    Kernels of one name are labelled `name`, `name#2` and so on.
     """
     if not names:
         raise Error(f"{caller} launches no kernel on these arguments.", "Give it arrays that are not empty.")
