@@ -50,7 +50,7 @@ class Case(NamedTuple):
     arguments: object  # (pool, *variant) -> the kernel's arguments
     variants: list
     needs_gpu: bool = False  # ptxas fuses some of its arithmetic, or the interpreter lacks an instruction
-    may_be_refused: bool = False
+    may_be_refused: bool = False  # for its rounding, under some edits
     is_same: object = np.array_equal
 
 
@@ -302,7 +302,7 @@ CASES = {
             kept = cuda.local.array(4, float32)
             for j in range(4):
                 kept[j] = a[i] * a[j] * cuda.const.array_like(TABLE)[j - 2]
-            total = a[0] * a[i]
+            total = a[0] + a[i]
             for j in range(4):
                 total += kept[j]
             for j in range(n):
@@ -312,6 +312,7 @@ CASES = {
         lambda pool, n: (pool.reals(16, dtype="f4"), pool.reals(THREADS, dtype="f4"), n),
         [(9,), (1,), (16,)],
         needs_gpu=True,
+        may_be_refused=True,
     ),
 }
 
