@@ -11,13 +11,15 @@ import pytest
 import codediff
 from codediff import Error, apply, call, capture, tune
 from codediff.frontends.numba_cuda import absent_gpu
+from codediff.model.guards import Within
 from codediff.programs.recorder import Recorder
 from codediff.toolchain.device import gpu_arch
 from codediff.ui.cli import main
-from tests.support.cells import run_cell
+from tests.support.cells import kernel, run_cell
 from tests.support.stand_in_driver import StandInDriver
 from tests.support.stand_in_gpu import StandInGpu, by_code_size
 from tests.test_capture_compilers import TRITON
+from tests.test_dispatch import Subject, originals
 
 pytestmark = pytest.mark.filterwarnings("ignore:Host array used")
 
@@ -115,6 +117,15 @@ def test_a_doubtful_launch_runs_the_users_kernel(tuned, driver, change, reason):
         run_cell(change, program)
     assert applied["smooth"].served == 0 and reason in " ".join(applied["smooth"].reasons), applied
     assert reason in " ".join(str(applied).split())
+
+
+def test_a_guard_on_a_changing_argument_is_asked_at_every_launch(driver):
+    subject = Subject(call(kernel("x[n] = 1", "x, n"))[1, 32](np.zeros(256, np.float32), 3))
+    fallen_back, x = originals(subject.interface.live.dispatcher), driver.numba_array()
+    tuned_kernel = subject.kernel(guards=(Within(7, 0, 9),))
+    for n in (1, 2, 10, 3, -1):
+        tuned_kernel[1, 32](x, n)
+    assert [n for _, n in fallen_back] == [10, -1] and len(driver.launches) == 3
 
 
 def test_a_damaged_file_is_reported_and_the_others_still_serve(tuned, driver, tmp_path):
@@ -240,8 +251,8 @@ def test_generated_kernels_are_served(tmp_path):
     with capture() as run:
         expected = program()
     generated = [kernel for kernel in run if kernel.name.startswith(("squares", "triton"))]
-    for kernel in generated:
-        force_a_winner(kernel, tmp_path)
+    for captured in generated:
+        force_a_winner(captured, tmp_path)
     with apply(tmp_path) as applied:
         assert program() == expected
     assert [applied[kernel.name].served for kernel in generated] == [1, 1], applied

@@ -27,7 +27,7 @@ class Recording(Call):
         return replace(self, config=config)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> "Recording":
-        return replace(self, args=args, kwargs=kwargs)
+        return Recording(self.function, self.config, args, kwargs)
 
     def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> "Recording":
         """As Numba's: without `tpb`, the block is the largest that the compiled kernel allows."""

@@ -269,6 +269,12 @@ class Triton(Frontend):
     def _compiled(self) -> Any:
         import triton
 
+        # A new compile may differ: torch.compile, for one, gives Triton another ptxas from then on.
+        ran = self.job.call.ran
+        if ran and not (self._fixed or self.job.overrides) and ran.metadata.target == self._backend.target:
+            used = self._function.used_global_vals
+            self._globals_used = [(scope, name, value) for (name, _), (value, scope) in used.items()]
+            return ran
         (values, specialisation, _), function, kwargs = self._specialised, self._function, self._call.kwargs
         kwargs = {**kwargs, "debug": kwargs.get("debug", function.debug) or triton.knobs.runtime.debug}
         with explained(self.name, "Triton"), fresh_compile(function) as hashed:

@@ -5,6 +5,7 @@ import functools
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from codediff.frontends.interception import Launched, Watcher, swapped, while_compiling
@@ -140,7 +141,7 @@ def _describe(kernel: Any, grid: tuple[int, ...], stream: int, values: Sequence[
     return Launched(
         function.__name__,
         _signature(function, named | options),
-        _call_under_way(function, grid) or Call(function, grid, tuple(values), options),
+        replace(_call_under_way(function, grid) or Call(function, grid, tuple(values), options), ran=kernel),
         stream,
         compiled=kernel,
         binary=lambda: (kernel.asm["cubin"], kernel.name),

@@ -36,6 +36,7 @@ class Call:
     kwargs: Mapping[str, Any] = field(default_factory=dict, repr=False)
     # Why its arrays have their shapes and not their values, so that it can be compiled and must not be run.
     lacks_values: Error | None = field(default=None, repr=False)
+    ran: Any = field(default=None, repr=False)  # for a captured call, the compiler's own compile of it
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,7 +87,7 @@ def number(value: float | None, unit: str = "") -> str:
     if value is None:
         return "–"
     text = (
-        f"{value:,}" if isinstance(value, int) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+        f"{value:,}" if isinstance(value, int) else f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
     )
     return text + (unit if unit in ("", "%") else f" {unit}")
 

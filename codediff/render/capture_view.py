@@ -8,6 +8,7 @@ from codediff.programs.findings import by_line
 from codediff.programs.records import CapturedKernel, Transfer
 from codediff.render.blocks import Block, Findings, Note, Section, Table, Title, duration, number, place
 
+_MOST_LINES = 10
 _NO_GPU = (
     "There is no GPU here, so no kernel ran and nothing was computed: the program's results are not real, "
     "and no times are known. Its kernels can be inspected."
@@ -30,8 +31,14 @@ def view(
         yield Table(headers, [_kernel_row(kernel) for kernel in ordered], "lrrrld")
     if transfers:
         headers = ["Direction", "Copies", "Size", "Time", "Bandwidth", "Host memory", "At", ""]
-        rows = [_transfer_row(line) for line in by_line(transfers)]
+        lines = by_line(transfers)
+        rows = [_transfer_row(line) for line in lines[:_MOST_LINES]]
         yield Section("Copies between host and device", [Table(headers, rows, "lrrrrlld")])
+        if rest := lines[_MOST_LINES:]:
+            copies, size = sum(line.count for line in rest), _size(sum(line.bytes for line in rest))
+            yield Note(
+                f"`transfers` also has {counted(copies, 'cheaper copy', 'cheaper copies')}, of {size}."
+            )
     if findings:
         yield Findings(findings)
 

@@ -71,6 +71,11 @@ class Dispatcher:
         read = sorted({index for guard in guards for index in guard.parameters})
         self._values_read = operator.itemgetter(*read) if read else None
         self._shortcuts = Shortcuts(launcher, guards)
+        first = self._artifacts[0].guards if self._artifacts else ()
+        self._guards_on = {index: [guard for guard in first if index in guard.parameters] for index in read}
+        self._held: dict[
+            Any, tuple[Any, _Choice]
+        ] = {}  # values with which the first artifact served those arrays
         self._choices: dict[Any, _Choice | str] = {}  # by all that the guards read
         self._loaded: dict[tuple[int, bytes], LoadedBinary] = {}
         self._loading = threading.Lock()
@@ -160,11 +165,24 @@ class Dispatcher:
         if self._values_read:
             key = key, self._values_read(facts.values), *facts.spans.items()
         choice = self._choices.get(key)
+        if choice is None and self._artifacts and artifacts[0] is self._artifacts[0]:
+            choice = self._held_before(ordinal, facts)
         if choice is None:
             if len(self._choices) >= _MOST_REMEMBERED:
                 self._choices.clear()
+                self._held.clear()
             choice = self._choices[key] = self._choose(ordinal, facts, artifacts)
         return choice
+
+    def _held_before(self, ordinal: int, facts: LaunchFacts) -> _Choice | None:
+        """Often only a loop's counter is new, and then a few of a hundred guards need to be asked again."""
+        earlier, choice = self._held.get((ordinal, facts.launch, *facts.spans.items()), (None, None))
+        if earlier is None:
+            return None
+        changed = (
+            guards for index, guards in self._guards_on.items() if facts.values[index] != earlier[index]
+        )
+        return choice if all(guard.holds(facts) for guards in changed for guard in guards) else None
 
     def _choose(self, ordinal: int, facts: LaunchFacts, artifacts: tuple[Artifact, ...]) -> _Choice | str:
         reasons = []
@@ -178,9 +196,12 @@ class Dispatcher:
                 reasons.append(error.cause)
                 continue
             launch, more = artifact.launched_as(facts.launch)
-            return _Choice(
+            choice = _Choice(
                 binary, launch, tuple(int.from_bytes(data, "little", signed=True) for data in more)
             )
+            if self._artifacts and artifact is self._artifacts[0] and not artifact.relaunch:
+                self._held[ordinal, facts.launch, *facts.spans.items()] = facts.values, choice
+            return choice
         return reasons[-1] if reasons else "No binary was faster than the kernel's own."
 
     def _load(self, ordinal: int, artifact: Artifact) -> LoadedBinary:
