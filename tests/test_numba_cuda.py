@@ -97,7 +97,7 @@ def test_lines_through_inlining_and_across_cells():
         assert line_of(listing, special).source.text == "    return math.exp2(v)"
         assert line_of(listing, special).callers[0].text == "    x[0] = bump(root(x[1]))"
         assert line_of(listing, add).source[1:] == (4, "    return v + float32(7)")
-    assert "// 3: return math.exp2(v)" in code_for(call(cells["k"])(X), dbinfo=True).text
+    assert "// root, 3: return math.exp2(v)" in code_for(call(cells["k"])(X), dbinfo=True).text
 
 
 def test_the_next_inspection_shows_what_changed():
