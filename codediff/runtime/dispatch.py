@@ -73,9 +73,8 @@ class Dispatcher:
         self._shortcuts = Shortcuts(launcher, guards)
         first = self._artifacts[0].guards if self._artifacts else ()
         self._guards_on = {index: [guard for guard in first if index in guard.parameters] for index in read}
-        self._held: dict[
-            Any, tuple[Any, _Choice]
-        ] = {}  # values with which the first artifact served those arrays
+        # For a launch and its arrays, values with which the first artifact served them.
+        self._held: dict[Any, tuple[Any, _Choice]] = {}
         self._choices: dict[Any, _Choice | str] = {}  # by all that the guards read
         self._loaded: dict[tuple[int, bytes], LoadedBinary] = {}
         self._loading = threading.Lock()
