@@ -13,6 +13,7 @@ import pytest
 import codediff.edits
 from codediff import Error, call, code_diff, code_for, cuda_stats, load, tune
 from codediff.edits import registry
+from codediff.edits.base import Refused
 from codediff.gpu.messages import Fault
 from codediff.model.guards import Guard
 from codediff.support.arrays import launch_facts
@@ -290,3 +291,16 @@ def test_edits_are_an_option_of_the_command_line_too(tmp_path):
     path = str(code_for(SMOOTH, "ptx", arch="sm_90").save(tmp_path / "k.ptx"))
     assert main(["diff", path, "--edits-2", "sign_tests,prefetch", "--exit-code"]) == 1
     assert main(["diff", path, "--edits-2", "prefech"]) == 2
+
+
+def test_exact_leaves_out_an_edit_that_is_refused_and_naming_it_is_an_error(monkeypatch):
+    def refuse(code, value):
+        raise Refused("It is not sure.")
+
+    monkeypatch.setattr(registry.edit_named("int32"), "apply", refuse)
+    (note,) = code_for(SMOOTH, "ptx", edits="exact", arch="sm_90").notes
+    assert ("32-bit" in note, "arrays do not overlap" in note) == (False, True)
+    with pytest.raises(Error, match="not sure"):
+        code_for(SMOOTH, "ptx", edits="int32", arch="sm_90")
+    with pytest.raises(Error, match="Did you mean 'signs'"):
+        code_for(SMOOTH, "ptx", edits={"exact": True, "sings": False})

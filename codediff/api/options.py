@@ -12,13 +12,14 @@ from codediff.api.devices import on_its_gpu
 from codediff.api.targets import job_for, with_forall_block
 from codediff.edits.base import Subject
 from codediff.edits.ptx.launch_bounds import read_bounds
-from codediff.edits.registry import edit_named, with_chosen
+from codediff.edits.registry import edit_named
 from codediff.frontends.base import Frontend
 from codediff.frontends.registry import frontend_for, frontends
 from codediff.model.errors import Error, unknown, whole_number
 from codediff.model.job import Job, Part, Platform
 from codediff.model.launch import dim3
 from codediff.model.recipe import Recipe
+from codediff.pipeline.choosing import with_chosen
 from codediff.pipeline.compilation import Compilation, on_equal_terms
 from codediff.support.process import flags
 from codediff.toolchain import ptxas
@@ -101,7 +102,7 @@ def one_side(
     stage, implied = STAGES.get(str(options.get("type")).lower(), (options.get("type"), None))
     compilation = Compilation(with_forall_block(job_of(target, options, implied or platform, also)))
     if options.get("edits") is not None:
-        recipe = with_chosen(compilation.job.recipe, options["edits"], Subject(compilation.original))
+        recipe = with_chosen(compilation, options["edits"], Subject(compilation.original))
         compilation = compilation.varied(recipe=recipe)
     if stage is not None and stage != "stats" and stage not in compilation.frontend.stages:
         if not isinstance(stage, str) or stage not in STAGES:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from codediff.dialects import registry
 from codediff.edits.base import Subject
-from codediff.edits.registry import edits, with_chosen
+from codediff.edits.registry import edits
 from codediff.model.binary import Resources
 from codediff.model.code import Code, Document
 from codediff.model.errors import Error
+from codediff.pipeline.choosing import with_chosen
 from codediff.pipeline.compilation import Compilation
 from codediff.toolchain import nvdisasm
 
@@ -26,7 +27,7 @@ def offered(compilation: Compilation, names: Sequence[str]) -> list[str]:
 def edited(compilation: Compilation, names: Sequence[str]) -> tuple[Document, Resources] | None:
     """It is only counted and never shown, so the one build with line information serves."""
     try:
-        variant = compilation.varied(recipe=with_chosen(compilation.job.recipe, names, _subject(compilation)))
+        variant = compilation.varied(recipe=with_chosen(compilation, names, _subject(compilation)))
         build = variant.build(lines=True)
         if build.cubin is None:
             return None

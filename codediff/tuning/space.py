@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from codediff.edits.applying import edit_ptx, source_part
 from codediff.edits.base import Edit, PtxEdit, SourceEdit, Subject
 from codediff.edits.registry import edit_named, edits, is_sensible, without_unsuited
 from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
+from codediff.pipeline.choosing import ptx_under, with_accepted
 from codediff.pipeline.compilation import Compilation
 from codediff.toolchain import ptxas
 from codediff.toolchain.tools import Tool
@@ -60,15 +60,7 @@ class Space:
             if isinstance(edit, kind) and (edit.is_fact if edit.is_exact else inexact)
             for value in self._offers(edit, _constants(recipe), _Usage())[:1]
         ]
-        before_ptx = [step for step in steps if isinstance(edit_named(step.name), SourceEdit)]
-        together = self._without_unsuited(recipe.with_steps(*before_ptx))
-        if self._ptx_of(together):  # else one of them refuses what the others make, so they go in one by one
-            recipe, steps = together, [step for step in steps if step not in before_ptx]
-        for step in steps:
-            with_it = self._without_unsuited(recipe.with_steps(step))
-            if self._ptx_of(with_it) not in (None, self._ptx_of(recipe)):
-                recipe = with_it
-        return recipe
+        return with_accepted(self._compilation, recipe, steps, [step.name for step in self.start.edits])
 
     def decisions(self, recipe: Recipe) -> Decisions:
         rows = (*self._rows, *flags.RARELY_USEFUL)
@@ -102,7 +94,7 @@ class Space:
                 self._offers(edit, _constants(recipe), _Usage())[:1] if _is_on_or_off(edit) else [move.option]
             )
             moved = self._without_unsuited(recipe.with_steps(*map(edit.step, values)), name)
-            if isinstance(edit, PtxEdit) and edit.is_fact and self._ptx_of(moved) == self._ptx_of(recipe):
+            if isinstance(edit, PtxEdit) and edit.is_fact and self._is_same_code(moved, recipe):
                 return None
         return moved if is_sensible(moved) else None
 
@@ -168,12 +160,8 @@ class Space:
     def _without_unsuited(self, recipe: Recipe, *kept: str) -> Recipe:
         return without_unsuited(recipe, (*kept, *(step.name for step in self.start.edits)))
 
-    def _ptx_of(self, recipe: Recipe) -> str | None:
-        try:
-            return edit_ptx(self._compilation.varied(recipe=source_part(recipe)).module, recipe).text
-        except Error as error:
-            log.info("There is no code for %s: %s", recipe, error.cause)
-            return None
+    def _is_same_code(self, first: Recipe, second: Recipe) -> bool:
+        return ptx_under(self._compilation, first) == ptx_under(self._compilation, second)
 
     def _subject_for(self, constants: Recipe, usage: _Usage) -> Subject:
         resources = self._compilation.build().resources

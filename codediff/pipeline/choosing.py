@@ -1,0 +1,76 @@
+"""From what a user or a search asks for to a recipe that builds."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from codediff.edits.applying import edit_ptx, source_part
+from codediff.edits.base import Edit, SourceEdit, Subject
+from codediff.edits.registry import GROUPS, edit_named, edits, without_unsuited
+from codediff.model.errors import Error
+from codediff.model.recipe import Recipe, Step
+from codediff.pipeline.compilation import Compilation
+
+log = logging.getLogger("codediff")
+
+
+def with_chosen(compilation: Compilation, choice: Any, subject: Subject) -> Recipe:
+    """`choice` is a name, a list of names, or a dict of their values; True stands for the likeliest."""
+    named = [choice] if isinstance(choice, str) else choice
+    if not isinstance(named, list | tuple | set | Mapping) or not all(isinstance(n, str) for n in named):
+        raise Error(f"edits is {choice!r}.", 'Give "exact", a name, a list of names, or a dict of values.')
+    values = named if isinstance(named, Mapping) else dict.fromkeys(named, True)
+    recipe = compilation.job.recipe
+    kept = [*values, *(step.name for step in recipe.edits if not edit_named(step.name).is_fact)]
+    for name, value in values.items():
+        if value is False:
+            recipe = recipe.without(name if name in GROUPS else edit_named(name).name)
+        elif name not in GROUPS:
+            recipe = recipe.with_steps(_step(edit_named(name), value, subject))
+    if not any(map(values.get, GROUPS)):
+        return without_unsuited(recipe, kept)
+    facts = [
+        edit.step(value)
+        for edit in edits().values()
+        if edit.is_fact and edit.is_exact and edit.name not in values
+        if values.get("specialize") or not edit.specializes
+        for value in edit.offers(subject)[:1]
+    ]
+    return with_accepted(compilation, recipe, facts, kept)
+
+
+def with_accepted(
+    compilation: Compilation, recipe: Recipe, steps: Sequence[Step], kept: Collection[str]
+) -> Recipe:
+    """Each step was offered for the unedited kernel, and may refuse, or not change, what the others make of it."""
+    before_ptx = [step for step in steps if isinstance(edit_named(step.name), SourceEdit)]
+    together = without_unsuited(recipe.with_steps(*before_ptx), kept)
+    to_ptx = [step for step in steps if step not in before_ptx]
+    if ptx_under(compilation, together):  # else they go in one by one too
+        recipe, before_ptx = together, []
+    for step in (*before_ptx, *to_ptx):
+        with_it = without_unsuited(recipe.with_steps(step), kept)
+        if ptx_under(compilation, with_it) not in (None, ptx_under(compilation, recipe)):
+            recipe = with_it
+    return recipe
+
+
+def ptx_under(compilation: Compilation, recipe: Recipe) -> str | None:
+    """None if the recipe is refused."""
+    try:
+        return edit_ptx(compilation.varied(recipe=source_part(recipe)).module, recipe).text
+    except Error as error:
+        log.info("There is no code for %s: %s", recipe, error.cause)
+        return None
+
+
+def _step(edit: Edit[Any], value: Any, subject: Subject) -> Step:
+    if value is not True:
+        return edit.step(edit.given(value, subject))
+    if offered := edit.offers(subject):
+        return edit.step(offered[0])
+    applicable = ", ".join(name for name, other in edits().items() if other.offers(subject)) or "none"
+    raise Error(
+        f"The edit {edit.name} does not apply to this call of {subject.frontend.name}.",
+        f"Those that do: {applicable}. Some need a launch and real arguments, as in kernel[grid, block](x, y).",
+    )
