@@ -56,18 +56,18 @@ class Strategy:
                     self._queue.append(recipe)
         if not self._queue:
             return None
-        while self._unreplayed:  # they came of other options
-            self._take_in(self._unreplayed.pop(next(iter(self._unreplayed))))
         self._pending += 1
         return self._queue.popleft()
 
     def learn(self, recipe: Recipe, record: Record | None) -> None:
         """None for a recipe that one of its edits refused."""
         self._pending -= 1
-        if record:
-            self._take_in(record)
-        else:
+        if not record:  # it was no trial before either, so a replay goes on
             self._tell(recipe, FAILED)
+            return
+        while self._unreplayed:  # they came of other options
+            self._take_in(self._unreplayed.pop(next(iter(self._unreplayed))))
+        self._take_in(record)
 
     def _take_in(self, record: Record) -> None:
         score = self._state.relative_score(record)
