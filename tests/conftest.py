@@ -9,8 +9,9 @@ _AT_START = dict(os.environ)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COLUMNS", "120")  # text views wrap at the terminal's width
         patch.setenv("CODEDIFF_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         if not os.environ.get("CIQ_SEARCH_SPACES_DIR"):  # an empty mirror keeps CompileIQ off the network
             patch.setenv("CIQ_SEARCH_SPACES_DIR", str(tmp_path_factory.mktemp("no-spaces")))
