@@ -14,8 +14,10 @@ import math
 import multiprocessing
 import os
 import statistics
+import sys
 import tempfile
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 
@@ -124,30 +126,39 @@ def first_trials(state, count):
 
 def measure(options, name):
     job, budget, figures, states = job_of(options.suite, name), options.budget, {}, {}
-    wanted = set(options.columns)
-    start = time.monotonic()
+    warnings.filterwarnings("ignore", ".*Host array used")
+
+    def keep(column, figure):
+        figures[column] = figure
+        print(
+            f"{name}: {column} {figure:.3f} after {time.monotonic() - start:.0f} s",
+            file=sys.stderr,
+            flush=True,
+        )
+
+    wanted, start = set(options.columns), time.monotonic()
     search = open_search(job, "time", options.seed)
     with search.gpu() as gpu:
         states["exact"] = ours(search, gpu, budget)
         early = first_trials(search.state, EARLY)
-        figures["exact"] = confirmed(search.state, gpu)
+        keep("exact", confirmed(search.state, gpu))
         seconds = time.monotonic() - start
         if "early" in wanted:
-            figures["early"] = confirmed(early, gpu)
-        if "CompileIQ" in wanted:
-            figures["CompileIQ"] = confirmed(compileiq_alone(search, gpu, budget), gpu)
-        if "blocks" in wanted:
-            figures["blocks"] = confirmed(blocks_alone(search, gpu), gpu)
+            keep("early", confirmed(early, gpu))
         if "specialize" in wanted:
             states["specialize"] = ours(open_search(job, "time", options.seed, specialize=True), gpu, budget)
-            figures["specialize"] = confirmed(states["specialize"], gpu)
-    if "inexact" in wanted:
-        search = open_search(job, "time", options.seed, specialize=True, inexact=True, **tolerance(job))
-        with search.gpu() as gpu:
-            states["inexact"] = ours(search, gpu, budget)
-            figures["inexact"] = confirmed(search.state, gpu)
-    if "C++" in wanted:
-        figures["C++"] = in_cpp(name, job)
+            keep("specialize", confirmed(states["specialize"], gpu))
+        if "inexact" in wanted:
+            loose = open_search(job, "time", options.seed, specialize=True, inexact=True, **tolerance(job))
+            with loose.gpu() as tolerant:
+                states["inexact"] = ours(loose, tolerant, budget)
+                keep("inexact", confirmed(loose.state, tolerant))
+        if "C++" in wanted:
+            keep("C++", in_cpp(name, job))
+        if "blocks" in wanted:
+            keep("blocks", confirmed(blocks_alone(search, gpu), gpu))
+        if "CompileIQ" in wanted:
+            keep("CompileIQ", confirmed(compileiq_alone(search, gpu, budget), gpu))
     print(
         f"{name:15}",
         *(f"{figures[column]:11.3f}" for column in options.columns),
