@@ -43,7 +43,7 @@ def test_exact_edits_change_no_result_on_a_gpu(first):
     report = Report()
     for seed in range(first, first + SHARD):
         check(Case(seed, machine(Gpu)), report)
-    assert report.differences == []
+    assert not report.differences, "\n".join(report.differences)
     assert report.compared
 
 

@@ -8,6 +8,7 @@ from codediff.edits.base import PtxEdit, Refused
 from codediff.ir import ptx
 from codediff.ir.module import Function, parse
 from codediff.ir.operands import Register, Symbol
+from codediff.ir.ptxas_faults import refuse_miscompiled
 from codediff.ir.statements import Statement
 from codediff.model.binary import PtxModule
 
@@ -45,6 +46,13 @@ def if_useful(edit: PtxEdit, module: PtxModule, value: Any) -> tuple[Any, ...]:
 
 
 def changed(module: PtxModule, changes: Iterable[Change]) -> PtxModule:
+    """For changes to instructions."""
+    if (edited := spliced(module, changes)).text != module.text:
+        refuse_miscompiled(edited.text, edited.entry)
+    return edited
+
+
+def spliced(module: PtxModule, changes: Iterable[Change]) -> PtxModule:
     pieces, position = list[str](), 0
     for start, end, text in sorted(changes, key=lambda change: change[:2]):
         pieces += (module.text[position:start], text)
@@ -99,7 +107,7 @@ def with_directive(module: PtxModule, name: str, value: object) -> PtxModule:
     ]
     if value is not None:
         changes.append((function.body, function.body, f".{name} {value}\n"))
-    return changed(module, changes)
+    return spliced(module, changes)
 
 
 def at_least_version(module: PtxModule, needed: tuple[int, int]) -> PtxModule:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from codediff.analysis.occupancy import WARP
 from codediff.edits.base import Edited, PtxEdit, Refused, Subject
-from codediff.edits.ptx.rewriting import at_least_version, changed, entry_of, if_useful
+from codediff.edits.ptx.rewriting import at_least_version, entry_of, if_useful, spliced
 from codediff.ir import ptx
 from codediff.model.binary import PtxModule
 from codediff.model.recipe import Recipe
@@ -44,7 +44,7 @@ class SharedSpills(PtxEdit):
         if any(statement.text == _PRAGMA for statement in function.statements):
             return Edited(code, ())
         assert function.body is not None
-        code = changed(code, [(function.body + 1, function.body + 1, f"\n\t{_PRAGMA}")])
+        code = spliced(code, [(function.body + 1, function.body + 1, f"\n\t{_PRAGMA}")])
         return Edited(at_least_version(code, (8, 7)), ())
 
     def label(self, value: bool) -> str:

@@ -19,6 +19,7 @@ from codediff.ir.llvm.sightings import Sighting
 from codediff.ir.llvm.variables import drop_unused
 from codediff.ir.module import parse
 from codediff.ir.pointers import pointers_of
+from codediff.ir.ptxas_faults import refuse_miscompiled
 from codediff.model.binary import Build, PtxModule
 from codediff.model.errors import Refused
 from codediff.support import collector
@@ -82,6 +83,7 @@ class _Edited(Linked):
         if self._unfixed:
             text = _joined(self._original).text(self._function, lambda node: _marked(*node.origin))
             check_fusion(self._function, self._unfixed, _read(self._original, [text]))
+        refuse_miscompiled(super().module(False).text, self.entry)
         if self._loads_stale():
             raise Refused(
                 "NVVM loads an array that may change as if it were constant.", "Leave no_alias out."
