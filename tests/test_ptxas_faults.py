@@ -79,11 +79,10 @@ def test_only_an_edit_that_changes_instructions_is_refused():
     assert ".maxnreg 32" in edit_ptx(module, Recipe((edit_named("max_registers").step(32),))).text
 
 
-def test_an_edit_before_nvvm_is_refused_and_left_out_of_a_group():
+def test_an_edit_before_nvvm_is_refused_and_a_group_avoids_the_fault():
     body = "for i in range(-3 * n, -4 * n, -2):\n    x[0] += x[i]"
     target = call(kernel(body, "x, n"))[1, 1](np.zeros(64), np.int32(5))
     with pytest.raises(Error, match="counts down"):
         code_for(target, "sass", edits="loops")
-    refuse_miscompiled(
-        (module := code_for(target, "ptx", edits="exact")._compilation.module).text, module.entry
-    )
+    module = code_for(target, "ptx", edits="exact")._compilation.module
+    refuse_miscompiled(module.text, module.entry)
