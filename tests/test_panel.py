@@ -181,3 +181,17 @@ def test_an_executed_notebook_holds_each_result_once_and_no_widget(tmp_path):
         assert "The budget is spent" in visible(shown[-1].partition("<details")[0])
         assert "3 trials" in shown[-1]
     assert str(tmp_path) not in json.dumps(notebook)
+
+
+def test_a_panel_that_says_searching_always_holds_its_warning(run):
+    tuning = run(f"{SEARCH} budget=1 start=False")
+    panel, said_without_warning = tuning.panel, []
+
+    def note(change):
+        if "Python does not answer" not in change.new:
+            said_without_warning.append(visible(panel.summary.value))
+
+    panel._notice.observe(note, "value")
+    press(tuning, "Start")
+    assert said_without_warning
+    assert [text for text in said_without_warning if "Searching…" in text] == []

@@ -1,5 +1,6 @@
 """The tuning panel: controls for a Runner, and its view. From a thread it only sets widget values."""
 
+import atexit
 import itertools
 import threading
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from codediff.ui.save_bar import SaveBar
 from codediff.ui.trial_list import TrialList
 
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
+_DISCONNECTED = "jupyter-widgets-disconnected"  # the class of a widget whose kernel is gone
 _MOST_TRIALS = 10**9
 
 
@@ -65,6 +67,7 @@ class Panel:
         self.widget = self._laid_out(saved_name)
         runner.watchers.append(self._refresh)
         host.cell_watchers.append(self._offer_controls)
+        atexit.register(self._mark_disconnected)
         self._refresh()
 
     def show(self) -> None:
@@ -75,9 +78,14 @@ class Panel:
     def close(self) -> None:
         self._runner.watchers.remove(self._refresh)
         self._host.cell_watchers.remove(self._offer_controls)
+        atexit.unregister(self._mark_disconnected)
         self.trials.close()
         for widget in list(_family(self.widget)):
             widget.close()
+
+    def _mark_disconnected(self) -> None:
+        """JupyterLab does so itself after a restart, but not after a shutdown."""
+        self.widget.add_class(_DISCONNECTED)
 
     def _laid_out(self, saved_name: str) -> widgets.VBox:
         *running, save, replace = self.buttons.values()
@@ -85,7 +93,7 @@ class Panel:
         bar = widgets.HBox(
             [*controls, widgets.HBox([self.path, save, replace])], layout={"flex_flow": "row wrap"}
         )
-        alive = f".{saved_name}-panel:not(.jupyter-widgets-disconnected)"
+        alive = f".{saved_name}-panel:not(.{_DISCONNECTED})"
         rules = f"{html.asset('panel.css')} body:has({alive}) .{saved_name} {{ display: none; }}"
         style = widgets.HTML(f"<style>{rules}</style>", layout={"display": "none"})
         progress = [self.progress] if self._runner.search else []
@@ -146,13 +154,14 @@ class Panel:
         self._offer_controls()
         with self._view_lock:
             runner = self._runner
-            self._notice.value = self._notice_of_death()
             self.progress.max = max(1, runner.goal or 0, runner.done)
             self.progress.value = runner.done
             # The list below must stay where it is while the text above it grows.
             self.summary.layout.height = "31em" if runner.activity else None
             hint = "" if self._host.hears_buttons else " To stop it, interrupt the kernel."
             self.summary.value = html.fragment(runner.blocks(f"{runner.activity}…{hint}"))
+            # Only now: if Python ends while it draws the summary, "Searching…" must keep its warning.
+            self._notice.value = self._notice_of_death()
             self._footer.value = html.fragment([*saved_view.whereabouts(runner), *self._earlier()])
             self.trials.show(runner)
 
