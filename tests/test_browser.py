@@ -40,6 +40,11 @@ IN_SIGHT = """element => {
 BROKEN_TOKENS = """pane => [...pane.querySelectorAll("b, span, tt tt")]
   .filter(token => new Set([...token.getClientRects()].map(box => Math.round(box.top))).size > 1).length"""
 
+TOO_BUSY_FOR_ANYWIDGET = """{
+  const timeout = AbortSignal.timeout.bind(AbortSignal);
+  AbortSignal.timeout = milliseconds => timeout(milliseconds === 2000 ? 0 : milliseconds);
+}"""
+
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
@@ -241,6 +246,7 @@ def test_a_saved_search_is_true_after_a_reload_a_restart_and_an_export(lab):
     shows(panel, "3 trials")
     assert "still running" in until(lambda: "3 trials" in (view := saved_view()) and view)
 
+    lab.page.add_init_script(TOO_BUSY_FOR_ANYWIDGET)
     lab.open("saved.ipynb")
     button(panel, "Stop").click()
     shows(panel, "It was stopped")

@@ -4,17 +4,21 @@ A reloaded page has forgotten which output a display's updates are for, but it g
 widget, which is never shown, writes each update into the output that carries the view's name.
 """
 
+import json
+
 import anywidget
+import ipywidgets
 import traitlets
 
 
 class Mirror(anywidget.AnyWidget):  # type: ignore[misc]
     _esm = """
     export default {
-      initialize({ model }) {
+      async initialize({ model }) {
+        const carrier = await model.widget_manager.get_model(model.get("carrier_id"));
         const copy = () => {
-          const data = model.get("bundle");
-          for (const { outputs } of model.widget_manager?.context?.model?.cells ?? []) {
+          const data = JSON.parse(carrier.get("value"));
+          for (const { outputs } of model.widget_manager.context?.model?.cells ?? []) {
             for (let index = 0; index < (outputs?.length ?? 0); index++) {
               const output = outputs.get(index), shown = String(output.data["text/html"]);
               const isOurs = shown.startsWith(`<div class="cd-saved ${model.get("name")}`);
@@ -22,10 +26,23 @@ class Mirror(anywidget.AnyWidget):  # type: ignore[misc]
             }
           }
         };
-        model.on("change:bundle", copy);
+        carrier.on("change:value", copy);
         copy();
       },
     };
     """
     name = traitlets.Unicode().tag(sync=True)
-    bundle = traitlets.Dict().tag(sync=True)
+    carrier_id = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, name: str) -> None:
+        # An anywidget that a busy page takes two seconds to start gets no updates, but a plain widget does.
+        self._carrier = ipywidgets.Label("{}")
+        super().__init__(name=name, carrier_id=self._carrier.model_id)
+
+    def write(self, bundle: dict[str, str]) -> None:
+        self._carrier.value = json.dumps(bundle)
+
+    def close(self) -> None:
+        for widget in (self._carrier.layout, self._carrier.style, self._carrier):
+            widget.close()
+        super().close()

@@ -70,7 +70,7 @@ class SavedView:
             self._sent = self._latest
             self._handle.update(self._sent, raw=True)
             if self._mirror:
-                self._mirror.bundle = self._sent
+                self._mirror.write(self._sent)
 
     def close(self) -> None:
         self._runner.watchers.remove(self.refresh)
