@@ -10,6 +10,8 @@ import anywidget
 import ipywidgets
 import traitlets
 
+from codediff.ui.closing import close_with_parts
+
 
 class Mirror(anywidget.AnyWidget):  # type: ignore[misc]
     _esm = """
@@ -43,6 +45,5 @@ class Mirror(anywidget.AnyWidget):  # type: ignore[misc]
         self._carrier.value = json.dumps(bundle)
 
     def close(self) -> None:
-        for widget in (self._carrier.layout, self._carrier.style, self._carrier):
-            widget.close()
+        close_with_parts(self._carrier)
         super().close()

@@ -13,6 +13,7 @@ from codediff.render import html
 from codediff.render.blocks import Note
 from codediff.render.markup import escape
 from codediff.ui import keeping, saved_view
+from codediff.ui.closing import close_with_parts
 from codediff.ui.host import Host
 from codediff.ui.runner import Runner
 from codediff.ui.save_bar import SaveBar
@@ -80,8 +81,7 @@ class Panel:
         self._host.cell_watchers.remove(self._offer_controls)
         atexit.unregister(self._mark_disconnected)
         self.trials.close()
-        for widget in list(_family(self.widget)):
-            widget.close()
+        close_with_parts(self.widget)
 
     def _mark_disconnected(self) -> None:
         """JupyterLab does so itself after a restart, but not after a shutdown."""
@@ -160,7 +160,7 @@ class Panel:
             self.summary.layout.height = "31em" if runner.activity else None
             hint = "" if self._host.hears_buttons else " To stop it, interrupt the kernel."
             self.summary.value = html.fragment(runner.blocks(f"{runner.activity}…{hint}"))
-            # Only now: if Python ends while it draws the summary, "Searching…" must keep its warning.
+            # After the summary: if Python ends while drawing it, "Searching…" must keep its warning.
             self._notice.value = self._notice_of_death()
             self._footer.value = html.fragment([*saved_view.whereabouts(runner), *self._earlier()])
             self.trials.show(runner)
@@ -179,14 +179,3 @@ class Panel:
         advice = escape(f"this search is over. To go on, {how}run your cells again.")
         silent = f'<p class=silent title="{next(self._beats)}">Python does not answer. If it has ended, {advice}</p>'
         return f"<p class=gone>The notebook's kernel has ended, so {advice}</p>{silent if runner.activity else ''}"
-
-
-def _family(widget: widgets.Widget) -> Iterator[widgets.Widget]:
-    yield widget
-    for part in (
-        *getattr(widget, "children", ()),
-        getattr(widget, "layout", None),
-        getattr(widget, "style", None),
-    ):
-        if isinstance(part, widgets.Widget):
-            yield from _family(part)
