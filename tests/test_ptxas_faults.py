@@ -5,8 +5,8 @@ import pytest
 
 from codediff import Error, call, code_for
 from codediff.edits.applying import edit_ptx
-from codediff.edits.base import Refused
-from codediff.edits.registry import edit_named
+from codediff.edits.base import PtxEdit, Refused, Subject
+from codediff.edits.registry import edit_named, edits
 from codediff.ir.ptxas_faults import refuse_miscompiled
 from codediff.model.recipe import Recipe
 from tests.support.cells import kernel
@@ -86,3 +86,19 @@ def test_an_edit_before_nvvm_is_refused_and_a_group_avoids_the_fault():
         code_for(target, "sass", edits="loops")
     module = code_for(target, "ptx", edits="exact")._compilation.module
     refuse_miscompiled(module.text, module.entry)
+
+
+@pytest.mark.parametrize(("stop", "is_offered"), [("n", True), ("-n", False)])
+def test_no_edit_offers_what_it_would_refuse(stop, is_offered):
+    body = f"w = i\nwhile w > {stop}:\n    x[i] += x[w]\n    w -= 1"
+    compilation = code_for(call(kernel(body, "x, n"))[4, 256](np.zeros(2048), 5), "ptx")._compilation
+    subject = Subject(compilation.frontend)
+    offered = [
+        edit.step(value)
+        for edit in edits().values()
+        if isinstance(edit, PtxEdit)
+        for value in edit.offers(subject)
+    ]
+    for step in offered:
+        assert edit_ptx(compilation.module, Recipe((step,))) != compilation.module
+    assert ("block_shape" in {step.name for step in offered}) == is_offered

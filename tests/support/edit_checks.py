@@ -14,6 +14,7 @@ import numpy as np
 from codediff import Error, call, code_for
 from codediff.edits.applying import edit_ptx
 from codediff.edits.base import Refused, SourceEdit, Subject
+from codediff.edits.ptx.rewriting import if_useful
 from codediff.edits.registry import edit_named, edits
 from codediff.frontends.numba_cuda import driverless
 from codediff.ir import launch_shape
@@ -141,7 +142,8 @@ class Case:
                 self.random.choice([(5, 3), (2, 8, 2), (64,), (1, 1)]),
                 self.random.choice(["x", "yx", "zy"]),
             )
-            return [*offers[:2], edit.given({"block": block, "axes": axes}, self.subject)]
+            given = edit.given({"block": block, "axes": axes}, self.subject)
+            return [*offers[:2], *if_useful(edit, module, given)]
         return offers[:1] if edit.is_fact else offers
 
     def sensible(self, steps):

@@ -12,7 +12,15 @@ from typing import Any
 from codediff.analysis.occupancy import registers_for
 from codediff.edits.base import Edited, PtxEdit, Refused, Subject
 from codediff.edits.ptx.likely_shapes import likely_shapes
-from codediff.edits.ptx.rewriting import Change, changed, entry_of, required_block, rewritten, with_directive
+from codediff.edits.ptx.rewriting import (
+    Change,
+    changed,
+    entry_of,
+    if_useful,
+    required_block,
+    rewritten,
+    with_directive,
+)
 from codediff.ir.launch_shape import (
     AXES,
     Coordinate,
@@ -58,7 +66,9 @@ class BlockShape(PtxEdit):
             for shape in likely_shapes(kernel, launch, arguments)
             if registers <= (registers_for(1, math.prod(shape.block)) or 0)
         )
-        return tuple(shape for shape in shapes if not _objection(module, shape))
+        possible = tuple(shape for shape in shapes if not _objection(module, shape))
+        # Any other refusal comes of the kernel's own code, so one shape speaks for all.
+        return possible if possible and if_useful(self, module, possible[0]) else ()
 
     def given(self, value: Any, subject: Subject) -> Shape:
         if subject.launch is None:
