@@ -3,13 +3,13 @@
 import re
 
 import pytest
-from nbconvert import HTMLExporter
 
 import codediff
 from tests.support.files import spilling
 from tests.support.lab import Lab, chromium, picture, server, until
 
 expect = pytest.importorskip("playwright.sync_api").expect
+nbconvert = pytest.importorskip("nbconvert")
 
 KERNELS = """%load_ext codediff
 import numpy as np
@@ -288,7 +288,7 @@ def test_a_saved_search_is_true_after_a_reload_a_restart_and_an_export(lab):
 
     no_libraries = dict.fromkeys(("mathjax_url", "require_js_url", "mermaid_js_url"), "")
     lab.page.goto("about:blank")
-    lab.page.set_content(HTMLExporter(**no_libraries).from_notebook_node(notebook)[0])
+    lab.page.set_content(nbconvert.HTMLExporter(**no_libraries).from_notebook_node(notebook)[0])
     shows(lab.page.locator("body"), "3 trials")
     assert is_one_result(lab.page.locator("body").inner_text())
     picture(lab.page.locator("body"), "exported")
