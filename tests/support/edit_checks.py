@@ -14,11 +14,11 @@ import numpy as np
 from codediff import Error, call, code_for
 from codediff.edits.applying import edit_ptx
 from codediff.edits.base import Refused, SourceEdit, Subject
-from codediff.edits.ptx.rewriting import if_useful
 from codediff.edits.registry import edit_named, edits
 from codediff.frontends.numba_cuda import driverless
 from codediff.ir import launch_shape
 from codediff.ir.module import parse
+from codediff.ir.ptxas_faults import refuse_miscompiled
 from codediff.model.artifact import Artifact
 from codediff.model.binary import Resources
 from codediff.model.launch import Pointer
@@ -106,6 +106,14 @@ def _packed(parameters, shift):
     ]
 
 
+def _may_be_miscompiled(module):
+    try:
+        refuse_miscompiled(module.text, module.entry)
+    except Refused:
+        return True
+    return False
+
+
 class Case:
     """One random kernel, with its launches."""
 
@@ -143,7 +151,7 @@ class Case:
                 self.random.choice(["x", "yx", "zy"]),
             )
             given = edit.given({"block": block, "axes": axes}, self.subject)
-            return [*offers[:2], *if_useful(edit, module, given)]
+            return offers if _may_be_miscompiled(module) else [*offers[:2], given]
         return offers[:1] if edit.is_fact else offers
 
     def sensible(self, steps):
