@@ -16,8 +16,8 @@ from pathlib import Path
 from numba import cuda, float32, float64, uint64
 
 from codediff import call, code_diff, code_for
-from codediff.analysis.diff import compare
 from codediff.dialects.registry import read
+from codediff.diff.comparison import compare
 from codediff.model.code import Code
 from examples import benchmark_kernels as kernels
 from tests.support import mutants, programs

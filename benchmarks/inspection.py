@@ -15,7 +15,7 @@ import psutil
 from numba import cuda, float64
 
 from codediff import call, code_for
-from codediff.frontends.numba_cuda import driverless
+from codediff.frontends.numba.gpu import driverless
 from codediff.toolchain import tools
 from examples.benchmark_kernels import lbm
 from tests.support.cells import edited, kernel

@@ -31,6 +31,6 @@ __all__ = [
 
 def load_ipython_extension(shell: Any) -> None:
     """What `%load_ext codediff` calls."""
-    from codediff.ui.magics import register
+    from codediff.ui.notebook.magics import register
 
     register(shell)

@@ -2,6 +2,6 @@
 
 import sys
 
-from codediff.ui.cli import main
+from codediff.ui.cli.main import main
 
 sys.exit(main())

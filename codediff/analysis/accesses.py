@@ -9,7 +9,7 @@ from typing import NamedTuple
 from codediff.analysis.warps.memory import Region
 from codediff.analysis.warps.running import Run
 from codediff.analysis.warps.sites import Site
-from codediff.ir.statements import Statement
+from codediff.ir.ptx.statements import Statement
 from codediff.model.code import Source
 
 _ASSIGNED = re.compile(r"(\w+)\s*(?:\[[^=]*\])+\s*[-+*/|&^]?=(?!=)")

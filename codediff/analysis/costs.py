@@ -8,9 +8,9 @@ from codediff.analysis.occupancy import WARP
 from codediff.analysis.warps.memory import ArrayArgument
 from codediff.analysis.warps.sites import feeding
 from codediff.analysis.warps.traffic import SECTOR
-from codediff.dialects.sass_flow import access_bytes
-from codediff.ir.flow import graph_of
-from codediff.ir.operands import Special
+from codediff.dialects.sass.flow import access_bytes
+from codediff.ir.ptx.flow import graph_of
+from codediff.ir.ptx.operands import Special
 from codediff.model.code import Source
 from codediff.support.memo import while_alive
 

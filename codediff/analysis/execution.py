@@ -8,17 +8,18 @@ from collections.abc import Callable
 
 from codediff.analysis import weights
 from codediff.analysis.accesses import Access, accesses_of, total
-from codediff.analysis.control_flow import control_flow
 from codediff.analysis.evidence import Evidence
 from codediff.analysis.loops import Loop, loops_of
 from codediff.analysis.occupancy import MAX_THREADS
 from codediff.analysis.warps import remembering
 from codediff.analysis.warps.running import Run
 from codediff.analysis.warps.sites import Site, joined, sites_of
-from codediff.dialects.sass_flow import access_bytes
-from codediff.ir import flow, ptx
-from codediff.ir.module import Function, parse
-from codediff.ir.statements import Statement
+from codediff.dialects.control_flow import control_flow
+from codediff.dialects.sass.flow import access_bytes
+from codediff.ir import ptx
+from codediff.ir.ptx import flow
+from codediff.ir.ptx.module import Function, parse
+from codediff.ir.ptx.statements import Statement
 from codediff.model.code import Instruction, Line, Source
 from codediff.model.geometry import Dim3
 

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from codediff.analysis.control_flow import ControlFlow, control_flow
 from codediff.dialects.base import Dialect
+from codediff.dialects.control_flow import ControlFlow, control_flow
 from codediff.dialects.registry import dialect
-from codediff.dialects.sass_flow import access_bytes
-from codediff.ir import flow
+from codediff.dialects.sass.flow import access_bytes
+from codediff.ir.ptx import flow
 from codediff.model.code import Document, Line, Source
 from codediff.support.memo import while_alive
 

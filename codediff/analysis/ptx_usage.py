@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from codediff.dialects.ptx import used_by
-from codediff.ir.module import Module, parse
-from codediff.ir.opcodes import SPACES, size_of
-from codediff.ir.variables import Variable
+from codediff.dialects.ptx.dialect import used_by
+from codediff.ir.ptx.module import Module, parse
+from codediff.ir.ptx.opcodes import SPACES, size_of
+from codediff.ir.ptx.variables import Variable
 from codediff.model.code import Document
 
 _ALL_SPACES = (*SPACES, "reg", "generic")

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from codediff.analysis.control_flow import control_flow
 from codediff.analysis.loops import Loop, is_counted, loops_of
+from codediff.dialects.control_flow import control_flow
 from codediff.model.code import Document, Source
 
 ASSUMED_ITERATIONS = 32

@@ -9,10 +9,10 @@ from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Number, String
 
 from codediff.analysis.execution import Execution
-from codediff.ir.module import Function
-from codediff.ir.operands import Float, Register, Symbol
-from codediff.ir.statements import Statement
-from codediff.ir.values import Value, values_of
+from codediff.ir.ptx.module import Function
+from codediff.ir.ptx.operands import Float, Register, Symbol
+from codediff.ir.ptx.statements import Statement
+from codediff.ir.ptx.values import Value, values_of
 from codediff.model.code import Source
 from codediff.model.wide_values import WideValue
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from typing import Any
 
-from codediff.dialects.sass_flow import access_bytes
+from codediff.dialects.sass.flow import access_bytes
 from codediff.model.code import Document, Instruction
 
 _MEMORY = ("global", "shared", "local", "generic")

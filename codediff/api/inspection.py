@@ -4,14 +4,15 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from codediff.analysis import excerpt, statistics
-from codediff.analysis.diff import compare
+from codediff.analysis import statistics
 from codediff.analysis.execution import Execution
 from codediff.api.kernel_table import stats_or_table
 from codediff.api.options import Side, has_sides, one_side, two_sides
 from codediff.api.parts import diff_by_parts
 from codediff.api.targets import as_written
 from codediff.dialects import registry
+from codediff.diff import excerpt
+from codediff.diff.comparison import compare
 from codediff.model.code import Code, Delta, Document, Origin
 from codediff.model.errors import Error
 from codediff.model.job import Platform

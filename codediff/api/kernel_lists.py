@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from codediff.api.programs import capture
 from codediff.api.targets import Recording, call
-from codediff.frontends import python_stages
-from codediff.frontends.numba_cuda import declared, ufuncs
+from codediff.frontends.common import python_stages
+from codediff.frontends.numba.gpu import declared, ufuncs
 from codediff.frontends.registry import frontends
-from codediff.frontends.triton_call import WRAPPERS, config_text
+from codediff.frontends.triton.autotuning import WRAPPERS, config_text
 from codediff.model.errors import Error
 from codediff.model.job import Call, Job
 from codediff.programs.records import CapturedKernel

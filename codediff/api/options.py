@@ -7,12 +7,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from codediff.analysis import excerpt
 from codediff.api.devices import on_its_gpu
 from codediff.api.targets import job_for, with_forall_block
+from codediff.diff import excerpt
 from codediff.edits.base import Subject
-from codediff.edits.ptx.launch_bounds import read_bounds
 from codediff.edits.registry import edit_named
+from codediff.edits.resources.launch_bounds import read_bounds
 from codediff.frontends.base import Frontend
 from codediff.frontends.registry import frontend_for, frontends
 from codediff.model.errors import Error, unknown, whole_number

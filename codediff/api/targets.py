@@ -6,10 +6,10 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
-from codediff.frontends.cupy_raw import is_raw
-from codediff.frontends.forall import ForAll, largest_block
-from codediff.frontends.numba_cuda import ufuncs
-from codediff.frontends.sources import open_source
+from codediff.frontends.common.forall import ForAll, largest_block
+from codediff.frontends.cupy.raw import is_raw
+from codediff.frontends.files.sources import open_source
+from codediff.frontends.numba.gpu import ufuncs
 from codediff.model.errors import Error, whole_number
 from codediff.model.job import Call, Job
 from codediff.pipeline.compilation import Compilation

@@ -19,8 +19,9 @@ from codediff.results.tuning import Tuning
 from codediff.support.text import read_bytes
 from codediff.toolchain import nvcc
 from codediff.toolchain.acf import read_acf, read_pack
-from codediff.tuning import compileiq, fit, loading
+from codediff.tuning import compileiq, fit
 from codediff.tuning import parameters as constants
+from codediff.tuning.saved import loading
 from codediff.tuning.search import Search
 from codediff.tuning.settings import Settings
 

@@ -13,6 +13,8 @@ from codediff.support.alignment import common_subsequence
 
 ENTRY_POINT_GROUP = "codediff.dialects"
 _MODULES = {
+    "ptx": "ptx.dialect",
+    "sass": "sass.dialect",
     "ttir": "mlir",
     "ttgir": "mlir",
     "msl": "cpp",
@@ -23,7 +25,7 @@ _MODULES = {
     "triton": "python",
     "typed": "python",
 }
-_OWN = {"ptx", "sass", "llvm", "mlir", "native", "gcn", "spirv", "python", *_MODULES}
+_OWN = {"llvm", "mlir", "native", "gcn", "spirv", "python", *_MODULES}
 
 
 @functools.cache

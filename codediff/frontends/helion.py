@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from codediff.frontends.compiler_errors import explained
-from codediff.frontends.triton import Triton
+from codediff.frontends.common.compiler_errors import explained
+from codediff.frontends.triton.frontend import Triton
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.job import Job

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from codediff.frontends.base import Frontend
-from codediff.frontends.sources import label, line_of
+from codediff.frontends.files.sources import label, line_of
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
 from codediff.model.job import Job, SourceFile

@@ -4,33 +4,32 @@ import functools
 import importlib
 import importlib.metadata
 import inspect
-import pkgutil
 import warnings
 
-import codediff.frontends
 from codediff.frontends.base import Frontend
-from codediff.frontends.host_functions import how_to_capture
+from codediff.frontends.common.host_functions import how_to_capture
 from codediff.model.errors import Error, unknown
 from codediff.model.job import Job, SourceFile
 
 ENTRY_POINT_GROUP = "codediff.frontends"
+# The first that accepts a job gets it. Numba's two come last, as they take any function, and `wp.launch` is one.
+_MODULES = (
+    "cuda_cpp.frontend", "cupy.frontend", "cute.frontend", "cutile.frontend", "files.frontend", "files.text_files",
+    "helion", "torch.inductor", "numba.mlir.frontend", "opencl", "slang", "triton.frontend", "warp.frontend",
+    "numba.cpu.frontend", "numba.gpu.frontend",
+)  # fmt: skip
 
 
 @functools.cache
 def frontends() -> tuple[type[Frontend], ...]:
-    """Every front end, other packages' first. A module here offers one as `FRONTEND`."""
+    """Every front end, other packages' first."""
     found: list[type[Frontend]] = []
     for point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
         try:
             found.append(point.load())
         except Exception as error:  # one broken package must not take the others down
             warnings.warn(f"The codediff front end {point.value} did not load: {error}", stacklevel=2)
-    for info in pkgutil.iter_modules(codediff.frontends.__path__):
-        module = importlib.import_module(f"codediff.frontends.{info.name}")
-        if hasattr(module, "FRONTEND"):
-            found.append(module.FRONTEND)
-    # These take any function, and `wp.launch` is one.
-    return tuple(sorted(found, key=lambda frontend: frontend.id in ("numba_cpu", "numba_cuda")))
+    return (*found, *(importlib.import_module(f"codediff.frontends.{name}").FRONTEND for name in _MODULES))
 
 
 def frontend_named(name: str) -> type[Frontend]:

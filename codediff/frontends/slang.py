@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from codediff.frontends.base import Frontend
-from codediff.frontends.sources import label, line_of
+from codediff.frontends.files.sources import label, line_of
 from codediff.model.binary import PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error, install_extra

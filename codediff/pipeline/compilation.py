@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codediff.dialects import registry
-from codediff.dialects.ptx import used_by
+from codediff.dialects.ptx.dialect import used_by
 from codediff.edits.applying import edit_ptx, edit_source, ptx_part, source_part
 from codediff.frontends.base import Frontend
 from codediff.frontends.registry import frontend_for
 from codediff.gpu import jit
-from codediff.ir.module import parse
+from codediff.ir.ptx.module import parse
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Document, Origin
 from codediff.model.errors import Error, unknown

@@ -11,7 +11,7 @@ from codediff.analysis.execution import Execution
 from codediff.analysis.findings import overhead
 from codediff.analysis.occupancy import Gpu, common_gpu
 from codediff.dialects.registry import dialect
-from codediff.edits.ptx.rewriting import uncapped
+from codediff.edits.ptx_rewriting import uncapped
 from codediff.ir import ptx
 from codediff.model.binary import Resources
 from codediff.model.code import Document

@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
 
-from codediff.frontends.variables import variables_of
+from codediff.frontends.common.variables import variables_of
 from codediff.gpu import jit, workload
 from codediff.gpu.messages import Fault, Samples
 from codediff.gpu.session import open_session

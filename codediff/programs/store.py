@@ -16,7 +16,7 @@ from codediff.support.cache import digest
 from codediff.toolchain import device
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.driver import cu
-from codediff.tuning import loading
+from codediff.tuning.saved import loading
 from codediff.tuning.state import State
 
 SUFFIX = ".tuning"

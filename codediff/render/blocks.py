@@ -6,8 +6,8 @@ from pathlib import PurePath
 from typing import Literal
 
 from codediff.analysis import schedule
-from codediff.analysis.diff import Comparison
 from codediff.analysis.findings import Finding
+from codediff.diff.comparison import Comparison
 from codediff.model.code import Document, Source
 
 Tone = Literal["plain", "good", "warning", "command"]

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from pygments.lexer import Lexer
 from pygments.token import Comment, Keyword, Name, Number, String
 
-from codediff.analysis.diff import Comparison, Row
 from codediff.dialects.registry import dialect
+from codediff.diff.comparison import Comparison, Row
 from codediff.model.code import Line
 from codediff.support.alignment import common_subsequence
 

@@ -3,8 +3,8 @@
 import functools
 import re
 
-from codediff.analysis.excerpt import frames
 from codediff.dialects.base import locator
+from codediff.diff.excerpt import frames
 from codediff.model.code import Document, Line, Locator, Source
 from codediff.render import blocks
 from codediff.support.alignment import common_subsequence

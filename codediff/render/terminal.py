@@ -16,13 +16,14 @@ from rich.table import Table
 from rich.text import Text
 
 from codediff.analysis import schedule
-from codediff.analysis.diff import Row
 from codediff.analysis.loops import loop_marks
+from codediff.diff.comparison import Row
 from codediff.model.code import Document
-from codediff.render import blocks, lanes, remedy, segments
+from codediff.render import blocks, lanes, segments
 from codediff.render.blocks import describe
 from codediff.render.segments import Fold, Segment, printable
 from codediff.render.source_lines import SourceLines
+from codediff.render.views import remedy
 
 SIDE_BY_SIDE_FROM = 100  # columns
 _COLOURS = {

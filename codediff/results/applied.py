@@ -9,7 +9,7 @@ from codediff.programs.hooks import hooks
 from codediff.programs.server import AppliedKernel, Server
 from codediff.programs.store import Store
 from codediff.render.blocks import Block, Note, Table, Title, number
-from codediff.render.capture_view import counted, shortened
+from codediff.render.views.capture_view import counted, shortened
 from codediff.results.base import Result, plain
 
 _open_ended: dict[Path, "Applied"] = {}  # those in force without a `with` block

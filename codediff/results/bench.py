@@ -7,8 +7,8 @@ from typing import Any
 from codediff.gpu import timing
 from codediff.gpu.messages import Samples
 from codediff.pipeline.compilation import Compilation
-from codediff.render import tuning_view
 from codediff.render.blocks import Block, Note
+from codediff.render.views import tuning_view
 from codediff.results.base import Result, plain
 
 

@@ -9,8 +9,8 @@ from codediff.programs import findings
 from codediff.programs.hooks import hooks
 from codediff.programs.recorder import Recorder
 from codediff.programs.records import CapturedKernel, Transfer
-from codediff.render import capture_view
 from codediff.render.blocks import Block
+from codediff.render.views import capture_view
 from codediff.results.base import Result, plain
 from codediff.toolchain.device import gpu_arch
 

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from codediff.analysis import summary
-from codediff.analysis.diff import Comparison
+from codediff.diff.comparison import Comparison
 from codediff.model.code import Delta, Line
-from codediff.render import diff_view
 from codediff.render.blocks import Block
+from codediff.render.views import diff_summary, diff_view
 from codediff.results.base import Result, plain
 from codediff.results.listing import Listing, line_dict
 
@@ -62,7 +61,7 @@ class Diff(Result):
     @property
     def inner_loop(self) -> str | None:
         """A sentence on what became of the inner loop; None without loops."""
-        return summary.inner_loop(self._comparison)
+        return diff_summary.inner_loop(self._comparison)
 
     def to_dict(self) -> dict[str, Any]:
         rows = [

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from codediff.analysis.diff import COUNTED
+from codediff.diff.comparison import COUNTED
 from codediff.model.code import Delta
 from codediff.model.errors import unknown
 from codediff.render.blocks import Block, Note, Section, Table

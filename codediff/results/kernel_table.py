@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from codediff.analysis.occupancy import occupancy
 from codediff.model.errors import Error, unknown
 from codediff.render.blocks import Block, Findings, Note, Section, Table, Title, duration, number, place
-from codediff.render.capture_view import counted, percentage, shortened
+from codediff.render.views.capture_view import counted, percentage, shortened
 from codediff.results.stats import Stats, StatsTable
 
 _ASSUMED_BLOCK = 256

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from codediff.analysis.counters import Counters
-from codediff.render import profile_view
 from codediff.render.blocks import Block
+from codediff.render.views import profile_view
 from codediff.results.base import Result, plain
 
 

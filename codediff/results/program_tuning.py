@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from codediff.model.errors import unknown
 from codediff.programs.records import CapturedKernel
 from codediff.render.blocks import Block, Note, Table, Title, number
-from codediff.render.capture_view import counted, percentage
+from codediff.render.views.capture_view import counted, percentage
 from codediff.results.base import Result
 from codediff.results.tuning import Tuning
 

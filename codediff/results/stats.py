@@ -6,8 +6,8 @@ from typing import Any
 
 from codediff.analysis.statistics import Figures, changes
 from codediff.pipeline.compilation import Compilation
-from codediff.render import stats_view
 from codediff.render.blocks import Block, Note, Section
+from codediff.render.views import stats_view
 from codediff.results.base import Result, plain
 
 

@@ -21,14 +21,14 @@ from codediff.model.errors import Error
 from codediff.model.geometry import Dim3
 from codediff.pipeline import building
 from codediff.pipeline.compilation import Compilation
-from codediff.render import tuning_view
 from codediff.render.blocks import Block, Title
+from codediff.render.views import tuning_view
 from codediff.results.base import Result
 from codediff.results.stats import Stats
 from codediff.runtime.dispatch import tuned_kernel
 from codediff.support.files import write_atomically
 from codediff.toolchain import ptxas
-from codediff.tuning import saving
+from codediff.tuning.saved import saving
 from codediff.tuning.state import Contribution, Record, State
 
 _CODE_SUFFIXES = (".acf", ".ptx", ".cubin")

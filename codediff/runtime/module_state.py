@@ -2,8 +2,8 @@
 
 import re
 
+from codediff.frontends.common.variables import variables_of
 from codediff.frontends.launching import Launcher, Loaded
-from codediff.frontends.variables import variables_of
 from codediff.model.binary import PtxModule
 from codediff.model.errors import Error
 from codediff.model.guards import LaunchFacts

@@ -4,8 +4,8 @@ import functools
 import os
 
 from codediff.edits.base import Subject
-from codediff.ir import digest as ptx_digest
 from codediff.ir import ptx
+from codediff.ir.ptx import digest as ptx_digest
 from codediff.model.binary import PtxModule
 from codediff.model.errors import Error
 from codediff.pipeline.compilation import Compilation

@@ -14,10 +14,11 @@ from codediff.pipeline import gathering
 from codediff.pipeline.compilation import Compilation
 from codediff.runtime import dispatch
 from codediff.support import process
-from codediff.tuning import confirmation, contributions, evaluator, fit, judging, loading, saving
+from codediff.tuning import confirmation, contributions, evaluator, fit, judging
 from codediff.tuning.candidates import Builder, Candidate
 from codediff.tuning.compileiq import AcfSource
 from codediff.tuning.evaluator import Evaluator
+from codediff.tuning.saved import loading, saving
 from codediff.tuning.settings import Settings, choose_ptxas, first_state
 from codediff.tuning.space import Space
 from codediff.tuning.state import Record

@@ -6,7 +6,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
 from codediff import load
-from codediff.ui import demo_kernels
+from codediff.ui.cli import demo_kernels
 
 CELL = """
 import numpy as np

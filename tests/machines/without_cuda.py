@@ -9,7 +9,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from codediff import Error, call, code_diff, code_for, cuda_stats, load
 from codediff.toolchain import tools
-from codediff.ui.cli import main
+from codediff.ui.cli.main import main
 
 PTX = ".version 8.0\n.target sm_80\n.address_size 64\n.visible .entry k() { .reg .b32 %r; mov.b32 %r, 1; ret; }\n"
 SASS = "code for sm_80\nFunction : k\n/*0000*/ MOV R1, 0x1 ;\n/*0010*/ EXIT ;\n/*0020*/ NOP ;\n..........\n"

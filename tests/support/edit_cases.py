@@ -7,7 +7,7 @@ import numpy as np
 from codediff import call, code_for
 from codediff.edits.base import SourceEdit, Subject
 from codediff.edits.registry import edits
-from codediff.frontends.numba_cuda import arguments, driverless
+from codediff.frontends.numba.gpu import arguments, driverless
 from codediff.model.errors import Refused
 from codediff.model.launch import KernelCall, Pointer
 from codediff.model.recipe import Recipe

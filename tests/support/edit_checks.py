@@ -15,10 +15,10 @@ from codediff import Error, call, code_for
 from codediff.edits.applying import edit_ptx
 from codediff.edits.base import Refused, SourceEdit, Subject
 from codediff.edits.registry import edit_named, edits
-from codediff.frontends.numba_cuda import driverless
-from codediff.ir import launch_shape
-from codediff.ir.module import parse
-from codediff.ir.ptxas_faults import refuse_miscompiled
+from codediff.frontends.numba.gpu import driverless
+from codediff.ir.ptx import launch_shape
+from codediff.ir.ptx.module import parse
+from codediff.ir.ptx.ptxas_faults import refuse_miscompiled
 from codediff.model.artifact import Artifact
 from codediff.model.binary import Resources
 from codediff.model.launch import Pointer

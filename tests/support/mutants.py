@@ -7,8 +7,8 @@ from collections import Counter
 from pathlib import Path
 
 from codediff import code_for
-from codediff.analysis.diff import compare
 from codediff.dialects.registry import read
+from codediff.diff.comparison import compare
 from codediff.model.code import Code
 from codediff.support import process
 from codediff.toolchain import tools

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from codediff.ir import arithmetic
-from codediff.ir.module import parse
-from codediff.ir.operands import Float, Group, Integer, Register, Special, Symbol
-from codediff.ir.statements import scoped
+from codediff.ir.ptx import arithmetic
+from codediff.ir.ptx.module import parse
+from codediff.ir.ptx.operands import Float, Group, Integer, Register, Special, Symbol
+from codediff.ir.ptx.statements import scoped
 
 MOST_INSTRUCTIONS = 300_000
 _GARBAGE = 0xDEAD_BEEF_F00D_CAFE  # what a register holds before it is written

@@ -49,7 +49,7 @@ class StandInDriver:
         monkeypatch.setattr(device, "gpu_count", inspect.unwrap(device.gpu_count))
         if "cupy" in sys.modules:  # it would ask the real driver
             monkeypatch.setattr("cupy.cuda.get_current_stream", lambda: 0)
-        for module in ("frontends.numba_cuda.launcher", "pipeline.launching"):
+        for module in ("frontends.numba.gpu.launch.launcher", "pipeline.launching"):
             monkeypatch.setattr(f"codediff.{module}.gpu_count", device.gpu_count)
 
     def __getattr__(self, name):

@@ -9,7 +9,7 @@ from codediff.analysis.costs import costs_of
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import Finding, described, lane_step, wasteful
 from codediff.analysis.warps import traffic
-from codediff.ir.opcodes import size_of
+from codediff.ir.ptx.opcodes import size_of
 
 _SHORTEST_ROW = 32  # bytes; a smaller step is taken for a stride within a row
 _EVEN = 1.25  # times the average request's passes, that the costliest may take

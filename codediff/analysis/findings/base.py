@@ -8,7 +8,7 @@ from typing import Any
 
 from codediff.analysis.accesses import Access, Lanes, merged, total
 from codediff.analysis.execution import Execution
-from codediff.ir.launch_shape import AXES, specials
+from codediff.ir.ptx.launch_shape import AXES, specials
 from codediff.model.code import Source
 
 MOST_OF_A_KIND = 3

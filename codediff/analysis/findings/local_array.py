@@ -6,10 +6,10 @@ from codediff.analysis.costs import costs_of
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import Finding, commonest
 from codediff.ir import ptx
-from codediff.ir.module import Function
-from codediff.ir.operands import Register, Symbol
-from codediff.ir.statements import Statement, scoped
-from codediff.ir.values import Value, values_of
+from codediff.ir.ptx.module import Function
+from codediff.ir.ptx.operands import Register, Symbol
+from codediff.ir.ptx.statements import Statement, scoped
+from codediff.ir.ptx.values import Value, values_of
 from codediff.toolchain.symbols import short_name
 
 _MAKES_AN_ADDRESS = frozenset({"mov", "cvta", "cvt", "add", "sub", "or", "mad", "selp"})

@@ -8,7 +8,7 @@ from codediff.analysis.accesses import Access
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, listed
 from codediff.analysis.warps.sites import feeding
-from codediff.ir.operands import Register
+from codediff.ir.ptx.operands import Register
 
 _WIDEST = 128  # bits
 _PARAMETER = re.compile(r"%([\w.$-]+): (!tt\.ptr<[^>]*>|[^\s,)]+)((?: \{[^}]*\})?)")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import Finding, busiest
-from codediff.dialects.sass_flow import flow
+from codediff.dialects.sass.flow import flow
 from codediff.model.code import Instruction, Line, Source
 
 _ADVICE = {

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from codediff.analysis.costs import ISSUED_A_CYCLE, costs_of
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import Finding, busiest
-from codediff.ir.module import Function
-from codediff.ir.operands import Register
-from codediff.ir.statements import Statement
-from codediff.ir.values import Value, values_of
+from codediff.ir.ptx.module import Function
+from codediff.ir.ptx.operands import Register
+from codediff.ir.ptx.statements import Statement
+from codediff.ir.ptx.values import Value, values_of
 from codediff.model.code import Source
 
 _FAST_PATH = 20  # instructions, roughly

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from codediff.analysis.warps.sample import Mask
-from codediff.ir.arithmetic import Bits
-from codediff.ir.module import Function
-from codediff.ir.operands import Symbol
-from codediff.ir.statements import scoped
+from codediff.ir.ptx.arithmetic import Bits
+from codediff.ir.ptx.module import Function
+from codediff.ir.ptx.operands import Symbol
+from codediff.ir.ptx.statements import scoped
 
 # The bytes at these offsets from an array's first element, a row for each; None if they cannot be read.
 Reader = Callable[[np.ndarray[Any, Any], int], np.ndarray[Any, Any] | None]

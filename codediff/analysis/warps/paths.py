@@ -8,10 +8,10 @@ import numpy as np
 
 from codediff.analysis.warps.memory import WINDOWS, Memory
 from codediff.analysis.warps.sample import Mask, Sample, by_warp
-from codediff.ir import arithmetic
-from codediff.ir.arithmetic import Bits
-from codediff.ir.operands import Address, Float, Group, Integer, Operand, Register, Special, Symbol
-from codediff.ir.statements import Statement
+from codediff.ir.ptx import arithmetic
+from codediff.ir.ptx.arithmetic import Bits
+from codediff.ir.ptx.operands import Address, Float, Group, Integer, Operand, Register, Special, Symbol
+from codediff.ir.ptx.statements import Statement
 
 
 class Missing(enum.IntEnum):

@@ -12,8 +12,8 @@ from codediff.analysis.warps.memory import Argument, ArrayArgument, Memory, Read
 from codediff.analysis.warps.running import Run
 from codediff.analysis.warps.sample import sample_of
 from codediff.analysis.warps.sites import Site
-from codediff.ir.module import Function
-from codediff.ir.statements import Statement
+from codediff.ir.ptx.module import Function
+from codediff.ir.ptx.statements import Statement
 from codediff.model.geometry import Dim3
 
 

@@ -14,11 +14,11 @@ from codediff.analysis.warps.paths import Evaluator, Missing, Path
 from codediff.analysis.warps.sample import Sample, by_warp
 from codediff.analysis.warps.sites import Site, feeding
 from codediff.analysis.warps.trips import Gaps, exit_tests, trips_left
-from codediff.ir.arithmetic import number
-from codediff.ir.flow import Block, Loop, graph_of
-from codediff.ir.module import Function
-from codediff.ir.operands import Register
-from codediff.ir.statements import Statement
+from codediff.ir.ptx.arithmetic import number
+from codediff.ir.ptx.flow import Block, Loop, graph_of
+from codediff.ir.ptx.module import Function
+from codediff.ir.ptx.operands import Register
+from codediff.ir.ptx.statements import Statement
 
 _STEPS = 10_000  # instructions, after which every loop is left as soon as its pace is known
 _INNER_TRIPS, _OUTER_TRIPS, _UNEVEN_TRIPS, _FEWEST_TRIPS = 16, 4, 32, 3

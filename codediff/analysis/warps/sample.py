@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from codediff.analysis.occupancy import WARP
-from codediff.ir.arithmetic import Bits
+from codediff.ir.ptx.arithmetic import Bits
 from codediff.model.geometry import Dim3
 
 Mask = np.ndarray[Any, np.dtype[np.bool_]]

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from codediff.analysis.occupancy import WARP
-from codediff.ir.flow import graph_of
-from codediff.ir.module import Function
-from codediff.ir.operands import Address, Integer, Register
-from codediff.ir.statements import Statement
+from codediff.ir.ptx.flow import graph_of
+from codediff.ir.ptx.module import Function
+from codediff.ir.ptx.operands import Address, Integer, Register
+from codediff.ir.ptx.statements import Statement
 
 
 @dataclass(frozen=True)

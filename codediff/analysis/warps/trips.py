@@ -7,8 +7,8 @@ import numpy as np
 
 from codediff.analysis.warps.sample import Mask, by_warp
 from codediff.analysis.warps.sites import feeding
-from codediff.ir.flow import Loop
-from codediff.ir.statements import Statement
+from codediff.ir.ptx.flow import Loop
+from codediff.ir.ptx.statements import Statement
 
 _COUNTING = frozenset({"add", "sub", "mov", "selp", "setp", "cvt", "mul", "mad", "shl", "min", "max", "neg"})
 Gaps = dict[Statement, Any]  # for each comparison, its first operand less its second, in one trip

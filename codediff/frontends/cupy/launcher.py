@@ -6,10 +6,10 @@ from typing import Any
 
 import cupy
 
-from codediff.frontends import cpp_launcher
+from codediff.frontends.common.with_kernel import LauncherWithKernel
+from codediff.frontends.cuda_cpp import launcher as cpp_launcher
 from codediff.frontends.cupy import planning, transpiling
 from codediff.frontends.launching import Packed, Run, packed, stream_in, unlike_tuned
-from codediff.frontends.with_kernel import LauncherWithKernel
 from codediff.model.artifact import Artifact
 from codediff.model.errors import Error
 from codediff.model.launch import cuda_launch

@@ -15,9 +15,9 @@ from cupy._core import _cub_reduction, _kernel, _reduction
 from cupy._core._scalar import CScalar
 from cupy.cuda import compiler, function
 
+from codediff.frontends.common.patching import replaced
 from codediff.frontends.cupy import arguments
 from codediff.frontends.cupy.arguments import on_cupy
-from codediff.frontends.patching import replaced
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 from codediff.model.launch import KernelCall, Struct

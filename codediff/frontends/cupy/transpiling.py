@@ -11,8 +11,8 @@ import numpy as np
 from cupy._core import core
 from cupyx.jit import _builtin_funcs, _compile, _cuda_typerules, _cuda_types
 
+from codediff.frontends.common.patching import replaced
 from codediff.frontends.cupy import arguments, planning
-from codediff.frontends.patching import replaced
 from codediff.model.geometry import Launch
 from codediff.model.launch import KernelCall, Scalar, Struct
 

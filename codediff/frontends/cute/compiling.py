@@ -13,9 +13,9 @@ from cutlass._mlir import ir
 from cutlass.cute import runtime
 from cutlass.cutlass_dsl.cutlass import KernelLauncher
 
-from codediff.frontends.compiler_errors import explained
-from codediff.frontends.cute import decorated
-from codediff.frontends.patching import replaced
+from codediff.frontends.common.compiler_errors import explained
+from codediff.frontends.common.patching import replaced
+from codediff.frontends.cute.frontend import decorated
 from codediff.model.errors import Error
 from codediff.model.job import Call
 from codediff.model.launch import cuda_launch

@@ -10,8 +10,8 @@ from typing import Any
 import warp
 from warp._src import build, codegen, context
 
-from codediff.frontends.compiler_errors import explained
-from codediff.frontends.patching import replaced
+from codediff.frontends.common.compiler_errors import explained
+from codediff.frontends.common.patching import replaced
 from codediff.model.errors import Error
 from codediff.support import cache
 from codediff.toolchain.device import capability

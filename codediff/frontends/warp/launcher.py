@@ -6,9 +6,9 @@ from typing import Any
 import warp
 from warp._src import context
 
+from codediff.frontends.common.with_kernel import LauncherWithKernel
 from codediff.frontends.launching import Packed, packed, unlike_tuned
 from codediff.frontends.warp import arguments
-from codediff.frontends.with_kernel import LauncherWithKernel
 from codediff.model.errors import Error
 from codediff.model.job import Call
 

@@ -1,0 +1,1 @@
+"""The diff engine: it pairs the instructions of two listings by the values that they compute."""

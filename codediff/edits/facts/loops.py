@@ -1,0 +1,44 @@
+"""Numba steps a `range` only under a branch and counts its trips apart, so NVVM sees no loop counter."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from codediff.edits.base import Subject
+from codediff.edits.llvm_edit import NumbaEdit, Values
+from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.ir.llvm.analyses.flow import Flow
+from codediff.ir.llvm.transforms.canonical_loops import mark_loops, settle_loops
+from codediff.ir.llvm.transforms.tail_duplication import thread_jumps
+from codediff.model.guards import Guard
+
+
+class Loops(NumbaEdit):
+    name = "loops"
+    is_fact = True
+    turn = 0
+
+    def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
+        before, after = (Flow(each.function.copy()).loops for each in (draft, counted(draft)))
+        return (
+            (True,) if [len(loop.blocks) for loop in before] != [len(loop.blocks) for loop in after] else ()
+        )
+
+    def rewrite(self, draft: Draft, value: Any) -> Sequence[Guard]:
+        thread_jumps(draft.function)
+        mark_loops(draft.function)
+        settle_loops(draft.function)
+        return ()
+
+    def label(self, value: Any) -> str:
+        return "plain counted loops"
+
+    def by_hand(self, value: Any) -> str:
+        return "Write the hot `for ... in range(...)` as a `while` loop with its own counter."
+
+
+EDIT = Loops()
+
+
+def counted(draft: Draft) -> Draft:
+    """As the later edits will usually get it."""
+    return EDIT.apply(draft, True).code

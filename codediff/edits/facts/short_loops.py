@@ -1,0 +1,65 @@
+"""A loop over a few coordinates or filter taps is far faster with its length as a constant.
+
+The kernel gets a second copy for the lengths of this call, and chooses as it starts. So it serves any others too.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from codediff.edits.base import Subject
+from codediff.edits.llvm_edit import Constants, NumbaEdit, Values, integer_parameter, put_constants
+from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.ir.llvm.core.graph import INTEGER_CASTS, INTEGER_OPS, Block, Node, clone_blocks, const, reached
+from codediff.model.guards import Guard
+from codediff.model.recipe import Recipe
+
+_SHORT = 64
+_LARGEST_KERNEL = 1500  # instructions
+
+
+class ShortLoops(NumbaEdit):
+    name = "short_loops"
+    objectives = ("time",)
+    turn = 15
+
+    def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
+        nodes = list(draft.function.nodes())
+        short = {at for at in draft.function.used_params() if 0 < values.get(at, 0) <= _SHORT}
+        shapes = short & {at for array in draft.arrays for at in array.shape}
+        lengths = set[int]()
+        for node in (node for node in nodes if node.op == "trips"):
+            inputs = [n for n in reached(node.args, INTEGER_OPS | INTEGER_CASTS | {"phi"}) if not n.args]
+            if all(n.op == "const" or (n.op == "param" and n.number in short) for n in inputs):
+                lengths |= {n.number for n in inputs if n.op == "param"}
+        if not lengths or len(nodes) > _LARGEST_KERNEL:
+            return ()
+        return (tuple((at, values[at]) for at in sorted(lengths | shapes)),)
+
+    def suits(self, recipe: Recipe) -> bool:
+        return recipe.value_of("constants") is None
+
+    def rewrite(self, draft: Draft, value: Constants) -> Sequence[Guard]:
+        function, choice = draft.function, Block()
+        known = {integer_parameter(function, at): number for at, number in value}
+        entry = function.blocks[0]
+        choice.nodes = [node for node in entry.nodes if node.op == "alloca"]
+        entry.nodes = [node for node in entry.nodes if node.op != "alloca"]
+        blocks, nodes = clone_blocks(function.blocks)
+        is_known = const("i1", True)
+        for param, number in known.items():
+            choice.nodes.append(Node("icmp", "i1", [param, const(param.type, number)], "eq"))
+            choice.nodes.append(is_known := Node("and", "i1", [is_known, choice.nodes[-1]]))
+        choice.nodes.append(Node("br", "void", [is_known], blocks=[blocks[entry], entry]))
+        function.blocks = [choice, *blocks.values(), *function.blocks]
+        return put_constants(draft, value, list(nodes.values()))
+
+    def label(self, value: Any) -> str:
+        return "a second copy for this call's short loops"
+
+    def by_hand(self, value: Any) -> str:
+        return (
+            "Take the length of a short loop from a global or a closure, which Numba compiles as a constant."
+        )
+
+
+EDIT = ShortLoops()

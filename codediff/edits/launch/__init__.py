@@ -1,0 +1,1 @@
+"""Edits that change the launch, and how threads share the work."""

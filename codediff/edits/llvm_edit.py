@@ -1,0 +1,67 @@
+"""What the edits to Numba's LLVM IR share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from codediff.edits.base import Edited, Refused, SourceEdit, Subject
+from codediff.frontends.numba.gpu.frontend import NumbaCuda
+from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.ir.llvm.core.graph import Function, Node, const
+from codediff.ir.llvm.transforms.opaque_constants import mark_conversions
+from codediff.ir.llvm.transforms.simplification import tidy
+from codediff.model.guards import Guard, equals
+
+Constants = tuple[tuple[int, int], ...]  # (parameter, value)
+Values = dict[int, int]  # the call's parameters that are passed by value; empty if it has only types
+
+
+class NumbaEdit(SourceEdit[Draft]):
+    def offers(self, subject: Subject) -> Sequence[Any]:
+        frontend = subject.frontend
+        if not isinstance(frontend, NumbaCuda) or (draft := frontend.draft()) is None:
+            return ()
+        return self.offers_for(draft, frontend.parameter_values(), subject)
+
+    def apply(self, code: Draft, value: Any) -> Edited[Draft]:
+        if not isinstance(code, Draft):
+            raise Refused(f"The edit {self.name} does not apply to this kernel.", "Leave it out.")
+
+        def make() -> Edited[Draft]:
+            draft = self.fork(code)
+            guards = tuple(self.rewrite(draft, value))
+            tidy(draft.function)
+            return Edited(draft, guards)
+
+        return code.once((self.name, value), make)
+
+    def fork(self, draft: Draft) -> Draft:
+        return draft.fork(is_exact=draft.is_exact and self.is_exact)
+
+    @abstractmethod
+    def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]: ...
+
+    @abstractmethod
+    def rewrite(self, draft: Draft, value: Any) -> Sequence[Guard]:
+        """Changes the draft, which is a copy of its own."""
+
+
+def fix_parameters(draft: Draft, constants: Constants) -> list[Guard]:
+    guards = put_constants(draft, constants, list(draft.function.nodes()))
+    return [*guards, *(equals(at, number) for at, number in constants)]
+
+
+def put_constants(draft: Draft, constants: Constants, nodes: Sequence[Node]) -> list[Guard]:
+    """Into these instructions, where the caller sees to it that they are right."""
+    known = {integer_parameter(draft.function, at): number for at, number in constants}
+    zero = next((array.parent for array in draft.arrays if array.dimensions is not None), None)
+    is_hidden = zero is not None and mark_conversions(draft.function, nodes, known, zero)
+    for node in nodes:
+        node.args = [const(arg.type, known[arg]) if arg in known else arg for arg in node.args]
+    return [equals(zero, 0)] if zero is not None and is_hidden else []
+
+
+def integer_parameter(function: Function, at: int) -> Node:
+    if not 0 <= at < len(function.params) or not function.params[at].bits:
+        raise Refused(f"This kernel's parameter {at} is no integer.", "Tune it afresh.")
+    return function.params[at]

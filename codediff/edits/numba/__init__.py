@@ -1,1 +1,0 @@
-"""Edits to a Numba kernel before NVVM compiles it."""

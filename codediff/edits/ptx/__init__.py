@@ -1,1 +1,0 @@
-"""Edits to PTX, which serve every front end."""

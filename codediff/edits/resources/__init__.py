@@ -1,0 +1,1 @@
+"""Edits that trade registers, shared memory and cache for speed."""

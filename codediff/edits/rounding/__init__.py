@@ -1,0 +1,1 @@
+"""Edits that change how results are rounded."""

@@ -1,0 +1,1 @@
+"""Kernels that come as files, with no compiler at hand."""

@@ -1,0 +1,1 @@
+"""Numba's three compilers: for CUDA, its successor on MLIR, and for CPUs."""

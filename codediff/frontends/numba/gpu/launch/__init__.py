@@ -1,0 +1,1 @@
+"""How a Numba kernel's launches are packed, watched and served."""

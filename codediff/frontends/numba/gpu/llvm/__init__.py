@@ -1,0 +1,1 @@
+"""From Numba's LLVM IR to the function that edits rewrite, and back to PTX."""

@@ -1,0 +1,132 @@
+"""Compiles an edited draft as its kernel was compiled. It needs neither Numba's compiler nor its lock."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from codediff.frontends.numba.gpu.compiled import NumbaCompile
+from codediff.frontends.numba.gpu.linking import Linked
+from codediff.frontends.numba.gpu.llvm import debug_info, fusion
+from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.gpu.llvm.inlining import Unreadable
+from codediff.frontends.numba.gpu.llvm.joined import JoinedModule
+from codediff.ir.llvm.analyses.contraction_matching import Sighting
+from codediff.ir.llvm.analyses.memory import INVARIANT, origins
+from codediff.ir.llvm.core.graph import Function, Place
+from codediff.ir.llvm.transforms.fma_contraction import Unfixed, check_fusion, fix_fusion, may_round_otherwise
+from codediff.ir.llvm.transforms.mem2reg import drop_unused
+from codediff.ir.llvm.transforms.opaque_constants import hide_conversions
+from codediff.ir.llvm.transforms.range_simplification import mark_arithmetic
+from codediff.ir.ptx.module import parse
+from codediff.ir.ptx.pointers import pointers_of
+from codediff.ir.ptx.ptxas_faults import refuse_miscompiled
+from codediff.model.binary import Build, PtxModule
+from codediff.model.errors import Refused
+from codediff.support import collector
+
+_log = logging.getLogger("codediff")
+
+
+def first_draft(original: NumbaCompile) -> Draft | None:
+    def read() -> Draft | None:
+        if not original.is_kernel or original.has_own_lines or not original.target.nvvm_options.get("opt"):
+            return None  # whoever debugs wants the code as it was written
+        try:
+            with collector.paused():
+                return _joined(original).first_draft()
+        except Unreadable as reason:
+            _log.info("%s gets no edits before NVVM: %s", original.kernel.py_func.__name__, reason)
+            return None
+
+    return original.once("draft", read)
+
+
+def edited(original: NumbaCompile, draft: Draft) -> Linked:
+    """Drafts that come to the same text share one compile."""
+
+    def finish() -> Linked:
+        function = draft.function.copy()
+        mark_arithmetic(function)
+        unfixed: Unfixed = {}
+        if draft.is_exact:
+            hide_conversions(function)
+        if draft.is_exact and may_round_otherwise(function):
+            unfixed = fix_fusion(function, _sightings(original))
+            drop_unused(function)
+            for number, node in enumerate(function.nodes(), fusion.UNNUMBERED + 1):  # for `check_fusion`
+                node.origin = (number,) if node.type in ("float", "double") else ()
+        made = _Edited(original, function, draft.fastmath, unfixed)
+        return original.once((made.llvm(False), draft.fastmath, bool(unfixed)), lambda: made)
+
+    return draft.once("linked", finish)
+
+
+class _Edited(Linked):
+    def __init__(self, original: NumbaCompile, function: Function, fastmath: bool, unfixed: Unfixed) -> None:
+        options = {**original.target.nvvm_options, **({"fastmath": True} if fastmath else {})}
+        super().__init__(replace(original.target, nvvm_options=options))
+        self._original, self._function, self._unfixed = original, function, unfixed
+
+    def modules(self, lines: bool) -> list[str]:
+        place_of = (lambda node: node.place) if lines else None
+        return [self.once(("llvm", lines), lambda: _joined(self._original).text(self._function, place_of))]
+
+    def module(self, lines: bool) -> PtxModule:
+        self.once("checked", self._check)
+        return super().module(lines)
+
+    def build(self, lines: bool) -> Build:
+        self.once("checked", self._check)
+        return super().build(lines)
+
+    def _check(self) -> None:
+        if self._unfixed:
+            text = _joined(self._original).text(self._function, lambda node: _marked(*node.origin))
+            check_fusion(self._function, self._unfixed, _read(self._original, [text]))
+        refuse_miscompiled(super().module(False).text, self.entry)
+        if self._loads_stale():
+            raise Refused(
+                "NVVM loads an array that may change as if it were constant.", "Leave no_alias out."
+            )
+
+    def _loads_stale(self) -> bool:
+        """NVVM 13 has been seen to, where a load chooses between two arrays."""
+        function = self._function
+        loads = (node for node in function.nodes() if INVARIANT in node.flags)
+        constant = {origin.number for load in loads for origin in origins(load.args[0])}
+        separate = {at for at, marks in function.attributes.items() if "noalias" in marks}
+        if not constant and not separate:
+            return False
+        module = parse(super().module(False).text)
+        arrays = frozenset(param.number for param in function.params if param.is_pointer)
+        pointers = pointers_of(module, self.entry, arrays)
+        changing = arrays - constant - (separate - pointers.stored)
+        instructions = module.function(self.entry).instructions
+        return any(pointers.origin(each).bases & changing for each in instructions if "nc" in each.modifiers)
+
+
+def _joined(original: NumbaCompile) -> JoinedModule:
+    return original.once("joined", lambda: JoinedModule(original.kernel))
+
+
+def _sightings(original: NumbaCompile) -> list[Sighting]:
+    def compile_marked() -> list[Sighting]:
+        joined = _joined(original)
+
+        def place_of(value: Any) -> Place:
+            return _marked(joined.origins.get(id(value)))
+
+        modules = [debug_info.with_lines(module, place_of) for module in joined.modules]
+        return _read(original, modules)
+
+    return original.once("sightings", compile_marked)
+
+
+def _read(original: NumbaCompile, modules: list[str]) -> list[Sighting]:
+    draft, target = first_draft(original), original.target
+    arrays = frozenset(array.pointer for array in draft.arrays) if draft else frozenset()
+    return fusion.read(target.ptx(target.compile(modules)), target.entry, arrays, target.cubin_with_lines)
+
+
+def _marked(number: int | None = None) -> Place:
+    return "instructions", number or fusion.UNNUMBERED

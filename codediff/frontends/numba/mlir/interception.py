@@ -1,0 +1,58 @@
+"""Shows numba-cuda-mlir's launches and copies to a watcher."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from codediff.frontends.interception import Launched, Watcher, swapped, while_compiling
+from codediff.frontends.launching import stream_handle
+from codediff.frontends.numba.gpu.declared import signature_text
+from codediff.frontends.numba.gpu.launch.interception import watch_driver
+from codediff.model.job import Call
+from codediff.toolchain.device import gpu_arch
+
+
+@contextlib.contextmanager
+def intercept(watcher: Watcher) -> Iterator[None]:
+    from numba_cuda_mlir import descriptor
+    from numba_cuda_mlir.numba_cuda.cudadrv import driver
+
+    real = descriptor._ArgMarshaller._launch
+
+    def launch(marshaller: Any, argtypes: Sequence[Any], flat: Sequence[Any], values: Any = None) -> Any:
+        """Host arrays have been copied by now, and are copied back afterwards."""
+        kernel, shape, args = marshaller._dispatcher, marshaller._available_launch_config, values or flat
+        grid, block, shared = shape["grid"], shape["block"], shape["sharedmem"] or 0
+        stream = marshaller._launch_stream or 0
+
+        def describe() -> Launched:
+            signature = signature_text(tuple(argtypes))
+            call = Call(kernel, (grid, block, 0, shared), tuple(args))
+            return Launched(kernel.py_func.__name__, signature, call, stream_handle(stream), compiled=kernel)
+
+        def run() -> Any:
+            return (
+                None if watcher.captures and gpu_arch() is None else real(marshaller, argtypes, flat, values)
+            )
+
+        def attempt(tuned: Any) -> Any:
+            return tuned.attempt((grid, block, stream, shared), args, {})
+
+        key = kernel, tuple(argtypes)
+        return watcher.launch(key, math.prod(grid), describe, run, None if shape["cluster"] else attempt)
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(swapped(descriptor._ArgMarshaller, "_launch", launch))
+        stack.enter_context(while_compiling(watcher, descriptor.MLIRDispatcher, "_compile_impl"))
+        watch_driver(driver, watcher, stack, _standing_in)
+        yield
+
+
+def _standing_in() -> contextlib.AbstractContextManager[None]:
+    """Its host API is a copy of Numba CUDA's, so the same stand-in for a GPU serves."""
+    from numba_cuda_mlir.numba_cuda.cudadrv import devices, driver
+
+    from codediff.frontends.numba.gpu.launch import absent_gpu
+
+    return absent_gpu.for_host_code(driver, devices)

@@ -1,0 +1,1 @@
+"""PyTorch: Inductor's kernels, and copies of tensors."""

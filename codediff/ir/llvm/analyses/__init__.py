@@ -1,0 +1,1 @@
+"""What can be known about a function. An analysis never changes its input."""

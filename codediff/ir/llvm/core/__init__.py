@@ -1,0 +1,1 @@
+"""The IR itself: instructions, blocks and functions, and their text."""

@@ -1,0 +1,1 @@
+"""The file that keeps a search: writing it, reading it, and migrating older formats."""

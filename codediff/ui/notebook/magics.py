@@ -1,0 +1,163 @@
+"""The magics: thin adapters over the public functions."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from IPython.core.magic import needs_local_scope, no_var_expand
+
+from codediff.api import inspection, measurement, options, tuning
+from codediff.frontends.numba.gpu import driverless
+from codediff.model.errors import Error
+from codediff.render.segments import printable
+from codediff.results.stats import Stats
+from codediff.ui.notebook import capture_magic, completion, magic_line, statements
+from codediff.ui.panel.host import host_of
+
+
+def code_for(shell: Any, /, *targets: Any, **given: Any) -> Any:
+    """Show one stage of one kernel. Nothing is launched, and no GPU is needed.
+
+    Examples::
+
+        %code_for sass saxpy(a, x, y)
+        %code_for ptx arch="sm_80" source=True saxpy(float32, float32[::1], float32[::1])
+        %code_for ptx sass saxpy(a, x, y)      # linked columns
+        %code_for sass lines=35 lbm(f, g, w)   # only what that line became
+        %code_for "kernel.ptx"
+
+    Stages: ast, bytecode, typed, llvm, mlir, ttir, ttgir, ptx, sass, native, gcn, spirv, msl, stats.
+    Options: arch, acf, ptxas, ptxas_options, route, entry, cleanup, source, lines, stalls, linked,
+    and the decorator's own.
+    """
+    return inspection.code_for(*targets, **given)
+
+
+def code_diff(shell: Any, /, *targets: Any, **given: Any) -> Any:
+    """Compare two kernels, or one kernel built in two ways. An option that ends in _1 or _2 is for one side.
+
+    Examples::
+
+        %code_diff ptx saxpy(a, x, y) saxpy2(a, x, y)
+        %code_diff sass acf_2="best.acf" lbm(f, g, w)
+        %code_diff arch_1="sm_80" arch_2="sm_90" context=1 lbm(f, g, w)
+
+    Stages and options are those of %code_for, with context: the unchanged rows kept around a change.
+    """
+    return inspection.code_diff(*targets, **given)
+
+
+def cuda_stats(shell: Any, /, *targets: Any, **given: Any) -> Any:
+    """Registers, spills, memory, instructions, occupancy and findings, by source line.
+
+    Examples::
+
+        %cuda_stats lbm[grid, 256](f, g, w)
+        %cuda_stats max_registers_2=64 lbm[grid, 256](f, g, w)
+        %cuda_stats route="all" "kernel.ptx"
+    """
+    return inspection.cuda_stats(*targets, **given)
+
+
+def cuda_tune(shell: Any, /, *targets: Any, **given: Any) -> Any:
+    """Open a panel that searches for compiler controls, then checks and times the best on the GPU.
+
+    Examples::
+
+        %cuda_tune lbm[grid, 256](f, g, w)
+        tuning = %cuda_tune objective="time" budget=320 wait=True lbm[grid, 256](f, g, w)
+        tuning.kernel[grid, 256](f, g, w)
+        %cuda_tune "lbm.tuning"                # reopens a saved search
+
+    It runs in the background; wait=True blocks until it ends, and start=False waits for the Start button.
+    Each search is kept in the folder .codediff as it runs. Other options are those of codediff.tune.
+    A capture, or a search with store=, runs in the foreground without the panel.
+    """
+    from codediff.ui.panel import live_tuning
+
+    return live_tuning.open_search(host_of(shell), *targets, **given)
+
+
+def cuda_bench(shell: Any, /, *targets: Any, **given: Any) -> Any:
+    """Time one kernel on the GPU; or two, and compare their results. Your arrays are never written.
+
+    Examples::
+
+        %cuda_bench k1[g, b](x, y) k2[g, b](x, y)
+        %cuda_bench fastmath_2=True rtol=1e-5 k[g, b](x, y)
+
+    Options: rtol, atol, reference, flush_l2, gpu_executor, and those of %code_for.
+    """
+    return measurement.bench(*targets, **given)
+
+
+def cuda_profile(shell: Any, /, *targets: Any, **given: Any) -> Any:
+    """Read the GPU's counters for one or two kernels, with Nsight Compute (ncu).
+
+    Examples::
+
+        %cuda_profile transpose[grid, block](a, out)
+        report = %cuda_profile naive[g, b](a, out) tiled[g, b](a, out)
+        report.save("transpose.ncu-rep")
+    """
+    return measurement.profile(*targets, **given)
+
+
+# Each magic, with the most targets that it takes and the options that are its own.
+_MAGICS: dict[Callable[..., Any], tuple[int, tuple[str, ...]]] = {
+    code_for: (1, ("linked",)),
+    code_diff: (2, ()),
+    cuda_stats: (2, ()),
+    cuda_tune: (1, (*tuning.TUNING_OPTIONS, "wait", "start")),
+    cuda_bench: (2, measurement.MEASURING_OPTIONS),
+    cuda_profile: (2, ()),
+}
+
+
+def register(shell: Any) -> None:
+    driverless.install()
+    for function in _MAGICS:
+        shell.register_magic_function(_as_magic(shell, function), "line_cell", function.__name__)
+    shell.register_magic_function(capture_magic.for_shell(shell), "line_cell", "cuda_capture")
+    own_options = {function.__name__: own for function, (_, own) in _MAGICS.items()}
+    completion.register(shell, own_options)
+    statements.register(shell, own_options.keys() - {"cuda_tune"})  # which shows itself as it runs
+    host_of(shell)
+
+
+def _as_magic(shell: Any, function: Callable[..., Any]) -> Any:
+    name, (most, _) = function.__name__, _MAGICS[function]
+
+    @functools.wraps(function, assigned=("__name__", "__doc__"))
+    def magic(line: str = "", cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
+        try:
+            stages = options.all_stages() if name.startswith("code_") or name == "cuda_stats" else ()
+            request = magic_line.read(f"{line}\n{cell or ''}", {**shell.user_ns, **(local_ns or {})}, stages)
+            if not 1 <= len(request.targets) <= most:
+                raise Error(
+                    f"%{name} takes {'one target' if most == 1 else 'one or two targets'}, and has "
+                    f"{len(request.targets)}.",
+                    f"A target is a call, such as kernel[grid, block](x, y), or a path. %{name}? "
+                    "shows examples.",
+                )
+            result = function(shell, *request.targets, **request.options)
+            if (
+                isinstance(result, Stats)
+                and not cell
+                and request.options.keys().isdisjoint(("edits", "type"))
+            ):
+                return dataclasses.replace(
+                    result, _target=line.strip()
+                )  # a fix's lines repeat the user's own
+            return result
+        except Error as error:  # printed, not raised, so that the rest of a notebook still runs
+            print(*map(printable, f"codediff: {error}".split("\n")), sep="\n", file=sys.stderr)
+            return None
+        except KeyboardInterrupt as interrupt:  # raised, so that the rest of the notebook does not run
+            vars(interrupt)["_render_traceback_"] = lambda: [f"codediff: %{name} was interrupted."]
+            raise
+
+    del magic.__wrapped__  # or help would show the adapter's signature
+    return no_var_expand(needs_local_scope(magic))

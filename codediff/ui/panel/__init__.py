@@ -1,0 +1,1 @@
+"""The tuning panel, and the view of a search that a notebook keeps."""

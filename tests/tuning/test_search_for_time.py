@@ -1,0 +1,306 @@
+"""The search for time and its confirmation, with real compilers and a stand-in for the GPU."""
+
+import dataclasses
+import hashlib
+import json
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import codediff.edits
+from codediff import Error, call, code_diff, code_for, cuda_stats, load, tune
+from codediff.edits import registry
+from codediff.edits.base import Refused
+from codediff.gpu.messages import Fault
+from codediff.model.guards import Guard
+from codediff.support.arrays import launch_facts
+from codediff.toolchain.cubin import Cubin
+from codediff.toolchain.nvdisasm import disassemble
+from codediff.tuning.moves import Choice, Experience, Move
+from codediff.ui.cli.main import main
+from tests.support.cells import kernel, run_cell
+from tests.support.stand_in_gpu import StandInGpu, by_code_size
+
+X, Y = np.random.default_rng(0).random((2, 1024), np.float32)
+SMOOTH = call(kernel("if i + 1 < x.size:\n    y[i] = x[i] + x[i + 1] * 0.5", "x, y"))[8, 128](X, Y)
+OPTIONS = {"arch": "sm_90", "search_space": False}
+DATA = Path(__file__).parents[1] / "data"
+
+
+def code_of(binary):
+    return Cubin(binary.image).code(binary.entry)
+
+
+def at_random(binary):
+    """As a GPU's times are: equal for equal code, and otherwise hard to foresee."""
+    return 1e-4 + hashlib.sha256(code_of(binary) + str(binary.launch).encode()).digest()[0] * 1e-7
+
+
+def objection(tuning, job):
+    facts = launch_facts(code_for(job, "ptx", arch="sm_90")._compilation.kernel_call())
+    return tuning._state.artifact(tuning._state.best).objection(facts)
+
+
+def test_the_winner_is_confirmed_and_says_what_each_part_brought(monkeypatch, tmp_path):
+    StandInGpu(monkeypatch, lambda binary: by_code_size(binary) * (0.5 if binary.launch.threads == 64 else 1))
+    tuning = tune(SMOOTH, "time", 24, **OPTIONS)
+    assert (tuning.verdict, tuning.recommended) == ("faster", tuning.best)
+    assert "block_shape" in tuning.best.edits
+    assert (tuning.baseline.launch, tuning.best.launch) == (
+        ((8, 1, 1), (128, 1, 1)),
+        ((16, 1, 1), (64, 1, 1)),
+    )
+    assert tuning.contributions[0].name == "block_shape"
+    assert tuning.contributions[0].gain > 1.5
+    assert tuning.contributions[0].by_hand in " ".join(tuning.to_html().split()).replace("&#x27;", "'")
+    assert "invalid" not in {trial.status for trial in tuning.trials}
+    loaded = load(tuning.save(tmp_path / "t.tuning"))
+    assert loaded.to_dict() == tuning.to_dict()
+    assert loaded._state.artifact(loaded._state.best) == tuning._state.artifact(tuning._state.best)
+    assert code_diff(loaded.best, tuning.best).identical
+    exported = tuning.save(tmp_path / "t.ptx").read_text()
+    assert "// - the block is 128x1x1" in exported
+    assert cuda_stats(tmp_path / "t.ptx").registers
+
+
+def test_no_gain_is_the_verdict_same(monkeypatch):
+    StandInGpu(monkeypatch, lambda binary: 1e-4)
+    tuning = tune(SMOOTH, "time", 6, **OPTIONS)
+    assert (tuning.verdict, tuning.recommended.number, tuning.contributions) == ("same", 0, [])
+
+
+@pytest.mark.parametrize("is_fatal", [False, True])
+def test_a_winner_that_goes_wrong_only_later_is_rejected(monkeypatch, is_fatal):
+    gpu = StandInGpu(monkeypatch, at_random)
+    leader = tune(SMOOTH, "time", 12, confirm=False, **OPTIONS).best
+    image = leader._record.build.cubin
+
+    def fault_of(binary):
+        if binary.image == image and is_fatal:
+            raise Fault("it trapped")
+        return "3 values differ" if binary.image == image else None
+
+    def turn_bad(tuning):
+        if len(tuning.trials) == 12:
+            gpu.fault_of = fault_of
+
+    tuning = tune(SMOOTH, "time", 12, progress=turn_bad, **OPTIONS)
+    assert tuning.trials[leader.number - 1].status == "rejected"
+    assert tuning.best.number != leader.number
+
+
+def test_edits_that_change_rounding_need_a_tolerance(monkeypatch):
+    StandInGpu(monkeypatch)
+
+    def tried(**options):
+        tuning = tune(SMOOTH, "time", 4, confirm=False, **options, **OPTIONS)
+        return {name for trial in tuning.trials for name in trial.edits}, " ".join(tuning.notes)
+
+    assert "float32" not in tried(rtol=1e-4)[0]
+    assert "float32" in tried(inexact=True, rtol=1e-4)[0]
+    edits, notes = tried(inexact=True)
+    assert "float32" not in edits
+    assert "Give rtol=" in notes
+
+
+def test_the_users_constants_are_searched_with_their_launch(monkeypatch, tmp_path):
+    source = """
+        EACH = 1
+
+        @cuda.jit
+        def k(x, y):
+            for j in range(EACH):
+                y[cuda.grid(1) * EACH + j] = x[cuda.grid(1) * EACH + j]
+    """
+    k = run_cell(source)["k"]
+    StandInGpu(
+        monkeypatch,
+        lambda binary: 1e-6 * binary.launch.extents[0],
+        lambda binary: "y differs" if binary.launch.extents[0] == 128 else None,
+    )
+    choices = {"parameters": {"EACH": [1, 2, 4, 8]}, "launch": lambda EACH: (8 // EACH, 128)}
+    tuning = tune(call(k)[8, 128](X, Y), "time", 8, **choices, **OPTIONS)
+    assert [(trial.parameters, trial.status) for trial in tuning.trials[2:4]] == [
+        ({"EACH": 4}, "ok"),
+        ({"EACH": 8}, "rejected"),
+    ]
+    assert (tuning.best.parameters, k.py_func.__globals__["EACH"]) == ({"EACH": 4}, 1)
+    loaded = load(tuning.save(tmp_path / "t.tuning"))
+    assert loaded.best.launch == ((2, 1, 1), (128, 1, 1))
+    assert objection(loaded, call(k)[8, 128](Y, X)) is None
+    assert "launch" in objection(loaded, call(k)[4, 128](X, Y))
+    assert "is 1024" in objection(loaded, call(k)[8, 128](X[:1000], Y[:1000]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"parameters": [8]}, "a dict of lists"),
+        ({"parameters": {"NOPE": [8]}}, "NOPE"),
+        ({"parameters": {"TILE": []}}, "no value for TILE"),
+        ({"parameters": {"TILE": [object()]}}, "Python numbers"),
+        ({"launch": lambda: (1, 1)}, "launch= is a function"),
+        ({"parameters": {"TILE": [8]}, "objective": "spills"}, "search for time"),
+    ],
+)
+def test_bad_constants_are_named(monkeypatch, options, message):
+    StandInGpu(monkeypatch)
+    with pytest.raises(Error, match=message):
+        tune(SMOOTH, **{"objective": "time", **options}, **OPTIONS)
+
+
+NEW_EDIT = """
+    from dataclasses import replace
+
+    from codediff.edits.base import Edited, PtxEdit
+    from codediff.model.guards import Within
+
+
+    class Streaming(PtxEdit):
+        name = "streaming"
+
+        def offers(self, subject):
+            return ["wt"]
+
+        def apply(self, code, value):
+            text = code.text.replace("st.global.", f"st.global.{value}.")
+            return Edited(replace(code, text=text), (Within(2, 1000, 2000),))
+
+        def label(self, value):
+            return "stores that go straight through"
+
+
+    EDIT = Streaming()
+"""
+
+
+def test_one_new_file_is_an_edit_that_is_searched_guarded_labelled_saved_and_loaded(monkeypatch, tmp_path):
+    (tmp_path / "streaming.py").write_text(textwrap.dedent(NEW_EDIT))
+    with monkeypatch.context() as patch:
+        patch.setattr(codediff.edits, "__path__", [*codediff.edits.__path__, str(tmp_path)])
+        registry.edits.cache_clear()
+        try:
+            assert "st.global.wt" in code_for(SMOOTH, "ptx", edits="streaming").text
+            StandInGpu(patch, lambda binary: 1e-4 if "STRONG.SYS" in disassemble(binary.image) else 2e-4)
+            tuning = tune(SMOOTH, "time", 12, **OPTIONS)
+            path = tuning.save(tmp_path / "t.tuning")
+        finally:
+            registry.edits.cache_clear()
+            del sys.modules["codediff.edits.streaming"]
+    loaded = load(path)  # it opens even where the edit is unknown
+    assert (loaded.verdict, loaded.contributions[0].name) == ("faster", "streaming")
+    assert "stores that go straight through" in str(loaded.best.controls)
+    assert objection(loaded, SMOOTH) is None
+    assert objection(loaded, SMOOTH(X[:999], Y[:999])) == "parameter 2 is from 1000 to 2000"
+
+
+def test_a_resumed_search_goes_on_as_if_it_had_not_stopped(monkeypatch, tmp_path):
+    StandInGpu(monkeypatch, at_random)
+    options = {"confirm": False, **OPTIONS}
+    tune(SMOOTH, "time", 9, checkpoint=tmp_path / "t.tuning", **options)
+    resumed = tune(SMOOTH, "time", 20, checkpoint=tmp_path / "t.tuning", **options)
+    assert [t.controls for t in resumed.trials] == [
+        t.controls for t in tune(SMOOTH, "time", 20, **options).trials
+    ]
+    with pytest.raises(Error, match="another grid or block"):
+        tune(SMOOTH[4, 256], "time", 24, checkpoint=tmp_path / "t.tuning", **options)
+    StandInGpu(monkeypatch)
+    tune(SMOOTH, "time", 1, specialize=True, checkpoint=tmp_path / "fixed.tuning", **options)
+    with pytest.raises(Error, match="other arguments"):
+        tune(SMOOTH(X[:512], Y[:512]), "time", 2, checkpoint=tmp_path / "fixed.tuning", **options)
+
+
+def test_a_checkpoint_that_cannot_be_written_loses_nothing(monkeypatch, tmp_path):
+    gpu, folder = StandInGpu(monkeypatch), tmp_path / "folder"
+    with pytest.raises(Error, match="Could not write"):
+        tune(SMOOTH, "time", 4, checkpoint=folder / "t.tuning", **OPTIONS)
+    assert not gpu.raced
+    folder.mkdir()
+    remove_it = lambda tuning: len(tuning.trials) == 1 and folder.rename(tmp_path / "gone")  # noqa: E731
+    tuning = tune(SMOOTH, "time", 4, checkpoint=folder / "t.tuning", progress=remove_it, **OPTIONS)
+    assert (len(tuning.trials), tuning.verdict) == (4, "faster")
+    assert "checkpoint is out of date" in tuning.notes[-1]
+
+
+def test_a_failure_in_the_middle_keeps_the_trials(monkeypatch):
+    def fault_of(binary):
+        if len(gpu.raced) > 2:
+            raise Error("The GPU is gone.", "Find it.")
+
+    gpu = StandInGpu(monkeypatch, fault_of=fault_of)
+    tuning = tune(SMOOTH, "time", 12, **OPTIONS)
+    assert sum(trial.status == "ok" for trial in tuning.trials) == 2
+    assert "The GPU is gone" in tuning.notes[-1]
+
+
+def test_an_unsound_binary_from_version_1_opens_whole_and_is_not_launched(tmp_path):
+    written = json.loads((DATA / "either.tuning").read_text())
+    for loaded in (
+        load(DATA / "either.tuning"),
+        load(load(DATA / "either.tuning").save(tmp_path / "t.tuning")),
+    ):
+        assert (loaded.verdict, loaded.speedup, loaded.best.number) == ("faster", written["speedup"], 18)
+        assert [t["controls"] for t in loaded.to_dict()["trials"]] == [
+            t["controls"] for t in written["trials"]
+        ]
+        assert loaded.best.controls.apart == ((4, 18),)
+        assert loaded.recommended == loaded.baseline
+        assert "cannot vouch" in loaded.notes[-1]
+
+
+def test_a_sound_binary_from_version_1_is_still_launched():
+    loaded = load(DATA / "version_1.tuning")
+    assert (loaded.recommended.edits, loaded.notes) == (("shared_spills",), loaded._state.notes)
+
+
+def test_the_saved_names_of_guards_and_the_order_of_their_fields_stay():
+    released = {
+        "within": "parameter low high",
+        "multiple_of": "parameter divisor",
+        "span_at_most": "parameter size",
+        "disjoint": "first second",
+        "block_is": "block",
+        "threads_at_most": "threads",
+        "extents_at_most": "extents",
+    }
+    assert {
+        kind: " ".join(f.name for f in dataclasses.fields(Guard.KINDS[kind])) for kind in released
+    } == released
+
+
+def test_the_search_prefers_moves_that_have_mattered():
+    moves = good, swinging, idle, ruinous = [Move(Choice("edit", name), True, 0.05) for name in "abcd"]
+    experience, leader = Experience(), {Choice("acf", ""): b"an ACF"}
+    experience.add({}, 1.0)
+    for move, score in zip(moves, (0.8, 1.1, 1.0, 5.0), strict=True):
+        experience.add({move.choice: True}, score)
+    assert sorted(moves, key=lambda move: -experience.promise(move, leader)) == [
+        good,
+        swinging,
+        idle,
+        ruinous,
+    ]
+    undoing = good._replace(option=None)
+    assert experience.promise(undoing, {good.choice: True}) < experience.promise(swinging, leader)
+
+
+def test_edits_are_an_option_of_the_command_line_too(tmp_path):
+    path = str(code_for(SMOOTH, "ptx", arch="sm_90").save(tmp_path / "k.ptx"))
+    assert main(["diff", path, "--edits-2", "sign_tests,prefetch", "--exit-code"]) == 1
+    assert main(["diff", path, "--edits-2", "prefech"]) == 2
+
+
+def test_exact_leaves_out_an_edit_that_is_refused_and_naming_it_is_an_error(monkeypatch):
+    def refuse(code, value):
+        raise Refused("It is not sure.")
+
+    monkeypatch.setattr(registry.edit_named("int32"), "apply", refuse)
+    (note,) = code_for(SMOOTH, "ptx", edits="exact", arch="sm_90").notes
+    assert ("32-bit" in note, "arrays do not overlap" in note) == (False, True)
+    with pytest.raises(Error, match="not sure"):
+        code_for(SMOOTH, "ptx", edits="int32", arch="sm_90")
+    with pytest.raises(Error, match="Did you mean 'signs'"):
+        code_for(SMOOTH, "ptx", edits={"exact": True, "sings": False})
