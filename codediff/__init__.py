@@ -21,7 +21,7 @@ from codediff.results.program_tuning import ProgramTuning
 from codediff.results.stats import Stats, StatsTable
 from codediff.results.tuning import Trial, Tuning
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Applied", "Bench", "Capture", "Diff", "Error", "Listing", "Profile", "ProgramTuning", "Stats",
     "StatsTable", "Trial", "Tuning",
