@@ -1,6 +1,7 @@
-"""Reads users' files, however they were saved."""
+"""Reads files, and turns their bytes into text."""
 
 import linecache
+import re
 import stat
 from pathlib import Path
 
@@ -8,7 +9,6 @@ from codediff.model.code import Source
 from codediff.model.errors import Error
 
 MAX_FILE_BYTES = 256 * 2**20
-MAX_LINE_LENGTH = 16 * 2**20  # PTX puts a whole initialised array on one line
 _MAX_SOURCE_BYTES = 16 * 2**20
 
 
@@ -36,27 +36,20 @@ def read_bytes(path: str | Path, what: str = "file", limit: int = MAX_FILE_BYTES
 
 
 def decode(data: bytes) -> str:
-    """A user's file, in whatever encoding it was saved. It is empty if the bytes are no text."""
+    """The text of a file whose format states no encoding. It is empty if the bytes are not text."""
     import charset_normalizer  # late, since it slows `import codediff`
 
     return normalise(str(charset_normalizer.from_bytes(data).best() or ""))
 
 
 def from_utf8(data: bytes) -> str:
-    """What a tool or a compiler's library wrote."""
+    """The text that a tool or a compiler's library wrote."""
     return normalise(data.decode(errors="replace"))
 
 
 def normalise(text: str) -> str:
-    """Text with "\\n" line ends, no byte-order mark and no trailing NUL."""
-    text = text.removeprefix("\ufeff").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    if "\0" in text[-8:]:
-        text = text.rstrip("\0\n\x1a") + "\n"
-    if len(text) > MAX_LINE_LENGTH and max(map(len, text.split("\n"))) > MAX_LINE_LENGTH:
-        raise Error(
-            f"The text has a line of over {MAX_LINE_LENGTH:,} characters.", "Check that it is the right file."
-        )
-    return text
+    """The text with "\\n" line ends, and without the NUL that ends a C string."""
+    return re.sub(r"\r\r?\n|\r", "\n", text).rstrip("\0")
 
 
 def source_line(file: str, line: int) -> Source | None:

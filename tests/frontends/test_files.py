@@ -13,6 +13,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Error as ErrorToken
 
 from codediff import Error, code_diff, code_for, cuda_stats
+from codediff.frontends.files.sources import MAX_LINE_LENGTH
 from codediff.support import process, text
 from codediff.toolchain import tools
 from codediff.ui.cli.main import main
@@ -24,6 +25,7 @@ SAVED_AS = {
     "powershell": lambda t: t.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 without a mark": lambda t: t.encode("utf-16-be"),
     "trailing nul": lambda t: t.encode() + b"\0",
+    "nul, then a line end": lambda t: t.encode() + b"\0\r\n",
     "accents": lambda t: f"// größe → 大小 {{\n{t}".encode(),
     "code page": lambda t: f"// größe\n{t}".encode("cp1252"),
 }
@@ -45,6 +47,15 @@ def older_ptxas():
     if not any(tool.version[:2] == (13, 0) for tool in tools.installed("ptxas")):
         pytest.skip("ptxas 13.0 is not installed")
     return "13.0"
+
+
+def test_python_source_has_the_encoding_that_it_declares(tmp_path):
+    path = tmp_path / "f.py"
+    path.write_bytes("# coding: cp1251\ndef f():\n    return 'да'\n".encode("cp1251"))
+    assert "'да'" in code_for(path, "ast").text
+    path.write_bytes("def f():\n    return 'да'\n".encode("cp1251"))
+    with pytest.raises(Error, match="Save it as UTF-8"):
+        code_for(path, "ast")
 
 
 def test_julias_ptx(samples):
@@ -161,7 +172,7 @@ def test_an_acf_in_each_form(acf, tmp_path):
 def test_limits_refuse_at_once(tmp_path):
     with (tmp_path / "huge.ptx").open("wb") as file:
         file.truncate(text.MAX_FILE_BYTES + 1)
-    (tmp_path / "line.ptx").write_text("x" * (text.MAX_LINE_LENGTH + 1))
+    (tmp_path / "line.ptx").write_text("x" * (MAX_LINE_LENGTH + 1))
     (tmp_path / "empty.ptx").touch()
     (tmp_path / "half.cubin").write_bytes(b"\x7fELF" + bytes(30))
     problems = {

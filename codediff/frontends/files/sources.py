@@ -1,6 +1,7 @@
 """Turns a path or a string into a `SourceFile`."""
 
 import functools
+import importlib.util
 import os
 import re
 from pathlib import Path
@@ -12,6 +13,7 @@ from codediff.model.job import SourceFile
 from codediff.support.text import decode, normalise, read_bytes
 from codediff.toolchain import spirv
 
+MAX_LINE_LENGTH = 16 * 2**20  # PTX puts a whole initialised array on one line
 _BY_SUFFIX = {
     **{"cu": "cuda", "cuh": "cuda", "cl": "opencl", "py": "python", "metal": "msl"},
     **{"amdgcn": "gcn", "spvasm": "spirv", "ll": "llvm", "llir": "llvm"},
@@ -46,7 +48,7 @@ _CUDA_MACHINE = (190).to_bytes(2, "little")  # at byte 18 of an ELF file
 _HOLDS_FATBIN = (b"\x7fELF", b"!<arch>\n", b"\x50\xed\x55\xba", b"MZ\x90\0", b"\x64\x86")
 _SPIRV_BINARY = b"\x03\x02\x23\x07"
 # What a terminal or a web page adds to text that is copied from it. A string keeps its own spaces.
-_DECORATION = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|[\u200b\u2060\ufeff\x1a]")
+_DECORATION = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|[\u200b\u2060\ufeff\x1a]|\0\s*\Z")
 _ODD_SPACE = "[\xa0\u2000-\u200a\u202f\u3000\f]"
 
 
@@ -71,21 +73,33 @@ def source_of(data: bytes, path: str, language: str | None = None) -> SourceFile
         return SourceFile("cubin", data=data, path=path)
     if data.startswith(_SPIRV_BINARY):
         return SourceFile("spirv", spirv.disassemble(data), path=path)
-    text = _plain(decode(data))
+    is_python = (language or _BY_SUFFIX.get(suffix)) == "python"
+    text = _plain(_python_text(data, path) if is_python else decode(data))
     if not text:
         raise Error(f"The file {path} is neither text nor GPU code.", "Check that it is the right file.")
     recognised = None if suffix in _KNOWN_SUFFIXES else _recognise(text)
     return _of_text(text, language or recognised or _BY_SUFFIX.get(suffix, suffix), path)
 
 
+def _python_text(data: bytes, path: str) -> str:
+    try:
+        return importlib.util.decode_source(data)
+    except (SyntaxError, UnicodeError) as error:
+        raise Error(f"Python cannot read {path}: {error}.", "Save it as UTF-8.") from None
+
+
 def _of_text(text: str, language: str, path: str | None) -> SourceFile:
+    if len(text) > MAX_LINE_LENGTH and max(map(len, text.split("\n"))) > MAX_LINE_LENGTH:
+        raise Error(
+            f"The text has a line of over {MAX_LINE_LENGTH:,} characters.", "Check that it is the right file."
+        )
     if language == "csv":
         return SourceFile("sass", ncu_source.to_sass(text, path or "The text"), path=path)
     return SourceFile(language, text, path=path)
 
 
 def _plain(text: str) -> str:
-    if text.isascii() and not any(mark in text for mark in "\x1b\x1a\f"):
+    if text.isascii() and not any(mark in text for mark in "\x1b\x1a\f\0"):
         return text
     text = _DECORATION.sub("", text)
     if not re.search(r"\b(__global__|__device__|__kernel|def)\b", text):  # no source, and so no such strings

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TextIO
 from codediff.model.errors import Error
 from codediff.render.segments import printable
 from codediff.results.kernel_table import occupancy_of, spills_of
-from codediff.support.text import decode, read_bytes
+from codediff.support.text import read_bytes
 
 
 class _Kernel(NamedTuple):
@@ -25,7 +25,7 @@ class _Kernel(NamedTuple):
 class Baseline:
     def __init__(self, path: str) -> None:
         try:
-            self._kernels, self._failed = _read(json.loads(decode(read_bytes(path, "baseline"))))
+            self._kernels, self._failed = _read(json.loads(read_bytes(path, "baseline")))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise Error(
                 f"{path} is not the statistics of any kernels ({type(error).__name__}: {str(error)[:100]}).",
