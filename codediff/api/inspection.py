@@ -9,7 +9,6 @@ from codediff.analysis.execution import Execution
 from codediff.api.kernel_table import stats_or_table
 from codediff.api.options import Side, has_sides, one_side, two_sides
 from codediff.api.parts import diff_by_parts
-from codediff.api.targets import as_written
 from codediff.dialects import registry
 from codediff.diff import excerpt
 from codediff.diff.comparison import compare
@@ -85,7 +84,7 @@ def cuda_stats(target: Any, other: Any = None, /, **options: Any) -> Any:
 def stats_of(compilation: Compilation, with_pressure: bool = True) -> Stats:
     figures = statistics.measure(gathering.full(compilation, with_pressure))
     log = compilation.build().log if compilation.has_binary else ""
-    return Stats(**vars(figures), log=log, _compilation=compilation, _target=as_written(compilation))
+    return Stats(**vars(figures), log=log, _compilation=compilation)
 
 
 def _diff_of(left: Any, right: Any, options: Mapping[str, Any]) -> Diff:

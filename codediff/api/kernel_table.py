@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from codediff.model.errors import Error, unknown
 from codediff.pipeline.compilation import Compilation
 from codediff.results.kernel_table import KernelTable, Row
 from codediff.results.stats import Stats
+from codediff.support.labels import unique_labels
 from codediff.support.process import in_parallel
 from codediff.toolchain.device import normalise_arch
 
@@ -62,7 +62,9 @@ def stats_or_table(
             rows[index] = _row(member, shared, stats_of)
 
     in_parallel(*(work for _ in range(min(len(members), os.cpu_count() or 1, _MOST_THREADS) or 1)))
-    return KernelTable(_labelled(rows), keep_order=all_configs)
+    labels = unique_labels([(row.name, row.variant) for row in rows])
+    labelled = [row._replace(label=label) for row, label in zip(rows, labels, strict=True)]
+    return KernelTable(labelled, keep_order=all_configs)
 
 
 def _checked(members: list[Member], wanted: Any, options: Mapping[str, Any]) -> list[Member]:
@@ -89,14 +91,3 @@ def _row(member: Member, options: Mapping[str, Any], stats_of: Callable[[Compila
     except Error as error:
         lacks_arguments = not member.variant and error.fix.startswith("Write a call")
         return row(None, _NO_ARGUMENTS if lacks_arguments else error.cause)
-
-
-def _labelled(rows: list[Row]) -> list[Row]:
-    """Each gets a label that no other has."""
-    names, seen = Counter(row.name for row in rows), Counter[str]()
-    labelled = []
-    for row in rows:
-        label = f"{row.name} ({row.variant})" if names[row.name] > 1 and row.variant else row.name
-        seen[label] += 1
-        labelled.append(row._replace(label=f"{label} #{seen[label]}" if seen[label] > 1 else label))
-    return labelled

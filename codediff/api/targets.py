@@ -102,31 +102,3 @@ def with_forall_block(job: Job) -> Job:
         logging.getLogger("codediff").debug("forall has no block: %s", error.cause)
         config = None
     return replace(job, call=replace(job.call, config=config))
-
-
-def as_written(compilation: Compilation) -> str:
-    """The job as a magic's target, with its parameters' names for arguments; else `_`, the last result."""
-    job, launch = compilation.job, compilation.original.launch()
-    function = job.call.function
-    plain = next(
-        filter(inspect.isfunction, (getattr(function, name, None) for name in ("py_func", "fn"))), function
-    )
-    if (
-        job.recipe
-        or job.overrides
-        or job.route
-        or job.ptxas
-        or not (launch and job.call.config and inspect.isfunction(plain))
-    ):
-        return "_"
-    config = job.call.config if isinstance(job.call.config, tuple) else (launch.grid, launch.block)
-    sizes = [launch.grid] if "ttir" in compilation.frontend.stages else list(config[:2])
-    if launch.shared and len(sizes) == 2:
-        sizes = [*sizes, 0, launch.shared]
-    arguments = list(inspect.signature(plain).parameters)[: len(job.call.args or ())]
-    arguments += (
-        f"{name}={value if isinstance(value, int | float) else name}"
-        for name, value in job.call.kwargs.items()
-    )
-    written = f"{plain.__name__}[{', '.join(map(str, sizes))}]({', '.join(arguments)})"
-    return f'arch="{job.arch}" {written}' if job.arch else written

@@ -9,13 +9,14 @@ from typing import Any
 
 from codediff.api.measurement import MEASURING_OPTIONS, amount, as_executor, measuring, with_remote_arch
 from codediff.api.options import one_side
-from codediff.api.program_tuning import keep, tune_program
+from codediff.api.program_tuning import check_tunable, keep, tune_program
 from codediff.frontends.stored import Stored
 from codediff.model.errors import Error, unknown, whole_number
 from codediff.pipeline.compilation import Compilation
 from codediff.programs.store import prepare
 from codediff.results.capture import Capture
 from codediff.results.tuning import Tuning
+from codediff.support.progress import progress_bar
 from codediff.support.text import read_bytes
 from codediff.toolchain import nvcc
 from codediff.toolchain.acf import read_acf, read_pack
@@ -61,7 +62,10 @@ def tune(
         return _searched(open_search(kernel, objective, seed, **options), budget, seconds, confirm, progress)
 
     if isinstance(target, Capture):
-        return tune_program(target, search_one, budget, seconds, folder, options)
+        check_tunable(target, options)
+        return tune_program(
+            target, lambda label, *share: search_one(target[label], *share), budget, seconds, folder
+        )
     tuning, _ = search_one(target, budget, seconds)
     keep(tuning, folder)
     return tuning
@@ -212,12 +216,5 @@ def _reporter(
     if callable(progress) or not progress:
         yield progress if callable(progress) else lambda _: None
         return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(
-        console=console, transient=True, disable=not (console.is_terminal or console.is_jupyter)
-    ) as bar:
-        task = bar.add_task("Searching", total=budget)
-        yield lambda tuning: bar.update(task, completed=len(tuning._state.records))
+    with progress_bar("Searching", budget) as advance_to:
+        yield lambda tuning: advance_to(len(tuning._state.records))

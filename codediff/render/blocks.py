@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from codediff.analysis import schedule
 from codediff.analysis.findings import Finding
@@ -35,10 +35,17 @@ class Table:
         return self.align[min(column, len(self.align) - 1)]
 
 
+class Target(NamedTuple):
+    """The kernel that some findings are about, for the lines that show and time their fixes."""
+
+    text: str  # with its options, as a magic takes them
+    can_be_launched: bool
+
+
 @dataclass(frozen=True)
 class Findings:
     items: Sequence[Finding]
-    target: str | None = None  # the kernel as a magic takes it, for the lines that show a fix
+    target: Target | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What `capture` returns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from codediff.analysis.findings import Finding
@@ -12,14 +12,16 @@ from codediff.programs.records import CapturedKernel, Transfer
 from codediff.render.blocks import Block
 from codediff.render.views import capture_view
 from codediff.results.base import Result, plain
+from codediff.support.labels import full_label, unique_labels
 from codediff.toolchain.device import gpu_arch
 
 
 class Capture(Result):
-    """A program's `kernels`, `transfers` and `findings`. Index it by a kernel's name or position."""
+    """A program's `kernels`, `transfers` and `findings`. Index it by a kernel's name, label or position."""
 
-    def __init__(self, max_bytes: int) -> None:
-        self._recorder, self._is_open = Recorder(max_bytes), False
+    def __init__(self, max_bytes: int, rank: Callable[["Capture", str], list[str]]) -> None:
+        """`rank` gives the labels of the kernels with one name, in the order of the capture's table."""
+        self._recorder, self._is_open, self._rank = Recorder(max_bytes), False, rank
 
     def __enter__(self) -> Self:
         if self._is_open:
@@ -39,6 +41,11 @@ class Capture(Result):
         return self._recorder.kernels()
 
     @property
+    def labels(self) -> list[str]:
+        """One for each kernel: its name, with its signature if others have that name."""
+        return unique_labels([(kernel.name, kernel.signature) for kernel in self.kernels])
+
+    @property
     def transfers(self) -> list[Transfer]:
         return self._recorder.transfers()
 
@@ -52,19 +59,24 @@ class Capture(Result):
         return gpu_arch() is not None
 
     def __getitem__(self, key: int | str) -> CapturedKernel:
-        """Of several signatures under one name, the one with the most time, or else the most launches."""
-        kernels = self.kernels
-        if not isinstance(key, str):
-            return kernels[key]
+        """Of several signatures under one name, the worst: the first of them in the capture's table."""
+        return self.kernels[self._position(key) if isinstance(key, str) else key]
+
+    def _position(self, key: str) -> int:
+        kernels, labels = self.kernels, self.labels
         if not kernels:
             raise Error(f"The capture has no kernel, so none is named {key!r}.", "Launch one inside it.")
-        named = [kernel for kernel in kernels if kernel.name == key]
+        if key in labels:
+            return labels.index(key)
+        named = [position for position, kernel in enumerate(kernels) if key in _names_of(kernel)]
         if not named:
-            raise unknown("kernel", key, (kernel.name for kernel in kernels))
-        return max(named, key=lambda kernel: (kernel.time or 0, kernel.launches))
+            raise unknown("kernel", key, (*labels, *(kernel.name for kernel in kernels)))
+        if len(named) == 1 or any(kernels[position].time for position in named):
+            return max(named, key=lambda position: kernels[position].time or 0)
+        return next(map(labels.index, self._rank(self, key)), named[0])
 
     def __contains__(self, key: object) -> bool:
-        return any(key in (kernel, kernel.name) for kernel in self.kernels)
+        return key in self.labels or any(key in (kernel, *_names_of(kernel)) for kernel in self.kernels)
 
     def __iter__(self) -> Iterator[CapturedKernel]:
         return iter(self.kernels)
@@ -82,3 +94,7 @@ class Capture(Result):
 
     def _blocks(self) -> Iterator[Block]:
         return capture_view.view(self.kernels, self.transfers, self.findings, self.computed)
+
+
+def _names_of(kernel: CapturedKernel) -> tuple[str, str]:
+    return kernel.name, full_label(kernel.name, kernel.signature)

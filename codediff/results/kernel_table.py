@@ -9,6 +9,7 @@ from codediff.model.errors import Error, unknown
 from codediff.render.blocks import Block, Findings, Note, Section, Table, Title, duration, number, place
 from codediff.render.views.capture_view import counted, percentage, shortened
 from codediff.results.stats import Stats, StatsTable
+from codediff.support.labels import full_label
 
 _ASSUMED_BLOCK = 256
 
@@ -57,7 +58,8 @@ class KernelTable(StatsTable):
         return whole
 
     def _named(self, key: str) -> list[Row]:
-        exact = [row for row in self._rows if key == row.label]
+        exact = [row for row in self._rows if key in (row.label, full_label(row.name, row.variant))]
+        exact.sort(key=lambda row: row.label != key)
         return exact or [row for row in self._rows if key in _names_of(row)]
 
     def _blocks(self) -> Iterator[Block]:
@@ -86,7 +88,9 @@ class KernelTable(StatsTable):
             yield Note(f"{labels}: {reason}", "warning")
         for row in self._rows:
             if row.stats and row.stats.findings:
-                yield Section(f"Findings in {row.label}", [Findings(row.stats.findings)], open=False)
+                yield Section(
+                    f"Findings in {row.label}", [Findings(row.stats.findings, row.stats._target)], open=False
+                )
 
 
 def _names_of(row: Row) -> set[str]:

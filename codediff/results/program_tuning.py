@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from codediff.model.errors import unknown
+from codediff.model.errors import Error
 from codediff.programs.records import CapturedKernel
 from codediff.render.blocks import Block, Note, Table, Title, number
 from codediff.render.views.capture_view import counted, percentage
 from codediff.results.base import Result
+from codediff.results.capture import Capture
 from codediff.results.tuning import Tuning
 
 
 class Searched(NamedTuple):
+    label: str  # the capture's, for this kernel
     kernel: CapturedKernel
     tuning: Tuning
     path: Path | None
@@ -24,10 +26,13 @@ class Searched(NamedTuple):
 
 
 class ProgramTuning(Result):
-    """A Tuning for each kernel that was searched, by name or position; `skipped` says why the others were not."""
+    """A Tuning for each kernel that was searched, by name, label or position; `skipped` says why the others were not."""
 
-    def __init__(self, searched: list[Searched], skipped: dict[str, str], store: Path | None) -> None:
-        self._searched, self.skipped, self.store = searched, skipped, store
+    def __init__(
+        self, run: Capture, searched: list[Searched], skipped: dict[str, str], store: Path | None
+    ) -> None:
+        self._run, self._searched, self.skipped, self.store = run, searched, skipped, store
+        self.labels = [one.label for one in searched]
         self.tunings = [one.tuning for one in searched]
         self.paths = [one.path for one in searched if one.path]
 
@@ -41,10 +46,11 @@ class ProgramTuning(Result):
     def __getitem__(self, key: int | str) -> Tuning:
         if not isinstance(key, str):
             return self.tunings[key]
-        for one in self._searched:
-            if one.kernel.name == key:
-                return one.tuning
-        raise unknown("tuned kernel", key, (one.kernel.name for one in self._searched))
+        label = self._run.labels[self._run._position(key)]
+        namesakes = [one.tuning for one in self._searched if one.kernel.name == key]
+        if label in self.labels or namesakes:
+            return self.tunings[self.labels.index(label)] if label in self.labels else namesakes[0]
+        raise Error(f"{label} is not tuned.", self.skipped.get(label, ""))
 
     def __iter__(self) -> Iterator[Tuning]:
         return iter(self.tunings)
@@ -56,6 +62,7 @@ class ProgramTuning(Result):
         kernels = [
             {
                 "name": kernel.name,
+                "label": label,
                 "signature": kernel.signature,
                 "share": kernel.share,
                 "trials": len(tuning.trials),
@@ -63,7 +70,7 @@ class ProgramTuning(Result):
                 "speedup": tuning.speedup,
                 "path": path and str(path),
             }
-            for kernel, tuning, path in self._searched
+            for label, kernel, tuning, path in self._searched
         ]
         return {"kernels": kernels, "skipped": self.skipped, "speedup": self.speedup}
 
@@ -80,7 +87,7 @@ class ProgramTuning(Result):
                 "good",
             )
         for note in dict.fromkeys(note for tuning in self.tunings for note in tuning.notes):
-            names = ", ".join(one.kernel.name for one in self._searched if note in one.tuning.notes)
+            names = ", ".join(one.label for one in self._searched if note in one.tuning.notes)
             yield Note(f"{names}: {note}")
         for name, reason in self.skipped.items():
             yield Note(f"{name} is not tuned. {reason}")
@@ -90,7 +97,7 @@ def _row(one: Searched) -> tuple[str, ...]:
     tuning = one.tuning
     before, after = (trial._record.resources.spills for trial in (tuning.baseline, tuning.recommended))
     return (
-        one.kernel.name,
+        one.label,
         percentage(one.kernel.share),
         number(len(tuning.trials)),
         tuning.verdict,

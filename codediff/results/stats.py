@@ -1,12 +1,13 @@
 """The statistics of one kernel, and tables of several."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from codediff.analysis.statistics import Figures, changes
+from codediff.model.errors import Error
 from codediff.pipeline.compilation import Compilation
-from codediff.render.blocks import Block, Note, Section
+from codediff.render.blocks import Block, Note, Section, Target
 from codediff.render.views import stats_view
 from codediff.results.base import Result, plain
 
@@ -17,9 +18,15 @@ class Stats(Result, Figures):
 
     log: str = ""  # the compiler's
     _compilation: Compilation | None = field(default=None, compare=False)
-    _target: str | None = field(
-        default=None, compare=False
-    )  # the kernel and its options, as a magic takes them
+    # Set by the notebook extension: it gives the words by which a magic there reaches this kernel.
+    _name_of: ClassVar[Callable[["Stats"], str] | None] = None
+
+    @property
+    def _target(self) -> Target | None:
+        name_of = Stats._name_of
+        if not (name_of and self._compilation and any(finding.fix for finding in self.findings)):
+            return None
+        return Target(name_of(self), _can_be_launched(self._compilation))
 
     def to_dict(self) -> dict[str, Any]:
         """Without the log, whose compile times differ from run to run."""
@@ -29,6 +36,14 @@ class Stats(Result, Figures):
         yield from stats_view.single(self, self._target)
         if self.route == "driver" and self.log:
             yield Section("The driver's log", [Note(self.log, "command")])
+
+
+def _can_be_launched(compilation: Compilation) -> bool:
+    try:
+        compilation.kernel_call()
+    except Error:
+        return False
+    return compilation.job.call.lacks_values is None
 
 
 class StatsTable(Result):
@@ -59,5 +74,6 @@ class StatsTable(Result):
 
     def _blocks(self) -> Iterator[Block]:
         if self._by_route:
-            return stats_view.routes(self.sides, self.times, self.skipped)
+            target = next(filter(None, (side._target for side in self.sides)), None)
+            return stats_view.routes(self.sides, self.times, self.skipped, target)
         return stats_view.several(self.sides, [side._target for side in self.sides])

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from IPython.core.interactiveshell import InteractiveShell
 
 from codediff import call, code_diff, cuda_stats
 from examples import everyday_kernels
@@ -93,14 +92,3 @@ def test_the_overheads_figures_are_those_of_its_fix():
     assert f"{1 - runs[1] / runs[0]:.0%} fewer instructions, in {after.registers} registers" in loop.message
     assert after.findings == []
     assert not code_diff(job, **loop.fix).identical
-
-
-def test_the_line_that_a_view_gives_can_be_pasted():
-    shell = InteractiveShell.instance()
-    shell.run_line_magic("load_ext", "codediff")
-    shell.user_ns.update(tenth=kernel("x[i] *= 0.1"), data=X)
-    stats = shell.run_line_magic("cuda_stats", 'arch="sm_80" tenth[4096, 256](data)')
-    diff, timing = (line.strip() for line in str(stats).splitlines() if line.strip().startswith("%"))
-    assert timing == '%cuda_bench edits_2="float32" arch="sm_80" tenth[4096, 256](data)'
-    shown = shell.run_line_magic(*diff[1:].split(" ", 1))
-    assert "DMUL" in shown.left.text and "DMUL" not in shown.right.text

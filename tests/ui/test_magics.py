@@ -7,7 +7,7 @@ from IPython.core.completer import provisionalcompleter
 from IPython.core.interactiveshell import InteractiveShell
 
 import codediff
-from codediff.ui.notebook import magic_line, statements
+from codediff.ui.notebook import magic_line, magics
 from tests.support.files import WITH_CALL
 
 SET_UP = """
@@ -143,7 +143,7 @@ kept = %code_for ast k
 %code_for nothing
 %code_for llvm k(2.0, x)"""
     shown = []
-    with mock.patch.object(statements, "display", shown.append):
+    with mock.patch.object(magics, "display", shown.append):
         last = run(shell, cell)
     assert [(result.stage, result.arch[:5]) for result in shown[1:]] == [("ptx", "sm_80"), ("ptx", "sm_90")]
     assert (len(shown), last.stage) == (3, "llvm")

@@ -100,7 +100,7 @@ def _with_code(sentence: str) -> str:
     return re.sub("`([^`]+)`", r"<code><b>\1</b></code>", sentence)
 
 
-def _finding(finding: Finding, target: str | None, budget: Budget) -> str:
+def _finding(finding: Finding, target: blocks.Target | None, budget: Budget) -> str:
     source = finding.source
     where = (
         f" <small>{escape(blocks.place(source))}</small> <code>{_text(source.text.strip(), budget)}</code>"

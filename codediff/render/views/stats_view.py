@@ -15,6 +15,7 @@ from codediff.render.blocks import (
     Note,
     Section,
     Table,
+    Target,
     Title,
     change,
     duration,
@@ -30,7 +31,7 @@ def origin(figures: Figures) -> str:
     return str(Origin(figures.arch, figures.route, figures.tool, figures.notes))
 
 
-def single(figures: Figures, target: str | None = None) -> Iterator[Block]:
+def single(figures: Figures, target: Target | None = None) -> Iterator[Block]:
     yield Title(figures.kernel, origin(figures))
     rows = [(label, number(value, unit)) for label, unit, (value,) in headlines([figures])]
     half = (len(rows) + 1) // 2
@@ -79,7 +80,7 @@ def single(figures: Figures, target: str | None = None) -> Iterator[Block]:
         yield Section("PTX", [Table(("Space", "Size", "Declared", "Loads", "Stores"), cells, "lrl")])
 
 
-def several(sides: Sequence[Figures], targets: Sequence[str | None]) -> Iterator[Block]:
+def several(sides: Sequence[Figures], targets: Sequence[Target | None]) -> Iterator[Block]:
     """Two kernels in one table, with the change from the first to the second."""
     names = [f"{position}: {side.kernel}" for position, side in enumerate(sides, 1)]
     yield from (Title(name, origin(side)) for name, side in zip(names, sides, strict=True))
@@ -100,10 +101,9 @@ def several(sides: Sequence[Figures], targets: Sequence[str | None]) -> Iterator
         for label, unit, values in rows
     ]
     yield Table(("", *names, "Change"), cells, "lr")
-    # `_` would be this table, which is no kernel.
     for name, side, target in zip(names, sides, targets, strict=True):
         if side.findings:
-            yield Section(f"Findings in {name}", [Findings(side.findings, None if target == "_" else target)])
+            yield Section(f"Findings in {name}", [Findings(side.findings, target)])
     yield from _pressure(sides, names)
     for name, side in zip(names, sides, strict=True):
         if any(line.source for line in side.lines):
@@ -113,7 +113,7 @@ def several(sides: Sequence[Figures], targets: Sequence[str | None]) -> Iterator
 
 
 def routes(
-    sides: Sequence[Figures], times: Mapping[str, float], skipped: Mapping[str, str]
+    sides: Sequence[Figures], times: Mapping[str, float], skipped: Mapping[str, str], target: Target | None
 ) -> Iterator[Block]:
     yield Title(sides[0].kernel)
     headers = (
@@ -145,7 +145,7 @@ def routes(
     yield from (Note(f"{route}: {reason}") for route, reason in skipped.items())
     costs = [finding for side in sides for finding in side.findings if finding.kind == "relocatable"]
     if costs:
-        yield Section("Findings", [Findings(costs[:1])])
+        yield Section("Findings", [Findings(costs[:1], target)])
 
 
 def _counted(counts: Mapping[str, int]) -> str:

@@ -35,6 +35,9 @@ _SKIPPED = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.ENDMARKER)
 class Request:
     options: dict[str, Any] = field(default_factory=dict)
     targets: list[Any] = field(default_factory=list)
+    # Both as the user wrote them, each on one line, without comments and without the stage.
+    written_options: dict[str, str] = field(default_factory=dict)
+    written_targets: list[str] = field(default_factory=list)
 
 
 def read(text: str, variables: Mapping[str, Any], stages: Collection[str] = ()) -> Request:
@@ -54,6 +57,8 @@ def read(text: str, variables: Mapping[str, Any], stages: Collection[str] = ()) 
             if value[:1].isspace() and not name[-1].isspace() and value.endswith(")") and not others:
                 raise Error(f"{name}= has no value.", _USAGE)  # and the call after it must not be made
             request.options[name.strip()] = scope.option(name.strip(), value.strip(), stages)
+            if name.strip() != "type":
+                request.written_options[name.strip()] = _on_one_line(value)
         elif stages and not request.targets and _is_stage(piece, others, variables, stages):
             earlier = request.options.get("type")
             request.options["type"] = (
@@ -63,10 +68,17 @@ def read(text: str, variables: Mapping[str, Any], stages: Collection[str] = ()) 
                 unheard_of.append(piece)
         else:
             request.targets.append(scope.target(piece))
+            request.written_targets.append(_on_one_line(piece))
     for word in unheard_of:  # a front end may know its stages only once it has its target
         if not any(word in stages_of(target, request.options) for target in request.targets):
             raise unknown("stage or variable", word, [name for name in stages if "_" not in name])
     return request
+
+
+def _on_one_line(expression: str) -> str:
+    return (
+        ast.unparse(ast.parse(f"({expression})", mode="eval")) if "\n" in expression else expression.strip()
+    )
 
 
 def _is_stage(word: str, others: list[str], variables: Mapping[str, Any], stages: Collection[str]) -> bool:

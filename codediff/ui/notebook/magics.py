@@ -1,19 +1,20 @@
 """The magics: thin adapters over the public functions."""
 
-import dataclasses
 import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from IPython.core.magic import needs_local_scope, no_var_expand
+from IPython.display import display
 
 from codediff.api import inspection, measurement, options, tuning
 from codediff.frontends.numba.gpu import driverless
 from codediff.model.errors import Error
 from codediff.render.segments import printable
 from codediff.results.stats import Stats
-from codediff.ui.notebook import capture_magic, completion, magic_line, statements
+from codediff.ui.notebook import capture_magic, completion, magic_line, running_cell
+from codediff.ui.notebook.naming import Namer
 from codediff.ui.panel.host import host_of
 
 
@@ -118,23 +119,25 @@ _MAGICS: dict[Callable[..., Any], tuple[int, tuple[str, ...]]] = {
 
 def register(shell: Any) -> None:
     driverless.install()
+    namer = Namer(shell)
+    Stats._name_of = namer.name_of
     for function in _MAGICS:
-        shell.register_magic_function(_as_magic(shell, function), "line_cell", function.__name__)
+        shell.register_magic_function(_as_magic(shell, function, namer), "line_cell", function.__name__)
     shell.register_magic_function(capture_magic.for_shell(shell), "line_cell", "cuda_capture")
     own_options = {function.__name__: own for function, (_, own) in _MAGICS.items()}
     completion.register(shell, own_options)
-    statements.register(shell, own_options.keys() - {"cuda_tune"})  # which shows itself as it runs
     host_of(shell)
 
 
-def _as_magic(shell: Any, function: Callable[..., Any]) -> Any:
+def _as_magic(shell: Any, function: Callable[..., Any], namer: Namer) -> Any:
     name, (most, _) = function.__name__, _MAGICS[function]
 
     @functools.wraps(function, assigned=("__name__", "__doc__"))
     def magic(line: str = "", cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
         try:
             stages = options.all_stages() if name.startswith("code_") or name == "cuda_stats" else ()
-            request = magic_line.read(f"{line}\n{cell or ''}", {**shell.user_ns, **(local_ns or {})}, stages)
+            variables = {**shell.user_ns, **(local_ns or {})}
+            request = magic_line.read(f"{line}\n{cell or ''}", variables, stages)
             if not 1 <= len(request.targets) <= most:
                 raise Error(
                     f"%{name} takes {'one target' if most == 1 else 'one or two targets'}, and has "
@@ -143,14 +146,9 @@ def _as_magic(shell: Any, function: Callable[..., Any]) -> Any:
                     "shows examples.",
                 )
             result = function(shell, *request.targets, **request.options)
-            if (
-                isinstance(result, Stats)
-                and not cell
-                and request.options.keys().isdisjoint(("edits", "type"))
-            ):
-                return dataclasses.replace(
-                    result, _target=line.strip()
-                )  # a fix's lines repeat the user's own
+            namer.remember(result, request, variables)
+            if function is not cuda_tune and running_cell.discards_result(shell):  # a search shows itself
+                display(result)
             return result
         except Error as error:  # printed, not raised, so that the rest of a notebook still runs
             print(*map(printable, f"codediff: {error}".split("\n")), sep="\n", file=sys.stderr)
