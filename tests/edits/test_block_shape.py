@@ -18,9 +18,9 @@ from codediff.model.launch import Pointer
 from codediff.model.recipe import Recipe, Step
 from tests.support import other_kernels
 from tests.support.cells import kernel
-from tests.support.edit_checks import Gpu, Interpreter
+from tests.support.fuzzing.launches import ALIGNMENT
+from tests.support.fuzzing.machines import Gpu, Interpreter
 from tests.support.ptx_text import module_around
-from tests.support.random_launches import ALIGNMENT
 
 EDIT = edit_named("block_shape")
 SHAPE = ((32, 1, 1), (128, 1, 1), (0, 1, 2))

@@ -8,9 +8,11 @@ import pytest
 
 from codediff.edits.registry import edit_named, edits
 from codediff.model.recipe import Recipe
-from tests.support.edit_checks import Case, Gpu, Interpreter, Report, check
+from tests.support.fuzzing.comparison import Case, Report, check
+from tests.support.fuzzing.machines import Gpu, Interpreter
 
 QUICK_SEEDS = range(8)
+EXTRA_TOPICS = [["atomics"], ["barriers"], ["cold"], ["block indices"]]
 GPU_KERNELS, SHARD = 500, 10
 MACHINES = [Interpreter, pytest.param(Gpu, marks=pytest.mark.gpu)]
 
@@ -22,17 +24,17 @@ def machine(kind):
 
 @functools.cache
 def case(seed, kind):
-    return Case(seed, machine(kind))
+    return Case(seed, machine(kind), ["indexing", *EXTRA_TOPICS[seed % len(EXTRA_TOPICS)]])
 
 
 def test_exact_edits_change_no_result_in_the_interpreter():
     report = Report()
     for seed in QUICK_SEEDS:
-        check(case(seed, Interpreter), report, most=3)
+        check(each := case(seed, Interpreter), each.recipes(), report, most=3)
     wanted = {name for name, edit in edits().items() if edit.is_exact} - set(Interpreter.skipped)
     for seed in range(len(QUICK_SEEDS), 40):  # some edits apply to few kernels
-        if missed := wanted - set(report.compared):
-            check(case(seed, Interpreter), report, only=missed)
+        for name in wanted - set(report.compared):
+            check(each := case(seed, Interpreter), each.recipes_with(name)[:1], report)
     assert report.differences == []
     assert wanted <= set(report.compared)
 
@@ -42,7 +44,7 @@ def test_exact_edits_change_no_result_in_the_interpreter():
 def test_exact_edits_change_no_result_on_a_gpu(first):
     report = Report()
     for seed in range(first, first + SHARD):
-        check(Case(seed, machine(Gpu)), report)
+        check(each := Case(seed, machine(Gpu)), each.two_recipes(), report)
     assert not report.differences, "\n".join(report.differences)
     assert report.compared
 

@@ -15,11 +15,10 @@ from codediff.model.guards import Disjoint, ExtentsAtMost, SpanAtMost, Within
 from codediff.model.recipe import Recipe
 from codediff.support.arrays import launch_facts
 from examples.everyday_kernels import convolve
-from tests.support import edit_cases
 from tests.support.cells import kernel, run_cell
-from tests.support.edit_checks import Gpu, Interpreter
+from tests.support.fuzzing import edge_cases
+from tests.support.fuzzing.machines import Gpu, Interpreter
 from tests.support.kinds import KINDS, LAUNCH
-from tests.support.random_arithmetic import random_case
 
 X, Y, Z = (np.zeros(64, np.float32) for _ in range(3))
 IMAGE = np.zeros((64, 64), np.float32)
@@ -53,26 +52,19 @@ def sign_tests(target, edits):
     return len(re.findall(r"icmp slt i\d+ \S+, 0$", compiled(target, edits).frontend.emit("llvm").text, re.M))
 
 
-@pytest.mark.parametrize("name", [name for name, case in edit_cases.CASES.items() if not case.needs_gpu])
+@pytest.mark.parametrize("name", [name for name, case in edge_cases.CASES.items() if not case.needs_gpu])
 def test_exact_edits_change_no_result(name):
-    differences, compared = edit_cases.differences(edit_cases.CASES[name], Interpreter())
+    differences, compared = edge_cases.differences(edge_cases.CASES[name], Interpreter())
     assert differences == []
     assert compared
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", edit_cases.CASES)
+@pytest.mark.parametrize("name", edge_cases.CASES)
 def test_exact_edits_change_no_result_on_a_gpu(name):
-    differences, compared = edit_cases.differences(edit_cases.CASES[name], Gpu())
+    differences, compared = edge_cases.differences(edge_cases.CASES[name], Gpu())
     assert differences == []
     assert compared
-
-
-@pytest.mark.gpu
-def test_exact_edits_change_no_rounding():
-    results = [edit_cases.differences(random_case(seed), Gpu(), each_alone=False) for seed in range(8)]
-    assert [difference for found, _ in results for difference in found] == []
-    assert sum(compared > 0 for _, compared in results) >= 6
 
 
 def test_a_convolution_gets_the_loop_that_cpp_has():
@@ -181,7 +173,7 @@ def test_fastmath_reaches_device_functions_and_narrowed_code():
 
 @pytest.mark.parametrize("exponent", [2.0, 0.5, -1.5, -1.0, 1.0, 3.0])
 def test_fastmath_multiplies_small_powers_out(exponent):
-    pool = edit_cases.Pool()
+    pool = edge_cases.Pool()
     x = pool.of(np.arange(1.0, 65))
     edited = compiled(launched(f"x[i] **= {exponent}", x, parameters="x"), "fastmath")
     asked = edited.kernel_call()

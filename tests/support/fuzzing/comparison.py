@@ -1,11 +1,8 @@
-"""Runs a random kernel under each exact edit, and compares all of memory with what the original leaves.
+"""Runs a random kernel under each exact edit, and compares all of memory with what the original leaves."""
 
-To see a kernel and its differences: python -m tests.support.edit_checks SEED
-"""
-
-import argparse
 import functools
 import random
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -21,17 +18,12 @@ from codediff.ir.ptx.module import parse
 from codediff.ir.ptx.ptxas_faults import refuse_miscompiled
 from codediff.model.artifact import Artifact
 from codediff.model.binary import Resources
-from codediff.model.launch import Pointer
 from codediff.model.recipe import Recipe
 from codediff.support.arrays import launch_facts
-from codediff.toolchain import ptxas
 from tests.support.cells import run_cell
-from tests.support.ptx_interpreter import Trap, interpret
-from tests.support.random_kernels import random_kernel
-from tests.support.random_launches import ALIGNMENT, random_launches
-
-# A pragma or a directive alone changes nothing that the interpreter runs.
-ONLY_FOR_PTXAS = ("max_registers", "launch_bounds", "shared_spills", "prefetch")
+from tests.support.fuzzing.interpreter.memory import Trap
+from tests.support.fuzzing.kernels import random_kernel
+from tests.support.fuzzing.launches import random_launches
 
 
 @dataclass
@@ -41,69 +33,17 @@ class Report:
     turned_away: Counter = field(default_factory=Counter)  # by a guard
     refused: Counter = field(default_factory=Counter)  # recipes, by the reason
 
-
-class Interpreter:
-    skipped = ONLY_FOR_PTXAS
-    rounds_as_a_gpu = False  # ptxas fuses some products into sums, and the interpreter does not
-
-    def load(self, module):
-        return module
-
-    def run(self, module, launch, parameters, pool, spans):
-        memory, address = pool.copy(), pool.ctypes.data
-        interpret(module, launch, _packed(parameters, 0), memory, address, spans)
-        return memory
+    def add(self, other):
+        for name, part in vars(other).items():
+            setattr(self, name, getattr(self, name) + part)
 
 
-class Gpu:
-    """It goes straight to the driver, so that a fault of the product's launcher cannot hide one of an edit."""
-
-    skipped = ()
-    rounds_as_a_gpu = True
-    MARGIN = 2**24  # a planted fault may reach past the arrays, and must not end the context
-
-    def __init__(self):
-        from cuda.bindings import driver
-
-        self.driver = driver
-        self.checked("cuInit", 0)
-        self.checked(
-            "cuCtxSetCurrent", self.checked("cuDevicePrimaryCtxRetain", self.checked("cuDeviceGet", 0))
-        )
-        self.address = int(self.checked("cuMemAlloc", 3 * self.MARGIN)) + self.MARGIN
-        assert self.address % ALIGNMENT == 0
-
-    def checked(self, name, *arguments):
-        status, *results = getattr(self.driver, name)(*arguments)
-        if status != self.driver.CUresult.CUDA_SUCCESS:
-            raise Trap(f"{name} gave {status.name}")
-        return results[0] if results else None
-
-    def load(self, module):
-        cubin = ptxas.assemble(module, Recipe(), ptxas.default(module, False)).cubin
-        return self.checked(
-            "cuModuleGetFunction", self.checked("cuModuleLoadData", cubin), module.entry.encode()
-        )
-
-    def run(self, function, launch, parameters, pool, spans):
-        memory = pool.copy()
-        packed = [
-            np.frombuffer(data, np.uint8) for data in _packed(parameters, self.address - pool.ctypes.data)
-        ]
-        pointers = np.array([data.ctypes.data for data in packed], np.uint64)
-        self.checked("cuMemcpyHtoD", self.address, memory.ctypes.data, memory.nbytes)
-        self.checked("cuLaunchKernel", function, *launch.grid, *launch.block, 0, 0, pointers.ctypes.data, 0)
-        self.checked("cuMemcpyDtoH", memory.ctypes.data, self.address, memory.nbytes)
-        return memory
+def _exact_edits():
+    return {name: edit for name, edit in edits().items() if edit.is_exact}
 
 
-def _packed(parameters, shift):
-    return [
-        (each.array.ctypes.data + shift).to_bytes(8, "little")
-        if isinstance(each, Pointer)
-        else getattr(each, "data", each)
-        for each in parameters
-    ]
+def _facts():
+    return [name for name, edit in _exact_edits().items() if edit.is_fact and not edit.specializes]
 
 
 def _may_be_miscompiled(module):
@@ -117,8 +57,9 @@ def _may_be_miscompiled(module):
 class Case:
     """One random kernel, with its launches."""
 
-    def __init__(self, seed, machine):
-        self.kernel, self.machine, self.random = random_kernel(seed), machine, random.Random(seed)
+    def __init__(self, seed, machine, topics=None):
+        self.kernel = random_kernel(seed, topics, machine.rounds_as_a_gpu)
+        self.machine, self.random = machine, random.Random(seed)
         self.launches = random_launches(self.kernel, machine.rounds_as_a_gpu)
         driverless.install()
         tuned = self.launches[0]
@@ -129,18 +70,32 @@ class Case:
         self.subject = Subject(self.compilation.frontend, Resources(registers=40))
         module = self.compilation.module
         self.calls = [launch.call() for launch in self.launches]
-        original = machine.load(module)
+        original = machine.load(module, self.compilation.build)  # the binary that Numba itself launches
         self.expected = functools.cache(
             lambda number: self.run(original, number, self.calls[number].launch, ())
         )
 
+    def steps(self, names):
+        """Those edits that apply, each with one of its values."""
+        named = (edit_named(name) for name in names)
+        return [edit.step(self.random.choice(offers)) for edit in named if (offers := self.offers(edit))]
+
     def recipes(self):
         """Each exact edit alone; then all together, without and with those that specialize."""
-        exact = [edit for edit in edits().values() if edit.is_exact]
-        steps = [edit.step(self.random.choice(offers)) for edit in exact if (offers := self.offers(edit))]
+        steps = self.steps(_exact_edits())
         general = [step for step in steps if not edit_named(step.name).specializes]
         alone = [[step] for step in steps if step.name not in self.machine.skipped]
         return [self.sensible(chosen) for chosen in (*alone, general, steps)]
+
+    def two_recipes(self):
+        """For a sweep: `edits="exact"`, and about half of all the exact edits."""
+        some = [name for name in _exact_edits() if self.random.random() < (0.7 if name in _facts() else 0.4)]
+        return [self.sensible(self.steps(names)) for names in (_facts(), some)]
+
+    def recipes_with(self, name):
+        """That edit alone, and after `edits="exact"`; none if it does not apply."""
+        own = self.steps([name])
+        return [self.sensible(own), self.sensible([*self.steps(_facts()), *own])] if own else []
 
     def offers(self, edit):
         offers, module = edit.offers(self.subject), self.subject.module
@@ -177,17 +132,18 @@ class Case:
     def run(self, loaded, number, launch, extra):
         asked = self.calls[number]
         spans = launch_facts(asked).spans.values()
-        return self.machine.run(
+        memory = self.machine.run(
             loaded, launch, (*asked.parameters, *extra), self.launches[number].pool, spans
         )
+        return self.launches[number].comparable(memory)
 
-    def compare(self, module, names, report, most=None):
+    def compare(self, module, names, report, most=None, build=None):
         """On the launches that its guards let through; with `most`, on that many of them, drawn at random."""
         artifact = Artifact(b"", module.entry, module.arch, module.guards, reshape=module.reshape)
         served = [n for n, asked in enumerate(self.calls) if not artifact.objection(launch_facts(asked))]
         assert 0 in served, f"seed {self.kernel.seed}: {names} turns away the launch that it was offered for"
         report.turned_away.update(dict.fromkeys(names, len(self.calls) - len(served)))
-        loaded = self.machine.load(module)
+        loaded = self.machine.load(module, build)
         for number in self.random.sample(served, min(most or len(served), len(served))):
             expected = self.expected(number)
             try:
@@ -203,34 +159,17 @@ class Case:
                 )
 
 
-def check(case, report, most=None, only=None):
-    for recipe in dict.fromkeys(case.recipes()):
-        if only and not only.issuperset(step.name for step in recipe.edits):
-            continue
+def check(case, recipes, report, most=None):
+    for recipe in filter(None, dict.fromkeys(recipes)):
         try:
             module, kept = case.module(recipe)
-            case.compare(module, [step.name for step in kept.edits], report, most)
+            build = case.compilation.varied(recipe=kept).build
+            case.compare(module, [step.name for step in kept.edits], report, most, build)
         except Refused as refusal:
-            report.refused[refusal.cause] += 1
+            report.refused[re.sub(r"\d+", "N", refusal.cause)] += 1
         except Error as error:
             report.differences.append(f"seed {case.kernel.seed}, {recipe}: {error.cause}")
         except Trap as trap:  # after a fault on a GPU nothing else runs
             raise Trap(
                 "\n".join((f"seed {case.kernel.seed}, {recipe}: {trap}", *report.differences))
             ) from None
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("seeds", type=int, nargs="+")
-    parser.add_argument("--gpu", action="store_true")
-    options = parser.parse_args()
-    chosen, whole = Gpu() if options.gpu else Interpreter(), Report()
-    for each in options.seeds:
-        known = len(whole.differences)
-        check(Case(each, chosen), whole)
-        print("\n".join(whole.differences[known:]) or f"seed {each}: no difference", flush=True)
-    if len(options.seeds) == 1:
-        print(random_kernel(each).source)
-    print(f"compared: {dict(whole.compared)}\nturned away: {dict(whole.turned_away)}")
-    print(f"refused: {dict(whole.refused)}")

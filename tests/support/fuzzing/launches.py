@@ -8,12 +8,13 @@ import numpy as np
 
 from codediff.model.geometry import Launch
 from codediff.model.launch import KernelCall, Pointer, Scalar
-from tests.support.random_expressions import LIMITS, MATRIX, ROW, TABLE, TOTALS
-from tests.support.random_kernels import ARRAYS, PARAMETERS
+from tests.support.fuzzing.expressions import LIMITS, MATRIX, ROW, TABLE, TOTALS
+from tests.support.fuzzing.kernels import ARRAYS, PARAMETERS
 
 POOL_BYTES, ALIGNMENT = 2**19, 256
-CHANGES = ("overlap", "shapes", "strides", "offsets", "signs", "big", "block", "grid")
-_BLOCKS = {1: ((32,), (16,), (7,), (24,), (1,)), 2: ((4, 4), (8, 2), (3, 5), (1, 8), (6, 1))}
+CHANGES = ("overlap", "shapes", "strides", "offsets", "signs", "big", "block", "grid", "flag", "extremes")
+_BLOCKS = {1: ((32,), (16,), (7,), (24,), (1,)), 2: ((4, 4), (8, 2), (3, 5), (1, 8), (6, 1), (16, 4))}
+_SPECIAL_REALS = (0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 6e-8, 1e-40, 1e-310, 6e4, 1e30, -1e300)
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,15 @@ class RandomLaunch:
     launch: Launch
     arguments: tuple
     pool: np.ndarray  # the bytes in which all the arrays lie
+
+    def comparable(self, memory):
+        """A copy of the pool with one NaN for all in `y`, since a NaN's sign and payload may differ."""
+        memory, y = memory.copy(), self.arguments[PARAMETERS.index("y")]
+        start = y.ctypes.data - self.pool.ctypes.data
+        results = np.ndarray(y.shape, y.dtype, memory, start, y.strides)
+        for part in (results.real, results.imag) if y.dtype.kind == "c" else (results,):
+            part[np.isnan(part)] = np.nan
+        return memory
 
     def call(self):
         """Laid out as Numba does it."""
@@ -42,12 +52,13 @@ def _word(number):
 def random_launches(kernel, rounds):
     """The tuned launch, one for each single change, and some with several.
 
-    Floats are small multiples of a quarter, so that no sum or product is rounded. With `rounds`, one launch has others.
+    Floats other than `x` and `y` are small multiples of a quarter, so that no sum or product is rounded. With
+    `rounds`, one launch has others.
     """
     generator = random.Random(kernel.seed)
     several = [tuple(generator.sample(CHANGES, count)) for count in (2, 3, 5)]
     singles = [(change,) for change in (*CHANGES, "signs") if change != "strides" or not kernel.is_contiguous]
-    every = [(), *singles, *several]
+    every = [(), *singles, *several, ("flag", "extremes"), ("flag", "shapes")]
     if rounds:
         every.append(("fractions",))
     return [_launch(kernel, changes, number) for number, changes in enumerate(every)]
@@ -69,9 +80,11 @@ def _launch(kernel, changes, number):
     )[:rank]
     if kernel.coverage == "untested":
         rows = launch.extents[:rank]
-    shapes = dict.fromkeys(("a", "b", "picks"), (choose("shapes", [TABLE], [TABLE + 1, TABLE + 57]),))
+    shapes = dict.fromkeys(
+        ("a", "b", "picks", "keys", "x"), (choose("shapes", [TABLE], [TABLE + 1, TABLE + 57]),)
+    )
     shapes["m"] = choose("shapes", [(MATRIX, MATRIX + 4)], [(MATRIX + 5, MATRIX), (2 * MATRIX, MATRIX + 1)])
-    shapes |= dict.fromkeys("pqr", (*rows, choose("shapes", [ROW], [ROW + 1, ROW + 3])))
+    shapes |= dict.fromkeys("pqry", (*rows, choose("shapes", [ROW], [ROW + 1, ROW + 3])))
     shapes["totals"] = (TOTALS,)
     pool = _Pool(own, "offsets" in changes, "strides" in changes and not kernel.is_contiguous)
     arrays = {name: pool.array(shapes[name], kernel.dtypes[name]) for name in ARRAYS}
@@ -83,6 +96,9 @@ def _launch(kernel, changes, number):
     if "fractions" in changes:
         for name in "abmpq":
             arrays[name] += pool.numbers.random(arrays[name].shape)
+    pool.fill_keys(arrays["keys"], "extremes" in changes)
+    for name in "xy":
+        pool.fill_reals(arrays[name], "extremes" in changes)
     if "signs" not in changes:
         np.abs(arrays["picks"], out=arrays["picks"])
     scalars = (
@@ -91,6 +107,7 @@ def _launch(kernel, changes, number):
         choose("signs", [1, 2], [-3, -2, -1, 3]),
         choose("signs", [7], [0, 1, 20]),
         choose("big", [12, 1000], [2**31 - 2, -(2**31) + 1, 2**32 - 1, 2**41, -(2**35) - 3, -13]),
+        choose("flag", [0], [1, 2, 3]),
     )
     typed = (np.dtype(kernel.dtypes[name]).type(value) for name, value in zip(LIMITS, scalars, strict=True))
     return RandomLaunch(changes, launch, (*arrays.values(), *typed), pool.used())
@@ -119,6 +136,29 @@ class _Pool:
         self.end = -(-(start + flat.nbytes + 64) // ALIGNMENT) * ALIGNMENT
         array = flat.reshape(whole, order=self.random.choice("CF") if self.is_strided else "C")
         return array[tuple(slice(None, None, step) for step in steps)][tuple(map(slice, shape))]
+
+    def fill_keys(self, array, is_extreme):
+        """Small integers; or some of every size, with the type's ends among them."""
+        limits = np.iinfo(array.dtype)
+        least, most = (limits.min, limits.max) if is_extreme else (0, 100)
+        array[...] = self.numbers.integers(least, most, array.shape, array.dtype, endpoint=True)
+        if is_extreme:
+            array[::3] >>= self.numbers.integers(0, limits.bits, array[::3].shape, array.dtype)
+            array[::7] = self.numbers.choice(
+                np.array([least, least + 1, most, most - 1], array.dtype), array[::7].shape
+            )
+
+    def fill_reals(self, array, is_extreme):
+        """With all their digits, so that any change in rounding shows."""
+        for part in (array.real, array.imag) if array.dtype.kind == "c" else (array,):
+            values = self.numbers.standard_normal(part.shape)
+            if is_extreme:
+                special = self.numbers.choice(_SPECIAL_REALS, part.shape) * self.numbers.choice(
+                    [1, 1.7], part.shape
+                )
+                values = np.where(self.numbers.random(part.shape) < 0.1, special, values)
+            with np.errstate(all="ignore"):
+                part[...] = values
 
     def used(self):
         return self.bytes[: self.end]

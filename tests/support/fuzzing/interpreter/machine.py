@@ -7,23 +7,19 @@ import numpy as np
 from codediff.ir.ptx import arithmetic
 from codediff.ir.ptx.module import parse
 from codediff.ir.ptx.operands import Float, Group, Integer, Register, Special, Symbol
-from codediff.ir.ptx.statements import scoped
+from tests.support.fuzzing.interpreter.collectives import COMBINATIONS, GARBAGE, collective
+from tests.support.fuzzing.interpreter.memory import Memory, Trap
+from tests.support.fuzzing.interpreter.races import RaceDetector
 
 MOST_INSTRUCTIONS = 300_000
-_GARBAGE = 0xDEAD_BEEF_F00D_CAFE  # what a register holds before it is written
 _ATOMICS = {
-    "add": np.add,
-    "min": min,
-    "max": max,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
+    **COMBINATIONS,
+    "exch": lambda old, new: new,
+    "cas": lambda old, expected, new: new if old == expected else old,
+    "inc": lambda old, most: 0 if old >= most else old + 1,
+    "dec": lambda old, most: most if old == 0 or old > most else old - 1,
 }
 _ENDED = 2**40
-
-
-class Trap(Exception):
-    pass
 
 
 def interpret(module, launch, parameters, memory, address, spans):
@@ -35,55 +31,13 @@ def interpret(module, launch, parameters, memory, address, spans):
         raise Trap("the block breaks the kernel's launch bounds")
     if [len(data) for data in parameters] != [parameter.size for parameter in kernel.parameters]:
         raise Trap("the parameters are not the kernel's")
-    machine = _Machine(kernel, launch, parameters, _Memory(kernel, launch, memory, address, spans))
+    machine = _Machine(kernel, launch, parameters, Memory(kernel, launch, memory, address, spans))
     with np.errstate(all="ignore"):
         machine.run()
     if (machine.memory.is_constant & machine.memory.is_written).any():
         raise Trap("memory that is written was loaded as constant")
+    machine.races.check(machine.memory.is_written)
     memory[:] = machine.memory.bytes[: len(memory)]
-
-
-class _Memory:
-    """Global memory, then each block's shared memory, then each thread's local memory."""
-
-    def __init__(self, kernel, launch, memory, address, spans):
-        self.address, self.symbols, self.windows, self.sizes = address, {}, {}, {"global": len(memory)}
-        declared = [(0, variable) for variable in kernel.module.variables.values()]
-        declared += [(each.scope, variable) for each in kernel.statements for variable in each.variables]
-        threads, end = np.arange(math.prod(launch.extents), dtype=np.uint64), len(memory)
-        for space, owners in (("shared", threads // np.uint64(launch.threads)), ("local", threads)):
-            size = 0
-            for scope, variable in declared:
-                if variable.space == space:
-                    self.symbols[scoped(variable.name, scope)] = size
-                    size += -(-variable.size // 16) * 16
-            self.windows[space] = owners * np.uint64(size) + np.uint64(address + end)
-            self.sizes[space] = size
-            end += size * (int(owners[-1]) + 1)
-        self.bytes = np.concatenate([memory, np.zeros(end - len(memory), np.uint8)])
-        self.is_valid, self.is_constant, self.is_written = np.zeros((3, end), bool)
-        self.is_valid[len(memory) :] = True
-        for low, high in spans:
-            self.is_valid[low - address : high - address] = True
-
-    def offsets(self, instruction, addresses, lanes):
-        space, size = instruction.mnemonic.space, instruction.mnemonic.size
-        within = addresses - np.uint64(self.address) if space == "global" else addresses
-        if space in self.sizes and within.max() >= self.sizes[space]:
-            raise Trap(f"an address is not in {space} memory in {instruction.text}")
-        if space in self.windows:
-            addresses = addresses + self.windows[space][lanes]
-        offsets = (addresses - np.uint64(self.address)).astype(np.int64)
-        if offsets.min() < 0 or offsets.max() + size > len(self.bytes) or (offsets % size).any():
-            raise Trap(f"an address is wild or misaligned in {instruction.text}")
-        touched = offsets[:, None] + np.arange(size)
-        if not self.is_valid[touched].all():
-            raise Trap(f"an address is outside every array in {instruction.text}")
-        if "nc" in instruction.modifiers:
-            self.is_constant[touched] = True
-        if "stores" in instruction.effects:
-            self.is_written[touched] = True
-        return offsets
 
 
 class _Machine:
@@ -104,33 +58,84 @@ class _Machine:
             )
             self.specials[f"%nctaid.{axis}"] = np.full(self.count, launch.grid[number], np.uint64)
             self.specials[f"%ntid.{axis}"] = np.full(self.count, launch.block[number], np.uint64)
+        self.blocks, in_block = np.divmod(np.arange(self.count), launch.threads)
+        self.warps, self.lane_ids = self.blocks * 32 + in_block // 32, in_block % 32
+        self.specials["%laneid"] = lane = self.lane_ids.astype(np.uint64)
+        self.specials["%lanemask_lt"] = (np.uint64(1) << lane) - np.uint64(1)
+        self.races = RaceDetector(self.blocks, self.warps)
+        self.places = np.zeros(self.count, np.int64)  # of each thread's next instruction
+        self.is_waiting = np.zeros(self.count, bool)  # there, for other threads
 
     def run(self):
         """The threads that are furthest behind go first, so that those which parted meet again."""
-        places, is_waiting, steps = np.zeros(self.count, np.int64), np.zeros(self.count, bool), 0
-        while (places < len(self.code)).any():
-            ready = np.where(is_waiting, _ENDED, places)
+        steps = 0
+        while (self.places < len(self.code)).any():
+            ready = np.where(self.is_waiting, _ENDED, self.places)
             at = int(ready.min())
             if at >= len(self.code):
-                is_waiting[:] = False
-                continue
+                raise Trap("threads wait for each other at different barriers or warp operations")
             lanes = np.flatnonzero(ready == at)
             while at < len(self.code):
                 statement, at, steps = self.code[at], at + 1, steps + 1
                 active = lanes[self.read(statement.predicate, lanes) != 0] if statement.predicate else lanes
-                if statement.kind == "label" or statement.opcode in ("bra", "ret", "exit", "bar", "barrier"):
+                if statement.kind == "label" or statement.effects & {"jumps", "ends", "collective"}:
                     break
                 if len(active):
                     self.execute(statement, active)
-            places[lanes] = at
+            self.places[lanes] = at
             if statement.opcode == "bra":
-                places[active] = self.labels[statement.symbols[0]]
+                self.places[active] = self.labels[statement.symbols[0]]
             elif statement.opcode in ("ret", "exit"):
-                places[active] = _ENDED
-            elif statement.opcode in ("bar", "barrier"):
-                is_waiting[active] = True
+                self.places[active] = _ENDED
+            elif "collective" in statement.effects:
+                self.places[active], self.is_waiting[active] = at - 1, True
+            elif statement.effects & {"jumps", "ends"} and len(active):
+                raise Trap(f"it reaches {statement.text}")
+            if statement.effects & {"ends", "collective"}:
+                self.release()
             if steps > MOST_INSTRUCTIONS:
                 raise Trap("it does not end")
+
+    def release(self):
+        """Runs each barrier and warp operation for those threads whose partners are all there, or have ended."""
+        for at in np.unique(self.places[self.is_waiting]):
+            instruction, is_there = self.code[at], self.is_waiting & (self.places == at)
+            lanes, late = np.flatnonzero(is_there), np.flatnonzero(~is_there & (self.places < len(self.code)))
+            if instruction.opcode != "activemask":
+                lanes = lanes[~self.partners(instruction, lanes, late).any(axis=1)]
+            if len(lanes):
+                self.together(instruction, lanes)
+                self.places[lanes], self.is_waiting[lanes] = at + 1, False
+
+    def partners(self, instruction, lanes, others):
+        """For each thread, which of the others it runs the instruction with."""
+        if _is_block_barrier(instruction):
+            return self.blocks[lanes, None] == self.blocks[others]
+        in_warp = self.warps[lanes, None] == self.warps[others]
+        if instruction.opcode == "activemask":
+            return in_warp
+        masks = self.read(instruction.operands[-1], lanes).astype(np.int64)
+        if not (masks >> self.lane_ids[lanes] & 1).all():
+            raise Trap(f"a thread is not in its own mask in {instruction.text}")
+        return in_warp & (masks[:, None] >> self.lane_ids[others] & 1 == 1)
+
+    def together(self, instruction, lanes):
+        operands, words = instruction.operands, instruction.modifiers
+        if _is_block_barrier(instruction):
+            self.races.block_barrier(lanes)
+            if "red" in words:
+                members, votes = self.partners(instruction, lanes, lanes), self.read(operands[-1], lanes) != 0
+                yes, no = (members & votes).sum(axis=1), (members & ~votes).sum(axis=1)
+                result = yes if "popc" in words else no == 0 if "and" in words else yes > 0
+                self.write(operands[0], lanes, result.astype(np.uint64))
+        elif instruction.opcode == "bar":
+            self.races.warp_barrier(lanes)
+        else:
+            sources = [self.read(operand, lanes) for operand in operands[1:-1]]
+            members = self.partners(instruction, lanes, lanes)
+            results = collective(instruction, self.lane_ids[lanes], members, sources)
+            for target, result in zip(getattr(operands[0], "items", operands[:1]), results, strict=False):
+                self.write(target, lanes, result)
 
     def read(self, operand, lanes, type_name=""):
         match operand:
@@ -151,7 +156,7 @@ class _Machine:
 
     def register(self, operand):
         if operand.name not in self.registers:
-            self.registers[operand.name] = np.full(self.count, _GARBAGE % 2**operand.bits, np.uint64)
+            self.registers[operand.name] = np.full(self.count, GARBAGE % 2**operand.bits, np.uint64)
         return self.registers[operand.name]
 
     def write(self, operand, lanes, value):
@@ -167,6 +172,8 @@ class _Machine:
         opcode, operands, space = instruction.opcode, instruction.operands, instruction.mnemonic.space
         if opcode in ("ld", "st", "atom", "red"):
             return self.access(instruction, lanes)
+        if opcode in ("membar", "fence"):  # every access is seen at once
+            return None
         sources = [self.read(operand, lanes, instruction.modifiers[-1]) for operand in operands[1:]]
         if opcode == "cvta":
             window = self.memory.windows[space][lanes] if space in self.memory.windows else np.uint64(0)
@@ -187,10 +194,9 @@ class _Machine:
             places = np.full(len(lanes), address.offset // size)
         else:
             addresses = self.read(address.base, lanes) + np.uint64(address.offset % 2**64)
-            words, places = (
-                self.memory.bytes.view(f"u{size}"),
-                self.memory.offsets(instruction, addresses, lanes) // size,
-            )
+            offsets = self.memory.offsets(instruction, addresses, lanes)
+            self.races.access(instruction, offsets, lanes)
+            words, places = self.memory.bytes.view(f"u{size}"), offsets // size
         for n, item in enumerate(items):
             if instruction.opcode == "ld":
                 loaded = words[places + n].view(f"i{size}") if type_name[0] == "s" else words[places + n]
@@ -204,9 +210,16 @@ class _Machine:
         type_name = instruction.modifiers[-1]
         update = next(_ATOMICS[word] for word in instruction.modifiers if word in _ATOMICS)
         numbers = words.view({"s": "i", "f": "f"}.get(type_name[0], "u") + str(words.itemsize))
-        given = self.read(instruction.operands[-1], lanes, type_name).astype(words.dtype).view(numbers.dtype)
+        sources = instruction.operands[instruction.operands.index(instruction.address) + 1 :]
+        given = [
+            self.read(each, lanes, type_name).astype(words.dtype).view(numbers.dtype) for each in sources
+        ]
         before = np.empty(len(lanes), np.uint64)
         for n, place in enumerate(places.tolist()):
-            before[n], numbers[place] = words[place], update(numbers[place], given[n])
+            before[n], numbers[place] = words[place], update(numbers[place], *(each[n] for each in given))
         if instruction.opcode == "atom":
             self.write(instruction.operands[0], lanes, before)
+
+
+def _is_block_barrier(instruction):
+    return instruction.opcode in ("bar", "barrier") and "warp" not in instruction.modifiers

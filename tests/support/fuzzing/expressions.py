@@ -1,17 +1,22 @@
 """The expressions of a random kernel. Each integer carries its limits, so that an index can be kept in bounds."""
 
 import random
+import textwrap
 from typing import NamedTuple
 
 TABLE, MATRIX, ROW, TOTALS = 200, 12, 4, 8  # the least length of each kind of axis
 MOST_THREADS = 96  # along one axis
-LIMITS = {"n": (0, 9), "s": (-9, 9), "d": (-3, 3), "u": (0, 20), "big": (-(2**41), 2**41)}
+LIMITS = {"n": (0, 9), "s": (-9, 9), "d": (-3, 3), "u": (0, 20), "big": (-(2**41), 2**41), "flag": (0, 3)}
 
 
 class Integer(NamedTuple):
     text: str
     low: int
     high: int
+
+
+def indented(lines):
+    return [textwrap.indent(line, "    ") for line in lines]
 
 
 class Expressions:
@@ -22,6 +27,17 @@ class Expressions:
         self.own = ", ".join(self.indices)
         self.integers = [Integer(name, 0, MOST_THREADS - 1) for name in self.indices * 2]
         self.integers += [Integer(name if name != "u" else "int64(u)", *LIMITS[name]) for name in "nsdu"]
+
+    def name(self, prefix):
+        self.names += 1
+        return f"{prefix}{self.names}"
+
+    def block(self, depth, length):
+        """So many statements, whose variables end with them."""
+        known = len(self.integers)
+        lines = [line for _ in range(length) for line in self.statement(depth)]
+        del self.integers[known:]
+        return lines
 
     def range(self):
         """Its arguments, and the least and the most that its counter can be."""

@@ -1,160 +1,9 @@
-"""Writes small Numba kernels from a seed. Each stays within its arrays, and no order of threads changes its result.
+"""Statements that index, loop and branch: what the edits before NVVM rewrite most."""
 
-a, b     tables of floats, only read     p, q     a row of floats for each thread, which no other thread touches
-m        a matrix, only read             r        the same, of integers
-picks    indices into the tables         totals   what the atomics change
-n, s, d, u, big   a count, a signed offset, a step, an unsigned offset, and a number that may need 64 bits
-"""
-
-import textwrap
-from dataclasses import dataclass
-
-from tests.support.random_expressions import LIMITS, MATRIX, ROW, TABLE, Expressions, Integer
-
-ARRAYS = ("a", "b", "m", "picks", "p", "q", "r", "totals")
-PARAMETERS = (*ARRAYS, *LIMITS)
-
-_DEVICE_FUNCTIONS = """
-from numba import uint8, uint64
-
-@cuda.jit(device=True)
-def element(array, index):
-    return array[index]
-
-@cuda.jit(device=True)
-def add_to(row, index, value):
-    row[index] += value
-
-@cuda.jit(device=True)
-def summed(array, start, stop, step):
-    total = 0.0
-    for index in range(start, stop, step):
-        total += array[index]
-    return total
-
-@cuda.jit(device=True)
-def either(first, second, takes_first):
-    if takes_first:
-        return first
-    return second
-"""
+from tests.support.fuzzing.expressions import MATRIX, ROW, TABLE, Expressions, Integer, indented
 
 
-@dataclass(frozen=True)
-class RandomKernel:
-    seed: int
-    source: str  # it defines `k`
-    dimensions: int
-    coverage: str  # how threads find their rows: "tested", "returns", "untested" or "strided"
-    dtypes: dict  # of each parameter
-    is_contiguous: bool  # if not, its signature takes any strides
-
-
-def random_kernel(seed):
-    return _Writer(seed).kernel()
-
-
-class _Writer(Expressions):
-    def kernel(self):
-        pick, rank = self.pick, len(self.indices)
-        floats, is_contiguous = pick("float32", "float64"), pick(True, True, False)
-        dtypes = dict.fromkeys("abmpq", floats) | {
-            "picks": pick("int32", "int64", "int8"),
-            "r": "int64",
-            "totals": "int64",
-        }
-        axes = dict.fromkeys(ARRAYS, 1) | {"m": 2} | dict.fromkeys("pqr", rank + 1)
-        dtypes |= {name: pick("int64", "int32") for name in "ns"}
-        dtypes |= {"d": "int64", "u": pick("uint32", "uint64"), "big": "int64"}
-        types = (
-            f"{dtypes[name]}[{','.join(':' * axes[name])}]" if name in axes else dtypes[name]
-            for name in PARAMETERS
-        )
-        decorator = "@cuda.jit" if is_contiguous else f'@cuda.jit("void({", ".join(types)})")'
-        coverage = pick("tested", "returns", "untested", "strided")
-        lines = [f"{self.own} = cuda.grid({rank})", "shared = 0"]
-        if pick(True, False, False):
-            lines[0:1] = (
-                f"{i} = cuda.blockIdx.{x} * cuda.blockDim.{x} + cuda.threadIdx.{x}"
-                for i, x in zip(self.indices, "xy", strict=False)
-            )
-        lines += pick(self.barrier, self.place_in_block, list, list, list, list)()
-        body = ["acc, total = shared, 0.0", *self.block(0, self.random.randint(2, 4))]
-        body += [f"r[{self.own}, 0] += acc", f"q[{self.own}, -1] += total"]
-        header = f"def k({', '.join(PARAMETERS)}):"
-        source = "\n".join((decorator, header, *_indented(lines + self.covering(coverage, body))))
-        return RandomKernel(
-            self.seed, f"{_DEVICE_FUNCTIONS}\n{source}\n", rank, coverage, dtypes, is_contiguous
-        )
-
-    def covering(self, coverage, body):
-        inside = " and ".join(f"{i} < r.shape[{axis}]" for axis, i in enumerate(self.indices))
-        if coverage == "strided":
-            steps = ", ".join(f"step_{i}" for i in self.indices)
-            for axis, i in reversed(list(enumerate(self.indices))):
-                body = [f"for {i} in range(first_{i}, r.shape[{axis}], step_{i}):", *_indented(body)]
-            firsts = ", ".join(f"first_{i}" for i in self.indices)
-            return [f"{firsts} = {self.own}", f"{steps} = cuda.gridsize({len(self.indices)})", *body]
-        if coverage == "returns":
-            return [f"if not ({inside}):", "    return", *body]
-        if coverage == "tested":
-            return ["cuda.atomic.add(totals, 0, 1)", f"if {inside}:", *_indented(body)][self.pick(0, 1) :]
-        return body
-
-    def barrier(self):
-        return [
-            "tile = cuda.shared.array(128, int64)",
-            "lane = cuda.threadIdx.y * cuda.blockDim.x + cuda.threadIdx.x",
-            "tile[lane] = picks[i] + lane",
-            "cuda.syncthreads()",
-            "shared = tile[(lane + 1) % (cuda.blockDim.x * cuda.blockDim.y)] + tile[0]",
-        ]
-
-    def place_in_block(self):
-        names = [
-            f"cuda.{name}.{axis}"
-            for name in ("threadIdx", "blockIdx", "blockDim", "gridDim")
-            for axis in "xy"
-        ]
-        return [
-            "shared = "
-            + " + ".join(f"{7**n} * {name}" for n, name in enumerate(self.random.sample(names, 3)))
-        ]
-
-    def name(self, prefix):
-        self.names += 1
-        return f"{prefix}{self.names}"
-
-    def block(self, depth, length):
-        known = len(self.integers)
-        lines = [line for _ in range(length) for line in self.statement(depth)]
-        del self.integers[known:]
-        return lines
-
-    def statement(self, depth):
-        simple = (
-            self.sum,
-            self.sum,
-            self.hash,
-            self.hash,
-            self.store,
-            self.store,
-            self.atomic,
-            self.variable,
-        )
-        simple += (self.select, self.view, self.iteration, self.local_array)
-        nested = (
-            self.for_loop,
-            self.for_loop,
-            self.for_loop,
-            self.branch,
-            self.while_loop,
-            self.swapping_loop,
-        )
-        if depth < 2 and self.random.random() < 0.55 - 0.25 * depth:
-            return self.pick(*nested)(depth + 1)
-        return self.pick(*simple)()
-
+class Indexing(Expressions):
     def sum(self):
         load, product = self.load(), f"{self.load()} * {self.table()}"
         return [
@@ -276,7 +125,7 @@ class _Writer(Expressions):
         if leave := self.pick("break", "continue", "", "", "", ""):
             body[1:1] = (f"if {self.condition()}:", f"    {leave}")
         del self.integers[-4:]
-        return [f"for {name} in range({arguments}):", *_indented(body)]
+        return [f"for {name} in range({arguments}):", *indented(body)]
 
     def while_loop(self, depth):
         name, start = self.name("w"), self.integer(1)
@@ -293,7 +142,7 @@ class _Writer(Expressions):
             f"{name} {step}",
         ]
         del self.integers[-4:]
-        return [f"{name} = int64({start.text})", f"while {name} {test}:", *_indented(body)]
+        return [f"{name} = int64({start.text})", f"while {name} {test}:", *indented(body)]
 
     def swapping_loop(self, depth):
         """A pointer that the loop carries, which is an input on some trips and an output on others."""
@@ -306,7 +155,7 @@ class _Writer(Expressions):
         return [
             f"{first}, {second} = {start}",
             "for _ in range(n):",
-            *_indented([use, f"{first}, {second} = {second}, {first}"]),
+            *indented([use, f"{first}, {second} = {second}, {first}"]),
         ]
 
     def branch(self, depth):
@@ -320,10 +169,6 @@ class _Writer(Expressions):
             f"uint64({name}) < uint64(50)",
         )
         sides = (
-            _indented([f"total += {table}[{index}]", *self.block(depth, self.pick(0, 1))]) for table in "ab"
+            indented([f"total += {table}[{index}]", *self.block(depth, self.pick(0, 1))]) for table in "ab"
         )
         return [f"{name} = {value.text}", f"if {test}:", *next(sides), "else:", *next(sides)]
-
-
-def _indented(lines):
-    return [textwrap.indent(line, "    ") for line in lines]

@@ -13,7 +13,6 @@ from codediff.model.launch import KernelCall, Pointer
 from codediff.model.recipe import Recipe
 from codediff.support.arrays import launch_facts
 from tests.support.cells import run_cell
-from tests.support.edit_checks import Gpu
 
 THREADS = 8
 MIN, MAX = -(2**63), 2**63 - 1
@@ -51,7 +50,6 @@ class Case(NamedTuple):
     variants: list
     needs_gpu: bool = False  # ptxas fuses some of its arithmetic, or the interpreter lacks an instruction
     may_be_refused: bool = False  # for its rounding, under some edits
-    is_same: object = np.array_equal
 
 
 _WALK = """
@@ -317,13 +315,13 @@ CASES = {
 }
 
 
-def differences(case, machine, each_alone=True):
+def differences(case, machine):
     """Runs it under each exact edit alone, all of them, and all but one. Also counts the launches compared."""
     driverless.install()
     pools = [Pool() for _ in case.variants]
     launches = [case.arguments(pool, *variant) for pool, variant in zip(pools, case.variants, strict=True)]
     compilation = code_for(call(run_cell(case.source)["k"])[1, THREADS](*launches[0]), "ptx")._compilation
-    frontend, original = compilation.frontend, _own_build(machine, compilation)
+    frontend, original = compilation.frontend, machine.load(compilation.module, compilation.build)
     calls = [KernelCall(frontend.launch(), _parameters(frontend, values)) for values in launches]
 
     def run(loaded, number):
@@ -333,7 +331,7 @@ def differences(case, machine, each_alone=True):
         )
 
     expected, found, compared = [run(original, number) for number in range(len(calls))], [], 0
-    for recipe in _recipes(Subject(frontend), each_alone):
+    for recipe in _recipes(Subject(frontend)):
         try:
             module = compilation.varied(recipe=recipe).module
         except Refused:
@@ -345,17 +343,9 @@ def differences(case, machine, each_alone=True):
         assert 0 in served, recipe
         loaded, compared = machine.load(module), compared + len(served) - 1
         found += (
-            f"{recipe}: {case.variants[n]}" for n in served if not case.is_same(run(loaded, n), expected[n])
+            f"{recipe}: {case.variants[n]}" for n in served if not np.array_equal(run(loaded, n), expected[n])
         )
     return found, compared
-
-
-def _own_build(machine, compilation):
-    """On a GPU, the binary that Numba itself launches."""
-    if not isinstance(machine, Gpu):
-        return machine.load(compilation.module)
-    loaded = machine.checked("cuModuleLoadData", compilation.build().cubin)
-    return machine.checked("cuModuleGetFunction", loaded, compilation.module.entry.encode())
 
 
 def _parameters(frontend, values):
@@ -367,14 +357,12 @@ def _parameters(frontend, values):
     )
 
 
-def _recipes(subject, each_alone):
+def _recipes(subject):
     exact = [edit for edit in edits().values() if isinstance(edit, SourceEdit) and edit.is_exact]
     offered = [(edit, edit.step(offers[0])) for edit in exact if (offers := edit.offers(subject))]
     facts = Recipe().with_steps(*(step for edit, step in offered if edit.is_fact and not edit.specializes))
     everything = Recipe().with_steps(*(step for _, step in offered))
     alone = [Recipe((step,)) for _, step in offered]
-    if not each_alone:
-        return dict.fromkeys([facts, everything, everything.without("constants")])
     return dict.fromkeys(
         [
             *alone,
