@@ -1,9 +1,9 @@
-"""What each access to global or shared memory costs a warp, under a launch."""
+"""What each access to global, shared or constant memory costs a warp, under a launch."""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from codediff.analysis.warps.memory import Region
@@ -29,7 +29,7 @@ class Access:
     """One load, store or atomic. What the launch and the arguments do not tell is None."""
 
     source: Source | None
-    space: str  # global or shared; generic where the address does not tell
+    space: str  # global, shared or constant; generic where the address does not tell
     store: bool
     bits: int | None  # for each lane; None for a bulk copy or a matrix fragment
     ratio: float | None = None  # `cost` over `ideal`
@@ -37,6 +37,7 @@ class Access:
     requests: float | None = None  # that the average warp makes
     cost: float | None = None  # sectors or passes a request
     ideal: float | None = None
+    collisions: float | None = None  # of an atomic: the most lanes of a request that have one address
     _lanes: Lanes | None = field(default=None, repr=False, compare=False)  # its costliest request
     _statement: Statement | None = field(default=None, repr=False, compare=False)
 
@@ -61,15 +62,17 @@ def accesses_of(
         )
         region = request.region if request else None
         space = region.space if region else site.space
-        if space not in ("global", "shared", "generic"):
+        space = "constant" if space == "const" else space
+        if space not in ("global", "shared", "constant", "generic"):
             continue
         if request and site.size and space != "generic" and site not in run.unknown:
-            requests, cost, ideal = map(float, run.counts[site])
+            requests, _, cost, ideal, _, collisions, *_ = run.traffic[site]
             start = region.start // _ROW * _ROW if region else 0
             lanes = Lanes(space, site.size, tuple(a if a is None else a - start for a in request.addresses))
             array = region.name or names.get(region) if region else None
             figures = (cost / ideal, array, requests, cost / requests, ideal / requests)
-            accesses.append(Access(source, space, site.store, bits, *figures, lanes, site.statement))
+            met = collisions / requests if site.is_atomic else None
+            accesses.append(Access(source, space, site.store, bits, *figures, met, lanes, site.statement))
         elif site in run.unknown or (source, site.store) not in followed:
             accesses.append(Access(source, space, site.store, bits, _statement=site.statement))
     return accesses
@@ -98,7 +101,4 @@ def _sum(group: list[Access]) -> Access:
     if worst.ratio is None:
         return worst
     requests, (cost, ideal) = sum(access.requests or 0 for access in group), total(group)
-    figures = (cost / ideal, worst.array, requests, cost / requests, ideal / requests)
-    return Access(
-        worst.source, worst.space, worst.store, worst.bits, *figures, worst._lanes, worst._statement
-    )
+    return replace(worst, ratio=cost / ideal, requests=requests, cost=cost / requests, ideal=ideal / requests)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from codediff.analysis import occupancy as hardware
-from codediff.analysis.occupancy import Gpu, Occupancy
+from codediff.analysis.gpus import Gpu
+from codediff.analysis.occupancy import Occupancy
 from codediff.analysis.warps.memory import Argument
 from codediff.model.binary import Resources
 from codediff.model.code import Document, Origin
@@ -40,7 +41,7 @@ class Evidence:
     wide_values: Callable[[], Sequence[WideValue] | None] = lambda: None
     # Which of these edits apply and are not made yet; and what the kernel becomes with them, if it builds.
     offered: Callable[[Sequence[str]], list[str]] = lambda names: []
-    edited: Callable[[tuple[str, ...]], tuple[Document, Resources] | None] = lambda names: None
+    edited: Callable[[tuple[str, ...]], "Evidence | None"] = lambda names: None
 
     @property
     def is_cuda(self) -> bool:

@@ -4,16 +4,18 @@ import functools
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from codediff.analysis import weights
 from codediff.analysis.accesses import Access, accesses_of, total
 from codediff.analysis.evidence import Evidence
 from codediff.analysis.loops import Loop, loops_of
-from codediff.analysis.occupancy import MAX_THREADS
+from codediff.analysis.occupancy import MAX_THREADS, WARP
 from codediff.analysis.warps import remembering
-from codediff.analysis.warps.running import Run
+from codediff.analysis.warps.requests import Traffic
+from codediff.analysis.warps.running import Run, Trips, Visits
 from codediff.analysis.warps.sites import Site, joined, sites_of
+from codediff.analysis.warps.traffic import LINE, SECTOR
+from codediff.analysis.weights import FollowedLoop, Profile, Reach, Weights, key_of, weigh
 from codediff.dialects.control_flow import control_flow
 from codediff.dialects.sass.flow import access_bytes
 from codediff.ir import ptx
@@ -22,6 +24,8 @@ from codediff.ir.ptx.module import Function, parse
 from codediff.ir.ptx.statements import Statement
 from codediff.model.code import Instruction, Line, Source
 from codediff.model.geometry import Dim3
+
+_GUESSED_SHARE = 0.25  # of the instructions that a warp runs, from which a loop of unknown length matters
 
 
 class Execution:
@@ -36,66 +40,124 @@ class Execution:
 
     def source_of(self, statement: Statement) -> Source | None:
         """Its own line or, as in SASS, the last before it: what the optimiser moves often has none."""
-        index = self._index_of(statement)
+        index = self._indices.get(statement)
         return None if index is None else self._ptx_sources[index]
 
     def is_slow_path(self, statement: Statement) -> bool:
-        return self._index_of(statement) in self._slow_ptx
+        return self._indices.get(statement) in self._slow_ptx
 
     @functools.cached_property
     def accesses(self) -> list[Access]:
         """Those in a function that was not inlined have no figures."""
         called = (site for function in self.functions[1:] for site in sites_of(function))
         others = [site for site in called if not self.is_slow_path(site.statement)]
-        return accesses_of(self._sites, self._run, self.source_of) + accesses_of(
-            others, Run(), self.source_of
-        )
+        return accesses_of(self._sites, self.run, self.source_of) + accesses_of(others, Run(), self.source_of)
 
     def traffic(self, space: str) -> int | None:
         """The whole launch's sectors or passes; None unless every loop and every such access is known."""
         launch = self.evidence.launch
         own = [access for access in self.accesses if access.space in (space, "generic")]
         doubts = [
-            key for key in self._run.unknown if isinstance(key, flow.Loop) or key.space in (space, "generic")
+            key for key in self.run.unknown if isinstance(key, flow.Loop) or key.space in (space, "generic")
         ]
-        if doubts or not (launch and self._run.counts):
+        if doubts or not (launch and self.run.traffic):
             return None
         return round(total(own)[0] * launch.warps)
 
-    def accesses_under(self, grid: Dim3, block: Dim3) -> list[Access]:
-        return accesses_of(self._sites, self._follow(grid, block), self.source_of)
+    def accesses_in(self, run: Run) -> list[Access]:
+        return accesses_of(self._sites, run, self.source_of)
+
+    def assumed_traffic(self, run: Run) -> dict[Site, Traffic]:
+        """Accesses whose addresses are not known are taken to be coalesced, and to reuse nothing."""
+        assumed = {}
+        for site in self._sites:
+            visits = run.visits.get(self.graph.block_of[site.statement])
+            if visits and site not in run.traffic and (site in run.unknown or not site.statement.predicate):
+                size = visits.lanes * (site.size or 0)
+                sectors, lines = (max(visits.warps, size / unit) for unit in (SECTOR, LINE))
+                cost = {"shared": lines, "const": visits.warps}.get(site.space, sectors)
+                assumed[site] = Traffic(*visits, cost, cost, lines, visits.warps, sectors, size, visits.warps)
+        return assumed
 
     @functools.cached_property
-    def iterations(self) -> weights.Iterations:
-        """Of each of the source's loops, each time that it is entered."""
-        if not (self.kernel and self.evidence.ptx):
-            return {}
-        listed = {index: loop for loop in loops_of(self.evidence.ptx) for index in loop._lines}
-        made, entered = Counter[tuple[Source | int, object]](), defaultdict[object, float](float)
-        unknown = set()
-        for loop in flow.graph_of(self.kernel).loops:
-            first = next(statement for block in loop.own for statement in block.instructions)
-            if (shown := listed.get(self._index_of(first) or -1)) and loop in self._run.counts:
-                trips, entries = self._run.counts[loop]
-                key = weights.key_of(shown), loop.parent
-                made[key] += trips * shown.unrolled
-                entered[key] = max(entered[key], entries)
-                if loop in self._run.unknown:
-                    unknown.add(key[0])
-        return {
-            key[0]: float(count / entered[key])
-            for key, count in made.most_common()[::-1]
-            if key[0] not in unknown
-        }
+    def graph(self) -> flow.Graph:
+        assert self.kernel is not None
+        return flow.graph_of(self.kernel)
 
-    @functools.cached_property
+    @property
     def loops(self) -> list[Loop]:
-        return weights.with_trips(self.evidence.machine, self.iterations) if self.evidence.machine else []
+        return self._weighed.loops
 
-    @functools.cached_property
+    @property
     def weights(self) -> list[float]:
         """How often a warp runs each line of the machine code."""
-        return weights.weights(self.evidence.machine, self.iterations) if self.evidence.machine else []
+        return self._weighed.lines
+
+    @functools.cached_property
+    def guessed_loops(self) -> list[Loop]:
+        """Those of unknown length that would take much of the run."""
+        least = _GUESSED_SHARE * sum(self.weights)
+        return [
+            loop
+            for loop in self.loops
+            if loop.trips is None and sum(self.weights[index] for index in loop._lines) > least
+        ]
+
+    @functools.cached_property
+    def active_lanes(self) -> dict[Source | None, float]:
+        """The share of a warp's lanes at work on each line, unless that hangs on a branch that is not decided."""
+        sums = defaultdict[Source | None, list[float]](lambda: [0, 0, 0])
+        doubtful = {
+            way for block in self.run.undecided for way in block.successors if not way.predecessors[1:]
+        }
+        for block in self.graph.order if self.run.visits else ():
+            if block.dominator in doubtful or block.loop in self.run.unknown:
+                doubtful.add(block)
+            count, lanes = self.run.visits.get(block, (0, 0))
+            for source in map(self.source_of, block.instructions if count else ()):
+                sums[source][0] += count
+                sums[source][1] += lanes
+                sums[source][2] += count * (block in doubtful)
+        return {
+            source: lanes / count / WARP
+            for source, (count, lanes, doubts) in sums.items()
+            if doubts < count / 2
+        }
+
+    @property
+    def mean_active_lanes(self) -> float | None:
+        """Over the instructions that a warp runs; None if the lanes of over a quarter are not known."""
+        runs, shares = self.executed(lambda instruction: True), self.active_lanes
+        known = sum(runs[source] for source in shares)
+        if known <= (1 - _GUESSED_SHARE) * runs.total():
+            return None
+        return sum(runs[source] * share for source, share in shares.items()) / known
+
+    @functools.cached_property
+    def _weighed(self) -> Weights:
+        machine = self.evidence.machine
+        return weigh(machine, self._profile()) if machine else Weights([], [])
+
+    def _profile(self) -> Profile:
+        if not (self.run.visits and self.evidence.ptx):
+            return Profile()
+        listed = {index: loop for loop in loops_of(self.evidence.ptx) for index in loop._lines}
+        loops = defaultdict(list)
+        for loop in sorted(self.graph.loops, key=lambda loop: loop.header.number):
+            first = next(statement for block in loop.own for statement in block.instructions)
+            if not self.is_slow_path(first) and (shown := listed.get(self._indices.get(first) or -1)):
+                trips = self.run.trips.get(loop, Trips(0, 0))
+                reach = self._reach(loop.own, trips.made)
+                followed = FollowedLoop(shown, *trips, loop not in self.run.unknown, reach)
+                loops[key_of(shown)].append(followed)
+        return Profile(loops, self._reach((b for b in self.graph.order if b.loop is None), 1))
+
+    def _reach(self, blocks: Iterable[flow.Block], passes: float) -> Reach:
+        visits = defaultdict(list)
+        for block in blocks if passes else ():
+            for statement in itertools.filterfalse(self.is_slow_path, block.instructions):
+                visits[self.source_of(statement)].append(self.run.visits.get(block, Visits(0, 0)).warps)
+        return {source: sum(counts) / len(counts) / passes for source, counts in visits.items()}
 
     def executed(self, counts: Callable[[Instruction], bool]) -> Counter[Source | None]:
         """How many such instructions a warp runs, by source line."""
@@ -126,11 +188,11 @@ class Execution:
         return joined(self.kernel, sites, lambda site: widest[self.source_of(site.statement), site.store])
 
     @functools.cached_property
-    def _run(self) -> Run:
+    def run(self) -> Run:
         launch, block = self.evidence.launch, self.evidence.block
-        return self._follow(launch.grid if launch else None, block) if block else Run()
+        return self.follow(launch.grid if launch else None, block) if block else Run()
 
-    def _follow(self, grid: Dim3 | None, block: Dim3) -> Run:
+    def follow(self, grid: Dim3 | None, block: Dim3) -> Run:
         kernel = self.kernel
         if not (kernel and kernel.is_kernel) or math.prod(block) > MAX_THREADS or 0 in (grid or ()):
             return Run()
@@ -151,10 +213,12 @@ class Execution:
         return control_flow(self.evidence.ptx).slow if self.evidence.ptx else frozenset()
 
     @functools.cached_property
-    def _indices(self) -> dict[int | None, int]:
+    def _indices(self) -> dict[Statement, int | None]:
+        """Each statement's place in the listing of the PTX."""
         lines = self.evidence.ptx.lines if self.evidence.ptx else ()
-        return {line.raw_index: index for index, line in enumerate(lines) if line.instruction}
-
-    def _index_of(self, statement: Statement) -> int | None:
-        """Its place in the listing of the PTX."""
-        return self._indices.get(self.functions[0].module.line_of(statement.start))
+        by_line = {line.raw_index: index for index, line in enumerate(lines) if line.instruction}
+        return {
+            statement: by_line.get(function.module.line_of(statement.start))
+            for function in self.functions
+            for statement in function.instructions
+        }

@@ -65,31 +65,6 @@ class Occupancy:
     next_registers: int | None = None  # the most registers with which one more block would fit
 
 
-class Gpu(NamedTuple):
-    name: str
-    multiprocessors: int
-
-
-_COMMON_GPUS = {
-    (7, 0): Gpu("a V100", 80),
-    (7, 5): Gpu("a T4", 40),
-    (8, 0): Gpu("an A100", 108),
-    (8, 6): Gpu("an RTX 3080", 68),
-    (8, 7): Gpu("a Jetson AGX Orin", 16),
-    (8, 9): Gpu("an L4", 58),
-    (9, 0): Gpu("an H100", 132),
-    (10, 0): Gpu("a B200", 148),
-    (11, 0): Gpu("a Jetson Thor", 20),
-    (12, 0): Gpu("an RTX 5070", 48),
-}
-
-
-def common_gpu(arch: str) -> Gpu | None:
-    """One of that architecture or, failing that, of its family."""
-    major, minor = capability(arch)
-    return _COMMON_GPUS.get((major, minor)) or _COMMON_GPUS.get((major, 0))
-
-
 def limits(arch: str) -> Limits | None:
     return _LIMITS.get(capability(arch))
 

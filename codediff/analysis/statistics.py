@@ -10,9 +10,10 @@ from codediff.analysis.accesses import Access
 from codediff.analysis.evidence import Evidence
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings import Finding, find
-from codediff.analysis.findings.fp64 import is_fp64
 from codediff.analysis.loops import Loop
 from codediff.analysis.occupancy import Occupancy
+from codediff.analysis.prediction.limit import Limit, limit_of
+from codediff.analysis.prediction.pipes import is_fp64
 from codediff.analysis.ptx_usage import ptx_usage
 from codediff.dialects.base import locator
 from codediff.model.code import Delta, Document, Instruction, Line, Source
@@ -44,6 +45,7 @@ class LineFigures:
     shared_accesses: int = 0
     live_registers: int | None = None  # at its peak
     executed: float = 0  # instructions that a warp runs, estimated from the loops; none of a slow path
+    active_lanes: float | None = None  # the share of a warp's lanes at work
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,6 +96,8 @@ class Figures:
     tensor_shapes: dict[str, int] | None = None  # tensor-core instructions by shape and type
     loops: tuple[Loop, ...] = ()
     accesses: tuple[Access, ...] = ()
+    limit: Limit | None = None
+    active_lanes: float | None = None  # over all instructions that a warp runs
 
 
 # (attribute, label, unit)
@@ -165,11 +169,20 @@ def measure(evidence: Evidence) -> Figures:
         functions=tuple(_functions(evidence)),
         accesses=tuple(execution.accesses),
         loops=tuple(execution.loops),
+        limit=limit_of(execution),
+        active_lanes=execution.mean_active_lanes,
     )
     if machine is None:
         return figures
     own, executed = _own_section(instructions(machine)), execution.executed(lambda instruction: True)
-    lines = [replace(line, executed=round(executed[line.source], 1)) for line in by_line(machine, live)]
+    lines = [
+        replace(
+            line,
+            executed=round(executed[line.source], 1),
+            active_lanes=execution.active_lanes.get(line.source),
+        )
+        for line in by_line(machine, live)
+    ]
     return replace(
         figures,
         **widths.of(machine),

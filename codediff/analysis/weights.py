@@ -1,60 +1,153 @@
-"""How often a warp runs each instruction: by its loops' trips where they are known, and else by their depth."""
+"""How often a warp runs each instruction of the machine code.
 
-from collections import defaultdict
+Warps are followed through the PTX. Their profile carries over to the machine code by its loops and source lines.
+Without one, every loop is taken to make `ASSUMED_ITERATIONS`, and both sides of every branch count.
+"""
+
+import itertools
+import statistics
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from codediff.analysis.loops import Loop, is_counted, loops_of
 from codediff.dialects.control_flow import control_flow
-from codediff.model.code import Document, Source
+from codediff.model.code import Document, Line, Source
 
 ASSUMED_ITERATIONS = 32
 _ALIKE = 0.8  # of the longest version's size, from which a loop is a copy of it and no special case
 
-# What pairs a loop of one stage with one of another: its source line or, without lines, its depth.
-Iterations = Mapping[Source | int, float]
+LoopKey = (
+    Source | int
+)  # what pairs a loop of one stage with one of another: its line or, without lines, its depth
+Reach = Mapping[Source | None, float]  # the share of a loop's trips, or of the warps, that run each line
 
 
-def key_of(loop: Loop) -> Source | int:
+class FollowedLoop(NamedTuple):
+    """A loop of the PTX, with the counts of the average warp."""
+
+    listed: Loop
+    trips: float
+    entries: float
+    is_known: bool
+    reach: Reach
+
+
+@dataclass(frozen=True)
+class Profile:
+    loops: Mapping[LoopKey, Sequence[FollowedLoop]] = field(default_factory=dict)
+    reach: Reach = field(default_factory=dict)  # outside all loops
+
+
+class Weights(NamedTuple):
+    lines: list[float]  # 0 for slow paths, and for what is no instruction
+    loops: list[Loop]  # with their trips, where those are known
+
+
+class _Pace(NamedTuple):
+    trips: float  # for each entry
+    entries: float | None  # None where only the enclosing loop tells
+    is_known: bool
+    reach: Reach
+
+
+def key_of(loop: Loop) -> LoopKey:
     return loop.source or loop.depth
 
 
-def with_trips(document: Document, iterations: Iterations) -> list[Loop]:
-    loops = loops_of(document)
-    trips = _trips(loops, iterations)
-    return [
-        replace(loop, trips=round(count, 1)) if key_of(loop) in iterations else loop
-        for loop, count in zip(loops, trips, strict=True)
+def weigh(document: Document, profile: Profile) -> Weights:
+    loops, graph, lines = loops_of(document), control_flow(document), document.lines
+    paces, runs = _paces(loops, profile), list[float]()
+    innermost: dict[int, int] = {}
+    for position, (loop, pace) in enumerate(zip(loops, paces, strict=True)):
+        outer = 1 if loop._parent is None else runs[loop._parent]
+        runs.append(pace.trips * (outer if pace.entries is None else pace.entries))
+        innermost |= dict.fromkeys(loop._lines, position)
+    found = [0.0] * len(lines)
+    for span in graph.spans.values():
+        counted = [index for index in span if is_counted(lines[index]) and index not in graph.slow]
+        within = innermost.get(span.start)
+        reach = profile.reach if within is None else paces[within].reach
+        weight = _share([lines[index] for index in counted], reach) * (1 if within is None else runs[within])
+        for index in counted:
+            found[index] = weight
+    _scale_by_calls(lines, found)
+    shown = [
+        replace(loop, trips=round(pace.trips, 1)) if pace.is_known else loop
+        for loop, pace in zip(loops, paces, strict=True)
     ]
+    return Weights(found, shown)
 
 
-def weights(document: Document, iterations: Iterations) -> list[float]:
-    """One for each line; 0 for slow paths, and for what is no instruction."""
-    loops, slow = loops_of(document), control_flow(document).slow
-    found, runs = [1.0] * len(document.lines), list[float]()
-    for loop, trips in zip(loops, _trips(loops, iterations), strict=True):
-        runs.append(trips * (1 if loop._parent is None else runs[loop._parent]))
-        for index in loop._lines:
-            found[index] = runs[-1]
-    return [
-        found[index] if is_counted(line) and index not in slow else 0.0
-        for index, line in enumerate(document.lines)
+def _share(block: Sequence[Line], reach: Reach) -> float:
+    """Most of a basic block's instructions agree; the rest were moved there, or are predicated."""
+    shares = [
+        reach[line.source]
+        for line in block
+        if line.source in reach and line.instruction and not line.instruction.predicate
     ]
+    shares = shares or [reach[line.source] for line in block if line.source in reach]
+    return statistics.median(shares) if shares else 1
 
 
-def _trips(loops: Sequence[Loop], iterations: Iterations) -> list[float]:
+def _scale_by_calls(lines: Sequence[Line], weights: list[float]) -> None:
+    """A function that is not inlined runs once for each call. It is listed after its callers."""
+    calls = Counter[str]()
+    for function, indices in itertools.groupby(range(len(lines)), lambda index: lines[index].function):
+        count = calls.get(f"`({function})", 1)
+        for index in indices:
+            weights[index] *= count
+            if (instruction := lines[index].instruction) and instruction.opcode == "CALL":
+                calls[instruction.operands[-1]] += weights[index]  # type: ignore[assignment]
+
+
+def _paces(loops: Sequence[Loop], profile: Profile) -> list[_Pace]:
+    versions, paces = defaultdict(list), dict[int, _Pace]()
+    for position, loop in enumerate(loops):
+        versions[key_of(loop)].append(position)
+    for key, positions in versions.items():
+        own, followed = [loops[position] for position in positions], profile.loops.get(key, ())
+        if len(own) == len(followed):
+            found = list(map(_paired, own, followed))
+        elif followed:
+            found = _shared_out(own, followed)
+        else:
+            found = [_Pace(trips, None, False, {}) for trips in _trips(own, ASSUMED_ITERATIONS)]
+        paces |= dict(zip(positions, found, strict=True))
+    return [paces[position] for position in range(len(loops))]
+
+
+def _paired(loop: Loop, followed: FollowedLoop) -> _Pace:
+    """ptxas keeps the order of the loops, but may unroll one that has a constant count."""
+    is_longer = loop.instructions > 1.5 * followed.listed.instructions
+    copies = max(1, loop.unrolled / followed.listed.unrolled) if is_longer else 1
+    trips = followed.trips / followed.entries / copies if followed.entries else 0
+    return _Pace(trips, followed.entries, followed.is_known, followed.reach)
+
+
+def _shared_out(loops: Sequence[Loop], followed: Sequence[FollowedLoop]) -> list[_Pace]:
+    """Where ptxas made other versions of a loop than the PTX has, they share its iterations."""
+    iterations = sum(each.trips * each.listed.unrolled for each in followed)
+    entries, reach = max(each.entries for each in followed), max(followed, key=lambda each: each.trips).reach
+    trips = _trips(loops, iterations / entries if entries else 0)
+    made = sum(count * loop.unrolled for count, loop in zip(trips, loops, strict=True))
+    is_known = all(each.is_known for each in followed)
+    return [_Pace(count, iterations / made if made else 0, is_known, reach) for count in trips]
+
+
+def _trips(loops: Sequence[Loop], iterations: float) -> list[float]:
     """A source loop's iterations go to its longest version first, and what is left to its remainders."""
     versions, trips = defaultdict(list), [0.0] * len(loops)
     for index, loop in enumerate(loops):
         versions[loop._parent, loop.source or index].append(index)
     for indices in versions.values():
         indices.sort(key=lambda index: -loops[index].instructions)
-        longest = loops[indices[0]]
-        whole = left = iterations.get(key_of(longest), ASSUMED_ITERATIONS)
+        longest, left = loops[indices[0]], iterations
         for index in indices:
             loop = loops[index]
             if loop.instructions >= _ALIKE * longest.instructions:
-                left = whole
+                left = iterations
             elif not (loop.is_remainder and longest.unrolled > loop.unrolled):
                 continue
             trips[index] = left if loop.unrolled == 1 else round(left, 1) // loop.unrolled

@@ -40,9 +40,9 @@ def _array(pointer: Pointer, has_values: bool) -> ArrayArgument:
     low, high = layout.span
     is_readable = has_values and layout.address and high > low and (not layout.on_device or gpu_arch())
     misalignment = layout.address % _ALLOCATION if layout.on_device else 0
-    return ArrayArgument(
-        pointer.name, high - low, misalignment, _Reader(pointer, layout) if is_readable else None
-    )
+    reader = _Reader(pointer, layout) if is_readable else None
+    element = layout.dtype.itemsize if layout.dtype.kind in "iu" else 0
+    return ArrayArgument(pointer.name, high - low, misalignment, reader, element)
 
 
 class _Reader:

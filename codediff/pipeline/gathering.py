@@ -3,25 +3,26 @@
 import functools
 import logging
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from codediff.analysis.evidence import Evidence
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings import overhead
-from codediff.analysis.occupancy import Gpu, common_gpu
-from codediff.dialects.registry import dialect
+from codediff.analysis.gpus import gpu_for
+from codediff.dialects.registry import dialect, read
 from codediff.edits.ptx_rewriting import uncapped
 from codediff.ir import ptx
-from codediff.model.binary import Resources
-from codediff.model.code import Document
+from codediff.model.binary import Build, Resources
+from codediff.model.code import Code, Document
 from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
 from codediff.pipeline import remedies
 from codediff.pipeline.arguments import arguments_of
 from codediff.pipeline.compilation import Compilation
 from codediff.support import process
-from codediff.toolchain import device, nvdisasm, ptxas
+from codediff.toolchain import nvdisasm, ptxas
 from codediff.toolchain.cubin import Cubin
 
 _MACHINE_STAGES = ("sass", "gcn", "native")
@@ -34,7 +35,7 @@ def machine_stage(compilation: Compilation) -> str | None:
     return next((stage for stage in _MACHINE_STAGES if stage in compilation.frontend.stages), None)
 
 
-def brief(compilation: Compilation, machine: Document | None) -> Evidence:
+def brief(compilation: Compilation, machine: Document | None, build: Build | None = None) -> Evidence:
     """What is known without more work than a build: enough for the figures above a diff."""
     frontend = compilation.frontend
     launch = compilation.launch
@@ -50,7 +51,7 @@ def brief(compilation: Compilation, machine: Document | None) -> Evidence:
     stated |= frontend.figures()
     evidence = replace(evidence, carveout=stated.pop("carveout", None), stated=stated)
     if compilation.has_binary:
-        build = compilation.build()
+        build = build or compilation.build()
         bound = Cubin(build.cubin).block_bound(build.entry) if build.cubin else None
         evidence = replace(
             evidence, resources=build.resources, block_bound=bound, threads=evidence.threads or bound
@@ -64,6 +65,25 @@ def with_launch(compilation: Compilation, evidence: Evidence) -> Evidence:
         return evidence
     known = replace(evidence, ptx=compilation.document("ptx"), arguments=arguments_of(compilation))
     return _with_context(compilation, known)
+
+
+def for_prediction(compilation: Compilation) -> Evidence:
+    """Its code is only counted and never shown, so the one build with line information serves."""
+    frontend = compilation.frontend
+    build = compilation.build(lines=frontend.has_line_build)
+    machine = None
+    if build.cubin:
+        text = nvdisasm.disassemble(build.cubin)
+        machine = read(Code(text, "sass", frontend.name, build.origin, build.entry, locate=frontend.locate))
+    return with_launch(compilation, brief(compilation, machine, build))
+
+
+def _edited(compilation: Compilation, names: Sequence[str]) -> Evidence | None:
+    try:
+        return for_prediction(remedies.with_edits(compilation, names))
+    except Error as error:
+        log.debug("The edits %s do not build: %s", names, error.cause)
+        return None
 
 
 def full(compilation: Compilation, with_pressure: bool = True) -> Evidence:
@@ -103,7 +123,7 @@ def _from_ptx(compilation: Compilation) -> dict[str, Any]:
         "wide_values": frontend.wide_values,
         "arguments": arguments_of(compilation),
         "offered": functools.partial(remedies.offered, compilation),
-        "edited": functools.cache(functools.partial(remedies.edited, compilation)),
+        "edited": functools.cache(functools.partial(_edited, compilation)),
         "cap": register_cap(compilation),
         "whole": _as_whole_program(compilation),
     }
@@ -129,15 +149,9 @@ def _with_context(compilation: Compilation, evidence: Evidence) -> Evidence:
         evidence,
         launch=launch,
         block=block,
-        gpu=_gpu(arch) if arch.startswith("sm_") and has_grid else None,
+        gpu=gpu_for(arch) if arch.startswith("sm_") and has_grid else None,
         ttir=compilation.document("ttir") if has_ttir else None,
     )
-
-
-def _gpu(arch: str) -> Gpu | None:
-    if (present := device.gpu_arch()) and device.capability(present) == device.capability(arch):
-        return Gpu("this GPU", device.device_attribute("MULTIPROCESSOR_COUNT", device.current_device()))
-    return common_gpu(arch)
 
 
 def register_cap(compilation: Compilation) -> int | None:

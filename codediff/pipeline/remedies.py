@@ -1,17 +1,11 @@
 """What findings ask about edits: whether they apply, and what a kernel becomes with them."""
 
-import logging
 from collections.abc import Sequence
 
-from codediff.dialects import registry
 from codediff.edits.base import Subject
 from codediff.edits.registry import edits
-from codediff.model.binary import Resources
-from codediff.model.code import Code, Document
-from codediff.model.errors import Error
 from codediff.pipeline.choosing import with_chosen
 from codediff.pipeline.compilation import Compilation
-from codediff.toolchain import nvdisasm
 
 
 def offered(compilation: Compilation, names: Sequence[str]) -> list[str]:
@@ -24,21 +18,8 @@ def offered(compilation: Compilation, names: Sequence[str]) -> list[str]:
     ]
 
 
-def edited(compilation: Compilation, names: Sequence[str]) -> tuple[Document, Resources] | None:
-    """It is only counted and never shown, so the one build with line information serves."""
-    try:
-        variant = compilation.varied(recipe=with_chosen(compilation, names, _subject(compilation)))
-        build = variant.build(lines=True)
-        if build.cubin is None:
-            return None
-        text = nvdisasm.disassemble(build.cubin)
-    except Error as error:
-        logging.getLogger("codediff").debug("The edits %s do not build: %s", names, error.cause)
-        return None
-    code = Code(
-        text, "sass", variant.frontend.name, build.origin, build.entry, locate=variant.frontend.locate
-    )
-    return registry.read(code), build.resources
+def with_edits(compilation: Compilation, names: Sequence[str]) -> Compilation:
+    return compilation.varied(recipe=with_chosen(compilation, names, _subject(compilation)))
 
 
 def _subject(compilation: Compilation) -> Subject:

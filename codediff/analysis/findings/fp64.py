@@ -6,16 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from codediff.analysis.costs import costs_of
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, listed
+from codediff.analysis.prediction.pipes import is_fp64
 from codediff.analysis.wide_values import moves_float64, wide_values
-from codediff.model.code import Instruction, Source
+from codediff.model.code import Source
 from codediff.model.wide_values import WideValue
 from codediff.toolchain.device import capability
 
 _WITH_FAST_FP64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
-
-
-def is_fp64(instruction: Instruction) -> bool:
-    return instruction.kind == "fp64" or "F64" in instruction.modifiers
 
 
 def find(execution: Execution) -> Iterator[Finding]:

@@ -3,15 +3,13 @@
 One more compile, with the exact edits that remove both, measures them. It is made only where it could matter.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from codediff.analysis import weights
 from codediff.analysis.costs import ISSUED_A_CYCLE, Costs, costs_of
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import Finding, busiest, listed
 from codediff.analysis.loops import Loop, loops_of
-from codediff.model.code import Document, Instruction, Source
+from codediff.model.code import Document, Instruction
 
 _EDITS = ("loops", "signs", "int32")
 _INDEX_COSTS = {"signs": "is tested for being negative", "int32": "has 64 bits"}
@@ -29,11 +27,11 @@ def find(execution: Execution) -> Iterator[Finding]:
     evidence, edits = execution.evidence, promising_edits(execution)
     if not (edits and (variant := evidence.edited(tuple(edits)))):
         return
-    document, resources = variant
+    edited, resources = Execution(variant), variant.resources
+    document = variant.machine
+    assert document is not None
     costs, before = costs_of(execution), execution.executed(lambda instruction: True)
-    after = Counter[Source | None]()
-    for line, weight in zip(document.lines, weights.weights(document, execution.iterations), strict=True):
-        after[line.source] += weight  # type: ignore[assignment]
+    after = edited.executed(lambda instruction: True)
     if _gain(costs, after.total()) < _GAIN:
         return
     result = (
@@ -49,9 +47,7 @@ def find(execution: Execution) -> Iterator[Finding]:
     hottest = max(
         inner, key=lambda loop: sum(execution.weights[index] for index in loop._lines), default=None
     )
-    saved_in_loops = _in_loops(execution.loops, execution.weights) - _in_loops(
-        loops_of(document), weights.weights(document, execution.iterations)
-    )
+    saved_in_loops = _in_loops(execution.loops, execution.weights) - _in_loops(edited.loops, edited.weights)
     if hottest and "loops" in edits and saved_in_loops >= _PART * before.total():
         message = f"{_loop_figures(hottest, document)} {result}"
         yield Finding("loop_overhead", message, hottest.source, {"edits": edits}, weight)

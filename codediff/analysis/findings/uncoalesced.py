@@ -95,7 +95,7 @@ def _best_block(execution: Execution) -> tuple[Dim3 | None, list[Access]]:
     fewest = _WORTH_IT * _sectors_a_request(execution.accesses)
     for block in blocks:
         x, y, z = (-(-extent // size) for extent, size in zip(launch.extents, block, strict=True))
-        accesses = execution.accesses_under((x, y, z), block)
+        accesses = execution.accesses_in(execution.follow((x, y, z), block))
         if 0 < (sectors := _sectors_a_request(accesses)) < fewest:
             fewest, found = sectors, (block, merged(accesses))
     return found

@@ -27,6 +27,7 @@ class ArrayArgument:
     size: int = 0  # bytes
     misalignment: int = 0  # bytes past the boundary at which an allocation starts
     read: Reader | None = None
+    element: int = 0  # bytes of an integer element; 0 for other types
 
 
 Argument = bytes | ArrayArgument | None  # None where its value is not known
@@ -38,6 +39,8 @@ class Region:
     start: int  # the first element's address in that space
     name: str | None = None
     read: Reader | None = None  # None once the kernel has written to it
+    size: int = 0  # bytes; 0 where that is not known
+    element: int = 0
 
 
 class Memory:
@@ -49,6 +52,7 @@ class Memory:
         for parameter, argument in zip(function.parameters, given, strict=False):
             if isinstance(argument, ArrayArgument):
                 region = self._add("global", argument.name, argument.misalignment)
+                region.size, region.element = argument.size, argument.element
                 region.read, argument = argument.read, region.start.to_bytes(8, "little")
             if argument is not None:
                 self._parameters[parameter.name] = argument

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codediff.analysis.occupancy import WARP
-from codediff.analysis.warps import traffic
-from codediff.analysis.warps.memory import Memory, Region
+from codediff.analysis.warps.memory import Memory
 from codediff.analysis.warps.paths import Evaluator, Missing, Path
+from codediff.analysis.warps.requests import FIRST_TOUCHES, Request, Requests, Traffic
 from codediff.analysis.warps.sample import Sample, by_warp
 from codediff.analysis.warps.sites import Site, feeding
 from codediff.analysis.warps.trips import Gaps, exit_tests, trips_left
@@ -22,24 +22,36 @@ from codediff.ir.ptx.statements import Statement
 
 _STEPS = 10_000  # instructions, after which every loop is left as soon as its pace is known
 _INNER_TRIPS, _OUTER_TRIPS, _UNEVEN_TRIPS, _FEWEST_TRIPS = 16, 4, 32, 3
+GUESSED_TRIPS = 8  # of a loop that ends on a value that is not known
 
-# A column for each warp: a site's requests, cost and ideal cost; a loop's trips and entries.
-_Tally = dict[Site | Loop, Any]
+# A column for each warp: a site's `Traffic`, a block's `Visits`, or a loop's `Trips`.
+_Tally = dict[Site | Block | Loop, Any]
 
 
-class Request(NamedTuple):
-    region: Region | None
-    addresses: tuple[int | None, ...]  # by lane
-    cost: int
+class Visits(NamedTuple):
+    warps: float
+    lanes: float  # summed over the visits
+
+
+class Trips(NamedTuple):
+    made: float
+    entries: float
 
 
 @dataclass
 class Run:
-    """Counts are for the average warp."""
+    """Counts are for the average warp. What no sampled warp reached has none."""
 
-    counts: dict[Site | Loop, Any] = field(default_factory=dict)
+    traffic: dict[Site, Traffic] = field(default_factory=dict)
+    visits: dict[Block, Visits] = field(default_factory=dict)
+    trips: dict[Loop, Trips] = field(default_factory=dict)
     costliest: dict[Site, Request] = field(default_factory=dict)
+    hottest: dict[Site, float] = field(default_factory=dict)  # see `Requests.hottest_shares`
     unknown: set[Site | Loop] = field(default_factory=set)  # whose addresses or trips nothing tells
+    undecided: set[Block] = field(default_factory=set)  # whose branch was taken both ways
+    # Instructions, over the average warp's: of a block's busiest warp on average, and of the busiest of all.
+    block_skew: float = 1
+    grid_skew: float = 1
 
 
 def run(
@@ -49,8 +61,21 @@ def run(
     runner = _Runner(function, sites, sample, memory, rare)
     with np.errstate(all="ignore"):
         tally = runner.through(None)
-    runner.result.counts = {key: columns.mean(axis=-1) for key, columns in tally.items()}
-    return runner.result
+    result, work = runner.result, np.zeros(len(sample.shares))
+    for key, columns in tally.items():
+        means = (columns @ sample.shares).tolist()
+        if isinstance(key, Site):
+            result.traffic[key] = Traffic(*means)
+        elif isinstance(key, Loop):
+            result.trips[key] = Trips(*means)
+        else:
+            result.visits[key] = Visits(*means)
+            work += len(key.instructions) * columns[0]
+    if mean := work @ sample.shares:
+        busiest = work.reshape(sample.blocks[-1] + 1, -1).max(axis=1)[sample.blocks]
+        result.block_skew, result.grid_skew = float(busiest @ sample.shares / mean), float(work.max() / mean)
+    result.costliest, result.hottest = runner.requests.costliest, runner.requests.hottest_shares()
+    return result
 
 
 class _Runner:
@@ -62,7 +87,7 @@ class _Runner:
         memory: Memory,
         rare: Collection[Statement],
     ) -> None:
-        graph, self.result = graph_of(function), Run()
+        graph, self.result, self.requests = graph_of(function), Run(), Requests(sample)
         self._memory, self._rare, self._evaluator = memory, rare, Evaluator(sample, memory)
         self._sites, wanted = defaultdict(list), list[str]()
         for site in sites:
@@ -79,7 +104,7 @@ class _Runner:
         self._tests = {loop: exit_tests(loop) for loop in graph.loops}
         self._waiting = {graph.order[0]: Path(sample.exists, {})}
         self._gaps: Gaps = dict.fromkeys(test for tests in self._tests.values() for test in tests)
-        self._steps, self._undecided = 0, set[Block]()
+        self._steps = 0
 
     def through(self, loop: Loop | None) -> _Tally:
         """One trip of a loop, or the whole function."""
@@ -94,29 +119,30 @@ class _Runner:
     def _loop(self, loop: Loop) -> _Tally:
         tally: _Tally = {}
         history: list[Gaps] = []
+        tallies = [tally]  # after each trip
         while path := self._waiting.get(loop.header):
-            trips = len(history)
+            trips, lanes = len(history), by_warp(path.lanes)
             left = trips_left(history, path.lanes) if trips >= _FEWEST_TRIPS else None
             if self._has_seen_enough(loop, trips, left):
                 self._leave(loop, self._waiting.pop(loop.header))
                 if left is None:
                     self.result.unknown.add(loop)
-                    return tally
-                made, entries = tally[loop]
-                share = np.where(made > 0, 1 + left / made, 1)
-                scaled = {key: columns * share for key, columns in tally.items()}
-                return scaled | {loop: np.stack([made * share, entries])}
-            is_here = by_warp(path.lanes).any(axis=1)
-            _add(tally, {loop: np.stack([is_here, is_here & (trips == 0)]).astype(float)})
+                    left = lanes * (0 if _retries_an_atomic(loop) else max(GUESSED_TRIPS - trips, trips))
+                return _extrapolated(loop, tally, tallies[trips // 2], left)
+            is_here = lanes.any(axis=1)
+            tally = dict(tally)
+            _add(tally, {loop: np.array([is_here, is_here & (trips == 0)], float)})
             _add(tally, self.through(loop))
+            tallies.append(tally)
             history.append({test: self._gaps[test] for test in self._tests[loop]})
         return tally
 
     def _has_seen_enough(self, loop: Loop, trips: int, left: Any) -> bool:
         if self._steps > _STEPS:
-            return trips >= (1 if self._steps > 2 * _STEPS else _FEWEST_TRIPS)
+            return trips >= (1 if self._steps > 3 * _STEPS else _FEWEST_TRIPS)
         if any(
-            block in self._undecided and not loop.blocks.issuperset(block.successors) for block in loop.own
+            block in self.result.undecided and not loop.blocks.issuperset(block.successors)
+            for block in loop.own
         ):
             return trips >= 2
         if left is None:
@@ -131,6 +157,8 @@ class _Runner:
             self._send(target, Path(path.lanes, dict(path.registers)))
 
     def _block(self, block: Block, path: Path, tally: _Tally) -> None:
+        at_work = by_warp(path.lanes).sum(axis=1)
+        tally[block] = np.array([at_work > 0, at_work], float)
         for statement in block.instructions:
             for site in self._sites.get(statement, ()):
                 self._request(site, path, tally)
@@ -147,8 +175,8 @@ class _Runner:
         if leaving is None or isinstance(leaving, Missing):
             usual = [b for b in block.successors if not b.instructions or b.instructions[0] not in self._rare]
             ways = [(after, path.lanes) for after in usual or block.successors]
-            if len(block.successors) > 1:
-                self._undecided.add(block)
+            if len(ways) > 1:
+                self.result.undecided.add(block)
         else:
             ways = [(after, leaving) for after in block.successors if after is not block.following]
             ways += [(block.following, path.lanes & ~leaving)] if block.following else []
@@ -186,18 +214,29 @@ class _Runner:
         region = self._memory.region_at(site.space, int(addresses[active.argmax()]))
         if region and site.store:
             region.read = None
-        rows, self._steps = by_warp(addresses % 2**60).astype(np.int64), self._steps + 8
-        if (region.space if region else site.space) == "shared":
-            cost, ideal = traffic.passes(rows, active, site.size, site.store, site.is_atomic)
-        else:
-            cost, ideal = traffic.sectors(rows, active, site.size)
-        _add(tally, {site: np.stack([active.any(axis=1), cost, ideal]).astype(float)})
-        worst, known = int(cost.argmax()), self.result.costliest.get(site)
-        if known is None or cost[worst] > known.cost:
-            by_lane = tuple(
-                int(at) if is_on else None for at, is_on in zip(rows[worst], active[worst], strict=True)
-            )
-            self.result.costliest[site] = Request(region, by_lane, int(cost[worst]))
+        self._steps += 8
+        tally[site] = self.requests.count(site, region, by_warp(addresses % 2**60).astype(np.int64), active)
+
+
+def _extrapolated(loop: Loop, tally: _Tally, halfway: _Tally, left: Any) -> _Tally:
+    """The counts of a whole loop, from those of its first trips and the trips that each lane has left."""
+    (made, entries), lanes = tally[loop], tally[loop.header][1]
+    more, more_lanes = left.max(axis=1), left.sum(axis=1)
+    factor, lane_factor = 1 + more / np.maximum(made, 1), 1 + more_lanes / np.maximum(lanes, 1)
+    later_trips = np.maximum(made - (halfway[loop][0] if halfway else 0), 1)
+    whole = {key: columns * factor for key, columns in tally.items()}
+    for key, columns in tally.items():
+        if not isinstance(key, Loop):
+            whole[key][1] = columns[1] * lane_factor
+        if isinstance(key, Site):  # the first trips find the cache empty, so only the later ones set the pace
+            later = (columns - halfway.get(key, 0))[FIRST_TOUCHES]
+            whole[key][FIRST_TOUCHES] = columns[FIRST_TOUCHES] + later * more / later_trips
+    whole[loop][1] = entries
+    return whole
+
+
+def _retries_an_atomic(loop: Loop) -> bool:
+    return any(s.opcode == "atom" and "cas" in s.modifiers for block in loop.own for s in block.instructions)
 
 
 def _add(tally: _Tally, more: _Tally) -> None:

@@ -11,7 +11,8 @@ from codediff.ir.ptx.arithmetic import Bits
 from codediff.model.geometry import Dim3
 
 Mask = np.ndarray[Any, np.dtype[np.bool_]]
-_MOST_WARPS = 64
+_WARPS = 96  # that are followed, unless the fewest blocks have more
+_FEWEST_BLOCKS = 4
 
 
 @dataclass(frozen=True)
@@ -20,32 +21,33 @@ class Sample:
 
     specials: dict[str, Bits]
     exists: Mask  # false for the lanes past the end of a block
-
-    @property
-    def warps(self) -> int:
-        return len(self.exists) // WARP
+    blocks: Any  # the number of each warp's block in the sample
+    shares: Any  # of the launch's warps, that each warp stands for
 
 
 def sample_of(grid: Dim3 | None, block: Dim3) -> Sample:
-    """Every warp of a small launch; else the first, and others at fixed random places in the grid."""
+    """Whole blocks, since their warps share a cache. The first often has work of its own, so it stands for itself."""
     sizes, threads = grid or (1, 1, 1), math.prod(block)
-    each = -(-threads // WARP)
-    count = min(_MOST_WARPS, math.prod(sizes) * each)
-    if count == math.prod(sizes) * each:
-        blocks = np.unravel_index(np.arange(count) // each, sizes, order="F")
-    else:
-        random = np.random.default_rng(0)
-        blocks = tuple(np.append(0, random.integers(0, size, count - 1)) for size in sizes)
-    thread = (np.arange(count)[:, None] % each * WARP + np.arange(WARP)).ravel()
+    each, total = -(-threads // WARP), math.prod(sizes)
+    count = min(total, max(_FEWEST_BLOCKS, _WARPS // each))
+    if count == total:
+        places, shares = np.unravel_index(np.arange(count), sizes, order="F"), np.full(count, 1 / total)
+    else:  # a Latin hypercube: each axis is covered evenly
+        random, others = np.random.default_rng(0), count - 1
+        spread = [(random.permutation(others) + random.random(others)) / others for _ in sizes]
+        places = tuple(np.append(0, at * size).astype(int) for at, size in zip(spread, sizes, strict=True))
+        shares = np.append(1 / total, np.full(others, (1 - 1 / total) / others))
+    thread = np.tile(np.arange(each * WARP), count)
     lane = thread % WARP
     values: dict[str, Any] = {"%laneid": lane, "%lanemask_eq": 1 << lane, "%lanemask_lt": (1 << lane) - 1}
     indices = np.unravel_index(thread % threads, block, order="F")
     for axis, name in enumerate("xyz"):
-        values |= {f"%tid.{name}": indices[axis], f"%ctaid.{name}": blocks[axis].repeat(WARP)}
+        values |= {f"%tid.{name}": indices[axis], f"%ctaid.{name}": places[axis].repeat(each * WARP)}
         values[f"%ntid.{name}"] = [block[axis]]
         if grid:
             values[f"%nctaid.{name}"] = [grid[axis]]
-    return Sample({name: np.asarray(value, np.uint64) for name, value in values.items()}, thread < threads)
+    specials = {name: np.asarray(value, np.uint64) for name, value in values.items()}
+    return Sample(specials, thread < threads, np.arange(count).repeat(each), shares.repeat(each) / each)
 
 
 def by_warp(lanes: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The places where PTX reaches global or shared memory, and the instructions that their addresses need."""
+"""The places where PTX reaches global, shared or constant memory, and the instructions that their addresses need."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from codediff.analysis.occupancy import WARP
 from codediff.ir.ptx.flow import graph_of
+from codediff.ir.ptx.launch_shape import specials
 from codediff.ir.ptx.module import Function
 from codediff.ir.ptx.operands import Address, Integer, Register
 from codediff.ir.ptx.statements import Statement
@@ -15,11 +16,12 @@ from codediff.ir.ptx.statements import Statement
 class Site:
     statement: Statement
     address: Address | None  # None where the lanes give no addresses of their own, as for a bulk copy
-    space: str  # global, shared or generic
+    space: str  # global, shared, const or generic
     store: bool
     size: int | None  # bytes for each lane
     lanes: int = WARP  # how many give an address
     only_if: Register | None = None  # lanes in which it is zero read nothing
+    is_uniform: bool = False  # its address can be seen to be the same in all lanes
 
     @property
     def is_atomic(self) -> bool:
@@ -28,7 +30,16 @@ class Site:
 
 def sites_of(function: Function) -> list[Site]:
     found = (site for statement in function.instructions for site in _sites(statement))
-    return [site for site in found if site.space in ("global", "shared", "generic")]
+    kept = [site for site in found if site.space in ("global", "shared", "const", "generic")]
+    return [
+        replace(site, is_uniform=_is_uniform(function, site)) if site.is_atomic else site for site in kept
+    ]
+
+
+def _is_uniform(function: Function, site: Site) -> bool:
+    base = site.address and site.address.base
+    needed = feeding([base.name] if isinstance(base, Register) else [], function.instructions)
+    return not any(name.startswith(("%tid", "%lane")) for each in needed for name in specials(each))
 
 
 def _sites(statement: Statement) -> Iterator[Site]:

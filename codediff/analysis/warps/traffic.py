@@ -10,16 +10,25 @@ import numpy as np
 from codediff.analysis.occupancy import WARP
 
 SECTOR = 32  # bytes
+LINE = 128  # bytes of a cache line
 BANKS = 32
 BANK_WIDTH = 4  # bytes
 _IDLE = -1
 
 
-def sectors(addresses: Any, active: Any, size: int) -> tuple[Any, Any]:
-    """The sectors that each warp touches, and the fewest that could do."""
-    _, is_new = _distinct(addresses // SECTOR, active)
-    touched = is_new.sum(axis=1)
-    return touched, np.minimum(touched, -(-active.sum(axis=1) * size // SECTOR))
+def sectors(addresses: Any, active: Any, size: int) -> tuple[Any, Any, Any]:
+    """The sectors that each warp touches, the fewest that could do, and the cache lines that they lie in."""
+    ordered, is_new = distinct(addresses // SECTOR, active)
+    touched, lines = is_new.sum(axis=1), _starts(ordered // (LINE // SECTOR)).sum(axis=1)
+    return touched, np.minimum(touched, -(-active.sum(axis=1) * size // SECTOR)), lines
+
+
+def collisions(addresses: Any, active: Any) -> Any:
+    """The most lanes of each warp that have one address."""
+    ordered, is_new = distinct(addresses, active)
+    lane = np.arange(WARP)
+    run_start = np.maximum.accumulate(np.where(is_new, lane, 0), axis=1)
+    return np.where(ordered != _IDLE, lane - run_start + 1, 0).max(axis=1)
 
 
 def passes(
@@ -43,7 +52,7 @@ def _in_groups(addresses: Any, active: Any, size: int, groups: int, is_atomic: b
     shape, slots = (-1, WARP // groups), BANKS * BANK_WIDTH // width
     words, counts = (addresses // width).reshape(shape), active.reshape(shape)
     if not is_atomic:
-        words, counts = _distinct(words, counts)
+        words, counts = distinct(words, counts)
     cells = np.arange(len(words))[:, None] * slots + words % slots
     deepest = np.bincount(cells[counts], minlength=len(words) * slots).reshape(-1, groups, slots).max(axis=2)
     return np.stack([deepest.sum(axis=1), (deepest > 0).sum(axis=1)])
@@ -56,9 +65,13 @@ def _pair_up(addresses: Any, active: Any) -> Any:
     return with_lane(np.arange(WARP) ^ 1) | with_lane(np.arange(WARP) ^ 2)
 
 
-def _distinct(values: Any, active: Any) -> tuple[Any, Any]:
+def distinct(values: Any, active: Any) -> tuple[Any, Any]:
     """Each row sorted, and which of its entries is the first of its value."""
     ordered = np.sort(np.where(active, values, _IDLE), axis=1)
+    return ordered, _starts(ordered)
+
+
+def _starts(ordered: Any) -> Any:
     is_new = ordered != _IDLE
     is_new[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
-    return ordered, is_new
+    return is_new

@@ -34,7 +34,7 @@ def exit_tests(loop: Loop) -> set[Statement]:
 
 
 def trips_left(history: Sequence[Gaps], lanes: Mask) -> Any:
-    """For each warp, in its slowest lane; None unless every gap has closed at an even pace."""
+    """A row of lanes for each warp; None unless every gap has closed at an even pace."""
     first, second, last = history[-3:]
     left = np.full(lanes.shape, np.inf)
     for test, gap in last.items():
@@ -48,5 +48,5 @@ def trips_left(history: Sequence[Gaps], lanes: Mask) -> Any:
         goal = 0 if test.modifiers[0] in ("eq", "ne") else np.where(pace > 0, 1 - is_strict, -is_strict)
         needed = np.ceil((goal - gap) / pace)
         left = np.where(needed > 0, np.minimum(left, needed), left)
-    slowest = by_warp(np.where(lanes, left, 0)).max(axis=1)
-    return slowest if np.isfinite(slowest).all() else None
+    left = by_warp(np.where(lanes, left, 0))
+    return left if np.isfinite(left).all() else None
