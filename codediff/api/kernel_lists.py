@@ -16,7 +16,7 @@ from codediff.api.targets import Recording, call
 from codediff.frontends.common import python_stages
 from codediff.frontends.numba.gpu import declared, ufuncs
 from codediff.frontends.registry import frontends
-from codediff.frontends.triton.autotuning import WRAPPERS, config_text
+from codediff.frontends.triton.autotuning import WRAPPERS, config_text, triton_class
 from codediff.model.errors import Error
 from codediff.model.job import Call, Job
 from codediff.programs.records import CapturedKernel
@@ -53,9 +53,9 @@ def is_python_file(target: Any) -> bool:
 def by_config(member: Member) -> list[Member] | None:
     """None if no autotuner is around it."""
     kernel = call(member.target).function
-    while type(kernel).__name__ in WRAPPERS and not hasattr(kernel, "configs"):
+    while triton_class(kernel) in WRAPPERS and not hasattr(kernel, "configs"):
         kernel = kernel.fn
-    if type(kernel).__name__ not in WRAPPERS:
+    if triton_class(kernel) not in WRAPPERS:
         return None
     return [
         Member(member.name, config_text(config), member.target, {"config": number})

@@ -124,6 +124,21 @@ class BlockIs(Guard):
 
 
 @dataclass(frozen=True)
+class LaunchIs(Guard):
+    kind = "launch_is"
+    grid: Dim3
+    block: Dim3
+    shared: int
+
+    def holds(self, facts: LaunchFacts) -> bool:
+        return facts.launch == Launch(self.grid, self.block, self.shared)
+
+    def __str__(self) -> str:
+        shape = f"the grid is {dims_text(self.grid)} and the block {dims_text(self.block)}"
+        return f"{shape}, with {self.shared} bytes of dynamic shared memory"
+
+
+@dataclass(frozen=True)
 class ThreadsAtMost(Guard):
     kind = "threads_at_most"
     threads: int

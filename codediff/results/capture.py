@@ -1,5 +1,7 @@
 """What `capture` returns."""
 
+import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -7,6 +9,7 @@ from codediff.analysis.findings import Finding
 from codediff.model.errors import Error, unknown
 from codediff.programs import findings
 from codediff.programs.hooks import hooks
+from codediff.programs.libraries.switching import libraries
 from codediff.programs.recorder import Recorder
 from codediff.programs.records import CapturedKernel, Transfer
 from codediff.render.blocks import Block
@@ -15,6 +18,14 @@ from codediff.results.base import Result, plain
 from codediff.support.labels import full_label, unique_labels
 from codediff.toolchain.device import gpu_arch
 
+_ASKS_FOR_A_GPU = re.compile(
+    r"CudaSupportError|CUDARuntimeError|CUDADriverError|with CUDA enabled|NVIDIA driver"
+)
+_BEYOND_STAND_IN = (
+    "There is no GPU here, and this call needs more of one than a capture can stand in for. Give it arrays "
+    "on the host, or capture the program on a machine with a GPU."
+)
+
 
 class Capture(Result):
     """A program's `kernels`, `transfers` and `findings`. Index it by a kernel's name, label or position."""
@@ -22,18 +33,25 @@ class Capture(Result):
     def __init__(self, max_bytes: int, rank: Callable[["Capture", str], list[str]]) -> None:
         """`rank` gives the labels of the kernels with one name, in the order of the capture's table."""
         self._recorder, self._is_open, self._rank = Recorder(max_bytes), False, rank
+        self._ends_process = False
 
     def __enter__(self) -> Self:
         if self._is_open:
             raise Error("This capture is already recording.", "Call capture() again for another.")
-        hooks.add(self._recorder)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(libraries.seeing_a_gpu(self._ends_process))
+            stack.callback(self._recorder.finish)
+            hooks.add(self._recorder)
+            stack.callback(hooks.remove, self._recorder)
+            self._recording = stack.pop_all()
         self._is_open = True
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._is_open = False
-        hooks.remove(self._recorder)
-        self._recorder.finish()
+        self._recording.close()
+        if error and _ASKS_FOR_A_GPU.search(f"{type(error).__name__} {error}") and not self.computed:
+            error.add_note("\n".join(f"codediff: {note}" for note in libraries.notes() or [_BEYOND_STAND_IN]))
 
     @property
     def kernels(self) -> list[CapturedKernel]:
@@ -93,7 +111,9 @@ class Capture(Result):
         }
 
     def _blocks(self) -> Iterator[Block]:
-        return capture_view.view(self.kernels, self.transfers, self.findings, self.computed)
+        return capture_view.view(
+            self.kernels, self.transfers, self.findings, self.computed, libraries.notes()
+        )
 
 
 def _names_of(kernel: CapturedKernel) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import os
 import re
 from collections.abc import Iterable, Iterator
 
@@ -23,6 +24,20 @@ def gpu_count() -> int:
     except (ImportError, RuntimeError, DriverError) as error:  # no bindings; no driver; no GPU
         logging.getLogger("codediff").debug("There is no GPU: %s", error)
         return 0
+
+
+def surely_has_no_gpu() -> bool:
+    """Whether that is plain without initialising CUDA, which a program may want to do itself, and later."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not _has_driver()
+
+
+@functools.cache
+def _has_driver() -> bool:
+    try:
+        cu.DriverGetVersion()
+    except (ImportError, RuntimeError, DriverError):
+        return False
+    return True
 
 
 def context_device() -> int | None:

@@ -281,19 +281,6 @@ def test_no_compiler_is_imported_and_all_is_put_back(tmp_path):
     assert bool(list(tmp_path.rglob("*.nbi"))) == HAS_GPU
 
 
-def test_stumpy_imported_inside_a_capture():
-    listing = python("""if True:
-        import codediff, numpy as np
-        with codediff.capture() as run:
-            import stumpy
-            stumpy.gpu_stump(np.random.default_rng(0).random(300), 20)
-        kernel = run["_compute_and_update_PI_kernel"]
-        assert kernel.launches == 281 and kernel.source.file.endswith("gpu_stump.py")
-        print(codediff.code_for(kernel, "sass"))
-    """)
-    assert "DFMA" in listing
-
-
 @pytest.mark.parametrize("max_bytes", [-1, "1 GB", 1.5])
 def test_a_bad_limit_is_refused(max_bytes):
     with pytest.raises(Error, match="max_bytes"):

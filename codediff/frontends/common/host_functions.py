@@ -66,8 +66,10 @@ def launches_kernels(function: Any) -> bool:
         if names & _HOST_API:
             return True
         for name, value in _named(current, names):
-            kind = type(value).__name__
-            if kind in _KERNELS or (kind.endswith("Dispatcher") and _is_launched(name, value, codes)):
+            kinds = [kind.__name__ for kind in type(value).__mro__]
+            if _KERNELS.intersection(kinds) or (
+                kinds[0].endswith("Dispatcher") and _is_launched(name, value, codes)
+            ):
                 return True
             if inspect.isfunction(value) and value not in seen:
                 seen.add(value)

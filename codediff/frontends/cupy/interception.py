@@ -1,9 +1,7 @@
 """Shows CuPy's launches and copies to a watcher: the user's kernels, and those behind `a + b` and `a.sum()`."""
 
 import contextlib
-import ctypes
 import functools
-import logging
 import operator
 import re
 import sys
@@ -13,18 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from codediff.frontends.cupy.extension_types import calls_through
 from codediff.frontends.interception import Copy, Launched, Watcher, is_pinned, swapped
 from codediff.model.errors import Error
 from codediff.model.job import Call
-from codediff.toolchain.device import gpu_count
+from codediff.toolchain.device import gpu_count, surely_has_no_gpu
 
 _MOST_KEYS = 1000
-_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _PLANNING_SECONDS = 300e-6  # to serve a generated kernel, its C++ is written again at each launch
 _RAW_DEFINITION = operator.attrgetter(
     "code", "name", "options", "file_path", "backend", "enable_cooperative_groups"
 )
-_FLAGS_OFFSET = object.__basicsize__ + 19 * ctypes.sizeof(ctypes.c_void_p)  # of tp_flags
 
 
 class _Thread(threading.local):
@@ -40,12 +37,16 @@ def intercept(watcher: Watcher) -> Iterator[None]:
     from cupy._core import _cub_reduction, _reduction
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_calls_through(cupy.RawKernel, functools.partial(_raw, watcher)))
+        if watcher.captures and surely_has_no_gpu():
+            from codediff.frontends.cupy import absent_gpu
+
+            stack.enter_context(absent_gpu.standing_in())
+        stack.enter_context(calls_through(cupy.RawKernel, functools.partial(_raw, watcher)))
         for kind in (cupy.ElementwiseKernel, cupy.ReductionKernel):
-            stack.enter_context(_calls_through(kind, functools.partial(_generated, watcher)))
+            stack.enter_context(calls_through(kind, functools.partial(_generated, watcher)))
         if watcher.captures:
-            for kind in (cupy.ufunc, _reduction._SimpleReductionKernel):
-                stack.enter_context(_calls_through(kind, functools.partial(_built_in, watcher)))
+            for kind in () if surely_has_no_gpu() else (cupy.ufunc, _reduction._SimpleReductionKernel):
+                stack.enter_context(calls_through(kind, functools.partial(_built_in, watcher)))
             changes: list[tuple[Any, str, Callable[..., Any]]] = [
                 (cupy.cuda.compiler, "_compile_module_with_cache", functools.partial(_compile, watcher)),
                 (_reduction, "_SimpleReductionKernel_get_cached_function", _unless_remembered),
@@ -57,31 +58,6 @@ def intercept(watcher: Watcher) -> Iterator[None]:
             for owner, name, change in changes:
                 stack.enter_context(swapped(owner, name, _wrapping(getattr(owner, name), change)))
         yield
-
-
-@contextlib.contextmanager
-def _calls_through(kind: type, make: Callable[[Any], Any]) -> Iterator[None]:
-    """CuPy launches from compiled code, and its kernels' types refuse changes. A subclass would miss the
-    kernels that exist already, so the flag that forbids a change is lifted for a moment."""
-    flags, real = ctypes.c_ulong.from_address(id(kind) + _FLAGS_OFFSET), vars(kind)["__call__"]
-    if flags.value != kind.__flags__:
-        logging.getLogger("codediff").warning("In this Python, CuPy's %s cannot be watched.", kind.__name__)
-        yield
-        return
-
-    def set_call(value: Any) -> None:
-        immutable = flags.value & _IMMUTABLE
-        flags.value &= ~_IMMUTABLE
-        try:
-            kind.__call__ = value  # type: ignore[method-assign]
-        finally:
-            flags.value |= immutable
-
-    set_call(make(real))
-    try:
-        yield
-    finally:
-        set_call(real)
 
 
 def _wrapping(real: Any, change: Callable[..., Any]) -> Any:

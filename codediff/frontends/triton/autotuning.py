@@ -11,6 +11,13 @@ from codediff.model.errors import Error
 WRAPPERS = ("Autotuner", "Heuristics")
 
 
+def triton_class(kernel: Any) -> str | None:
+    """The name of the class of Triton's that it is an instance of. Libraries subclass `Autotuner`."""
+    return next(
+        (kind.__name__ for kind in type(kernel).__mro__ if kind.__module__.startswith("triton.")), None
+    )
+
+
 class Expanded(NamedTuple):
     """A call as the jitted function gets it."""
 
@@ -26,10 +33,10 @@ class Wrapped:
         """`wanted` is the option `config=`."""
         self.kernel, self._wanted = kernel, wanted
         self.layers: list[Any] = []
-        while type(kernel).__name__ in WRAPPERS:
+        while triton_class(kernel) in WRAPPERS:
             self.layers.append(kernel)
             kernel = kernel.fn
-        if type(kernel).__name__ != "JITFunction":
+        if triton_class(kernel) != "JITFunction":
             raise Error(
                 "TRITON_INTERPRET is set, so this kernel is never compiled.",
                 "Unset it, and define the kernel again.",
@@ -51,7 +58,7 @@ class Wrapped:
             fixed = {name: value for name, value in fixed.items() if name not in names[: len(args)]}
         positional = dict(zip(names, args, strict=False)) if self.layers else {}
         for layer in self.layers:
-            if type(layer).__name__ == "Heuristics":
+            if triton_class(layer) == "Heuristics":
                 for name, rule in layer.values.items():
                     kwargs[name] = rule({**positional, **kwargs, **fixed})
                 continue

@@ -13,7 +13,7 @@ from codediff.frontends.launching import Launcher
 from codediff.frontends.torch import interception as torch_interception
 from codediff.frontends.triton import arguments
 from codediff.frontends.triton import interception as triton_interception
-from codediff.frontends.triton.autotuning import WRAPPERS, Expanded, Wrapped, config_values
+from codediff.frontends.triton.autotuning import WRAPPERS, Expanded, Wrapped, config_values, triton_class
 from codediff.frontends.triton.compiling import fresh_compile
 from codediff.frontends.triton.launcher import SCHEDULING, Live, TritonLauncher
 from codediff.ir import ptx
@@ -48,8 +48,7 @@ class Triton(Frontend):
 
     @classmethod
     def accepts(cls, job: Job) -> bool:
-        target = type(job.call.function)
-        return target.__module__.startswith("triton.") and target.__name__ in _KINDS
+        return triton_class(job.call.function) in _KINDS
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)

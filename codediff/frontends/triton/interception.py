@@ -10,7 +10,7 @@ from typing import Any
 
 from codediff.frontends.common.recompile import names_in
 from codediff.frontends.interception import Launched, Watcher, swapped, while_compiling
-from codediff.frontends.triton.autotuning import WRAPPERS
+from codediff.frontends.triton.autotuning import WRAPPERS, triton_class
 from codediff.model.job import Call, SourceFile
 from codediff.model.launch import Interface
 from codediff.support.arrays import describe_array, is_array
@@ -59,6 +59,8 @@ def intercept(watcher: Watcher) -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(swapped(CompiledKernel, "run", property(Launchers().__getitem__)))
+        if watcher.captures:
+            stack.enter_context(swapped(Autotuner, "_bench", _untimed_without_gpu(Autotuner._bench)))
         stack.enter_context(while_compiling(watcher, Autotuner, "_bench"))
         for layer in (JITFunction, Autotuner, Heuristics) if watcher.captures else ():
             stack.enter_context(swapped(layer, "run", _recording_only(watcher, layer.run)))
@@ -101,7 +103,7 @@ def _recording_only(watcher: Watcher, real: Callable[..., Any]) -> Callable[...,
     """With no GPU, Triton stops before it knows the kernel. So the call is recorded as it is made."""
 
     def run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-        if _has_gpu() or kwargs.get("warmup") or type(_jitted(kernel)).__name__ != "JITFunction":
+        if _has_gpu() or kwargs.get("warmup") or triton_class(_jitted(kernel)) != "JITFunction":
             return real(kernel, *args, **kwargs)
         call, function = _users_call(kernel, kwargs.get("grid"), args, kwargs), _jitted(kernel)
         named = {**dict(zip(function.arg_names, args, strict=False)), **call.kwargs}
@@ -110,6 +112,11 @@ def _recording_only(watcher: Watcher, real: Callable[..., Any]) -> Callable[...,
         return watcher.launch(key, 1, lambda: Launched(function.__name__, signature, call), lambda: None)
 
     return run
+
+
+def _untimed_without_gpu(real: Callable[..., Any]) -> Callable[..., Any]:
+    """A subclass with a `run` of its own then finds all configs equal, and launches the first."""
+    return lambda *args, **kwargs: real(*args, **kwargs) if _has_gpu() else [0.0, 0.0, 0.0]
 
 
 @functools.cache
@@ -183,7 +190,7 @@ def _frozen(grid: types.FunctionType) -> types.FunctionType:
 
 
 def _jitted(kernel: Any) -> Any:
-    while type(kernel).__name__ in WRAPPERS:
+    while triton_class(kernel) in WRAPPERS:
         kernel = kernel.fn
     return kernel
 

@@ -13,18 +13,29 @@ _NO_GPU = (
     "There is no GPU here, so no kernel ran and nothing was computed: the program's results are not real, "
     "and no times are known. Its kernels can be inspected."
 )
+_NO_LAUNCH = "No launch was seen. Those of other processes, CUDA graphs and simulators never are."
+_NO_LAUNCH_WITHOUT_GPU = (
+    "No launch was seen. There is no GPU here, so the program may have chosen its CPU code. If your own code "
+    "asked for a GPU before the capture, ask inside it, where Numba and CuPy say yes. Code that asks PyTorch "
+    "needs a real GPU."
+)
 
 
 def view(
-    kernels: Sequence[CapturedKernel], transfers: Sequence[Transfer], findings: Sequence[Finding], ran: bool
+    kernels: Sequence[CapturedKernel],
+    transfers: Sequence[Transfer],
+    findings: Sequence[Finding],
+    ran: bool,
+    notes: Sequence[str],
 ) -> Iterator[Block]:
     launches, copies = sum(kernel.launches for kernel in kernels), sum(one.count for one in transfers)
     counts = counted(len(kernels), "kernel"), counted(launches, "launch", "launches")
     yield Title("Capture", " · ".join((*counts, counted(copies, "copy", "copies"))))
     if not ran and (kernels or transfers):
         yield Note(_NO_GPU, "warning")
+    yield from (Note(note, "warning") for note in notes)
     if not kernels:
-        yield Note("No launch was seen. Those of other processes, CUDA graphs and simulators never are.")
+        yield Note(_NO_LAUNCH if ran else _NO_LAUNCH_WITHOUT_GPU)
     else:
         ordered = sorted(kernels, key=lambda kernel: kernel.time or 0, reverse=True)
         headers = ["Kernel", "Launches", "GPU time", "Share", "Launched at", "Signature"]

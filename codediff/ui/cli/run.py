@@ -65,9 +65,7 @@ def run(parsed: argparse.Namespace) -> int:
         raise codediff.Error(f"--output would overwrite the script {script}.", "Name another file.")
     limits(parsed.budget, parsed.seconds)
     folder = None if parsed.tune is None else store.prepare(parsed.tune).absolute()
-    watching = (
-        codediff.capture(max_bytes=parsed.max_bytes) if parsed.apply is None else codediff.apply(parsed.apply)
-    )
+    watching = _capture(parsed.max_bytes) if parsed.apply is None else codediff.apply(parsed.apply)
     with watching:
         status = _execute(script, parsed.arguments)
     report: Result = watching
@@ -84,6 +82,12 @@ def run(parsed: argparse.Namespace) -> int:
     if output:
         print(f"Saved {report.save(output)}", file=sys.stderr)
     return status
+
+
+def _capture(max_bytes: int) -> codediff.Capture:
+    capture = codediff.capture(max_bytes=max_bytes)
+    capture._ends_process = True
+    return capture
 
 
 def _execute(script: Path, arguments: list[str]) -> int:

@@ -9,6 +9,7 @@ from numba.cuda.cudadrv import nvrtc
 from codediff.frontends.numba.gpu.constants import Constants
 from codediff.frontends.numba.gpu.gathering import Gatherer
 from codediff.frontends.numba.gpu.isolation import Isolation, linker_capability
+from codediff.frontends.numba.gpu.launch_config import LaunchConfig
 from codediff.frontends.numba.gpu.linking import Linked, Target
 from codediff.frontends.numba.gpu.llvm import debug_info
 from codediff.model.binary import Build, PtxModule
@@ -25,6 +26,7 @@ class NumbaCompile(Linked):
         options: Mapping[str, Any],
         arch: str,
         constants: Mapping[str, Any],
+        launch_config: LaunchConfig,
     ) -> None:
         cc = linker_capability(arch)
         if cc[:2] not in nvrtc.get_supported_ccs():
@@ -32,7 +34,8 @@ class NumbaCompile(Linked):
             raise Error(f"This CUDA release cannot compile for {arch}.", f"Choose an arch= from: {known}.")
         self.is_kernel = not options.get("device")
         isolation = Isolation(arch, Constants(constants))
-        with isolation.active():
+        self.launch_config = launch_config
+        with isolation.active(), launch_config.active():
             if self.is_kernel:  # Numba appends to the list of links that it is given
                 self.kernel = dispatcher._Kernel(
                     function, argtypes, **{**options, "link": list(options["link"])}

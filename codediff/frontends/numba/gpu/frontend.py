@@ -21,6 +21,7 @@ from codediff.frontends.numba.gpu.llvm.draft import Draft
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
+from codediff.model.guards import Guard, LaunchIs
 from codediff.model.job import Job
 from codediff.model.launch import Interface, KernelCall, Scalar
 from codediff.model.wide_values import WideValue
@@ -86,7 +87,8 @@ class NumbaCuda(Frontend):
 
     def module(self, lines: bool = False) -> PtxModule:
         with explained(self.name):
-            return self._linked.module(lines)
+            module = self._linked.module(lines)
+        return replace(module, guards=(*self._guards, *module.guards))
 
     def draft(self) -> Draft | None:
         from codediff.frontends.numba.gpu.llvm.edited import first_draft
@@ -123,6 +125,7 @@ class NumbaCuda(Frontend):
     def own_build(self, lines: bool = False) -> Build:
         with explained(self.name):
             build = self._linked.build(lines)
+        build = replace(build, guards=(*self._guards, *build.guards))
         if not (lines or self._draft or self._constants) and self._launches_other_code(build):
             return replace(build, origin=replace(build.origin, notes=(_STALE,)))
         return build
@@ -184,11 +187,18 @@ class NumbaCuda(Frontend):
                 "Unset it and restart Python: codediff compiles without a GPU.",
             )
         from codediff.frontends.numba.gpu.compiled import NumbaCompile
+        from codediff.frontends.numba.gpu.launch_config import LaunchConfig
 
         def compile_it() -> tuple[NumbaCompile, list[Any]]:
+            launch_config = LaunchConfig(self._dispatcher, self.launch(), self.job.call.args)
             with explained(self.name):
                 compiled = NumbaCompile(
-                    self._function, self._argtypes, options, cuda_arch(self.arch), self._constants
+                    self._function,
+                    self._argtypes,
+                    options,
+                    cuda_arch(self.arch),
+                    self._constants,
+                    launch_config,
                 )
             return compiled, compiled.sources
 
@@ -196,7 +206,18 @@ class NumbaCuda(Frontend):
         settings = repr([item for item in vars(config).items() if item[0].isupper()])
         with advising_capture(self.job.call):
             key = self._function, self._argtypes, repr(options), self.arch, settings, repr(self._constants)
-            return _recent.get(key, compile_it)
+            compiled = _recent.get(key, compile_it)
+            if compiled.launch_config.was_read and compiled.launch_config.launch != self.launch():
+                return _recent.get((key, self.launch()), compile_it)
+            return compiled
+
+    @property
+    def _guards(self) -> tuple[Guard, ...]:
+        """Those that the compile itself needs."""
+        launch = self.launch()
+        if launch and self._compiled.launch_config.was_read:
+            return (LaunchIs(launch.grid, launch.block, launch.shared),)
+        return ()
 
     def _options(self) -> dict[str, Any]:
         from numba import cuda
@@ -232,11 +253,15 @@ class NumbaCuda(Frontend):
 
     def _launches_other_code(self, build: Build) -> bool:
         """Whether the dispatcher compiled this kernel before a global or a device function changed."""
-        live = (
-            None
-            if self.job.overrides or not self._dispatcher
-            else self._dispatcher.overloads.get(self._argtypes)
-        )
+        own, launch = None if self.job.overrides else self._dispatcher, self.launch()
+        if own and launch and own._launch_config_sensitive:  # Numba compiles it for each launch's shape
+            shape = launch.grid, launch.block, launch.shared
+            own = (
+                own
+                if shape == own._launch_config_default_key
+                else own._launch_config_specializations.get(shape)
+            )
+        live = own and own.overloads.get(self._argtypes)
         for cc, loaded in (live.library._cubin_cache if live else {}).items():
             if build.cubin and "sm_{}{}{}".format(*cc) == build.origin.arch:
                 ours, theirs = Cubin(build.cubin), Cubin(bytes(loaded.code))

@@ -48,6 +48,10 @@ _ATTRIBUTES = {  # an H100's, which is the default architecture's
     "COOPERATIVE_LAUNCH": 1,
     "CONCURRENT_KERNELS": 1,
 }
+_OUTSIDE = (
+    "codediff stands in for a GPU only inside a capture. To see this code's kernels, start its cell with "
+    "%%cuda_capture, or run it under `with codediff.capture():`."
+)
 _pinned: "weakref.WeakSet[_HostMemory]" = weakref.WeakSet()
 
 
@@ -62,6 +66,9 @@ def standing_in() -> Iterator[None]:
         (dispatcher.CUDACache, "load_overload", _nothing),
         (dispatcher.CUDACache, "save_overload", _nothing),
     ]
+    if _OUTSIDE not in driver.DRIVER_NOT_FOUND_MSG:  # for later cells, which would only be asked for a driver
+        driver.DRIVER_NOT_FOUND_MSG += _OUTSIDE
+        driver.driver.initialization_error = f"{driver.driver.initialization_error}\n{_OUTSIDE}"
     with for_host_code(driver, devices), _swapping(replacements):
         yield
 

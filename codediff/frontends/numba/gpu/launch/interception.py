@@ -84,7 +84,9 @@ def _describe(kernel: Any, args: Any, config: Any) -> Launched:
         ),
         int(getattr(stream, "handle", stream)),
         # `forall` compiles the same code again, in a dispatcher of its own.
-        (function, argtypes, id(owner.targetoptions)) if owner else None,
+        (function, argtypes, id(owner.targetoptions))
+        if owner and not kernel.launch_config_sensitive
+        else None,
         functools.partial(_as_launched, kernel),
         kernel,
         lambda: (bytes(kernel.library.get_cubin().code), kernel.entry_name),
