@@ -153,9 +153,11 @@ def test_a_kernel_that_reads_the_launch_config_is_compiled_for_each_launch():
 
         @intrinsic
         def threads(_):
-            config = launchconfig.ensure_current_launch_config()
-            config.dispatcher.mark_launch_config_sensitive()
-            return int32(), lambda context, *_: context.get_constant(int32, config.blockdim[0])
+            def generate(context, *_):
+                config = launchconfig.ensure_current_launch_config()
+                config.dispatcher.mark_launch_config_sensitive()
+                return context.get_constant(int32, config.blockdim[0])
+            return int32(), generate
 
         @cuda.jit
         def k(x):
