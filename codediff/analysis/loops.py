@@ -41,7 +41,7 @@ class Loop:
 
     def __str__(self) -> str:
         kind = "remainder loop" if self.is_remainder else "loop"
-        place = f" of line {self.source.line}" if self.source else ""
+        place = f" of {self.source.in_words}" if self.source else ""
         copies = f", unrolled {self.unrolled} times" if self.unrolled > 1 else ""
         return f"{kind}{place}, depth {self.depth}: {self.instructions:,} instructions a trip{copies}"
 
@@ -115,7 +115,7 @@ def inner_loop_change(
     before, after = inner_loop(loops_of(left)), inner_loop(loops_of(right))
     if (loop := before or after) is None:
         return None
-    name = f"The inner loop, of line {loop.source.line}," if loop.source else "The inner loop"
+    name = f"The inner loop, of {loop.source.in_words}," if loop.source else "The inner loop"
     if before is None or after is None:
         return f"{name} is {'new' if after else 'gone'}."
     if (before.instructions, before.unrolled) != (after.instructions, after.unrolled):

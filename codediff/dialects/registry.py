@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import cast
 
 from codediff.dialects.base import Dialect
+from codediff.dialects.definitions import with_callees_named
 from codediff.model.code import Code, Document, Line
 from codediff.support import collector
 from codediff.support.alignment import common_subsequence
@@ -46,9 +47,10 @@ def read(code: Code, cleanup: bool = True) -> Document:
         _borrow_sources(
             lines, list(dialect(code.language).read(replace(code, text=code.with_lines, with_lines=None)))
         )
+    document = with_callees_named(Document(code, tuple(lines)))
     if cleanup:
-        return Document(code, tuple(lines))
-    known = {line.raw_index: line for line in lines}
+        return document
+    known = {line.raw_index: line for line in document.lines}
     raw = enumerate(code.text.removesuffix("\n").split("\n"))
     return Document(code, tuple(known.get(index, Line(""))._replace(text=text) for index, text in raw), False)
 

@@ -1,12 +1,13 @@
 """What some source lines became, in a listing or a diff: the option `lines=`."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from codediff.diff.comparison import Comparison
-from codediff.model.code import Document, Excerpt, Line, Source
+from codediff.model.code import Document, Excerpt, Source
 from codediff.model.errors import Error
 
 _SPAN = re.compile(r"\s*(\d{1,9})(?:\s*-\s*(\d{1,9}))?\s*")
@@ -67,13 +68,8 @@ def of_comparison(comparison: Comparison, wanted: Sequence[tuple[range, ...] | N
     return replace(comparison, left=left, right=right, rows=rows)
 
 
-def frames(line: Line) -> tuple[Source, ...]:
-    """A line's own source, then the calls that it was inlined into."""
-    return (line.source, *line.callers) if line.source else ()
-
-
 def _numbers(document: Document) -> set[int]:
-    return {source.line for line in document.lines for source in frames(line)}
+    return {source.line for source in document.sources}
 
 
 def _reaches(document: Document, ranges: Sequence[range]) -> bool:
@@ -82,24 +78,26 @@ def _reaches(document: Document, ranges: Sequence[range]) -> bool:
 
 
 def _narrowed(document: Document, ranges: Sequence[range]) -> Document:
-    """A number means the kernel's own file or cell, and another only if the kernel's has no code there."""
-    used = dict.fromkeys(source for line in document.lines for source in reversed(frames(line)))
-    home = next((source.file for source in used), None)
-    at_home = {source.line for source in used if source.file == home}
-    chosen = {
-        source
-        for source in used
-        if any(source.line in span for span in ranges) and (source.file == home or source.line not in at_home)
-    }
-    indices = tuple(index for index, line in enumerate(document.lines) if not chosen.isdisjoint(frames(line)))
-    return replace(document, excerpt=Excerpt(_describe(ranges), indices))
+    chosen = {span: _lines_in(document, span) for span in ranges}
+    wanted = {source for sources in chosen.values() for source in sources}
+    indices = tuple(index for index, line in enumerate(document.lines) if not wanted.isdisjoint(line.frames))
+    owners = [{source.function for source in sources} for sources in chosen.values()]
+    return replace(document, excerpt=Excerpt(_describe(list(chosen), owners), indices))
 
 
-def _describe(ranges: Sequence[range]) -> str:
-    parts = [
-        str(span[0])
-        if len(span) == 1
-        else f"{span[0]} to {span[-1]}" + (f" by {span.step}" if span.step > 1 else "")
-        for span in ranges
-    ]
+def _lines_in(document: Document, span: range) -> list[Source]:
+    """Numbers mean the kernel's own file or cell, and another only if the kernel's has no code among them."""
+    home = next((source.file for source in document.sources if not source.function), None)
+    found = [source for source in document.sources if source.line in span]
+    return [source for source in found if source.file == home] or found
+
+
+def _describe(ranges: Sequence[range], owners: Sequence[set[str]] = ()) -> str:
+    """`owners` are the functions that each range lies in. Those of a range outside the kernel are named."""
+    parts = []
+    for span, functions in itertools.zip_longest(ranges, owners):
+        numbers = str(span[0]) if len(span) == 1 else f"{span[0]} to {span[-1]}"
+        step = f" by {span.step}" if len(span) > 1 and span.step > 1 else ""
+        owner = f" of {' and '.join(sorted(functions))}" if functions and all(functions) else ""
+        parts.append(numbers + step + owner)
     return f"{'line' if sum(map(len, ranges)) == 1 else 'lines'} {', '.join(parts)}"

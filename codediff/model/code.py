@@ -1,5 +1,6 @@
 """A compiler's text: as it came (`Code`), and as a dialect read it (`Document`)."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -11,6 +12,31 @@ class Source(NamedTuple):
     file: str
     line: int
     text: str  # without its line end; empty where the file cannot be read
+
+    @property
+    def function(self) -> str:
+        """The name of the device function that it stands in; empty for a line of the kernel itself."""
+        return ""
+
+    @property
+    def in_words(self) -> str:
+        return f"line {self.line} of {self.function}" if self.function else f"line {self.line}"
+
+
+class CalleeSource(Source):
+    """A line of a function that the kernel calls. It still equals the plain `Source` of that line."""
+
+    _function: str
+
+    @classmethod
+    def of(cls, source: Source, function: str) -> "CalleeSource":
+        named = cls(*source)
+        named._function = function
+        return named
+
+    @property
+    def function(self) -> str:
+        return self._function
 
 
 # Turns a compiler's (file, line) into the user's line, or None for a line inside a library.
@@ -84,6 +110,11 @@ class Line(NamedTuple):
     callers: tuple[Source, ...] = ()  # the user's lines that `source` was inlined into, innermost first
     raw_index: int | None = None  # where it stands in the compiler's text
 
+    @property
+    def frames(self) -> tuple[Source, ...]:
+        """Its own source, then the calls that it was inlined into."""
+        return (self.source, *self.callers) if self.source else ()
+
 
 class Excerpt(NamedTuple):
     """The part of a document that some source lines became."""
@@ -100,6 +131,11 @@ class Document:
     lines: tuple[Line, ...] = field(repr=False)
     cleaned: bool = True
     excerpt: Excerpt | None = field(default=None, repr=False)
+
+    @functools.cached_property
+    def sources(self) -> dict[Source, None]:
+        """The source lines of its code, in order of first use, and each caller before what it calls."""
+        return dict.fromkeys(source for line in self.lines for source in reversed(line.frames))
 
     @property
     def shown(self) -> Sequence[int]:

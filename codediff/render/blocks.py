@@ -126,13 +126,24 @@ def stalls_legend(documents: Sequence[Document]) -> Note:
 
 
 def place(source: Source) -> str:
-    """`kernels.py:12`, or `line 12` in a cell, whose file name says nothing."""
+    """`kernels.py:12`, or `line 12` in a cell, whose file name says nothing; with a device function's name."""
     name = PurePath(source.file).name
-    in_cell = name.startswith("<") or "ipykernel" in source.file
-    return f"line {source.line}" if in_cell else f"{name}:{source.line}"
+    if name.startswith("<") or "ipykernel" in source.file:
+        return source.in_words
+    return f"{name}:{source.line}" + (f" in {source.function}" if source.function else "")
+
+
+def line_number(source: Source) -> str:
+    """`12`; in a device function, `wrap, 12`."""
+    return f"{source.function}, {source.line}" if source.function else str(source.line)
+
+
+def source_parts(source: Source | None) -> tuple[str, str]:
+    """A line's number and its text; or its place alone, where its text is not known."""
+    if source is None:
+        return NO_SOURCE, ""
+    return (line_number(source), source.text.strip()) if source.text else (place(source), "")
 
 
 def source_label(source: Source | None) -> str:
-    if source is None:
-        return NO_SOURCE
-    return f"{source.line}: {source.text.strip()}" if source.text else place(source)
+    return ": ".join(filter(None, source_parts(source)))

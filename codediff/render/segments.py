@@ -11,7 +11,6 @@ from pygments.token import Comment, Keyword, Name, Number, String
 
 from codediff.dialects.registry import dialect
 from codediff.diff.comparison import Comparison, Row
-from codediff.model.code import Line
 from codediff.support.alignment import common_subsequence
 
 SIGNS = {"added": "+", "removed": "-", "changed": "!", "moved": "↕", "renamed": "≈", "same": " "}
@@ -142,10 +141,3 @@ def runs(rows: Sequence[Row], context: int) -> Iterator[Sequence[Row] | Fold]:
         yield rows[start:shown_to]
     if shown_to < len(rows):
         yield Fold(rows[shown_to:])
-
-
-def row_line(comparison: Comparison, row: Row) -> Line:
-    """The line that says where a row comes from: the right one, if there is one."""
-    return (
-        comparison.right.lines[row.right] if row.right is not None else comparison.left.lines[row.left or 0]
-    )

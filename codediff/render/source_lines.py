@@ -1,91 +1,129 @@
-"""The source lines behind a view: what each is called, and where one gives way to the next."""
+"""The source lines behind a view's rows: what each is called, and where one gives way to the next."""
 
-import functools
-import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Generic, TypeVar
 
-from codediff.dialects.base import locator
-from codediff.diff.excerpt import frames
-from codediff.model.code import Document, Line, Locator, Source
+from codediff.analysis.statistics import source_listing
+from codediff.diff import source_pairing
+from codediff.diff.comparison import Comparison, Row
+from codediff.model.code import Document, Line, Source
 from codediff.render import blocks
-from codediff.support.alignment import common_subsequence
 
-_DEFINITION = re.compile(
-    r"\s*(?:async\s+)?def\s+(\w+)|.*?__(?:device|global)__(?:__launch_bounds__\(.*?\)|[^(])*?\b(?!__)(\w+)\s*\("
-)
-_FARTHEST_DEFINITION = 2000  # lines
+T = TypeVar("T")  # a row of the view
 
 
-class SourceLines:
-    """For a diff, `other` is the left side: where its source is the right side's too, the two are one line."""
+class Sources(ABC, Generic[T]):
+    def __init__(self, sources: Iterable[Source]) -> None:
+        self.numbers = {source: number for number, source in enumerate(dict.fromkeys(sources))}
+        self.known = bool(self.numbers)
+        self._last: object = None
 
-    def __init__(self, *documents: Document, other: Document | None = None) -> None:
-        self._locate: dict[Source, Locator] = {}
-        for document in filter(None, (other, *documents)):
-            self._locate |= dict.fromkeys(_sources(document), locator(document.code))
-        self._equal = _equal_lines(other, documents[0]) if other else {}
-        self.known = bool(self._locate)
-        self.numbers = {
-            source: number
-            for number, source in enumerate(source for source in self._locate if source not in self._equal)
-        }
-        self.function = functools.cache(self._function)
-        # The first source of a document is the outermost line of its first instruction.
-        firsts = (next(iter(_sources(document)), None) for document in filter(None, (other, *documents)))
-        self._kernels = {self.function(first) for first in firsts if first}
-        self._last: tuple[Source, ...] | None = None
+    @abstractmethod
+    def lines(self, row: T) -> Sequence[Line]:
+        """The code in a row: one line, or one for each side."""
 
-    def of(self, line: Line) -> tuple[Source, ...]:
-        """The line's own source, then the calls that it was inlined into."""
-        return tuple(self._equal.get(source, source) for source in frames(line))
+    @abstractmethod
+    def heading(self, row: T) -> list[tuple[str, str]]:
+        """Where a row comes from, as a place and its text. Sides that differ have one each."""
 
-    def label(self, source: Source | None) -> str:
-        """`12: x = y`; a device function's line starts with its name."""
-        name = self.function(source) if source else None
-        text = blocks.source_label(source)
-        return f"{name}, {text}" if name and name not in self._kernels else text
+    def of(self, row: T) -> tuple[Source, ...]:
+        """The row's own source, then the calls that it was inlined into."""
+        return self.lines(row)[0].frames
 
-    def starts(self, line: Line) -> bool:
-        """Asked line after line: is its source another than the one before?"""
-        if not self.known or not (line.instruction or line.source):
+    def merged(self, source: Source) -> Source:
+        """The key in `numbers` that stands for a line."""
+        return source
+
+    def label(self, source: Source) -> str:
+        return blocks.source_label(source)
+
+    def remarks(self, row: T) -> list[str]:
+        return [f"{place}: {text}" if text else place for place, text in self.heading(row)]
+
+    def starts(self, row: T) -> bool:
+        """Asked row after row: is its source another than the one before?"""
+        if not self.known or not any(line.instruction or line.source for line in self.lines(row)):
             return False
-        started, self._last = self.of(line) != self._last, self.of(line)
-        return started
+        before, self._last = self._last, (self.of(row), self.heading(row))
+        return before != self._last
 
     def restart(self) -> None:
         self._last = None
 
-    def heading(self, line: Line) -> str:
-        return self.label(next(iter(self.of(line)), None))
 
-    def _function(self, source: Source) -> str | None:
-        """Line tables name no functions, so this reads the source: the nearest definition that encloses it."""
-        locate = self._locate.get(source)
-        if locate is None or not source.text:
-            return None
-        step = 1 if source.text.lstrip().startswith("@") else -1  # a function starts at its decorator
-        indent = _indent(source.text) + 1
-        for number in range(source.line, max(0, source.line + step * _FARTHEST_DEFINITION), step):
-            text = near.text[:300] if (near := locate(source.file, number)) else ""
-            if text.strip() and _indent(text) < indent:
-                if definition := _DEFINITION.match(text):
-                    return definition[1] or definition[2]
-                if step < 0 and text.lstrip()[0] not in "#){}":
-                    indent = max(_indent(text), 1)
-        return None
+class ListingSources(Sources[Line]):
+    def __init__(self, *documents: Document) -> None:
+        super().__init__(source for document in documents for source in document.sources)
+
+    def lines(self, row: Line) -> Sequence[Line]:
+        return (row,)
+
+    def heading(self, row: Line) -> list[tuple[str, str]]:
+        return [blocks.source_parts(row.source)]
 
 
-def _indent(text: str) -> int:
-    return len(text) - len(text.lstrip())
+class DiffSources(Sources[Row]):
+    """Each side has its own lines. Two with the same text are twins, which are counted and picked as one."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._sides = comparison.left, comparison.right
+        self._left, self._right = (side.sources for side in self._sides)
+        # With the lines between, which may have code on the other side alone.
+        self.partners = source_pairing.paired(*(source_listing(side.sources, side) for side in self._sides))
+        self._left_partners = {right: left for left, right in self.partners.items()}
+        self._twins = {
+            left: right for left, right in self.partners.items() if left.text.strip() == right.text.strip()
+        }
+        super().__init__([*self._right, *map(self.merged, self._left)])
+
+    def merged(self, source: Source) -> Source:
+        return self._twins.get(source, source)
+
+    def lines(self, row: Row) -> Sequence[Line]:
+        return [line for line in reversed(self.halves(row)) if line]
+
+    def halves(self, row: Row) -> list[Line | None]:
+        indices = zip(self._sides, (row.left, row.right), strict=True)
+        return [None if index is None else side.lines[index] for side, index in indices]
+
+    def of(self, row: Row) -> tuple[Source, ...]:
+        return tuple(dict.fromkeys(self.merged(source) for line in self.lines(row) for source in line.frames))
+
+    def heading(self, row: Row) -> list[tuple[str, str]]:
+        """It names no side where both have that very line under that number."""
+        left, right = (line and line.source for line in self.halves(row))
+        places = list(dict.fromkeys(self.merged(source) for source in (left, right) if source))
+        if not places:
+            return [blocks.source_parts(None)]
+        if len(places) == 1 and None not in (line.source for line in self.lines(row)):
+            twin = self._left_twin(places[0])
+            if twin and blocks.source_parts(twin) == blocks.source_parts(places[0]):
+                return [blocks.source_parts(twin)]
+            return [_whose(left, right)]
+        return [_whose(*sides) for sides in ((left, None), (None, right)) if any(sides)]
+
+    def label(self, source: Source) -> str:
+        """It always says whose the line is."""
+        twin = self._left_twin(source)
+        is_rights = twin or source in self._right or source in self._left_partners
+        return ": ".join(filter(None, _whose(twin, source) if is_rights else _whose(source, None)))
+
+    def label_of_pair(self, source: Source) -> str:
+        """For a line of the right side, with the number of the left line that it is an edit of."""
+        partner = self._left_partners.get(source)
+        if partner is None or self._left_twin(source):
+            return self.label(source)
+        return "Right {} (was left {was}): {}".format(*blocks.source_parts(source), was=partner.line)
+
+    def _left_twin(self, source: Source) -> Source | None:
+        partner = self._left_partners.get(source)
+        return partner if partner in self._twins else None
 
 
-def _sources(document: Document) -> dict[Source, None]:
-    return dict.fromkeys(source for line in document.lines for source in reversed(frames(line)))
-
-
-def _equal_lines(left: Document, right: Document) -> dict[Source, Source]:
-    ours, theirs = sorted(_sources(left)), sorted(_sources(right))
-    pairs = common_subsequence(
-        *([source.text.strip() or source for source in side] for side in (ours, theirs))
-    )
-    shared = set(theirs)
-    return {ours[i]: theirs[j] for i, j in pairs if ours[i] not in shared}
+def _whose(left: Source | None, right: Source | None) -> tuple[str, str]:
+    (ours, _), (theirs, _) = blocks.source_parts(left), blocks.source_parts(right)
+    _, text = blocks.source_parts(right or left)
+    if left and right:
+        return f"Both {ours}" if ours == theirs else f"Left {ours}, right {theirs}", text
+    return f"Left {ours}" if left else f"Right {theirs}", text

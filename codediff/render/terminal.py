@@ -22,7 +22,7 @@ from codediff.model.code import Document
 from codediff.render import blocks, lanes, segments
 from codediff.render.blocks import describe
 from codediff.render.segments import Fold, Segment, printable
-from codediff.render.source_lines import SourceLines
+from codediff.render.source_lines import DiffSources, ListingSources
 from codediff.render.views import remedy
 
 SIDE_BY_SIDE_FROM = 100  # columns
@@ -138,12 +138,12 @@ class _Printer:
         return self._paint(chop_cells(printable(f"# {remark}"), self.width)[0], "c")
 
     def _listing(self, block: blocks.Listing) -> Iterator[str]:
-        document, sources = block.document, SourceLines(block.document)
+        document, sources = block.document, ListingSources(block.document)
         margins, marks = _margins(document, block.stalls), loop_marks(document)
         for index in document.shown:
             line = document.lines[index]
             if block.with_source and sources.starts(line):
-                yield self._remark(sources.heading(line))
+                yield self._remark(blocks.source_label(line.source))
             if marks[index].starts:
                 yield self._remark(marks[index].starts)
             yield self._paint(margins[index], "c") + (
@@ -156,7 +156,7 @@ class _Printer:
         comparison = block.comparison
         sides = (comparison.left, comparison.right)
         digits = len(str(max(len(side.lines) for side in sides)))
-        sources = SourceLines(comparison.right, other=comparison.left)
+        sources = DiffSources(comparison)
         margins = [_margins(side, block.stalls) for side in sides]
         marks = [loop_marks(side) for side in sides]
         yield ""
@@ -170,9 +170,8 @@ class _Printer:
                 sources.restart()
                 continue
             for row in run:
-                line = segments.row_line(comparison, row)
-                if (block.with_source or row.status in segments.CHANGES) and sources.starts(line):
-                    yield self._remark(sources.heading(line))
+                if (block.with_source or row.status in segments.CHANGES) and sources.starts(row):
+                    yield from map(self._remark, sources.remarks(row))
                 halves = segments.row_segments(comparison, row)
                 for half, (name, index) in enumerate((("Left", row.left), ("Right", row.right))):
                     if index is not None:

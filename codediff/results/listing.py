@@ -7,7 +7,7 @@ from codediff.model.code import Document, Line
 from codediff.model.errors import Error
 from codediff.pipeline.compilation import Compilation
 from codediff.render import blocks
-from codediff.render.source_lines import SourceLines
+from codediff.render.source_lines import ListingSources
 from codediff.results.base import Result, plain
 
 _COMMENT = {
@@ -46,10 +46,10 @@ class Listing(Result):
         """The code; with `source=True`, its source lines stand in it as comments."""
         if not (self._document.cleaned or self._with_source or self._document.excerpt):
             return self._document.code.text
-        sources, parts = SourceLines(self._document), []
+        sources, parts = ListingSources(self._document), []
         for line in self.lines:
             if self._with_source and sources.starts(line):
-                parts.append(f"{_COMMENT.get(self.stage, '#')} {sources.heading(line)}")
+                parts.append(f"{_COMMENT.get(self.stage, '#')} {blocks.source_label(line.source)}")
             parts.append(line.text)
         return "\n".join(parts) + "\n"
 

@@ -5,11 +5,12 @@ import re
 
 from codediff.model.errors import Error
 from codediff.support import cache, process
-from codediff.toolchain import tools
+from codediff.toolchain import line_table, tools
 from codediff.toolchain.cubin import Cubin
 
 _FROM_CONDA = ", or run: conda install -c conda-forge cuda-nvdisasm=12.9"
 _INDIRECT_JUMP = re.compile(r" (?:BRX|JMX|SYNC |BRK |CONT )")
+_SECTION_OR_ADDRESS = re.compile(r"\s*(?:\.section\s+([^,\s]+)|/\*([0-9a-f]{4,})\*/)")
 _LIVE = re.compile(
     r"^\s*\.section\s+\.text\.([^,]+),|^\s*/\*([0-9a-f]{4,})\*/[^\n]*?// \|\s*(\d*)", re.MULTILINE
 )
@@ -26,7 +27,30 @@ def disassemble(cubin: bytes, annotated: bool = False) -> str:
     """
     flags = ("-c", "-gi", "-hex")
     plain = None if annotated else _run(cubin, (*flags, "--no-dataflow"))
-    return _run(cubin, flags) if plain is None or _INDIRECT_JUMP.search(plain) else plain
+    text = _run(cubin, flags) if plain is None or _INDIRECT_JUMP.search(plain) else plain
+    return _with_every_call_site(text, cubin) if " inlined at " in text else text
+
+
+def _with_every_call_site(text: str, cubin: bytes) -> str:
+    """nvdisasm prints a place only where its innermost line changes, so it misses the second of two calls in a row."""
+    try:
+        table = line_table.frames_by_address(Cubin(cubin).image)
+    except line_table.DAMAGE:  # nvdisasm's own places are still of use
+        return text
+    rows: list[str] = []
+    section, last, has_place = "", line_table.Frames(), False
+    for row in text.split("\n"):
+        has_place = has_place or "//## File" in row
+        if match := _SECTION_OR_ADDRESS.match(row):
+            section = match[1] or section
+            frames = table.get((section, int(match[2], 16)), last) if match[2] else ()
+            if frames != last and frames[:1] == last[:1] and not has_place:
+                rows.append(
+                    "\t//## File " + " inlined at ".join(f'"{file}", line {line}' for file, line in frames)
+                )
+            last, has_place = frames, False
+        rows.append(row)
+    return "\n".join(rows)
 
 
 def live_registers(cubin: bytes, entry: str) -> dict[int, int]:

@@ -186,4 +186,4 @@ def test_a_diff_is_whole_even_if_every_row_has_another_source_line():
     page = html.fragment([SideBySide(comparison)])
     assert "diff least" in page
     assert "Left out" not in page
-    assert len(re.findall(r"</tt> \d+</div>", page)) == len(comparison.rows)
+    assert len(re.findall(r"</tt> \d+(?:\|\d+)?</div>", page)) == len(comparison.rows)

@@ -8,6 +8,7 @@ from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, listed
 from codediff.analysis.prediction.pipes import is_fp64
 from codediff.analysis.wide_values import moves_float64, wide_values
+from codediff.dialects.definitions import callee_sources
 from codediff.model.code import Source
 from codediff.model.wide_values import WideValue
 from codediff.toolchain.device import capability
@@ -25,6 +26,10 @@ def find(execution: Execution) -> Iterator[Finding]:
         return
     if (values := evidence.wide_values()) is None:
         values = [] if not evidence.data_types and moves_float64(execution) else wide_values(execution)
+    if evidence.machine:  # the compiler's types tell a value's line, and not its function
+        named = callee_sources(evidence.machine, (value.source for value in values if value.source))
+        for value in values:
+            value.source = value.source and named.get(value.source, value.source)
     runs, sizes = execution.executed(is_fp64), Counter[Source | None]()
     for line, weight in zip(execution.lines, execution.weights, strict=True):
         if weight and line.instruction and is_fp64(line.instruction):
@@ -81,7 +86,7 @@ def _message(
     for value in reached:
         if value.cause and value is not origin:
             place = None if value.is_argument or value.source == source else value.source
-            others.add(f"{value.cause} on line {place.line}" if place else value.cause)
+            others.add(f"{value.cause} on {place.in_words}" if place else value.cause)
     more = sorted(others - {cause})
     also = (
         f" It also enters through {listed([*more[:4], *(['others'] if more[4:] else [])])}." if more else ""

@@ -145,6 +145,7 @@ def read_body(
     for parameter in parameters:
         scope.declare(parameter)
     location: Location | None = None
+    interrupted: Location | None = None  # the one in force before a `.loc` of line 0
     latest: _Latest = {}
     statements = []
     for match in matches:
@@ -153,7 +154,8 @@ def read_body(
                 statement = _instruction(match, scope)
             case "location":
                 statement = Statement("location", *match.span(), match[0])
-                location = _location(match[0], latest)
+                before, location = location, _location(match[0], latest, interrupted)
+                interrupted = (interrupted or before) if location and not location.line else None
             case "label":
                 symbols = (scoped(match["label"], scope.number),)
                 statement = Statement("label", *match.span(), match[0], symbols=symbols)
@@ -263,11 +265,13 @@ def _directive(match: re.Match[str], scope: _Scope) -> Statement:
     return Statement("directive", *match.span(), text, bool(_KNOWN_DIRECTIVE.match(text)), symbols=named)
 
 
-def _location(text: str, latest: _Latest) -> Location | None:
+def _location(text: str, latest: _Latest, interrupted: Location | None) -> Location | None:
     """A `.loc` names its caller's place, whose own latest `.loc` names the next caller."""
     if not (match := _LOCATION.match(text)):
         return None
     own = int(match[1]), int(match[2]), int(match[3])
+    if not match[4] and interrupted and interrupted[:3] == own:  # LLVM resumes it without naming its caller
+        return interrupted
     found = Location(*own), 0
     if match[4]:
         place = int(match[4]), int(match[5]), int(match[6])

@@ -71,7 +71,7 @@ def _block(block: blocks.Block, budget: Budget) -> str:
         case blocks.Note(text, "command"):
             return f"<div class=command>{PRE}{_text(text, budget)}</pre></div>"
         case blocks.Note(text, tone):
-            return f'<p class={tone} style="white-space:pre-wrap">{_text(text, budget)}</p>'
+            return f'<p class={tone} style="white-space:pre-wrap">{_with_code(_text(text, budget))}</p>'
         case blocks.Table():
             return _table(block, budget)
         case blocks.Findings(items, target):
@@ -97,7 +97,7 @@ def _text(text: str, budget: Budget) -> str:
 
 
 def _with_code(sentence: str) -> str:
-    return re.sub("`([^`]+)`", r"<code><b>\1</b></code>", sentence)
+    return re.sub(r"`([^`\n]+)`", r"<code><b>\1</b></code>", sentence)
 
 
 def _finding(finding: Finding, target: blocks.Target | None, budget: Budget) -> str:

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from codediff.analysis.loops import loop_marks
 from codediff.diff.comparison import Row
-from codediff.model.code import Line
 from codediff.render import blocks, segments
 from codediff.render.html import rows as html_rows
 from codediff.render.html.markup import Budget, Detail, escape
 from codediff.render.html.rows import Painter, class_of, closed
 from codediff.render.segments import Fold
-from codediff.render.source_lines import SourceLines
+from codediff.render.source_lines import DiffSources
 
 _CLASSES = {"added": "ad", "removed": "rm", "changed": "ch", "moved": "mv"}
 _TINTS = {"del": "248,81,73", "ins": "46,160,67", "moved": "128,128,255"}
@@ -21,14 +20,11 @@ _WIDEST_PADDING = 56
 
 def side_by_side(block: blocks.SideBySide, budget: Budget) -> str:
     comparison = block.comparison
-    sources = SourceLines(comparison.right, other=comparison.left)
+    sources = DiffSources(comparison)
     drawer = _Rows(block, Painter(sources, budget, block.stalls))
     runs = list(segments.runs(comparison.rows, block.context))
     counts = Counter(
-        source
-        for row in comparison.rows
-        if row.status in segments.CHANGES
-        for source in sources.of(segments.row_line(comparison, row))
+        source for row in comparison.rows if row.status in segments.CHANGES for source in sources.of(row)
     )
     is_long = html_rows.begin(budget, sum(1 if isinstance(run, Fold) else len(run) for run in runs))
     overview = html_rows.overview(sources, counts, "changed row", budget) if is_long else ""
@@ -72,7 +68,7 @@ def _fitted(runs: Sequence[Sequence[Row] | Fold], drawer: "_Rows", budget: Budge
 
 
 class _Rows:
-    def __init__(self, block: blocks.SideBySide, painter: Painter) -> None:
+    def __init__(self, block: blocks.SideBySide, painter: Painter[Row]) -> None:
         self._comparison, self._painter = block.comparison, painter
         self.sides = (block.comparison.left, block.comparison.right)
         self.digits = len(str(max(len(side.lines) for side in self.sides)))
@@ -89,18 +85,19 @@ class _Rows:
 
     def _least_row(self, row: Row) -> str:
         """In well-scheduled code nearly every row starts a run, so here a row is its own."""
-        line = segments.row_line(self._comparison, row)
         halves = []
         for side, index in zip(self.sides, (row.left, row.right), strict=True):
             if index is None:
                 halves.append(f" <tt class=no>{'' if row.other is None else f'row {row.other + 1}'}</tt>")
             else:
                 halves.append(f"{index + 1} <tt>{self._painter.code(side, side.lines[index]).lstrip()}</tt>")
-        classes = class_of(f"{self._painter.tags(line)} {_CLASSES.get(row.status, '')}".strip())
-        number = next((f" {source.line}" for source in self._painter.sources.of(line)), "")
-        return f"<div{classes}>{halves[0]}{segments.SIGNS[row.status]} {halves[1]}{number}</div>"
+        attributes = self._painter.run_attributes(row, _CLASSES.get(row.status, ""))
+        lines = reversed(self._painter.sources.lines(row))
+        numbers = "|".join(dict.fromkeys(blocks.line_number(line.source) for line in lines if line.source))
+        ending = numbers and f" {escape(numbers)}"
+        return f"<div{attributes}>{halves[0]}{segments.SIGNS[row.status]} {halves[1]}{ending}</div>"
 
-    def _row(self, row: Row) -> tuple[Line, str]:
+    def _row(self, row: Row) -> tuple[Row, str]:
         pieces = segments.row_segments(self._comparison, row, self._painter.budget.unlimited)
         left, right = (self._half(row, side, pieces[side]) for side in (0, 1))
         title = f' title="{escape(row.reason)}"' if row.reason and self._painter.detail > Detail.BARE else ""
@@ -110,9 +107,7 @@ class _Rows:
             if index is not None and (loop := marks[index].starts)
         )
         start = f"{captions}<div{class_of(_CLASSES.get(row.status, ''))}{title}>"
-        return segments.row_line(
-            self._comparison, row
-        ), f"{start}{left}{segments.SIGNS[row.status]} {right}</div>"
+        return row, f"{start}{left}{segments.SIGNS[row.status]} {right}</div>"
 
     def _half(self, row: Row, side: int, pieces: Sequence[segments.Segment]) -> str:
         index, mark = (row.left, "del") if side == 0 else (row.right, "ins")

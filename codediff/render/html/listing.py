@@ -11,7 +11,7 @@ from codediff.render import blocks, segments
 from codediff.render.html import rows as html_rows
 from codediff.render.html.markup import Budget, Detail, escape, spans
 from codediff.render.html.rows import Painter, class_of, closed
-from codediff.render.source_lines import SourceLines
+from codediff.render.source_lines import ListingSources, Sources
 
 _PALETTE = (
     "31,119,180", "255,127,14", "44,160,44", "214,39,40", "148,103,189", "188,189,34", "23,190,207", "227,119,194",
@@ -20,10 +20,10 @@ _SHARE_OF_LATER_STAGE = 0.6  # of the room that is left, where the columns canno
 
 
 def listing(block: blocks.Listing, budget: Budget) -> str:
-    document, sources = block.document, SourceLines(block.document)
+    document, sources = block.document, ListingSources(block.document)
     painter = Painter(sources, budget, block.stalls)
     marks, digits = loop_marks(document), len(str(len(document.lines)))
-    counts, unit = html_rows.instruction_counts(sources, document)
+    counts, unit = html_rows.instruction_counts(document)
     is_long = html_rows.begin(budget, len(document.shown))
     overview = html_rows.overview(sources, counts, unit, budget) if is_long else ""
 
@@ -50,11 +50,13 @@ def _note_omitted(document: Document, shown: int, budget: Budget) -> None:
 
 def linked(block: blocks.Linked, budget: Budget) -> str:
     """Each source line has a colour and a number, which every row made from it repeats."""
-    documents, sources, detail = block.documents, SourceLines(*block.documents), budget.detail
+    documents, sources, detail = block.documents, ListingSources(*block.documents), budget.detail
     budget.has_code = budget.needs_script = True
-    counts = [html_rows.instruction_counts(sources, document) for document in documents]
+    counts = [html_rows.instruction_counts(document) for document in documents]
     listed = list(source_listing(sources.numbers, documents[0]))
-    source_rows = Budget(budget.left / 4).take(_source_rows(listed, sources, counts[-1][0], detail))
+    source_rows = Budget(budget.left / 4).take(
+        _source_rows(listed, sources, counts[-1][0], documents[0].code.name, detail)
+    )
     if len(source_rows) < len(listed):
         budget.omitted.append(f"the last {len(listed) - len(source_rows):,} source lines")
     index = f'<pre class=index style="{html_rows.pane_style(True)}">{"".join(budget.take(source_rows))}</pre>'
@@ -85,7 +87,7 @@ def _head(name: str, detail: str) -> str:
     return f'<th style="text-align:left">{escape(name)} <small>{escape(detail)}</small></th>'
 
 
-def _run_start(sources: SourceLines, tags: str, source: Source | None, detail: Detail) -> str:
+def _run_start(sources: Sources[Line], tags: str, source: Source | None, detail: Detail) -> str:
     if source not in sources.numbers:
         return "<div>"
     colour = sources.numbers[source] % len(_PALETTE)
@@ -95,13 +97,13 @@ def _run_start(sources: SourceLines, tags: str, source: Source | None, detail: D
 
 
 def _source_rows(
-    listed: Sequence[Source], sources: SourceLines, counts: Counter[Source], detail: Detail
+    listed: Sequence[Source], sources: ListingSources, counts: Counter[Source], kernel: str, detail: Detail
 ) -> Iterator[str]:
     language = "python" if any(source.file.endswith((".py", ">")) for source in listed) else "msl"
-    several = len({sources.function(source) for source in sources.numbers}) > 1
+    several = any(source.function for source in sources.numbers)
     function = None
     for source in listed:
-        name = sources.function(source) or function
+        name = (source.function or kernel) if source in sources.numbers else function
         heading = html_rows.caption(name) if several and name != function else ""
         start = _run_start(sources, f"t{sources.numbers.get(source)}", source, detail)
         code = spans(segments.highlight(language, source.text or blocks.place(source)))
@@ -110,14 +112,14 @@ def _source_rows(
         yield f"{heading}{start}<span class=v>{count:>5}</span> <i>{source.line:>3}</i> {code}</div>"
 
 
-def _stage_rows(document: Document, painter: Painter) -> Iterator[str]:
+def _stage_rows(document: Document, painter: Painter[Line]) -> Iterator[str]:
     """A piece for each row, under the number of its source line."""
     marks, end = loop_marks(document), ""
     for tags, run in itertools.groupby(document.shown, lambda index: painter.tags(document.lines[index])):
         for position, index in enumerate(run):
             line = document.lines[index]
             start = "\n" if position else end + _run_start(painter.sources, tags, line.source, painter.detail)
-            number = f"{line.source.line if line.source else '':>3}"
+            number = escape(f"{blocks.line_number(line.source) if line.source else '':>3}")
             number = f"<i>{number}</i>" if painter.detail > Detail.BARE else number
             yield f"{start}{html_rows.caption(marks[index].starts)}{number} {painter.code(document, line)}"
         end = "</div>"

@@ -53,7 +53,8 @@ def spans(
     for style, text, marked in pieces:
         part = html.escape(text, quote=False)
         if style == "k" and hint:
-            part, hint = f'<b title="{html.escape(hint)}">{part}</b>', None
+            holder = "b" if coloured else "span"  # among plain opcodes, a coloured one would look marked
+            part, hint = f'<{holder} title="{html.escape(hint)}">{part}</{holder}>', None
         elif style and coloured:
             tag = _TAGS.get(style)
             part = f"<{tag}>{part}</{tag}>" if tag else f"<span class={style}>{part}</span>"

@@ -1,10 +1,16 @@
 /* Picking a source line, and stepping through its rows. One set of listeners serves every view on the page.
-   html_rows.py describes the markup. */
+   rows.py describes the markup. */
 (() => {
   const VIEWS = ".cd .rows", CHANGES = ".ad, .rm, .ch";
   const all = (root, selector) => [...root.querySelectorAll(selector)];
   const tagOf = (element) => [...element.classList].find((name) => /^t\d+$/.test(name));
   const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+  /* A diff's run may come from two source lines, and then its left side stands for the left's. */
+  function tagAt(run, target) {
+    const side = target.closest(".pane div > tt");
+    return (side?.nextElementSibling && run.dataset.left) || tagOf(run);
+  }
 
   function make(tag, className, text = "") {
     return Object.assign(document.createElement(tag), { className, textContent: text });
@@ -52,7 +58,8 @@
   function report(pane) {
     const { stops, summary, at } = pane.tour, bar = pane.parentNode.previousSibling, view = pane.closest(VIEWS);
     const tag = view.dataset.picked;
-    const label = tag && all(pane, `.${tag} > small`).filter((small) => tagOf(small.parentNode) === tag)
+    const label = tag && all(pane, `.${tag} > small`)
+      .filter(({ parentNode: run }) => [tagOf(run), run.dataset.left].includes(tag))
       .sort((a, b) => b.textContent.length - a.textContent.length)[0];  /* a long view spells it out once */
     const place = at >= 0 && stops.length > 1 && `at ${at + 1}`;
     bar.lastChild.textContent = bar.lastChild.title = [summary, place, label?.textContent].filter(Boolean).join(" · ");
@@ -81,8 +88,8 @@
   }
 
   /* The clicked pane stays still; every other goes to the line. A second click lets it go. */
-  function pick(view, run) {
-    const tag = view.dataset.picked === tagOf(run) ? "" : tagOf(run);
+  function pick(view, run, target) {
+    const tag = view.dataset.picked === tagAt(run, target) ? "" : tagAt(run, target);
     view.dataset.picked = tag;
     mark(view, tag, "picked");
     for (const pane of all(view, ".pane")) {
@@ -116,6 +123,7 @@
         const share = (event.clientY - strip.getBoundingClientRect().top) / strip.offsetHeight;
         pane.scrollTop = share * pane.scrollHeight - pane.clientHeight / 2;
       };
+      pane.tabIndex = 0;
       pane.before(bar, box);
       box.append(pane, strip);
       survey(pane);
@@ -129,7 +137,7 @@
   }
 
   function listen(type, act) {
-    document.addEventListener(type, (event) => {
+    window.addEventListener(type, (event) => {
       const view = event.target.closest?.(VIEWS);
       if (!view) return;
       equip(view);
@@ -141,17 +149,30 @@
   if (!window.codediffListens) {
     window.codediffListens = true;
     listen("animationstart", () => {});  /* style.css starts one whenever a view appears, also within a widget */
-    listen("click", (event, view, run) => run && getSelection().isCollapsed && pick(view, run));
+    listen("click", (event, view, run) => {
+      if (!run || !getSelection().isCollapsed) return;
+      pick(view, run, event.target);
+      (run.closest(".pane") ?? run).focus({ preventScroll: true });  /* so that the arrow keys come here */
+    });
     listen("keydown", (event, view, run) => {
-      if (!run || event.key !== "Enter") return;
-      event.stopPropagation();
-      pick(view, run);
+      const by = { ArrowDown: 1, ArrowUp: -1 }[event.key], pane = paneOf(view, event.target);
+      if (event.shiftKey || event.ctrlKey || event.altKey || event.metaKey) return;
+      if (run && event.key === "Enter") pick(view, run, event.target);
+      else if (by && pane?.tour?.stops.length) step(pane, by);
+      else return;
+      event.preventDefault();
+      event.stopPropagation();  /* or the notebook would move to another cell */
     });
     listen("toggle", (event) => event.target.closest(".pane")?.tour && resurvey(event.target.closest(".pane")));
     listen("pointerover", (event, view, run) => {
-      mark(view, run && tagOf(run), "pointed");
+      mark(view, run && tagAt(run, event.target), "pointed");
       if (event.target.matches(".pane :is(b, i):not([title])")) lendHint(view, event.target);
     });
+  }
+
+  /* The pane that has the focus, or whose buttons have it; from the source's column, the last stage. */
+  function paneOf(view, focused) {
+    return focused.closest(".linked td")?.querySelector(".pane") ?? all(view, ".pane").at(-1);
   }
 
   function resurvey(pane) {

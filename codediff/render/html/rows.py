@@ -7,6 +7,7 @@ Rows are text in a <pre>, so that they read in order where styles and scripts ar
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Generic
 
 from codediff.analysis import schedule
 from codediff.dialects.registry import dialect
@@ -14,7 +15,7 @@ from codediff.model.code import Document, Line, Source
 from codediff.render import blocks, segments
 from codediff.render.html.markup import Budget, Detail, escape, spans
 from codediff.render.segments import Segment
-from codediff.render.source_lines import SourceLines
+from codediff.render.source_lines import Sources, T
 
 _MOST_ROWS_UNSCROLLED = 60
 _PANE = "margin:0;text-align:left;background:none;white-space:pre;overflow:auto"
@@ -22,44 +23,53 @@ _MOST_IN_OVERVIEW = 200
 _BAR = 12  # characters
 
 
-class Painter:
+class Painter(Generic[T]):
     """Draws one view's rows. What it has spelt out once, it repeats only at full detail."""
 
-    def __init__(self, sources: SourceLines, budget: Budget, stalls: bool = False) -> None:
+    def __init__(self, sources: Sources[T], budget: Budget, stalls: bool = False) -> None:
         self.sources, self.detail, self.budget, self._stalls = sources, budget.detail, budget, stalls
         self._hinted: set[str] = set()
-        self._labelled: set[Source | None] = set()
+        self._labelled: set[tuple[str, str]] = set()
 
     def code(self, document: Document, line: Line, pieces: Sequence[Segment] = (), mark: str = "ins") -> str:
         pieces = pieces or segments.highlight(document.code.language, line.text, self.budget.unlimited)
         hint = dialect(document.code.language).describe(line.instruction) if line.instruction else None
         return self._schedule(line) + spans(pieces, self._once(hint), mark, self.detail > Detail.BARE)
 
-    def tags(self, line: Line) -> str:
-        return " ".join(f"t{self.sources.numbers[source]}" for source in self.sources.of(line))
+    def tags(self, row: T) -> str:
+        return " ".join(f"t{self.sources.numbers[source]}" for source in self.sources.of(row))
 
-    def runs(self, rows: Iterable[tuple[Line, str]], beside: bool) -> Iterator[str]:
+    def run_attributes(self, row: T, classes: str = "") -> str:
+        """Where a diff's sides come from two lines, a click on the left one picks the left's."""
+        tags, lines = self.tags(row), self.sources.lines(row)
+        attributes = class_of(f"{tags} {classes}".strip())
+        if len(lines) > 1 and lines[1].source:
+            left = f"t{self.sources.numbers[self.sources.merged(lines[1].source)]}"
+            return attributes if tags.split()[0] == left else f"{attributes} data-left={left}"
+        return attributes
+
+    def runs(self, rows: Iterable[tuple[T, str]], beside: bool) -> Iterator[str]:
         """A piece for each row. Close the last run with `closed`."""
         self.sources.restart()
-        for count, (line, row) in enumerate(rows):
-            if self.sources.starts(line):
-                start = f"<div{class_of(self.tags(line))}>{self._label(line, beside)}"
-                yield f"</div>{start}{row}" if count else start + row
+        for count, (row, drawn) in enumerate(rows):
+            if self.sources.starts(row):
+                start = f"<div{self.run_attributes(row)}>{self._label(row, beside)}"
+                yield f"</div>{start}{drawn}" if count else start + drawn
             else:
-                yield row if count else f"<div>{row}"
+                yield drawn if count else f"<div>{drawn}"
 
-    def _label(self, line: Line, beside: bool) -> str:
-        chain = self.sources.of(line)
-        own, text = next(iter(chain), None), self.sources.heading(line)
-        if self.detail < Detail.FULL and own in self._labelled:
-            number = text.partition(": ")[0] if own else "-"
-            return f"<small>{escape(_cut(text, 60) if self.detail > Detail.BARE else number)}</small>"
-        self._labelled.add(own)
-        if self.detail <= Detail.BARE:
-            return f"<small>{escape(_cut(text, 60))}</small>"
-        title = "\nfrom ".join(f"{blocks.place(source)}: {source.text.strip()[:200]}" for source in chain[:5])
+    def _label(self, row: T, beside: bool) -> str:
+        heading, remarks = self.sources.heading(row), self.sources.remarks(row)
+        is_known = self.detail < Detail.FULL and self._labelled.issuperset(heading)
+        self._labelled.update(heading)
+        if is_known and self.detail <= Detail.BARE:
+            remarks = [place.replace(blocks.NO_SOURCE, "-") for place, _ in heading]
+        if is_known or self.detail <= Detail.BARE:
+            return f"<small>{_lines(remarks, 60)}</small>"
+        chains = (line.frames[:5] for line in reversed(self.sources.lines(row)))
+        title = "\n".join(dict.fromkeys(filter(None, map(_inlining, chains))))
         style = ' style="float:right;opacity:0.7"' if beside and self.detail == Detail.FULL else ""
-        return f'<small title="{escape(title)}"{style}>{escape(_cut(text, 120 if beside else 400))}</small>'
+        return f'<small title="{escape(title)}"{style}>{_lines(remarks, 120 if beside else 400)}</small>'
 
     def _schedule(self, line: Line) -> str:
         if not self._stalls:
@@ -76,6 +86,14 @@ class Painter:
             return None
         self._hinted.add(hint)
         return hint
+
+
+def _inlining(frames: Sequence[Source]) -> str:
+    return "\nfrom ".join(f"{blocks.place(source)}: {source.text.strip()[:200]}" for source in frames)
+
+
+def _lines(texts: Iterable[str], most: int) -> str:
+    return escape("\n".join(_cut(text, most) for text in texts))
 
 
 def _cut(text: str, most: int) -> str:
@@ -106,11 +124,11 @@ def caption(loop: object) -> str:
     return f"<em>{escape(str(loop))}</em>" if loop else ""
 
 
-def instruction_counts(sources: SourceLines, document: Document) -> tuple[Counter[Source], str]:
+def instruction_counts(document: Document) -> tuple[Counter[Source], str]:
     """How much each source line became, with what it calls; and of what."""
     lines = [document.lines[index] for index in document.shown]
     instructions = [line for line in lines if line.instruction]
-    counts = Counter(source for line in instructions or lines for source in sources.of(line))
+    counts = Counter(source for line in instructions or lines for source in line.frames)
     return counts, "instruction" if instructions else "row"
 
 
@@ -119,12 +137,12 @@ def pane_style(is_long: bool) -> str:
     return f"{_PANE};max-height:{48 if is_long else 160}em"
 
 
-def pane(content: str, sources: SourceLines, counts: Counter[Source], unit: str, is_long: bool) -> str:
+def pane(content: str, sources: Sources[Any], counts: Counter[Source], unit: str, is_long: bool) -> str:
     figures = ",".join(str(counts[source]) for source in sources.numbers)
     return f'<pre class=pane style="{pane_style(is_long)}" data-counts="{figures}" data-unit="{unit}">{content}</pre>'
 
 
-def overview(sources: SourceLines, counts: Counter[Source], unit: str, budget: Budget) -> str:
+def overview(sources: Sources[Any], counts: Counter[Source], unit: str, budget: Budget) -> str:
     """The source lines of a long view, with how much of it each is."""
     if not counts:
         return ""

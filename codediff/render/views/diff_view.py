@@ -4,9 +4,19 @@ from collections.abc import Iterator, Sequence
 
 from codediff.diff.comparison import Comparison
 from codediff.model.code import Delta
-from codediff.render.blocks import Block, Note, Section, SideBySide, Table, change, number, stalls_legend
+from codediff.render.blocks import (
+    NO_SOURCE,
+    Block,
+    Note,
+    Section,
+    SideBySide,
+    Table,
+    change,
+    number,
+    stalls_legend,
+)
 from codediff.render.segments import SIGNS
-from codediff.render.source_lines import SourceLines
+from codediff.render.source_lines import DiffSources
 from codediff.render.views import diff_summary
 
 _MOST_LINES = 8
@@ -17,13 +27,13 @@ def view(
     comparison: Comparison, deltas: Sequence[Delta], context: int, with_source: bool, stalls: bool = False
 ) -> Iterator[Block]:
     counts = comparison.counts
-    excerpt = comparison.right.excerpt or comparison.left.excerpt
+    excerpt = _excerpt_in_words(comparison)
     if excerpt:
         yield Note(
-            f"Only the rows from {excerpt.of} are shown and counted. Other figures are the whole kernel's."
+            f"Only the rows from {excerpt} are shown and counted. Other figures are the whole kernel's."
         )
     if comparison.identical:
-        where = f" for {excerpt.of}" if excerpt else ""
+        where = f" for {excerpt}" if excerpt else ""
         yield Note(f"Identical: both sides have the same {comparison.left.code.language}{where}.", "good")
     elif any(counts.values()):
         yield Note(
@@ -41,6 +51,13 @@ def view(
     yield SideBySide(comparison, context, with_source, stalls)
 
 
+def _excerpt_in_words(comparison: Comparison) -> str:
+    left, right = (side.excerpt.of if side.excerpt else "" for side in (comparison.left, comparison.right))
+    return (
+        f"{left} on the left and {right} on the right" if left and right and left != right else left or right
+    )
+
+
 def delta_table(deltas: Sequence[Delta]) -> Table:
     rows = [(label, number(a, unit), number(b, unit), change(a, b, unit)) for label, a, b, unit in deltas]
     return Table(("", "Left", "Right", "Change"), rows, "lr")
@@ -50,10 +67,13 @@ def _summary(comparison: Comparison, is_open: bool) -> Iterator[Block]:
     parts: list[Block] = []
     if mix := diff_summary.mix_changes(comparison.left, comparison.right):
         parts.append(Note("Instruction mix: " + ", ".join(f"{kind} {change(a, b)}" for kind, a, b, _ in mix)))
-    if lines := diff_summary.line_changes(comparison.left, comparison.right):
-        sources = SourceLines(comparison.right, other=comparison.left)
+    sources = DiffSources(comparison)
+    if lines := diff_summary.line_changes(comparison.left, comparison.right, sources.partners):
         rows = [
-            (sources.label(source), *(f"{a:,} → {b:,}" if a != b else "" for a, b in pairs))
+            (
+                sources.label_of_pair(source) if source else NO_SOURCE,
+                *(f"{a:,} → {b:,}" if a != b else "" for a, b in pairs),
+            )
             for source, *pairs in lines[:_MOST_LINES]
         ]
         parts.append(Table(("Source line", "Instructions", "Spills and local accesses"), rows, "cr"))

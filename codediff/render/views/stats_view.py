@@ -19,6 +19,7 @@ from codediff.render.blocks import (
     Title,
     change,
     duration,
+    line_number,
     number,
     place,
     source_label,
@@ -176,7 +177,7 @@ def _by_line(figures: Figures) -> Table:
     several_files = len({line.source.file for line in figures.lines if line.source}) > 1
     rows = []
     for line in figures.lines:
-        where = "" if line.source is None else place(line.source) if several_files else str(line.source.line)
+        where = "" if line.source is None else (place if several_files else line_number)(line.source)
         share = line.executed / executed if executed else 0
         counts = (
             line.fp64,
