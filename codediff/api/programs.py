@@ -25,11 +25,13 @@ def _worst_first(run: Capture, name: str) -> list[str]:
     return list(cuda_stats(run, entry=name).labels)
 
 
-def apply(folder: str | os.PathLike[str]) -> Applied:
-    """Make unchanged code launch the winners that `tune(run, store=folder)` kept, on every thread.
+def apply(folder: str | os.PathLike[str] | None = None) -> Applied:
+    """Make unchanged code launch Numba kernels quickly, and the winners that `tune(run, store=folder)` kept.
 
-    It lasts until the end of a `with` block, or until the result's `undo()`. A launch that no winner is sure
-    to fit runs the program's own kernel, and the result says why.
+    It holds on every thread, until the end of a `with` block or until the result's `undo()`. A launch that no
+    winner is sure to fit runs the program's own kernel, and the result says why.
     """
+    if folder is None:
+        return Applied(None, store.Store([], {}))
     found = store.read(folder)
     return Applied(os.fspath(folder), found)

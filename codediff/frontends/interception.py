@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+from codediff.frontends.launching import reason_for
+from codediff.frontends.routes import Route
 from codediff.model.job import Call
 from codediff.model.launch import Interface
 from codediff.toolchain.driver import DriverError, cu
@@ -52,8 +54,11 @@ class Watcher(Protocol):
         """False under `apply` alone, which needs no transfers, and must never pretend to have a GPU."""
 
     @property
-    def passes(self) -> Callable[[Hashable, int], bool]:
-        """A short cut before `launch`, with its key and size: if true, it is counted, and is to be made as usual."""
+    def routes(self) -> Mapping[Hashable, Route]:
+        """A short cut past `launch`: if a launch's key is here, its route may serve and count it."""
+
+    def route_of(self, key: Hashable) -> Route:
+        """For quick launches, once `launch` has been told of this key under `apply` alone."""
 
     def launch(
         self,
@@ -78,6 +83,33 @@ class Watcher(Protocol):
 
 # Entered once its module is imported, and left when the last capture or apply ends.
 Interceptor = Callable[[Watcher], AbstractContextManager[None]]
+
+
+class Seen(NamedTuple):
+    """The arguments of `Watcher.launch`."""
+
+    key: Hashable
+    size: int
+    describe: Callable[[], Launched]
+    run: Callable[[], Any]
+    attempt: Callable[[Any], str | None] | None = None
+
+
+def watched(
+    watcher: Watcher, real: Callable[..., Any], read: Callable[..., Seen | None]
+) -> Callable[..., Any]:
+    """A compiler's launch, shown to the watcher. A call that `read` declines, or fails on, is made as it stands."""
+
+    @functools.wraps(real)
+    def launch(*args: Any, **kwargs: Any) -> Any:
+        try:
+            seen = read(*args, **kwargs)
+        except Exception as error:  # the compiler raises its own error, if the call has one
+            reason_for(error)
+            seen = None
+        return real(*args, **kwargs) if seen is None else watcher.launch(*seen)
+
+    return launch
 
 
 @contextlib.contextmanager

@@ -1,8 +1,10 @@
 """The part of a front end's contract that lets a tuned binary stand in for the user's kernel."""
 
+import contextlib
 import functools
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -11,11 +13,35 @@ from codediff.model.errors import Error
 from codediff.model.guards import LaunchFacts, Span
 from codediff.model.launch import Interface, KernelCall
 from codediff.support.arrays import allocation_of, describe_array, facts_from
-from codediff.toolchain.driver import cu
+from codediff.toolchain.driver import LEGACY_STREAM, cu, is_capturing
+from codediff.toolchain.loaded_binary import Parameters
 
 Run = Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]  # (config, args, kwargs)
 Sketch = tuple[Hashable, Sequence[Any], Sequence[Any]]
-_LEGACY_STREAM = 1  # the CUDA array interface's name for stream 0
+UNDECIDED = "The call must be packed in full."  # a short cut's answer, which is told by its identity
+
+
+class KernelRaised(Exception):
+    """Carries what was raised once a launch had been made, which must then not be made again."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+    @classmethod
+    @contextlib.contextmanager
+    def wrapping(cls) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise cls(error) from None
+
+
+def reason_for(error: Exception) -> str:
+    """Why a launch is left to the user's own kernel. No failure of codediff's may stop a program."""
+    if isinstance(error, Error):
+        return error.cause
+    logging.getLogger("codediff").debug("A launch is left to its own kernel.", exc_info=error)
+    return f"codediff failed on it: {error!r}."
 
 
 class Loaded(Protocol):
@@ -33,12 +59,31 @@ class Packed(NamedTuple):
     stream: int = 0
     # Entered only if the call is served, and left after the launch: for hooks, copies back and exceptions.
     around: Callable[[Loaded], AbstractContextManager[None]] | None = None
+    kernel_call: Callable[[], KernelCall] | None = None  # for checking a binary at its first use
+
+
+class Selector(Protocol):
+    def launch(self, key: Hashable, pack: Callable[[Any], Packed | None]) -> str | None:
+        """Launch a tuned binary on what its parameters hold now; or say why not, which may be UNDECIDED."""
+
+
+class Tuned(Protocol):
+    """The tuned binaries of one kernel and signature: `runtime.dispatch.Dispatcher`."""
+
+    first: Artifact
+
+    def attempt(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None: ...
+
+    def launch(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
+
+    def selector(self, parameters: Parameters, layout: Collection[int] = ()) -> Selector: ...
 
 
 class Launcher(ABC):
     """How one compiler's kernels are called. `interface.live` is None for a result that was loaded alone."""
 
     host_sets_variables = True  # whether a program can reach the `__constant__` data of its own kernel
+    default_stream = LEGACY_STREAM  # what its compiler means by stream 0
 
     def __init__(self, interface: Interface, compiled: Any = None) -> None:
         """`compiled` is the compiler's own binary, where the caller sits below the compiler's dispatch.
@@ -88,6 +133,9 @@ class Launcher(ABC):
         """The object that users launch. `first` is the artifact that it prefers."""
         return TunedKernel(run)
 
+    def kernel_of(self, tuned: Tuned) -> Any:
+        return self.kernel(tuned.launch, tuned.first)
+
 
 class TunedKernel:
     """`kernel[config](*args, **kwargs)`."""
@@ -102,20 +150,25 @@ class TunedKernel:
         return self._run(config, args, kwargs)
 
 
-def packed(call: KernelCall, stream: Any = 0) -> Packed:
-    """The plain way to `Launcher.pack`, from what `Frontend.kernel_call` builds too."""
+def packed(call: KernelCall, stream: Any = 0, waits: bool = True) -> Packed:
+    """The plain way to `Launcher.pack`, from what `Frontend.kernel_call` builds too.
+
+    With `waits`, the launch follows the work of any other stream that an array names.
+    """
     handle = stream_handle(stream)
-    return Packed(facts_from(call, lambda pointer: place_of(pointer.name, pointer.array, handle)), handle)
+    facts = facts_from(call, lambda pointer: place_of(pointer.name, pointer.array, handle, waits))
+    return Packed(facts, handle, kernel_call=lambda: call)
 
 
-def place_of(name: str, array: Any, stream: int) -> tuple[int, Span]:
-    """A device array's address, and the memory that a bare pointer to it may reach. It is ready on `stream`."""
+def place_of(name: str, array: Any, stream: int, waits: bool = True) -> tuple[int, Span]:
+    """A device array's address, and the memory that a bare pointer to it may reach."""
     if getattr(array, "is_cuda", False):  # PyTorch, whose tensors name no stream
         return array.data_ptr(), allocation_of(array) or describe_array(array).span
     layout = describe_array(array)
     if not layout.on_device:
         raise Error(f"The argument {name} is on the host.", "Copy it to the GPU first.")
-    if layout.stream not in (None, stream or _LEGACY_STREAM):  # its producer may still be writing it
+    # Its producer may still be writing it. A graph's kernels run later, and a wait would end its recording.
+    if waits and layout.stream not in (None, stream or LEGACY_STREAM) and not is_capturing(stream):
         cu.StreamSynchronize(layout.stream)
     return layout.address, allocation_of(array) or layout.span
 

@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
+import logging
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 from codediff.frontends.interception import Copy, Interceptor, Launched, T
+from codediff.frontends.launching import KernelRaised, reason_for
 from codediff.frontends.registry import frontends
+from codediff.frontends.routes import Route
 from codediff.model.code import Source
 from codediff.support.imports import when_imported
 from codediff.support.text import source_line
@@ -18,9 +21,8 @@ class Listener:
     """Gets each launch and copy as a `Watcher` does, and must make it."""
 
     captures = False
-
-    def passes(self, key: Hashable, size: int) -> bool:
-        return False
+    watches_all = True  # or else only the compilers that have quick launches
+    routes: Mapping[Hashable, Route] = {}
 
     def launch(
         self,
@@ -39,6 +41,49 @@ class Listener:
         return contextlib.nullcontext()
 
 
+class _Once:
+    """One launch or copy, which is made exactly once however its listeners fail, and raises only its own errors."""
+
+    def __init__(self, run: Callable[[], Any], attempt: Callable[[Any], str | None] | None = None) -> None:
+        self._run, self._attempt = run, attempt
+        self._is_made = False
+        self._result: Any = None
+        self._error: Exception | None = None
+
+    def run(self) -> Any:
+        self._is_made = True
+        try:
+            self._result = self._run()
+        except Exception as error:
+            self._error = error
+            raise
+        return self._result
+
+    def attempt(self, tuned: Any) -> str | None:
+        assert self._attempt is not None
+        try:
+            reason = self._attempt(tuned)
+        except KernelRaised as raised:
+            reason, self._error = None, raised.error
+        except Exception as error:
+            reason = reason_for(error)
+        self._is_made = reason is None
+        return reason
+
+    def through(self, listeners: Callable[[], Any]) -> Any:
+        try:
+            listeners()
+        except Exception as error:
+            if error is not self._error:
+                reason_for(error)
+        if self._error:
+            try:
+                raise self._error
+            finally:
+                self._error = None  # or a cycle would keep the launch's arrays alive
+        return self._result if self._is_made else self._run()
+
+
 class _Thread(threading.local):
     is_busy = False  # inside a launch or a compile
     is_compiling = False
@@ -52,7 +97,7 @@ class _Hooks:
         self._installed = contextlib.ExitStack()
         self._lock, self._switching, self._thread = threading.RLock(), threading.Lock(), _Thread()
         self.captures, self._compiles = False, 0
-        self.passes: Callable[[Hashable, int], bool] = Listener().passes
+        self.routes = Listener.routes
 
     def add(self, listener: Listener) -> None:
         with self._lock:
@@ -67,6 +112,11 @@ class _Hooks:
         with self._lock:
             self._set(*(other for other in self._listeners if other is not listener))
 
+    def route_of(self, key: Hashable) -> Route:
+        """Of nested applies, the innermost that has tuned binaries for it; else the innermost."""
+        found = [listener.routes[key] for listener in reversed(self._listeners) if key in listener.routes]
+        return max(found, key=lambda route: route.tuned is not None, default=Route())
+
     def launch(
         self,
         key: Hashable,
@@ -78,21 +128,22 @@ class _Hooks:
         thread, listeners = self._thread, self._listeners
         if thread.is_busy or not listeners:
             return run()
+        once = _Once(run, attempt)
+        chain: Callable[[], Any] = once.run
+        for listener in listeners:
+            chain = functools.partial(listener.launch, key, size, describe, chain, attempt and once.attempt)
         thread.is_busy = True
         try:
-            if len(listeners) == 1:
-                return listeners[0].launch(key, size, describe, run, attempt)
-            chain: Callable[[], Any] = run
-            for listener in listeners:
-                chain = functools.partial(listener.launch, key, size, describe, chain, attempt)
-            return chain()  # type: ignore[no-any-return]
+            return once.through(chain)  # type: ignore[no-any-return]
         finally:
             thread.is_busy = False
 
     def transfer(self, copy: Copy, run: Callable[[], T]) -> T:
+        once = _Once(run)
+        chain: Callable[[], Any] = once.run
         for listener in () if self._thread.is_compiling or not copy.size else self._listeners:
-            run = functools.partial(listener.transfer, copy, run)
-        return run()
+            chain = functools.partial(listener.transfer, copy, chain)
+        return once.through(chain)  # type: ignore[no-any-return]
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
@@ -114,21 +165,25 @@ class _Hooks:
         with self._switching:
             self._compiles += change
             is_direct = len(self._listeners) == 1 and not self._compiles
-            self.passes = (self._listeners[0] if is_direct else Listener()).passes
+            self.routes = (self._listeners[0] if is_direct else Listener).routes
 
     def _set(self, *listeners: Listener) -> None:
-        before = bool(self._listeners), self.captures
+        was_capturing = self.captures
         self._listeners = tuple(sorted(listeners, key=lambda listener: listener.captures))
         self.captures = any(listener.captures for listener in listeners)
         self._count_compiles(0)
-        if before != (bool(listeners), self.captures):
+        if not (was_capturing and self.captures):  # quick launches keep their routes until they are removed
             self._installed.close()
-            for module, interceptor in _interceptors() if listeners else ():
-                install = functools.partial(self._install, interceptor)
+            only_quick = not any(listener.watches_all for listener in listeners)
+            for module, interceptor in _interceptors(only_quick) if listeners else ():
+                install = functools.partial(self._install, module, interceptor)
                 self._installed.callback(when_imported(module, install))
 
-    def _install(self, interceptor: Interceptor) -> None:
-        self._installed.enter_context(interceptor(self))
+    def _install(self, module: str, interceptor: Interceptor) -> None:
+        try:
+            self._installed.enter_context(interceptor(self))
+        except Exception as error:  # as with a release whose private names differ; its import must go on
+            logging.getLogger("codediff").warning("The launches of %s cannot be watched: %r", module, error)
 
 
 hooks = _Hooks()
@@ -148,8 +203,9 @@ def _line(code: Any, number: int) -> Source | None:
     return source_line(code.co_filename, number or 0)
 
 
-def _interceptors() -> list[tuple[str, Interceptor]]:
-    return list(dict.fromkeys(item for frontend in frontends() for item in frontend.interceptors.items()))
+def _interceptors(only_quick: bool = False) -> list[tuple[str, Interceptor]]:
+    chosen = (frontend for frontend in frontends() if not only_quick or frontend.has_quick_launches)
+    return list(dict.fromkeys(item for frontend in chosen for item in frontend.interceptors.items()))
 
 
 @functools.cache

@@ -12,20 +12,19 @@ from codediff.render.blocks import Block, Note, Table, Title, number
 from codediff.render.views.capture_view import counted, shortened
 from codediff.results.base import Result, plain
 
-_open_ended: dict[Path, "Applied"] = {}  # those in force without a `with` block
+_open_ended: dict[Path | None, "Applied"] = {}  # those in force without a `with` block
 
 
 class Applied(Result):
     """In force until `undo()`, or the end of its `with` block. It reports on the launches so far."""
 
-    def __init__(self, folder: str, store: Store) -> None:
+    def __init__(self, folder: str | None, store: Store) -> None:
         self.folder = folder
         self.damaged = store.damaged  # why, for each file that could not be read
-        self._results, self._server = len(store.states), Server(store.states)
-        self._path = Path(folder).expanduser().resolve()
-        if earlier := _open_ended.get(
-            self._path
-        ):  # a cell that is run again has lost its way to undo that one
+        self._results, self._server = len(store.states), Server(None if folder is None else store.states)
+        self._path = None if folder is None else Path(folder).expanduser().resolve()
+        # A cell that is run again has lost its way to undo the earlier one.
+        if earlier := _open_ended.get(self._path):
             earlier.undo()
         hooks.add(self._server)
         _open_ended[self._path] = self
@@ -55,6 +54,10 @@ class Applied(Result):
     def served(self) -> int:
         return sum(kernel.served for kernel in self.kernels)
 
+    @property
+    def quick(self) -> int:
+        return sum(kernel.quick for kernel in self.kernels)
+
     def __getitem__(self, key: int | str) -> AppliedKernel:
         """Of several signatures under one name, the one with the most launches."""
         kernels = self.kernels
@@ -67,7 +70,7 @@ class Applied(Result):
     def to_dict(self) -> dict[str, Any]:
         return {
             name: plain(getattr(self, name))
-            for name in ("folder", "launches", "served", "kernels", "damaged")
+            for name in ("folder", "launches", "served", "quick", "kernels", "damaged")
         }
 
     def _forget(self) -> None:
@@ -76,20 +79,29 @@ class Applied(Result):
 
     def _blocks(self) -> Iterator[Block]:
         kernels = self.kernels
-        served = f"{self.served:,} of {counted(self.launches, 'launch', 'launches')} served"
-        yield Title("Tuned kernels", f"{served} from {counted(self._results, 'result')} in {self.folder}")
+        launches = counted(self.launches, "launch", "launches")
+        if self.folder is None:
+            yield Title("Quick launches", f"{self.quick:,} of {launches} of Numba kernels")
+        else:
+            results = counted(self._results, "result")
+            yield Title(
+                "Tuned kernels", f"{self.served:,} of {launches} served from {results} in {self.folder}"
+            )
         if kernels:
             rows = [
                 (
                     kernel.name,
                     number(kernel.launches),
+                    number(kernel.quick),
                     number(kernel.served),
                     f"{kernel.speedup:.2f}×" if kernel.speedup and kernel.served else "",
                     shortened(kernel.signature),
                 )
                 for kernel in kernels
             ]
-            yield Table(("Kernel", "Launches", "Served", "Gain when tuned", "Signature"), rows, "lrrrd")
+            yield Table(
+                ("Kernel", "Launches", "Quick", "Served", "Gain when tuned", "Signature"), rows, "lrrrrd"
+            )
         for kernel in kernels:
             for reason, count in kernel.reasons.items():
                 yield Note(f"{kernel.name} ran its own code {counted(count, 'time')}. {reason}")

@@ -1,37 +1,44 @@
 """The one dispatcher: the first artifact that is sure to fit a call runs, and else the user's own kernel."""
 
 import contextlib
-import operator
+import functools
 import threading
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-from codediff.frontends.launching import Launcher, Packed
+from codediff.frontends.launching import UNDECIDED, KernelRaised, Launcher, Packed, reason_for
 from codediff.frontends.registry import frontend_named
 from codediff.model.artifact import Artifact
 from codediff.model.binary import PtxModule
 from codediff.model.errors import Error
-from codediff.model.geometry import Launch
-from codediff.model.guards import LaunchFacts
-from codediff.model.launch import Interface
-from codediff.runtime.binary import LoadedBinary
+from codediff.model.launch import Interface, KernelCall
 from codediff.runtime.module_state import ModuleState
-from codediff.runtime.shortcuts import Shortcuts, Unknown
+from codediff.runtime.selection import NO_WINNER, Selector, refusal
+from codediff.runtime.shortcuts import Shortcuts
 from codediff.toolchain import device
 from codediff.toolchain.cubin import Cubin
-from codediff.toolchain.driver import PLAIN_SHARED_BYTES, DriverError, cu
+from codediff.toolchain.driver import PLAIN_SHARED_BYTES, cu, is_capturing
+from codediff.toolchain.loaded_binary import WORD, BoundLaunch, LoadedBinary, Parameters
 
-_MOST_REMEMBERED = 1024
-_NOTHING = contextlib.nullcontext()
+# Asked once, before an artifact's first launch, with that call and its stream. It says why it may never run.
+Gate = Callable[[Artifact, Callable[[], KernelCall], int], str | None]
+
+_NOT_YET_CHECKED = "The tuned binary is checked at its first use, which cannot be while a graph is recorded."
+# A binary is never unloaded, so all dispatchers share one that has no variables.
+_shared_binary = functools.cache(LoadedBinary)
 
 
 def tuned_kernel(
-    interface: Interface, module: PtxModule, artifacts: Sequence[Artifact], baseline: Artifact
+    interface: Interface,
+    module: PtxModule,
+    artifacts: Sequence[Artifact],
+    baseline: Artifact,
+    gate: Gate | None = None,
 ) -> Any:
     """An object that is launched as the user's kernel is. `module` is the baseline's."""
     launcher = frontend_named(interface.frontend).launcher(interface)
-    dispatcher = Dispatcher(launcher, module, artifacts, baseline)
-    return launcher.kernel(dispatcher.launch, artifacts[0] if artifacts else baseline)
+    return launcher.kernel_of(Dispatcher(launcher, module, artifacts, baseline, gate))
 
 
 def caveat(interface: Interface, module: PtxModule, cubin: bytes | None) -> str | None:
@@ -50,165 +57,182 @@ def caveat(interface: Interface, module: PtxModule, cubin: bytes | None) -> str 
     return None
 
 
-class _Choice(NamedTuple):
-    binary: LoadedBinary
-    launch: Launch
-    more_values: tuple[int, ...]
-
-
 class Dispatcher:
     """Safe under threads. It needs a GPU only once something is launched."""
 
     def __init__(
-        self, launcher: Launcher, module: PtxModule, artifacts: Sequence[Artifact], baseline: Artifact
+        self,
+        launcher: Launcher,
+        module: PtxModule,
+        artifacts: Sequence[Artifact],
+        baseline: Artifact,
+        gate: Gate | None = None,
     ) -> None:
         self._launcher, self._artifacts, self._baseline = launcher, tuple(artifacts), baseline
-        self._state = ModuleState(launcher, module, baseline.cubin)
-        self._plain_shared = PLAIN_SHARED_BYTES - (
-            Cubin(baseline.cubin).resources(baseline.entry).shared or 0
-        )
-        guards = [guard for artifact in (*artifacts, baseline) for guard in artifact.guards]
-        read = sorted({index for guard in guards for index in guard.parameters})
-        self._values_read = operator.itemgetter(*read) if read else None
-        self._shortcuts = Shortcuts(launcher, guards)
-        first = self._artifacts[0].guards if self._artifacts else ()
-        self._guards_on = {index: [guard for guard in first if index in guard.parameters] for index in read}
-        # For a launch and its arrays, values with which the first artifact served them.
-        self._held: dict[Any, tuple[Any, _Choice]] = {}
-        self._choices: dict[Any, _Choice | str] = {}  # by all that the guards read
-        self._loaded: dict[tuple[int, bytes], LoadedBinary] = {}
-        self._loading = threading.Lock()
+        self.first = artifacts[0] if artifacts else baseline
+        self._gate, self._state = gate, ModuleState(launcher, module, baseline.cubin)
+        cubin = Cubin(baseline.cubin)
+        self._sizes = cubin.parameter_sizes(baseline.entry)
+        self._plain_shared = PLAIN_SHARED_BYTES - (cubin.resources(baseline.entry).shared or 0)
+        self._parameters = functools.cache(Parameters)
+        is_alone = launcher.compiled is None and not launcher.has_original
+        self._repeated = (*artifacts, baseline) if is_alone else self._artifacts
+        guards = [guard for artifact in self._repeated for guard in artifact.guards]
+        self._shortcuts = Shortcuts(launcher, guards, self._sizes, self.selector)
+        self._loaded: dict[tuple[int, int], LoadedBinary | str] = {}  # by GPU and artifact; or why it is not
+        self._loading = threading.RLock()
 
     def attempt(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
-        """Launch one of the artifacts; or launch nothing, and say why."""
-        if self._state.obstacle:
-            return self._state.obstacle
-        outcome = self._shortcuts.take(config, args, kwargs)
-        if not isinstance(outcome, Unknown):
-            return outcome
+        """Launch one of the artifacts; or launch nothing, and say why. It raises only KernelRaised."""
         try:
-            call = self._launcher.pack(config, args, kwargs)
-        except Error as error:
-            return error.cause
-        return self._serve(call, self._artifacts, outcome)
+            reason = self._state.obstacle or self._shortcuts.take(config, args, kwargs)
+            if reason is not UNDECIDED:
+                return reason
+            return self._serve(self._launcher.pack(config, args, kwargs), self._artifacts)
+        except KernelRaised:
+            raise
+        except Exception as error:  # whatever failed, nothing was launched
+            return reason_for(error)
 
     def launch(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Launch an artifact, else the user's own kernel, else the baseline's binary; or refuse."""
-        if self.attempt(config, args, kwargs) is None:
-            return None
-        if self._launcher.has_original:
-            return self._launcher.run_original(config, args, kwargs)
-        call = self._launcher.pack(config, args, kwargs)
+        try:
+            if self.attempt(config, args, kwargs) is None:
+                return None
+            if not self._launcher.has_original:
+                return self._launch_baseline(self._launcher.pack(config, args, kwargs))
+        except KernelRaised as raised:
+            raise raised.error from None
+        return self._launcher.run_original(config, args, kwargs)
+
+    def selector(self, parameters: Parameters, layout: Collection[int] = ()) -> Selector:
+        """What serves calls that their launcher has put in `parameters`, on the GPU that is current."""
+        return Selector(self._repeated, self._bind, parameters, self._sizes, layout)
+
+    def _launch_baseline(self, call: Packed) -> None:
         if self._state.obstacle and not self._state.stays_in_baseline:
             raise Error(
                 self._state.obstacle, "Load it together with its kernel: load(path, call(kernel)[...](...))."
             )
-        if reason := self._serve(call, (self._baseline,), Unknown()):
+        if reason := self._serve(call, (self._baseline,)):
             raise Error(reason, "Tune the kernel for this launch, or give load() the kernel's call too.")
-        return None
 
-    def _serve(self, call: Packed, artifacts: tuple[Artifact, ...], sketched: Unknown) -> str | None:
+    def _serve(self, call: Packed, artifacts: Sequence[Artifact]) -> str | None:
         current = device.context_device()
         if current is not None and (call.stream or device.gpu_count() == 1):
-            return self._serve_on(current, call, artifacts, sketched)
+            return self._serve_on(current, call, artifacts)
         device.require_gpu()
         holder = device.holder_of((low for low, high in call.facts.spans.values() if high > low), current)
         ordinal = device.current_device() if holder is None else holder
-        if ordinal == current:
-            return self._serve_on(ordinal, call, artifacts, sketched)
         if current is None:  # a new thread: it keeps the context, as it would after CUDA's runtime launched
             cu.CtxSetCurrent(cu.DevicePrimaryCtxRetain(ordinal))
-            return self._serve_on(ordinal, call, artifacts, Unknown())
+        if current in (None, ordinal):
+            return self._serve_on(ordinal, call, artifacts)
         cu.StreamSynchronize(0)  # each GPU has a default stream of its own, and the caller's order must hold
         with device.entered(ordinal):
-            reason = self._serve_on(ordinal, call, artifacts, Unknown())
-            cu.StreamSynchronize(0)
+            reason = self._serve_on(ordinal, call, artifacts)
+            if reason is None:
+                with KernelRaised.wrapping():
+                    cu.StreamSynchronize(self._stream(call))
         return reason
 
-    def _serve_on(
-        self, ordinal: int, call: Packed, artifacts: tuple[Artifact, ...], sketched: Unknown
-    ) -> str | None:
-        facts, stream, around = call
-        choice = self._remembered_choice(ordinal, facts, artifacts)
-        if isinstance(choice, str):
-            self._shortcuts.remember(sketched, facts, lambda _: choice)
-            return choice
-        binary, launch, more_values = choice
+    def _serve_on(self, ordinal: int, call: Packed, artifacts: Sequence[Artifact]) -> str | None:
+        reason = NO_WINNER
+        for artifact in artifacts:
+            objection = artifact.objection(call.facts)
+            binary = refusal(objection) if objection else self._load(ordinal, artifact, call)
+            if isinstance(binary, str):
+                reason = binary
+                continue
+            try:
+                self._run(binary, artifact, call)
+                return None
+            except Error as error:  # another binary may still fit, as in a cooperative launch
+                reason = error.cause
+        return reason
+
+    def _run(self, binary: LoadedBinary, artifact: Artifact, call: Packed) -> None:
+        facts, stream = call.facts, self._stream(call)
+        self._check_shared(call)
+        copies = self._state.copies(binary, facts)
+        launch, more = artifact.launched_as(facts.launch)
         try:
-            if facts.launch.shared > self._plain_shared:
-                self._launcher.check_large_shared(facts.launch.shared)
-            copies = self._state.copies(binary, facts) if self._state.is_carried else ()
-        except Error as error:
-            return error.cause
-        with around(binary) if around else _NOTHING:
+            values = [
+                facts.values[n].to_bytes(size, "little", signed=True) for n, size in enumerate(self._sizes)
+            ]
+            if len(values) != len(facts.values):
+                raise IndexError(f"there are {len(facts.values)}")
+        except (IndexError, OverflowError) as error:
+            raise Error(
+                f"The arguments do not fit the binary's {len(self._sizes)} parameters: {error}.",
+                "Tune the kernel again.",
+            ) from None
+        with contextlib.ExitStack() as around:
+            if call.around:
+                around.enter_context(call.around(binary))
             for copy in copies:
                 cu.MemcpyDtoDAsync(*copy, stream)
-            if 0 in facts.launch.grid:
-                return None
-            try:
-                binary.launch(launch, [*facts.values, *more_values], stream)
-            except DriverError as error:  # the user's own binary may still fit, as in a cooperative launch
-                if around:  # its hooks must not run twice
-                    raise
-                return error.cause
-        if sketched.key is not None and not (around or copies):
-            self._shortcuts.remember(
-                sketched, facts, lambda forms: binary.repeater(launch, forms, more_values, stream)
-            )
-        return None
+            if 0 not in facts.launch.grid:
+                parameters = self._parameters((*self._sizes, *map(len, more)))
+                parameters.fill(*values, *more)
+                binary.launch(launch, parameters, stream)
+            with KernelRaised.wrapping():
+                around.close()
 
-    def _remembered_choice(
-        self, ordinal: int, facts: LaunchFacts, artifacts: tuple[Artifact, ...]
-    ) -> _Choice | str:
-        key: tuple[Any, ...] = ordinal, artifacts is self._artifacts, facts.launch
-        if self._values_read:
-            key = key, self._values_read(facts.values), *facts.spans.items()
-        choice = self._choices.get(key)
-        if choice is None and self._artifacts and artifacts[0] is self._artifacts[0]:
-            choice = self._held_before(ordinal, facts)
-        if choice is None:
-            if len(self._choices) >= _MOST_REMEMBERED:
-                self._choices.clear()
-                self._held.clear()
-            choice = self._choices[key] = self._choose(ordinal, facts, artifacts)
-        return choice
+    def _bind(self, artifact: Artifact, call: Packed) -> tuple[BoundLaunch, bytes] | str:
+        ordinal = device.context_device()
+        if self._state.obstacle or self._state.is_carried or ordinal is None:
+            return self._state.obstacle or UNDECIDED
+        if self._is_gated(artifact) and (ordinal, id(artifact)) not in self._loaded:
+            return UNDECIDED  # the gate needs the arguments themselves
+        binary = self._load(ordinal, artifact, call)
+        if isinstance(binary, str):
+            return binary
+        launch, more = artifact.launched_as(call.facts.launch)
+        try:
+            self._check_shared(call)
+            return binary.bind(launch, self._stream(call)), b"".join(m.ljust(WORD, b"\0") for m in more)
+        except Error as error:
+            return error.cause
 
-    def _held_before(self, ordinal: int, facts: LaunchFacts) -> _Choice | None:
-        """Often only a loop's counter is new, and then a few of a hundred guards need to be asked again."""
-        earlier, choice = self._held.get((ordinal, facts.launch, *facts.spans.items()), (None, None))
-        if earlier is None:
-            return None
-        changed = (
-            guards for index, guards in self._guards_on.items() if facts.values[index] != earlier[index]
-        )
-        return choice if all(guard.holds(facts) for guards in changed for guard in guards) else None
+    def _stream(self, call: Packed) -> int:
+        return call.stream or self._launcher.default_stream
 
-    def _choose(self, ordinal: int, facts: LaunchFacts, artifacts: tuple[Artifact, ...]) -> _Choice | str:
-        reasons = []
-        for artifact in artifacts:
-            if objection := artifact.objection(facts):
-                reasons.append(f"The tuned binary is right only if {objection}.")
-                continue
-            try:
-                binary = self._load(ordinal, artifact)
-            except Error as error:
-                reasons.append(error.cause)
-                continue
-            launch, more = artifact.launched_as(facts.launch)
-            choice = _Choice(
-                binary, launch, tuple(int.from_bytes(data, "little", signed=True) for data in more)
-            )
-            if self._artifacts and artifact is self._artifacts[0] and not artifact.relaunch:
-                self._held[ordinal, facts.launch, *facts.spans.items()] = facts.values, choice
-            return choice
-        return reasons[-1] if reasons else "No binary was faster than the kernel's own."
+    def _check_shared(self, call: Packed) -> None:
+        if call.facts.launch.shared > self._plain_shared:
+            self._launcher.check_large_shared(call.facts.launch.shared)
 
-    def _load(self, ordinal: int, artifact: Artifact) -> LoadedBinary:
-        details = self._launcher.interface.details
+    def _is_gated(self, artifact: Artifact) -> bool:
+        return self._gate is not None and artifact is not self._baseline
+
+    def _load(self, ordinal: int, artifact: Artifact, call: Packed) -> LoadedBinary | str:
+        key = ordinal, id(artifact)
         with self._loading:
-            if (ordinal, artifact.cubin) not in self._loaded:
-                device.check_runs_on(artifact.arch, device.require_gpu(ordinal))
-                self._loaded[ordinal, artifact.cubin] = LoadedBinary(
-                    artifact, ordinal, bool(details.get("cooperative")), details.get("carveout")
-                )
-            return self._loaded[ordinal, artifact.cubin]
+            if key not in self._loaded:
+                if self._is_gated(artifact) and is_capturing(self._stream(call)):
+                    return _NOT_YET_CHECKED
+                try:
+                    device.check_runs_on(artifact.arch, device.require_gpu(ordinal))
+                    self._loaded[key] = self._ask_gate(artifact, call) or self._binary(ordinal, artifact)
+                except Exception as error:  # it would fail again at every launch
+                    self._loaded[key] = reason_for(error)
+            return self._loaded[key]
+
+    def _ask_gate(self, artifact: Artifact, call: Packed) -> str | None:
+        if self._gate is None or artifact is self._baseline:
+            return None
+
+        def settled_call() -> KernelCall:
+            if call.kernel_call is None:
+                raise Error("Its launcher cannot describe a call, so the tuned binary cannot be checked.")
+            cu.StreamSynchronize(self._stream(call))
+            return replace(call.kernel_call(), variables=self._state.located())
+
+        return self._gate(artifact, settled_call, self._stream(call))
+
+    def _binary(self, ordinal: int, artifact: Artifact) -> LoadedBinary:
+        details = self._launcher.interface.details
+        load = LoadedBinary if self._state.has_variables else _shared_binary
+        return load(
+            artifact.cubin, artifact.entry, ordinal, bool(details.get("cooperative")), details.get("carveout")
+        )

@@ -1,12 +1,14 @@
 """What a kernel keeps outside its arguments, and how a tuned binary, which is another module, gets it."""
 
 import re
+from dataclasses import replace
 
 from codediff.frontends.common.variables import variables_of
 from codediff.frontends.launching import Launcher, Loaded
 from codediff.model.binary import PtxModule
 from codediff.model.errors import Error
 from codediff.model.guards import LaunchFacts
+from codediff.model.launch import ModuleVariable
 
 _DEVICE_ADDRESSES = range(2**45 + 1, 2**47 - 1)  # where Linux maps a GPU's memory
 
@@ -19,7 +21,7 @@ class ModuleState:
 
     def __init__(self, launcher: Launcher, module: PtxModule, cubin: bytes | None) -> None:
         self._launcher = launcher
-        variables = variables_of(module, cubin)
+        variables = self._variables = variables_of(module, cubin)
         written = [variable.name for variable in variables if variable.written]
         self._carried = [v for v in variables if launcher.host_sets_variables and v.is_global_name]
         self.obstacle: str | None = None  # why no tuned binary can serve any call
@@ -40,7 +42,16 @@ class ModuleState:
             )
         elif any(variable.holds_addresses for variable in self._carried):
             self.obstacle = "The kernel's variables may hold addresses within its own module."
-        self.is_carried = bool(self._carried)
+        self.is_carried, self.has_variables = bool(self._carried), bool(variables)
+
+    def located(self) -> tuple[ModuleVariable, ...]:
+        """Each with its address in the user's module, if the host may have set it there."""
+        return tuple(
+            replace(variable, address=self._launcher.address_of(variable.name))
+            if variable in self._carried
+            else variable
+            for variable in self._variables
+        )
 
     def copies(self, binary: Loaded, facts: LaunchFacts) -> list[tuple[int, int, int]]:
         """Each as (to, from, bytes)."""

@@ -1,79 +1,90 @@
-"""Repeats a decision for calls that differ only in values that no guard reads.
+"""Serves a call from its launcher's sketch, without packing it in full.
 
 CuPy and Triton launch in a few microseconds, and packing a call in full takes several times that.
 """
 
 import logging
-import operator
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from codediff.frontends.launching import Launcher
+from codediff.frontends.launching import UNDECIDED, Launcher, Packed
 from codediff.model.errors import Error
-from codediff.model.guards import Guard, LaunchFacts, MultipleOf, Within
+from codediff.model.guards import Guard, MultipleOf, Within
+from codediff.runtime.selection import Selector
 from codediff.support.arrays import allocation_of
 from codediff.toolchain import device
+from codediff.toolchain.loaded_binary import Parameters
 
-Repeat = Callable[[Sequence[Any]], bool]  # launches with these values; false if the driver refuses
 _MOST_REMEMBERED = 1024
-_UNSKETCHED = (Error, TypeError, AttributeError, ValueError, LookupError, OverflowError)
-
-
-class Unknown:
-    """No decision is remembered, so the call goes the full way. `key` is None if none can be."""
-
-    def __init__(
-        self, key: Hashable = None, values: Sequence[Any] = (), arguments: Sequence[Any] = ()
-    ) -> None:
-        self.key, self.values, self.arguments = key, values, arguments
+_UNSKETCHED = (Error, TypeError, AttributeError, ValueError, LookupError, OverflowError, struct.error)
 
 
 class Shortcuts:
-    def __init__(self, launcher: Launcher, guards: Sequence[Guard]) -> None:
-        self._launcher = launcher
-        self._read = sorted({index for guard in guards for index in guard.parameters})
-        self._values_read = operator.itemgetter(*self._read) if self._read else None
-        self._spans_read = sorted(
-            {
-                index
-                for guard in guards
-                if not isinstance(guard, Within | MultipleOf)
-                for index in guard.parameters
-            }
-        )
-        self._decisions: dict[Hashable, Repeat | str] = {}
+    def __init__(
+        self,
+        launcher: Launcher,
+        guards: Sequence[Guard],
+        sizes: Sequence[int],
+        selector_for: Callable[[Parameters], Selector],
+    ) -> None:
+        self._launcher, self._sizes, self._selector_for = launcher, sizes, selector_for
+        on_spans = (guard for guard in guards if not isinstance(guard, Within | MultipleOf))
+        self._spans_read = sorted({index for guard in on_spans for index in guard.parameters})
+        self._has_several_gpus: bool | None = None
+        self._by_key: dict[Hashable, tuple[Parameters, Selector]] = {}
+        self._by_formats: dict[Hashable, tuple[Parameters, Selector]] = {}
 
-    def take(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | Unknown | None:
-        """None if it was launched; else why a call like it was not served, if that is known."""
+    def take(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+        """None if it was launched; else why not, or UNDECIDED."""
         try:
             sketch = self._launcher.sketch(config, args, kwargs)
             if sketch is None:
-                return Unknown()
+                return UNDECIDED
             key, values, arguments = sketch
-            if self._values_read:
-                key = key, self._values_read(values), *[allocation_of(arguments[n]) for n in self._spans_read]
-            if device.gpu_count() > 1:  # addresses tell which GPU holds the arrays
-                key = key, device.context_device(), *[v for v in values if type(v) is int and v >> 32]
-            decision = self._decisions.get(key)
-            if decision is None:
-                return Unknown(key, values, arguments)
-            if isinstance(decision, str):
-                return decision
-            return None if decision(values) else Unknown()
-        except (*_UNSKETCHED, struct.error) as error:  # the full way takes it, or says what is wrong
+            if self._has_several_gpus is not False:
+                key = key, self._gpu()
+            known = self._by_key.get(key) or self._meet(key, arguments)
+            if known is None:
+                return UNDECIDED
+            parameters, selector = known
+            parameters.fill(*values)
+            if self._spans_read:
+                key = key, *[_extent(arguments[n], values[n]) for n in self._spans_read]
+            return selector.launch(key, lambda _: self._pack(config, args, kwargs, arguments))
+        except _UNSKETCHED as error:  # the full way takes it, or says what is wrong
             logging.getLogger("codediff").debug("A launch takes no short cut: %r", error)
-            return Unknown()
+            return UNDECIDED
 
-    def remember(
-        self, call: Unknown, facts: LaunchFacts, decide: Callable[[Sequence[str]], Repeat | str]
-    ) -> None:
-        """`decide` gets each value's format. Nothing is kept unless the key holds all that the guards read."""
-        formats = None if call.key is None else self._launcher.formats(call.arguments)
-        if formats is None or any(formats[n] in "efd" for n in self._read):
-            return
-        if any(facts.spans.get(n) != allocation_of(call.arguments[n]) for n in self._spans_read):
-            return
-        if len(self._decisions) >= _MOST_REMEMBERED:
-            self._decisions.clear()
-        self._decisions[call.key] = decide(formats)
+    def _gpu(self) -> int | None:
+        self._has_several_gpus = device.gpu_count() > 1
+        return device.context_device()
+
+    def _meet(self, key: Hashable, arguments: Sequence[Any]) -> tuple[Parameters, Selector] | None:
+        formats = self._launcher.formats(arguments)
+        if formats is None or device.context_device() is None:
+            return None
+        kind = tuple(formats), tuple(map(type, arguments)), device.context_device()
+        if kind not in self._by_formats:
+            parameters = Parameters(self._sizes, formats)
+            self._by_formats[kind] = parameters, self._selector_for(parameters)
+        if len(self._by_key) >= _MOST_REMEMBERED:
+            self._by_key.clear()
+        known = self._by_key[key] = self._by_formats[kind]
+        return known
+
+    def _pack(
+        self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any], arguments: Sequence[Any]
+    ) -> Packed | None:
+        """Nothing is repeated unless the key holds the extent of each array that a guard reads."""
+        try:
+            call = self._launcher.pack(config, args, kwargs)
+        except Error:  # as it will for every call with this key
+            return None
+        spans = call.facts.spans
+        return call if all(spans.get(n) == allocation_of(arguments[n]) for n in self._spans_read) else None
+
+
+def _extent(argument: Any, address: Any) -> tuple[int, int] | None:
+    span = allocation_of(argument)
+    return span and (span[0] - address, span[1] - address)

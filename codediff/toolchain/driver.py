@@ -7,9 +7,14 @@ from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 
 PLAIN_SHARED_BYTES = 48 * 1024  # static and dynamic together; for more, a kernel must ask the driver
+LEGACY_STREAM = 1  # the default stream that all threads share, whatever 0 has been set to mean
 
 
 class DriverError(Error):
+    @classmethod
+    def of(cls, function: str, status: Any) -> "DriverError":
+        return cls(f"The CUDA driver failed in cu{function}: {status.name}.", "Run `codediff doctor`.")
+
     @property
     def status(self) -> str:
         return self.cause.rpartition(": ")[2].rstrip(".")
@@ -30,9 +35,7 @@ class _Driver:
         def checked(*args: Any) -> Any:
             status, *values = function(*args)
             if status:
-                raise DriverError(
-                    f"The CUDA driver failed in cu{name}: {status.name}.", "Run `codediff doctor`."
-                )
+                raise DriverError.of(name, status)
             return values[0] if len(values) == 1 else values
 
         setattr(self, name, checked)
@@ -44,6 +47,12 @@ cu = _Driver()
 
 def function_attribute(name: str) -> Any:
     return getattr(cu.types.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+
+
+def is_capturing(stream: int) -> bool:
+    """Whether work on this stream would go into a CUDA graph, or would break one that is being recorded."""
+    failed, status = cu.types.cuStreamIsCapturing(stream)
+    return bool(failed or int(status))
 
 
 def launch_kernel(function: Any, shape: Launch, cooperative: bool, stream: Any, parameters: int) -> None:

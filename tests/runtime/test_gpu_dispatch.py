@@ -9,7 +9,7 @@ from cuda.bindings import driver
 from numba import cuda
 
 from codediff import Error, bench, call, load, tune
-from codediff.runtime.binary import LoadedBinary
+from codediff.toolchain.loaded_binary import LoadedBinary
 from tests.support.cells import kernel, run_cell
 
 pytestmark = pytest.mark.gpu

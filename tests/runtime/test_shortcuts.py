@@ -95,7 +95,7 @@ def test_triton(monkeypatch):
         driver, fallen_back = StandInDriver(monkeypatch), []
         k.run = lambda *args, **kwargs: fallen_back.append(len(driver.launches))
         tuned, at = subject.kernel(guards=(Within(2, 0, 64),)), driver.allocate()
-        for factor in (1, True, 1.0, 2):
+        for factor in (1, True, 1.0, 2, *[1] * 10):
             for x in (Tensor(at), Tensor(at + 16), Tensor(at + 4)):
                 for a, n in (
                     (2.0, 32),
@@ -111,5 +111,5 @@ def test_triton(monkeypatch):
         return driver.launches, fallen_back
 
     (launches, _), saved = both_ways(monkeypatch, TritonLauncher, launch_all)
-    assert len(launches) == 8
+    assert len(launches) == 88
     assert saved >= 6

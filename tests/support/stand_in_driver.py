@@ -1,6 +1,7 @@
 """Stands in for the CUDA driver: it has GPUs, memory and contexts, and writes launches down."""
 
 import ctypes
+import functools
 import inspect
 import itertools
 import sys
@@ -12,9 +13,11 @@ from cuda.bindings import driver as bindings
 from numba.cuda.cudadrv.devicearray import DeviceNDArray
 from numba.cuda.cudadrv.driver import MemoryPointer
 
+from codediff.runtime import dispatch
 from codediff.toolchain import device
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.driver import cu
+from codediff.toolchain.loaded_binary import LoadedBinary
 
 OK, FAILED = bindings.CUresult.CUDA_SUCCESS, bindings.CUresult.CUDA_ERROR_INVALID_VALUE
 _GPU_BYTES = 1 << 40
@@ -44,9 +47,11 @@ class StandInDriver:
         self.gpus, self.version, self.compute_mode = gpus, version, compute_mode
         self.launches, self.copies, self.synchronised, self.attributes, self.variables = [], [], [], {}, {}
         self._libraries, self._kernels, self._thread = [], [None], threading.local()
+        self.capturing = set()  # the streams that record a graph
         self._free = itertools.count(1 << 24, 1 << 24)
         monkeypatch.setattr(cu, "__dict__", {"types": self})
         monkeypatch.setattr(device, "gpu_count", inspect.unwrap(device.gpu_count))
+        monkeypatch.setattr(dispatch, "_shared_binary", functools.cache(LoadedBinary))
         if "cupy" in sys.modules:  # it would ask the real driver
             monkeypatch.setattr("cupy.cuda.get_current_stream", lambda: 0)
         for module in ("frontends.numba.gpu.launch.launcher", "pipeline.launching"):
@@ -111,6 +116,12 @@ class StandInDriver:
 
     def cuCtxPopCurrent(self):
         return OK, self._contexts.pop()
+
+    def cuCtxGetCurrent(self):
+        return OK, self._contexts[-1] + 1 if self._contexts else 0
+
+    def cuStreamIsCapturing(self, stream):
+        return OK, stream in self.capturing
 
     def cuCtxGetDevice(self):
         return (OK, self._contexts[-1]) if self._contexts else (FAILED, None)

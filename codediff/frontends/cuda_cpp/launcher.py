@@ -35,16 +35,22 @@ class CppLauncher(Launcher):
             raise Error(f"The kernel is given {', '.join(kwargs)} by name.", "Pass its arguments in order.")
         cupy = sys.modules.get("cupy")
         stream = stream_in(config) or (cupy and cupy.cuda.get_current_stream())
-        return packed(bind(self.interface, config, args), stream)
+        return packed(bind(self.interface, config, args), stream, waits=self.compiled is None)
 
     def sketch(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sketch | None:
-        """CuPy's arrays name its current stream, so on that one there is nothing to wait for."""
+        """CuPy's arrays name its current stream, so on that one there is nothing to wait for. Nor does CuPy wait."""
         cupy = sys.modules.get("cupy")
-        if cupy is None or kwargs or (len(config) > 2 and config[2]):
+        if cupy is None or kwargs:
+            return None
+        if len(config) < 3 or not config[2]:
+            stream = cupy.cuda.get_current_stream().ptr
+        elif self.compiled is not None:
+            stream, config = config[2].ptr, (*config[:2], config[3])
+        else:
             return None
         array = cupy.ndarray
         values = [value.data.ptr if type(value) is array else value for value in args]
-        return (config, cupy.cuda.get_current_stream().ptr, *map(type, args)), values, args
+        return (config, stream, *map(type, args)), values, args
 
     def formats(self, arguments: Sequence[Any]) -> Sequence[str] | None:
         formats = [

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from codediff.frontends.cupy.extension_types import calls_through
-from codediff.frontends.interception import Copy, Launched, Watcher, is_pinned, swapped
+from codediff.frontends.interception import Copy, Launched, Seen, Watcher, is_pinned, swapped, watched
 from codediff.model.errors import Error
 from codediff.model.job import Call
 from codediff.toolchain.device import gpu_count, surely_has_no_gpu
@@ -84,24 +84,22 @@ def _raw(watcher: Watcher, real: Any) -> Any:
         return keys.setdefault(kernel, by_definition.setdefault(_RAW_DEFINITION(kernel), object()))
 
     def call(kernel: Any, grid: Any, block: Any, args: Any, **kwargs: Any) -> Any:
-        key, size = keys.get(kernel) or key_of(kernel), grid[0] if grid else 1
-        if watcher.passes(key, size):
-            return (
-                launch(kernel, grid, block, args, **kwargs) if kwargs else launch(kernel, grid, block, args)
-            )
-        return watch(key, size, kernel, grid, block, args, kwargs)
+        route = watcher.routes.get(keys.get(kernel))
+        if route is None or kwargs:
+            return watch(kernel, grid, block, args, **kwargs)
+        return None if route.serve((grid, block), args) else real(kernel, grid, block, args)
 
-    def watch(
-        key: Any, size: int, kernel: Any, grid: Any, block: Any, args: Any, kwargs: dict[str, Any]
-    ) -> Any:
+    def read(kernel: Any, grid: Any, block: Any, args: Any, **kwargs: Any) -> Seen | None:
         def describe() -> Launched:
             shared = {name: value for name, value in kwargs.items() if name == "shared_mem"}
             target = Call(kernel, None, (grid, block, tuple(args)), shared)
             return Launched(kernel.name, _signature(args), target, _stream(kwargs), compiled=kernel)
 
-        return watcher.launch(
-            key,
-            size,
+        if kwargs.keys() - {"stream", "shared_mem"}:
+            return None
+        return Seen(
+            keys.get(kernel) or key_of(kernel),
+            grid[0] if grid else 1,
             describe,
             lambda: launch(kernel, grid, block, args, **kwargs),
             lambda tuned: tuned.attempt(
@@ -109,6 +107,7 @@ def _raw(watcher: Watcher, real: Any) -> Any:
             ),
         )
 
+    watch = watched(watcher, real, read)
     return call
 
 

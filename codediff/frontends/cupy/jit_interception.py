@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from codediff.frontends.interception import Launched, Watcher, swapped, while_compiling
+from codediff.frontends.interception import Launched, Seen, Watcher, swapped, watched, while_compiling
 from codediff.frontends.launching import stream_handle
 from codediff.model.job import Call
 
@@ -19,11 +19,9 @@ def intercept_jit(watcher: Watcher) -> Iterator[None]:
 
     real = _interface._JitRawKernel.__call__
 
-    def launch(
-        kernel: Any, grid: Any, block: Any, args: Any, shared_mem: int = 0, stream: Any = None
-    ) -> None:
+    def read(kernel: Any, grid: Any, block: Any, args: Any, shared_mem: int = 0, stream: Any = None) -> Seen:
         kinds, config = transpiling.types_of(kernel, args), (grid, block, stream, shared_mem)
-        watcher.launch(
+        return Seen(
             (kernel, kinds),
             math.prod(grid),
             lambda: Launched(
@@ -38,7 +36,7 @@ def intercept_jit(watcher: Watcher) -> Iterator[None]:
         )
 
     with (
-        swapped(_interface._JitRawKernel, "__call__", launch),
+        swapped(_interface._JitRawKernel, "__call__", watched(watcher, real, read)),
         while_compiling(watcher, _compile, "transpile"),
     ):
         yield

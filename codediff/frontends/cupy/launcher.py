@@ -42,7 +42,8 @@ class PlannedLauncher(_CupyLauncher):
         if len(steps) != 1 or code_identity(steps[0].program) != self.interface.details["code"]:
             raise unlike_tuned(self.interface, "CuPy writes other code for this call, or several kernels")
         assert steps[0].call is not None
-        return packed(steps[0].call, kwargs.get("stream") or cupy.cuda.get_current_stream())
+        stream = kwargs.get("stream") or cupy.cuda.get_current_stream()
+        return packed(steps[0].call, stream, waits=self.compiled is None)
 
     def _plan(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> planning.Plan:
         with self._refusing():
@@ -93,7 +94,7 @@ class JitLauncher(_CupyLauncher):
             if shape is None or tuple(map(str, kinds)) != self.interface.signature:
                 raise unlike_tuned(self.interface, f"is given ({', '.join(map(str, kinds))})")
             call = transpiling.bind(kinds, args, shape, self.interface.details["cooperative"])
-        return packed(call, stream_in(config) or cupy.cuda.get_current_stream())
+        return packed(call, stream_in(config) or cupy.cuda.get_current_stream(), waits=self.compiled is None)
 
     def run_original(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         config, args = transpiling.split_call(config, args, kwargs)

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from codediff.frontends.interception import Launched, Watcher, swapped, while_compiling
+from codediff.frontends.interception import Launched, Seen, Watcher, swapped, watched, while_compiling
 from codediff.frontends.launching import stream_handle
 from codediff.model.job import Call
 from codediff.toolchain.device import gpu_arch
@@ -28,7 +28,7 @@ def intercept(watcher: Watcher) -> Iterator[None]:
         JitCompiledFunction.__call__,
     )
 
-    def report(key: Any, call: Call, given: tuple[Any, ...], run: Callable[[], Any]) -> Any:
+    def seen(key: Any, call: Call, given: tuple[Any, ...], run: Callable[[], Any]) -> Seen:
         name = getattr(call.function, "__qualname__", type(call.function).__name__).removesuffix(".__call__")
         streams = (value for value in given if type(value).__name__ == "CUstream")
 
@@ -36,14 +36,14 @@ def intercept(watcher: Watcher) -> Iterator[None]:
             signature = ", ".join(map(_type_text, call.args or ()))
             return Launched(name.rpartition(">.")[2], signature, call, stream_handle(next(streams, 0)))
 
-        return watcher.launch(key, 1, describe, run if gpu_arch() or not watcher.captures else lambda: None)
+        return Seen(key, 1, describe, run if gpu_arch() or not watcher.captures else lambda: None)
 
-    def jit(function: Any, executor: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def jit(function: Any, executor: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Seen | None:
         if executor != "_func" or ir.Context.current is not None:  # a call made while another is traced
-            return real_jit(function, executor, args, kwargs)
+            return None
         given = (*args, *kwargs.values())
         key = function, *map(_type_text, given)
-        return report(
+        return seen(
             key, Call(function, None, args, kwargs), given, lambda: real_jit(function, executor, args, kwargs)
         )
 
@@ -54,16 +54,16 @@ def intercept(watcher: Watcher) -> Iterator[None]:
             _compiled_from[compiled] = Call(function, None, args, kwargs)
         return compiled
 
-    def call_compiled(compiled: Any, *args: Any, **kwargs: Any) -> Any:
+    def call_compiled(compiled: Any, *args: Any, **kwargs: Any) -> Seen | None:
         if compiled not in _compiled_from:  # its source is not known
-            return real_call(compiled, *args, **kwargs)
-        return report(compiled, _compiled_from[compiled], args, lambda: real_call(compiled, *args, **kwargs))
+            return None
+        return seen(compiled, _compiled_from[compiled], args, lambda: real_call(compiled, *args, **kwargs))
 
     with (
-        swapped(BaseDSL, "_call_jit_target", staticmethod(jit)),
+        swapped(BaseDSL, "_call_jit_target", staticmethod(watched(watcher, real_jit, jit))),
         while_compiling(watcher, BaseDSL, "compile_and_cache"),
         swapped(CompileCallable, "_compile", compile_it),
-        swapped(JitCompiledFunction, "__call__", call_compiled),
+        swapped(JitCompiledFunction, "__call__", watched(watcher, real_call, call_compiled)),
     ):
         yield
 

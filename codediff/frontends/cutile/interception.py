@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from codediff.frontends.cutile import arguments
-from codediff.frontends.interception import Launched, Watcher, swapped, while_compiling
+from codediff.frontends.interception import Launched, Seen, Watcher, swapped, watched, while_compiling
 from codediff.frontends.launching import stream_handle
 from codediff.model.job import Call
 from codediff.toolchain.device import gpu_arch
@@ -18,7 +18,7 @@ def intercept(watcher: Watcher) -> Iterator[None]:
     tile = sys.modules["cuda.tile"]
     real = tile.launch
 
-    def launch(stream: Any, grid: Any, kernel: Any, args: Any, /, **options: Any) -> Any:
+    def read(stream: Any, grid: Any, kernel: Any, args: Any, /, **options: Any) -> Seen:
         name, symbol = kernel._pyfunc.__name__, arguments.signature(kernel, args).symbol
 
         def describe() -> Launched:
@@ -34,7 +34,10 @@ def intercept(watcher: Watcher) -> Iterator[None]:
         def attempt(tuned: Any) -> Any:
             return tuned.attempt(grid, args, {"stream": stream})
 
-        return watcher.launch((kernel, symbol), math.prod(grid), describe, run, None if options else attempt)
+        return Seen((kernel, symbol), math.prod(grid), describe, run, None if options else attempt)
 
-    with swapped(tile, "launch", launch), while_compiling(watcher, tile.kernel, "_compile"):
+    with (
+        swapped(tile, "launch", watched(watcher, real, read)),
+        while_compiling(watcher, tile.kernel, "_compile"),
+    ):
         yield

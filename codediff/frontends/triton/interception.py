@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from codediff.frontends.common.recompile import names_in
-from codediff.frontends.interception import Launched, Watcher, swapped, while_compiling
+from codediff.frontends.interception import Launched, Seen, Watcher, swapped, watched, while_compiling
 from codediff.frontends.triton.autotuning import WRAPPERS, triton_class
 from codediff.model.job import Call, SourceFile
 from codediff.model.launch import Interface
@@ -19,6 +20,7 @@ from codediff.toolchain.device import gpu_arch
 _ADDED_BY_TRITON = ("grid", "warmup", "instrumentation_mode", "fpsan_homomorphic_casts")
 _BEFORE_ARGUMENTS = 9  # the grid, the stream, the function, two kinds of metadata and two hooks
 _GRID_SECONDS = 200e-6  # to serve one of Inductor's kernels, its grid is interpreted at each launch
+_HOOKED = "Triton has launch hooks, which only its own launcher calls."
 _DIVISOR = 16  # Triton compiles other code for pointers and integers that it divides
 
 
@@ -39,22 +41,22 @@ def intercept(watcher: Watcher) -> Iterator[None]:
                 return launcher
 
             def launch(*args: Any) -> None:
-                size = args[0] * args[1] * args[2]
-                if watcher.passes(kernel, size):
+                route = watcher.routes.get(kernel)
+                if route is None or _has_hooks(args):
+                    watch(kernel, args)
+                elif not route.serve((args[:3], args[3]), args[_BEFORE_ARGUMENTS:]):
                     launcher(*args)
-                else:
-                    watch(kernel, size, args)
 
             return self.setdefault(kernel, launch)
 
-    def watch(kernel: Any, size: int, args: tuple[Any, ...]) -> None:
+    def watch(kernel: Any, args: tuple[Any, ...]) -> None:
         grid, stream, values = args[:3], args[3], args[_BEFORE_ARGUMENTS:]
         watcher.launch(
             kernel,
-            size,
+            math.prod(grid),
             lambda: _describe(kernel, grid, stream, values),
             lambda: kernel._run(*args),
-            lambda tuned: tuned.attempt(grid, values, {}),
+            lambda tuned: _HOOKED if _has_hooks(args) else tuned.attempt((grid, stream), values, {}),
         )
 
     with contextlib.ExitStack() as stack:
@@ -67,6 +69,11 @@ def intercept(watcher: Watcher) -> Iterator[None]:
         yield
 
 
+def _has_hooks(args: tuple[Any, ...]) -> bool:
+    enter, leave = args[_BEFORE_ARGUMENTS - 2 : _BEFORE_ARGUMENTS]
+    return bool(getattr(enter, "calls", enter) or getattr(leave, "calls", leave))
+
+
 @contextlib.contextmanager
 def intercept_inductor(watcher: Watcher) -> Iterator[None]:
     """Inductor has launchers of its own, which Triton never sees."""
@@ -74,7 +81,7 @@ def intercept_inductor(watcher: Watcher) -> Iterator[None]:
 
     real = CachingAutotuner.run
 
-    def run(kernel: Any, *args: Any, stream: int, **kwargs: Any) -> Any:
+    def read(kernel: Any, *args: Any, stream: int, **kwargs: Any) -> Seen | None:
         def describe() -> Launched:
             signature = ", ".join(f"{name}: {kind}" for name, kind in kernel.triton_meta["signature"].items())
             name = kernel.inductor_meta.get("kernel_name") or kernel.fn.__name__
@@ -83,8 +90,8 @@ def intercept_inductor(watcher: Watcher) -> Iterator[None]:
 
         is_autotuned = len(kernel.launchers) == 1  # until then, it is not known which binary will run
         if not (is_autotuned or watcher.captures):
-            return real(kernel, *args, stream=stream, **kwargs)
-        return watcher.launch(
+            return None
+        return Seen(
             (kernel, is_autotuned),
             sum(arg for arg in args if type(arg) is int),  # they are the numbers of elements
             describe,
@@ -93,7 +100,7 @@ def intercept_inductor(watcher: Watcher) -> Iterator[None]:
         )
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(swapped(CachingAutotuner, "run", run))
+        stack.enter_context(swapped(CachingAutotuner, "run", watched(watcher, real, read)))
         for name in ("precompile", "autotune_to_one_config", "coordinate_descent_tuning"):
             stack.enter_context(while_compiling(watcher, CachingAutotuner, name))
         yield

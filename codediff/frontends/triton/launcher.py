@@ -12,10 +12,9 @@ from codediff.frontends.triton.autotuning import Wrapped
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 from codediff.model.guards import LaunchFacts
-from codediff.model.launch import Interface
+from codediff.model.launch import Interface, KernelCall, Scalar
 
 SCHEDULING = ("num_warps", "num_stages", "maxnreg")  # options that never change what a kernel means
-_NO_KEY: tuple[Any, ...] = ()  # below Triton's dispatch, all calls have one
 _FORMATS = {"i1": "?", "u1": "?", "i32": "i", "i64": "q", "u64": "Q", "fp32": "f", "fp64": "d"}
 
 
@@ -32,7 +31,7 @@ class Live(NamedTuple):
 
 
 class TritonLauncher(Launcher):
-    """Its `config` is the grid. Below Triton's dispatch, `args` has a value for every parameter."""
+    """Its `config` is the grid. Below Triton's dispatch it is (grid, stream), and `args` has every parameter."""
 
     host_sets_variables = False
 
@@ -55,18 +54,19 @@ class TritonLauncher(Launcher):
 
     def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
         hooks: Sequence[Callable[[], Any]] = ()
+        stream = _current_stream()
         if self.compiled is not None:
-            named = dict(zip(self._names, args, strict=True))
+            named, (config, stream) = dict(zip(self._names, args, strict=True)), config
         elif self.interface.live is not None:
             named, hooks = self._by_tritons_key(self.interface.live, args, kwargs)
         else:
             named = self._by_saved_key(args, kwargs)
         if not self.interface.details["plain"]:
             raise triton_arguments.not_plain()
-        stream, values, spans = _current_stream(), list[int](), {}
+        values, spans = list[int](), {}
         for name, kind in self._passed:
             if kind[0] == "*":
-                address, spans[len(values)] = place_of(name, named[name], stream)
+                address, spans[len(values)] = place_of(name, named[name], stream, waits=self.compiled is None)
                 values.append(address)
             else:
                 values.append(
@@ -76,11 +76,17 @@ class TritonLauncher(Launcher):
         facts = LaunchFacts(
             self._launch(tuple(grid) if isinstance(grid, list) else grid), values + self._scratch, spans
         )
-        return Packed(facts, stream, (lambda _: _after(hooks)) if hooks else None)
+        around = (lambda _: _after(hooks)) if hooks else None
+        return Packed(facts, stream, around, lambda: self._kernel_call(facts.launch, named))
+
+    def _kernel_call(self, launch: Launch, named: Mapping[str, Any]) -> KernelCall:
+        parameters = [triton_arguments.raw(name, kind, named[name]) for name, kind in self._passed]
+        scratch = [Scalar(bytes(8)) for _ in self._scratch]
+        return KernelCall(launch, (*parameters, *scratch), self.interface.details["cooperative"])
 
     def sketch(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sketch | None:
         """For PyTorch's tensors. Any other array has no `is_cuda`, and so goes the full way."""
-        live, key = self.interface.live, _NO_KEY
+        live, key = self.interface.live, config
         if self.compiled is None:
             if live is None or live.wrapped.function.pre_run_hooks or self._changed_global(live):
                 return None
@@ -90,14 +96,14 @@ class TritonLauncher(Launcher):
                     return None
             named, specialisation, options = live.binder(*args, **kwargs)
             config, args = config(named) if callable(config) else config, [*named.values()]
-            key = (*specialisation, *options.items(), *map(type, args))
+            key = (config, _current_stream(), *specialisation, *options.items(), *map(type, args))
         arguments = [args[n] for n in self._positions] + self._scratch
         values = arguments.copy()
         for n in self._pointers:
             if not values[n].is_cuda:
                 return None
             values[n] = values[n].data_ptr()
-        return (key, config, _current_stream()), values, arguments
+        return key, values, arguments
 
     def formats(self, arguments: Sequence[Any]) -> Sequence[str] | None:
         live = self.interface.live

@@ -1,13 +1,11 @@
 """Shows Warp's launches to a watcher. `wp.launch_tiled` and a tape's backward pass end in the same call."""
 
 import contextlib
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any
 
-from codediff.frontends.interception import Launched, Watcher, swapped, while_compiling
-from codediff.model.errors import Error
+from codediff.frontends.interception import Launched, Seen, Watcher, swapped, watched, while_compiling
 from codediff.model.job import Call
 
 
@@ -20,17 +18,13 @@ def intercept(watcher: Watcher) -> Iterator[None]:
 
     real = context.launch
 
-    @functools.wraps(real)
-    def launch(*args: Any, **kwargs: Any) -> Any:
+    def read(*args: Any, **kwargs: Any) -> Seen | None:
         warp.init()
-        try:
-            call = arguments.read_call(Call(real, None, args, kwargs))
-        except (Error, RuntimeError, TypeError, ValueError):  # Warp raises its own error
-            return real(*args, **kwargs)
+        call = arguments.read_call(Call(real, None, args, kwargs))
         device, count = arguments.device_of(call), math.prod(call.dim or (0,))
         # With no GPU, Warp runs a kernel on the CPU, and the same kernel is what a GPU would run.
         if kwargs.get("record_cmd") or not count or (device.is_cpu and warp.is_cuda_available()):
-            return real(*args, **kwargs)
+            return None
         block = call.block_dim if device.is_cuda or call.block_dim > 1 else None
         keywords = {"block_dim": block, "max_blocks": call.max_blocks, "adjoint": call.adjoint}
 
@@ -46,8 +40,10 @@ def intercept(watcher: Watcher) -> Iterator[None]:
                 compiled=call.kernel,
             )
 
-        return watcher.launch(
-            (call.kernel, call.block_dim, call.adjoint),
+        # A redefined `@wp.func` changes the module's hash, by which Warp knows to build it again.
+        version = None if watcher.captures else call.kernel.module.get_module_hash(call.block_dim)
+        return Seen(
+            (call.kernel, call.block_dim, call.adjoint, version),
             count,
             describe,
             lambda: real(*args, **kwargs),
@@ -56,6 +52,7 @@ def intercept(watcher: Watcher) -> Iterator[None]:
             ),
         )
 
+    launch = watched(watcher, real, read)
     with (
         swapped(warp, "launch", launch),
         swapped(context, "launch", launch),

@@ -11,15 +11,30 @@ from codediff.frontends.launching import Packed, packed, unlike_tuned
 from codediff.frontends.warp import arguments
 from codediff.model.errors import Error
 from codediff.model.job import Call
+from codediff.model.launch import Interface
 
 
 class WarpLauncher(LauncherWithKernel):
     """Its `config` is the launch's `dim`, and its keywords are those of `wp.launch`."""
 
+    def __init__(self, interface: Interface, compiled: Any = None) -> None:
+        super().__init__(interface, compiled)
+        self._hash = self._own_hash()
+
+    def _own_hash(self) -> Any:
+        """It covers the functions and constants that the kernel uses, and Warp renews it when one is redefined."""
+        self.original.module.get_module_hash(self.interface.details["block_dim"])
+        return self.original.hash
+
+    def divergence(self) -> str | None:
+        return None if self._own_hash() == self._hash else "Your kernel has changed since it was tuned."
+
     def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
         details = self.interface.details
         if not details["plain"]:
             raise arguments.not_plain()
+        if reason := self.divergence():
+            raise Error(reason)
         if context.runtime.tape or context.runtime.captures:
             raise Error("A tape or a graph is recording, which only Warp's own launch reaches.")
         try:

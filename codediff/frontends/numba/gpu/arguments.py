@@ -113,6 +113,7 @@ class Spans:
         self._pointers: list[tuple[int, Any]] = []
         self.indices: list[int] = []  # of each parameter that is an address, a size or a stride
         self._place(argtypes, 0)
+        self.pointers = [at for at, _ in self._pointers]
 
     def __call__(self, values: Sequence[int]) -> dict[int, Span]:
         spans = {}

@@ -12,7 +12,7 @@ from codediff.frontends.common import python_stages
 from codediff.frontends.common.compiler_errors import explained
 from codediff.frontends.launching import Launcher
 from codediff.frontends.numba.mlir import interception
-from codediff.frontends.numba.mlir.launcher import MlirLauncher, bind
+from codediff.frontends.numba.mlir.launcher import PLANNED_SHARED, MlirLauncher, bind
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error, install_extra
@@ -101,6 +101,7 @@ class NumbaMlir(Frontend):
             "plain": not (compiled.metadata.get("setup_callbacks") or getattr(target, "extensions", None)),
             "cooperative": bool(compiled.metadata.get("use_cooperative")),
             "carveout": self._carveout,
+            "least_shared": compiled.metadata.get(PLANNED_SHARED, 0),
         }
         original = target if self.accepts(self.job) and not self.job.overrides else compiled.kernel
         return Interface(self.id, tuple(map(str, compiled.argtypes)), details, original)

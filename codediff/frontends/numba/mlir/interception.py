@@ -5,10 +5,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from codediff.frontends.interception import Launched, Watcher, swapped, while_compiling
+from codediff.frontends.interception import Launched, Seen, Watcher, swapped, watched, while_compiling
 from codediff.frontends.launching import stream_handle
 from codediff.frontends.numba.gpu.declared import signature_text
 from codediff.frontends.numba.gpu.launch.interception import watch_driver
+from codediff.frontends.numba.mlir.launcher import PLANNED_SHARED, own_launch_needed
 from codediff.model.job import Call
 from codediff.toolchain.device import gpu_arch
 
@@ -20,16 +21,23 @@ def intercept(watcher: Watcher) -> Iterator[None]:
 
     real = descriptor._ArgMarshaller._launch
 
-    def launch(marshaller: Any, argtypes: Sequence[Any], flat: Sequence[Any], values: Any = None) -> Any:
+    def read(marshaller: Any, argtypes: Sequence[Any], flat: Sequence[Any], values: Any = None) -> Seen:
         """Host arrays have been copied by now, and are copied back afterwards."""
         kernel, shape, args = marshaller._dispatcher, marshaller._available_launch_config, values or flat
         grid, block, shared = shape["grid"], shape["block"], shape["sharedmem"] or 0
-        stream = marshaller._launch_stream or 0
+        stream, argtypes = marshaller._launch_stream or 0, tuple(argtypes)
 
         def describe() -> Launched:
-            signature = signature_text(tuple(argtypes))
             call = Call(kernel, (grid, block, 0, shared), tuple(args))
-            return Launched(kernel.py_func.__name__, signature, call, stream_handle(stream), compiled=kernel)
+            launched = Launched(
+                kernel.py_func.__name__,
+                signature_text(argtypes),
+                call,
+                stream_handle(stream),
+                compiled=kernel,
+            )
+            own = kernel._compile_result_for(argtypes, None)
+            return _with_binary(launched, own) if own else launched
 
         def run() -> Any:
             return (
@@ -37,16 +45,25 @@ def intercept(watcher: Watcher) -> Iterator[None]:
             )
 
         def attempt(tuned: Any) -> Any:
-            return tuned.attempt((grid, block, stream, shared), args, {})
+            return own_launch_needed(kernel) or tuned.attempt((grid, block, stream, shared), args, {})
 
-        key = kernel, tuple(argtypes)
-        return watcher.launch(key, math.prod(grid), describe, run, None if shape["cluster"] else attempt)
+        key = kernel, argtypes, None if watcher.captures else kernel._c  # `recompile()` replaces the last
+        return Seen(key, math.prod(grid), describe, run, None if shape["cluster"] else attempt)
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(swapped(descriptor._ArgMarshaller, "_launch", launch))
+        stack.enter_context(swapped(descriptor._ArgMarshaller, "_launch", watched(watcher, real, read)))
         stack.enter_context(while_compiling(watcher, descriptor.MLIRDispatcher, "_compile_impl"))
         watch_driver(driver, watcher, stack, _standing_in)
         yield
+
+
+def _with_binary(launched: Launched, own: Any) -> Launched:
+    """The kernel's own compile has fixed its globals, which another compile would read afresh."""
+    signature, shared = tuple(map(str, own.signature.args)), own.metadata.get(PLANNED_SHARED, 0)
+    return launched._replace(
+        binary=lambda: (bytes(own.metadata["cubin"]), own.metadata["func_name"]),
+        fits=lambda tuned: (tuned.signature, tuned.details.get("least_shared", 0)) == (signature, shared),
+    )
 
 
 def _standing_in() -> contextlib.AbstractContextManager[None]:

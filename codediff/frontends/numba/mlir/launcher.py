@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,31 @@ from codediff.model.launch import Interface, KernelCall, Pointer, Scalar, cuda_l
 from codediff.support.arrays import describe_array, is_array
 
 _ARRAY = re.compile(r"(?:readonly )?array\((\w+), (\d+)d, ([CFA])\)")
+PLANNED_SHARED = "required_dynamic_shared_memory"  # in a compile's metadata: what its planners ask for
+
+
+def own_launch_needed(kernel: Any) -> str | None:
+    if kernel._launch_config_enabled or kernel._literal_arg_positions:
+        return "Its code depends on the launch or on an argument's value."
+    return "Its own launch reports its exceptions." if kernel.targetoptions.get("debug") else None
 
 
 class MlirLauncher(Launcher):
     host_sets_variables = False
 
+    def __init__(self, interface: Interface, compiled: Any = None) -> None:
+        super().__init__(interface, compiled)
+        self._generation = getattr(interface.live, "_launch_config_generation", None)
+
+    def divergence(self) -> str | None:
+        is_same = getattr(self.interface.live, "_launch_config_generation", None) == self._generation
+        return None if is_same else "Your kernel has been recompiled since it was tuned."
+
     def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
         if kwargs or (isinstance(config, tuple) and len(config) > 4):
             raise Error("The launch has keywords or a cluster.", "Launch the kernel itself.")
+        if reason := self.divergence():
+            raise Error(reason)
         named = {f"number {n}": value for n, value in enumerate(args, 1)}
         return packed(bind(self.interface, config, named), stream_in(config))
 
@@ -41,6 +59,7 @@ def bind(interface: Interface, config: Any, values: Mapping[str, Any]) -> Kernel
         for kind, (name, value) in zip(kinds, values.items(), strict=True)
         for parameter in _parameters(interface, kind, name, value)
     )
+    launch = replace(launch, shared=max(launch.shared, details.get("least_shared", 0)))
     return KernelCall(launch, tuple(parameters), details["cooperative"], details.get("carveout"))
 
 

@@ -34,22 +34,20 @@ def intercept(watcher: Watcher) -> Iterator[None]:
             stack.callback(_as_compiled.clear)
             add_overload = _remembering(dispatcher.CUDADispatcher.add_overload)
             stack.enter_context(swapped(dispatcher.CUDADispatcher, "add_overload", add_overload))
+        else:
+            from codediff.frontends.numba.gpu.launch.quick_hooks import launching_quickly
+
+            stack.enter_context(launching_quickly(watcher.route_of))
         watch_driver(driver, watcher, stack, _standing_in)
         yield
 
 
 def _watched(real: Callable[..., None], watcher: Watcher) -> Callable[..., None]:
     def launch(kernel: Any, args: Any, grid: Any, block: Any, stream: Any = 0, shared: int = 0) -> None:
-        size = grid[0] * grid[1] * grid[2]
-        if watcher.passes(kernel, size):
-            real(kernel, args, grid, block, stream, shared)
-        else:
-            watch(kernel, size, args, (grid, block, stream, shared))
-
-    def watch(kernel: Any, size: int, args: Any, config: Any) -> None:
+        config = grid, block, stream, shared
         watcher.launch(
             kernel,
-            size,
+            grid[0] * grid[1] * grid[2],
             lambda: _describe(kernel, args, config),
             lambda: real(kernel, args, *config),
             lambda tuned: tuned.attempt(config, args, {}),
@@ -96,10 +94,10 @@ def _describe(kernel: Any, args: Any, config: Any) -> Launched:
 
 def _dispatcher_of(kernel: Any) -> Any:
     """A kernel does not know its dispatcher, which is the caller of its `launch`."""
-    from numba.cuda.dispatcher import CUDADispatcher
+    from numba.cuda import dispatcher
 
     frame: Any = sys._getframe()
-    while frame and frame.f_code is not CUDADispatcher.call.__code__:
+    while frame and not (frame.f_code.co_name == "call" and frame.f_globals is vars(dispatcher)):
         frame = frame.f_back
     owner = frame and frame.f_locals["self"]
     return owner if owner and kernel in owner.overloads.values() else None

@@ -3,29 +3,24 @@
 import contextlib
 import ctypes
 import functools
-import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from numba.cuda import types
-from numba.cuda.cudadrv.devicearray import DeviceNDArray
 from numba.cuda.dispatcher import _Kernel
 
 from codediff.frontends.common.recompile import is_library
-from codediff.frontends.launching import Launcher, Loaded, Packed, Run
+from codediff.frontends.launching import Launcher, Loaded, Packed, Tuned
 from codediff.frontends.numba.gpu import arguments, signatures
-from codediff.frontends.numba.gpu.launch.tuned_kernel import Overload, TunedKernel, resolve
-from codediff.model.artifact import Artifact
+from codediff.frontends.numba.gpu.launch.quick import Target, own_target, resolve
+from codediff.frontends.numba.gpu.launch.tuned_kernel import Overload, TunedKernel
+from codediff.frontends.routes import Route
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 from codediff.model.guards import LaunchFacts
 from codediff.model.launch import Interface, KernelCall
 from codediff.toolchain.device import gpu_count
 from codediff.toolchain.driver import PLAIN_SHARED_BYTES, cu, function_attribute
-
-_launch = functools.lru_cache(256)(Launch)
-_DOUBLE, _WORD = struct.Struct("<d"), struct.Struct("<q")
 
 
 class Live(NamedTuple):
@@ -71,6 +66,8 @@ def kernel_call(
 class NumbaLauncher(Launcher):
     """Its `config` is Numba's launch configuration; below Numba's dispatch, (grid, block, stream, shared)."""
 
+    default_stream = 0  # Numba launches through the same bindings
+
     def __init__(self, interface: Interface, compiled: Any = None) -> None:
         super().__init__(interface, compiled)
         self._kernel = compiled or (interface.live and interface.live.kernel)
@@ -81,13 +78,16 @@ class NumbaLauncher(Launcher):
                 "Load it together with its kernel: load(path, call(kernel)[grid, block](...)).",
             )
         self._known = compiled and Overload(compiled.argument_types, self)
-        self.typed = TunedKernel(self)
         self._compared: tuple[Any, bool] = (
             None,
             False,
         )  # the user's compile that was last seen, and if it differs
         self._reports_exceptions = bool(self._kernel and self._kernel.debug)
         self.extensions = self._kernel.extensions if self._kernel else []
+
+    @functools.cached_property
+    def typed(self) -> TunedKernel:
+        return TunedKernel(self)
 
     _prepare_args = _Kernel._prepare_args  # it reads `extensions`, and calls itself
 
@@ -101,28 +101,23 @@ class NumbaLauncher(Launcher):
             overload = self.typed.overload_for(args)
             if reason := self.divergence():
                 raise Error(reason)
-        values: list[int] = []
+        raw: list[Any] = []
         copies_back: list[Callable[[], Any]] = []
         for argtype, value in zip(overload.argument_types, args, strict=True):
-            kind = None if self.extensions else type(value)
-            if kind is DeviceNDArray:  # the usual arguments take a short cut
-                view = value._strided_memory_view_shim
-                values += 0, 0, view.size, view.dtype.itemsize, view.ptr or 0, *view.shape, *value.strides
-            elif kind is int and argtype is types.int64 and -(2**63) <= value < 2**63:
-                values.append(value)
-            elif kind is float and argtype is types.float64:
-                values += _WORD.unpack(_DOUBLE.pack(value))
-            else:
-                raw: list[Any] = []
-                self._prepare_args(argtype, value, stream, copies_back, raw)
-                values += map(_as_integer, raw)
+            self._prepare_args(argtype, value, stream, copies_back, raw)
+        values = list(map(_as_integer, raw))
         facts = LaunchFacts(
-            _launch(grid, block, shared), values, {} if self.extensions else overload.spans(values)
+            Launch(grid, block, shared), values, {} if self.extensions else overload.spans(values)
         )
         handle = int(stream.handle) if stream else 0
-        if copies_back or self._reports_exceptions:
-            return Packed(facts, handle, functools.partial(self._around, handle, copies_back))
-        return Packed(facts, handle)
+        has_more = copies_back or self._reports_exceptions
+        around = functools.partial(self._around, handle, copies_back) if has_more else None
+        return Packed(facts, handle, around, lambda: self._kernel_call(overload, facts.launch, args))
+
+    def _kernel_call(self, overload: Overload, launch: Launch, args: Sequence[Any]) -> KernelCall:
+        details, named = self.interface.details, {f"argument{n}": value for n, value in enumerate(args, 1)}
+        parameters = arguments.parameters(overload.argument_types, named)
+        return KernelCall(launch, parameters, details["cooperative"], details.get("carveout"))
 
     @property
     def has_original(self) -> bool:
@@ -159,9 +154,22 @@ class NumbaLauncher(Launcher):
             "Use less shared memory.",
         )
 
-    def kernel(self, run: Run, first: Artifact) -> Any:
-        self.typed.run, self.typed.first = run, first
+    def kernel_of(self, tuned: Tuned) -> Any:
+        self.typed.tuned = tuned
         return self.typed
+
+    def target_for(self, args: Sequence[Any], tuned: Route) -> Target | None:
+        """How to repeat a launch of the tuned kernel that has just been made."""
+        try:
+            argtypes = None if self.divergence() else self.typed.overload_for(args).argument_types
+        except Error:
+            argtypes = None
+        if argtypes is None:
+            return own_target(self.dispatcher, args, lambda _: Route()) if self.has_original else None
+        if self._reports_exceptions or self.extensions:
+            return None
+        own = self.dispatcher.overloads.get(argtypes) if self.has_original else None
+        return Target(argtypes, tuned, None if own and own.launch_config_sensitive else own, self._kernel)
 
     def tuned_types_for(self, args: Sequence[Any], given: tuple[Any, ...]) -> tuple[Any, ...] | None:
         """The types that were tuned for, if Numba would run their code for these arguments."""

@@ -9,32 +9,35 @@ from cuda.core import ObjectCode
 from numba.cuda import dispatcher, types, typing
 from numba.cuda.codegen import CUDACodeLibrary
 
-from codediff.frontends.launching import Run, unlike_tuned
+from codediff.frontends.launching import Tuned, unlike_tuned
 from codediff.frontends.numba.gpu import arguments, signatures
-from codediff.model.artifact import Artifact
+from codediff.frontends.numba.gpu.launch.quick import QuickForAll, QuickLauncher, resolve
+from codediff.frontends.routes import Route
 from codediff.model.errors import Error
 from codediff.model.guards import ThreadsAtMost
 
 if TYPE_CHECKING:
     from codediff.frontends.numba.gpu.launch.launcher import NumbaLauncher
 
-resolve = dispatcher._dispatcher.Dispatcher._cuda_call  # the overload that a launch would take
-
 
 class TunedKernel(dispatcher.CUDADispatcher):  # type: ignore[misc]
     """A dispatcher of Numba's, so that it is launched and asked about as any kernel is. It compiles nothing."""
 
-    run: Run
-    first: Artifact | None = None
+    tuned: Tuned
 
     def __init__(self, launcher: "NumbaLauncher") -> None:
         super().__init__(
             _placeholder(launcher.interface.details["name"], len(launcher.interface.signature)), {}
         )
-        self._launcher = launcher
+        self._launcher, self._forall = launcher, QuickForAll(dispatcher.ForAll.__call__)
+        self._quick = QuickLauncher(
+            self if launcher.dispatcher is None else launcher.dispatcher,
+            lambda args, config: self.tuned.launch(config, args, {}),
+            lambda args: launcher.target_for(args, Route(self.tuned)),
+        )
 
     def call(self, args: Sequence[Any], launch_config: Any) -> None:
-        self.run(launch_config, args, {})
+        self._quick.call(args, launch_config)
 
     def overload_for(self, args: Sequence[Any]) -> "Overload":
         if len(args) != len(self._launcher.interface.signature):
@@ -62,11 +65,10 @@ class TunedKernel(dispatcher.CUDADispatcher):  # type: ignore[misc]
 
     def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Any:
         """The default block is the one that was tuned for."""
-        bounds = (
-            g.threads for g in (self.first.guards if self.first else ()) if isinstance(g, ThreadsAtMost)
-        )
+        bounds = (guard.threads for guard in self.tuned.first.guards if isinstance(guard, ThreadsAtMost))
         tuned = self._launcher.interface.details.get("threads") or next(bounds, 0)
-        return super().forall(ntasks, tpb or tuned, stream, sharedmem)
+        forall = super().forall(ntasks, tpb or tuned, stream, sharedmem)
+        return lambda *args: self._forall.call(forall, args)
 
     def specialize(self, *args: Any) -> Self:
         """`forall` calls it, and Numba's own would compile the placeholder."""
@@ -92,8 +94,7 @@ class Overload:
 
     @functools.cached_property
     def _as_numbas(self) -> Any:
-        first, details = self._launcher.typed.first, self._launcher.interface.details
-        assert first is not None
+        first, details = self._launcher.typed.tuned.first, self._launcher.interface.details
         library = CUDACodeLibrary(None, first.entry, entry_name=first.entry)
         library._cubin_cache[library._ensure_cc(None)] = ObjectCode.from_cubin(first.cubin)
         signature = typing.signature(types.void, *self.argument_types)
