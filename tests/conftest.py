@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+os.environ["CODEDIFF_VERIFY_IR"] = "1"  # every pass on LLVM IR is followed by the verifier
 _AT_START = dict(os.environ)
 
 

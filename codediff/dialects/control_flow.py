@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from codediff.dialects.base import Flow
 from codediff.dialects.registry import dialect
-from codediff.ir.ptx.flow import Block, Loop, loops_from
+from codediff.ir.ptx.flow import Block, Loop, link
 from codediff.model.code import Document, Line
 from codediff.support.memo import while_alive
 
@@ -42,7 +42,7 @@ def control_flow(document: Document) -> ControlFlow:
             slow.update(indices)
             continue
         own = basic_blocks(lines, indices, flow_at)
-        found = loops_from(next(iter(own)))
+        found = link(next(iter(own))).loops
         rare = set(_rare_blocks(lines, own))
         slow.update(index for block in rare for index in own[block])
         # A lone jump to itself pads the end of a kernel, or follows a trap.

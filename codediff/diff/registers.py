@@ -1,11 +1,11 @@
-"""What each register holds at each place in one function, by dominance frontiers."""
+"""What each register holds at each place in one function."""
 
-import bisect
+import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from codediff.diff.value_graph import PARTS, Graph, Merge, Value, are_opposite
-from codediff.ir.ptx.flow import Block, loops_from, walk_dominators
+from codediff.ir import ssa
+from codediff.ir.ptx.flow import Block, link
 from codediff.model.code import Line
 
 
@@ -16,14 +16,6 @@ class Incoming(Merge):
 
     def __init__(self, block: Block, name: str) -> None:
         self.block, self.name = block, name
-
-
-class _Sites(NamedTuple):
-    """The blocks that give one register a value, by writing it or because its values meet there."""
-
-    times: list[int]  # along a walk of the dominator tree
-    latest: list[Block | None]  # from each of those times on, the site that decides what it holds
-    merges: dict[Block, Merge | None]  # made when first asked for
 
 
 class Registers:
@@ -45,66 +37,32 @@ class Registers:
         self._left_in: dict[str, dict[Block, Value]] = {}
         self._labels = {name: index for block in spans for index, name in self._label_of(block, lines)}
         self._arguments: dict[str, int] = {}
-        self._sites: dict[str, _Sites] = {}
-        self._times: dict[Block, list[int]] = {}  # when a walk of the dominator tree enters and leaves it
-        self._frontiers: dict[Block, list[Block]] = {}
+        self._variables: dict[str, ssa.Variable[Block, Value]] = {}
         self._link_blocks(lines)
-        self._find_frontiers()
+        self._cfg = link(next(iter(spans)))
         for block in spans:
             self._scan(block)
 
     def incoming(self, block: Block, name: str) -> Value:
         """A merge that this gives may still have `Incoming` among its choices."""
         left_in = self._left_in.get(name, {})
-        if len(left_in) == 1:  # most names of most languages, which need no search
-            ((maker, value),) = left_in.items()
-            if (maker is not block and maker.dominates(block)) or (
-                self._assigns_once and isinstance(value, int)
-            ):
-                return value
-        if name not in self._sites:
-            self._sites[name] = self._find_sites(left_in)
-        merges = self._sites[name].merges
-        if block in merges:
-            return self._merge(block, name)
-        return self._leaving(block.dominator, name)
+        if self._assigns_once and len(left_in) == 1 and isinstance(only := next(iter(left_in.values())), int):
+            return only
+        if name not in self._variables:
+            merge, argument = functools.partial(self._merge, name), functools.partial(self._argument, name)
+            self._variables[name] = ssa.Variable(self._cfg, left_in, merge, argument)
+        return self._variables[name].on_entry(block)
 
-    def _leaving(self, block: Block | None, name: str) -> Value:
-        times, sites, _ = self._sites[name]
-        site = block and sites[bisect.bisect(times, self._times[block][0]) - 1]
-        if site is None:
-            if name not in self._arguments:
-                self._graph.unwritten.append((self.name, name))
-                self._arguments[name] = -len(self._graph.unwritten)
-            return self._arguments[name]
-        left_in = self._left_in[name]
-        return left_in[site] if site in left_in else self._merge(site, name)
+    def _argument(self, name: str) -> Value:
+        if name not in self._arguments:
+            self._graph.unwritten.append((self.name, name))
+            self._arguments[name] = -len(self._graph.unwritten)
+        return self._arguments[name]
 
-    def _merge(self, block: Block, name: str) -> Merge:
-        merges = self._sites[name].merges
-        if (merge := merges[block]) is None:
-            left_in, ways = self._left_in[name], sorted(block.predecessors, key=lambda way: way.number)
-            choices = [left_in[way] if way in left_in else Incoming(way, name) for way in ways]
-            merge = merges[block] = Merge(self._spans[block].start, choices)
-        return merge
-
-    def _find_sites(self, left_in: dict[Block, Value]) -> _Sites:
-        merges: dict[Block, Merge | None] = {}
-        pending = list(left_in)
-        for block in pending:
-            new = [meeting for meeting in self._frontiers.get(block, ()) if meeting not in merges]
-            merges |= dict.fromkeys(new)
-            pending += new
-        events = sorted((time, block.number, block) for block in set(pending) for time in self._times[block])
-        times, sites, inside = [0], list[Block | None]([None]), list[Block | None]([None])
-        for time, _, block in events:
-            if inside[-1] is block:
-                inside.pop()
-            else:
-                inside.append(block)
-            times.append(time)
-            sites.append(inside[-1])
-        return _Sites(times, sites, merges)
+    def _merge(self, name: str, block: Block) -> Value:
+        left_in, ways = self._left_in[name], sorted(block.predecessors, key=lambda way: way.number)
+        choices = [left_in[way] if way in left_in else Incoming(way, name) for way in ways]
+        return Merge(self._spans[block].start, choices)
 
     def _label_of(self, block: Block, lines: Sequence[Line]) -> Iterator[tuple[int, str]]:
         for index in self._spans[block][:1]:
@@ -125,22 +83,6 @@ class Registers:
                 crossroads.successors.append(block)
                 _reached_from(block, reached)
         self._spans = {**self._spans, crossroads: range(0)} if blind else self._spans
-        loops_from(blocks[0])  # which finds the dominators too
-        for time, (block, _) in enumerate(walk_dominators(blocks[0]), 1):
-            self._times.setdefault(block, []).append(time)
-
-    def _find_frontiers(self) -> None:
-        """Where each block's dominance ends."""
-        for meeting in self._spans:
-            for way in meeting.predecessors if len(meeting.predecessors) > 1 else ():
-                runner: Block | None = way
-                while (
-                    runner
-                    and runner is not meeting.dominator
-                    and self._frontiers.get(runner, [])[-1:] != [meeting]
-                ):
-                    self._frontiers.setdefault(runner, []).append(meeting)
-                    runner = runner.dominator
 
     def _scan(self, block: Block) -> None:
         flows, values, labels = self._graph.flows, self._graph.values, self._labels

@@ -26,9 +26,11 @@ def ptx_part(recipe: Recipe) -> Recipe:
 def edit_source(frontend: Frontend, recipe: Recipe) -> tuple[Frontend, tuple[Guard, ...]]:
     if recipe.parameters:
         frontend = frontend.with_parameters(dict(recipe.parameters))
-    if not (steps := _in_turn(source_part(recipe).edits)):
+    if not (steps := _in_order(source_part(recipe).edits)):
         return frontend, ()
     draft, guards = frontend.draft(), list[Guard]()
+    if draft and all(edit_named(step.name).is_exact for step in steps):
+        draft = draft.pinned()
     for step in steps:
         edited = edit_named(step.name).apply(draft, step.value)
         draft, guards = edited.code, [*guards, *edited.guards]
@@ -36,7 +38,7 @@ def edit_source(frontend: Frontend, recipe: Recipe) -> tuple[Frontend, tuple[Gua
 
 
 def edit_ptx(module: PtxModule, recipe: Recipe) -> PtxModule:
-    for step in _in_turn(ptx_part(recipe).edits):
+    for step in _in_order(ptx_part(recipe).edits):
         module = _after(module, step)
     return module
 
@@ -48,6 +50,6 @@ def _after(module: PtxModule, step: Step) -> PtxModule:
     return replace(code, guards=tuple(dict.fromkeys((*module.guards, *edited.guards))))
 
 
-def _in_turn(steps: tuple[Step, ...]) -> list[Step]:
+def _in_order(steps: tuple[Step, ...]) -> list[Step]:
     order = list(edits())
     return sorted(steps, key=lambda step: order.index(step.name))

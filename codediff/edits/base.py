@@ -76,7 +76,6 @@ class Edit(ABC, Generic[CodeT]):
     is_exact: ClassVar[bool] = True  # results stay equal bit for bit
     specializes: ClassVar[bool] = False  # it ties the binary to these arguments, and needs `specialize=True`
     objectives: ClassVar[tuple[str, ...]] = ("time", "spills")  # the searches that try it
-    turn: ClassVar[int] = 0  # edits of one kind are applied in rising turn, then by name
 
     @abstractmethod
     def offers(self, subject: Subject) -> Sequence[Any]:

@@ -1,5 +1,6 @@
 """What the edits to Numba's LLVM IR share."""
 
+import contextlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from codediff.frontends.numba.gpu.frontend import NumbaCuda
 from codediff.frontends.numba.gpu.llvm.draft import Draft
 from codediff.ir.llvm.core.graph import Function, Node, const
 from codediff.ir.llvm.transforms.opaque_constants import mark_conversions
-from codediff.ir.llvm.transforms.simplification import tidy
+from codediff.ir.llvm.transforms.simplification import simplify
 from codediff.model.guards import Guard, equals
 
 Constants = tuple[tuple[int, int], ...]  # (parameter, value)
@@ -21,6 +22,8 @@ class NumbaEdit(SourceEdit[Draft]):
         frontend = subject.frontend
         if not isinstance(frontend, NumbaCuda) or (draft := frontend.draft()) is None:
             return ()
+        with contextlib.suppress(Refused):  # which the build will report
+            draft = draft.pinned() if self.is_exact else draft
         return self.offers_for(draft, frontend.parameter_values(), subject)
 
     def apply(self, code: Draft, value: Any) -> Edited[Draft]:
@@ -30,7 +33,7 @@ class NumbaEdit(SourceEdit[Draft]):
         def make() -> Edited[Draft]:
             draft = self.fork(code)
             guards = tuple(self.rewrite(draft, value))
-            tidy(draft.function)
+            simplify(draft.function)
             return Edited(draft, guards)
 
         return code.once((self.name, value), make)

@@ -1,25 +1,64 @@
-"""Finds the edits, and knows which go together."""
+"""All the edits in the order in which they are applied, and which of them go together."""
 
-import functools
-import importlib
-import pkgutil
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import codediff.edits
 from codediff.edits.base import Edit
+from codediff.edits.facts import (
+    aligned,
+    constants,
+    contiguous,
+    fixed_block,
+    int32,
+    loops,
+    no_alias,
+    read_only,
+    shapes,
+    short_loops,
+    sign_paths,
+    sign_tests,
+    signs,
+    vector_loads,
+)
+from codediff.edits.launch import block_shape
+from codediff.edits.resources import launch_bounds, max_registers, prefetch, shared_spills, unroll
+from codediff.edits.rounding import fastmath, float32
 from codediff.model.errors import unknown
 from codediff.model.recipe import Recipe
 
 GROUPS = ("exact", "specialize")  # names in `edits=` that stand for several
+_PASSES: tuple[Edit[Any], ...] = (
+    # On LLVM IR. Ahead of these `Draft.pinned` fixes FMA contraction, so that every copy of a sum inherits it.
+    loops.EDIT,  # the rest need induction variables
+    constants.EDIT,
+    contiguous.EDIT,
+    short_loops.EDIT,
+    signs.EDIT,
+    sign_paths.EDIT,  # for the sign tests that are left
+    int32.EDIT,  # the range analysis sees less after it
+    no_alias.EDIT,
+    vector_loads.EDIT,
+    float32.EDIT,
+    fastmath.EDIT,  # also for what float32 has narrowed
+    unroll.EDIT,
+    # On PTX, after NVVM.
+    fixed_block.EDIT,
+    launch_bounds.EDIT,
+    max_registers.EDIT,
+    read_only.EDIT,
+    aligned.EDIT,
+    shapes.EDIT,
+    prefetch.EDIT,
+    sign_tests.EDIT,
+    block_shape.EDIT,  # those above reason about the launch that it replaces
+    shared_spills.EDIT,  # after every edit that sets the block
+)
+_BY_NAME = {edit.name: edit for edit in _PASSES}
 
 
-@functools.cache
 def edits() -> Mapping[str, Edit[Any]]:
-    """By name, in the order in which they are applied."""
-    names = (info.name for info in pkgutil.walk_packages(codediff.edits.__path__, "codediff.edits."))
-    found = [module.EDIT for module in map(importlib.import_module, names) if hasattr(module, "EDIT")]
-    return {edit.name: edit for edit in sorted(found, key=lambda edit: (edit.turn, edit.name))}
+    """The edits by name, in the order in which they are applied."""
+    return _BY_NAME
 
 
 def edit_named(name: str) -> Edit[Any]:

@@ -14,7 +14,6 @@ VECTOR_BYTES = 16  # the widest load, which must be aligned to its size
 class Aligned(PtxEdit):
     name = "aligned"
     is_fact = specializes = True
-    turn = 1
 
     def offers(self, subject: Subject) -> Sequence[tuple[int, ...]]:
         if subject.call is None:

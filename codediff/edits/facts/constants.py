@@ -12,7 +12,6 @@ from codediff.model.guards import Guard
 class FixedSizes(NumbaEdit):
     name = "constants"
     is_fact = specializes = True
-    turn = 10
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
         sizes = {at for array in draft.arrays for at in (*array.sizes, *array.strides)}

@@ -12,7 +12,6 @@ from codediff.model.guards import Guard
 class Contiguous(NumbaEdit):
     name = "contiguous"
     is_fact = True
-    turn = 10
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
         used, found = draft.function.used_params(), list[tuple[int, int]]()

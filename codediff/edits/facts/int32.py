@@ -7,7 +7,7 @@ from codediff.edits.base import Subject
 from codediff.edits.facts.limits import Limits, assume, limits_for
 from codediff.edits.llvm_edit import NumbaEdit, Values
 from codediff.frontends.numba.gpu.llvm.draft import ArrayParameters, Draft
-from codediff.ir.llvm.transforms.canonical_loops import settle_loops
+from codediff.ir.llvm.transforms.canonical_loops import canonicalise_loop_tests
 from codediff.ir.llvm.transforms.narrowing import MOST_BYTES, narrow
 from codediff.model.guards import Guard, SpanAtMost
 
@@ -17,7 +17,6 @@ class Int32(NumbaEdit):
 
     name = "int32"
     is_fact = True
-    turn = 40
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
         if not any(node.bits == 64 and node.op not in ("load", "phi") for node in draft.function.nodes()):
@@ -28,7 +27,7 @@ class Int32(NumbaEdit):
     def rewrite(self, draft: Draft, value: tuple[Limits, tuple[int, ...]]) -> Sequence[Guard]:
         limits, small = value
         guards = assume(draft.function, limits)
-        relied_on = narrow(draft.function, settle_loops(draft.function), small)
+        relied_on = narrow(draft.function, canonicalise_loop_tests(draft.function), small)
         return *guards, *(SpanAtMost(pointer, MOST_BYTES) for pointer in sorted(relied_on))
 
     def label(self, value: Any) -> str:

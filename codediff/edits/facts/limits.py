@@ -9,8 +9,9 @@ from codediff.edits.base import Subject
 from codediff.edits.facts.loops import counted
 from codediff.edits.llvm_edit import Values, integer_parameter
 from codediff.frontends.numba.gpu.llvm.draft import Draft
-from codediff.ir.llvm.analyses import intervals
-from codediff.ir.llvm.core.graph import INTEGER_CASTS, INTEGER_OPS, Function, reached, whole_range
+from codediff.ir import intervals
+from codediff.ir.intervals import whole_range
+from codediff.ir.llvm.core.graph import INTEGER_CASTS, INTEGER_OPS, Function, reached
 from codediff.ir.llvm.transforms.range_simplification import decide_comparisons, is_sign_test
 from codediff.model.guards import ExtentsAtMost, Guard, Within
 
@@ -50,8 +51,8 @@ def assume(function: Function, limits: Limits) -> Sequence[Guard]:
     guards: list[Guard] = []
     for key, least, most in limits:
         if isinstance(key, int):
-            guards.append(Within(integer_parameter(function, key).number, least, most))
-        function.limits[key] = intervals.common((least, most), function.limits.get(key, (least, most)))
+            guards.append(Within(integer_parameter(function, key).position, least, most))
+        function.limits[key] = intervals.intersection((least, most), function.limits.get(key, (least, most)))
     extents = {key: most for key, _, most in limits if key in _AXES}
     if extents:
         x, y, z = (extents.get(axis, 2 * _LARGE) for axis in _AXES)
@@ -81,7 +82,7 @@ def _index_inputs(function: Function) -> list[int | str]:
         compared = reached([test], _ARITHMETIC)
         if any(node in inputs and node.op != "const" for node in compared):
             inputs |= compared
-    positions = {node.number for node in inputs if node.op == "param" and node.bits > 1}
+    positions = {node.position for node in inputs if node.op == "param" and node.bits > 1}
     axes = {node.name[-1] for node in inputs if node.op == "special" and "ctaid" in node.name}
     return [*sorted(positions), *sorted(axes)]
 

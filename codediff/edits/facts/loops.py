@@ -6,8 +6,8 @@ from typing import Any
 from codediff.edits.base import Subject
 from codediff.edits.llvm_edit import NumbaEdit, Values
 from codediff.frontends.numba.gpu.llvm.draft import Draft
-from codediff.ir.llvm.analyses.flow import Flow
-from codediff.ir.llvm.transforms.canonical_loops import mark_loops, settle_loops
+from codediff.ir.llvm.analyses.control_flow import ControlFlow
+from codediff.ir.llvm.transforms.canonical_loops import canonicalise_loop_tests, recognise_counted_loops
 from codediff.ir.llvm.transforms.tail_duplication import thread_jumps
 from codediff.model.guards import Guard
 
@@ -15,18 +15,17 @@ from codediff.model.guards import Guard
 class Loops(NumbaEdit):
     name = "loops"
     is_fact = True
-    turn = 0
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
-        before, after = (Flow(each.function.copy()).loops for each in (draft, counted(draft)))
+        before, after = (ControlFlow(each.function).loops for each in (draft, counted(draft)))
         return (
             (True,) if [len(loop.blocks) for loop in before] != [len(loop.blocks) for loop in after] else ()
         )
 
     def rewrite(self, draft: Draft, value: Any) -> Sequence[Guard]:
         thread_jumps(draft.function)
-        mark_loops(draft.function)
-        settle_loops(draft.function)
+        recognise_counted_loops(draft.function)
+        canonicalise_loop_tests(draft.function)
         return ()
 
     def label(self, value: Any) -> str:

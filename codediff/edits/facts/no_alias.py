@@ -7,7 +7,8 @@ from typing import Any
 from codediff.edits.base import Refused, Subject
 from codediff.edits.llvm_edit import NumbaEdit, Values
 from codediff.frontends.numba.gpu.llvm.draft import Draft
-from codediff.ir.llvm.analyses.memory import INVARIANT, Effects, origins
+from codediff.ir.llvm.analyses.memory import Effects, origins
+from codediff.ir.llvm.core.printing import INVARIANT
 from codediff.model.guards import Disjoint, Guard
 from codediff.support.arrays import launch_facts
 
@@ -17,7 +18,6 @@ class NoAlias(NumbaEdit):
 
     name = "no_alias"
     is_fact = True
-    turn = 50
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
         effects = draft.once("effects", lambda: Effects(draft.function))
@@ -59,7 +59,7 @@ def _markable(draft: Draft, effects: Effects) -> list[int]:
     arrays = {array.pointer for array in draft.arrays}
     if not effects.is_understood or not effects.written <= arrays:
         return []
-    is_alone = not (effects.threads_talk or effects.reads_elsewhere) and effects.read <= arrays
+    is_alone = not (effects.synchronises or effects.reads_elsewhere) and effects.read <= arrays
     return sorted(effects.read | effects.written if is_alone else effects.read & arrays - effects.written)
 
 

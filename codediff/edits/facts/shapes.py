@@ -15,7 +15,6 @@ Constants = tuple[tuple[int, int], ...]  # (parameter, value)
 class Shapes(PtxEdit):
     name = "shapes"
     is_fact = specializes = True
-    turn = 1
 
     def offers(self, subject: Subject) -> Sequence[Constants]:
         if subject.call is None:

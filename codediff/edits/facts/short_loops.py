@@ -9,7 +9,8 @@ from typing import Any
 from codediff.edits.base import Subject
 from codediff.edits.llvm_edit import Constants, NumbaEdit, Values, integer_parameter, put_constants
 from codediff.frontends.numba.gpu.llvm.draft import Draft
-from codediff.ir.llvm.core.graph import INTEGER_CASTS, INTEGER_OPS, Block, Node, clone_blocks, const, reached
+from codediff.ir.llvm.core.builder import Builder
+from codediff.ir.llvm.core.graph import INTEGER_CASTS, INTEGER_OPS, Block, clone_blocks, reached
 from codediff.model.guards import Guard
 from codediff.model.recipe import Recipe
 
@@ -20,7 +21,6 @@ _LARGEST_KERNEL = 1500  # instructions
 class ShortLoops(NumbaEdit):
     name = "short_loops"
     objectives = ("time",)
-    turn = 15
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
         nodes = list(draft.function.nodes())
@@ -29,8 +29,8 @@ class ShortLoops(NumbaEdit):
         lengths = set[int]()
         for node in (node for node in nodes if node.op == "trips"):
             inputs = [n for n in reached(node.args, INTEGER_OPS | INTEGER_CASTS | {"phi"}) if not n.args]
-            if all(n.op == "const" or (n.op == "param" and n.number in short) for n in inputs):
-                lengths |= {n.number for n in inputs if n.op == "param"}
+            if all(n.op == "const" or (n.op == "param" and n.position in short) for n in inputs):
+                lengths |= {n.position for n in inputs if n.op == "param"}
         if not lengths or len(nodes) > _LARGEST_KERNEL:
             return ()
         return (tuple((at, values[at]) for at in sorted(lengths | shapes)),)
@@ -39,17 +39,14 @@ class ShortLoops(NumbaEdit):
         return recipe.value_of("constants") is None
 
     def rewrite(self, draft: Draft, value: Constants) -> Sequence[Guard]:
-        function, choice = draft.function, Block()
+        function, entry = draft.function, draft.function.blocks[0]
         known = {integer_parameter(function, at): number for at, number in value}
-        entry = function.blocks[0]
-        choice.nodes = [node for node in entry.nodes if node.op == "alloca"]
+        choice = Block([node for node in entry.nodes if node.op == "alloca"])
         entry.nodes = [node for node in entry.nodes if node.op != "alloca"]
         blocks, nodes = clone_blocks(function.blocks)
-        is_known = const("i1", True)
-        for param, number in known.items():
-            choice.nodes.append(Node("icmp", "i1", [param, const(param.type, number)], "eq"))
-            choice.nodes.append(is_known := Node("and", "i1", [is_known, choice.nodes[-1]]))
-        choice.nodes.append(Node("br", "void", [is_known], blocks=[blocks[entry], entry]))
+        builder = Builder(function, choice)
+        is_known = builder.all_of(builder.icmp("eq", param, number) for param, number in known.items())
+        builder.branch(is_known, blocks[entry], entry)
         function.blocks = [choice, *blocks.values(), *function.blocks]
         return put_constants(draft, value, list(nodes.values()))
 

@@ -16,7 +16,6 @@ from codediff.model.recipe import Recipe
 class SignPaths(NumbaEdit):
     name = "sign_paths"
     is_fact = True
-    turn = 30
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
         before = counted(draft)

@@ -16,7 +16,6 @@ from codediff.model.binary import PtxModule
 class SignTests(PtxEdit):
     name = "sign_tests"
     is_fact = True
-    turn = 2
 
     def offers(self, subject: Subject) -> Sequence[bool]:
         return if_useful(self, subject.module, True)

@@ -15,7 +15,6 @@ from codediff.model.guards import Guard
 class Signs(NumbaEdit):
     name = "signs"
     is_fact = True
-    turn = 20
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
         if not sign_tests(before := counted(draft)):

@@ -18,7 +18,6 @@ class VectorLoads(NumbaEdit):
 
     name = "vector_loads"
     is_fact = specializes = True
-    turn = 50
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
         if subject.call is None:

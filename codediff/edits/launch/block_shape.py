@@ -48,7 +48,6 @@ _FORMS = 'Give a block such as (2, 64), or {"block": (32, 8), "axes": "yx"} to p
 class BlockShape(PtxEdit):
     name = "block_shape"
     objectives = ("time",)
-    turn = 9  # the other edits reason about the asked launch
 
     def offers(self, subject: Subject) -> Sequence[Shape]:
         launch, module = subject.launch, subject.module
@@ -171,8 +170,10 @@ def _readers(kernel: Function, asked: Dim3) -> Iterator[Change]:
     """Points the kernel at the asked launch's coordinates, and straight at a global index where it computes one."""
     shortcuts = {}
     for axis, size in enumerate(asked):
-        shortcuts[Coordinate(axis, tid=1, ctaid=size)] = _register("index", axis)
-        shortcuts[Coordinate(axis, nctaid=size)] = _register("extent", axis)
+        shortcuts[Coordinate({f"%tid.{AXES[axis]}": 1, f"%ctaid.{AXES[axis]}": size})] = _register(
+            "index", axis
+        )
+        shortcuts[Coordinate({f"%nctaid.{AXES[axis]}": size})] = _register("extent", axis)
     computed = coordinates(kernel, asked)
     for each in kernel.instructions:
         if each in computed and (register := shortcuts.get(computed[each])):

@@ -22,7 +22,6 @@ _FIRST_ARCH = {64: (7, 5), 128: (7, 5), 256: (8, 0)}  # for each size in bytes
 class Prefetch(PtxEdit):
     name = "prefetch"
     objectives = ("time",)
-    turn = 2
 
     def offers(self, subject: Subject) -> Sequence[int]:
         return if_useful(self, subject.module, 256)

@@ -16,7 +16,6 @@ _REFUSED_FLAGS = ("-Ofc", "--Ofast-compile")
 
 class SharedSpills(PtxEdit):
     name = "shared_spills"
-    turn = 10  # after every edit that sets the block
 
     def offers(self, subject: Subject) -> Sequence[bool]:
         return () if subject.launch and subject.launch.shared else if_useful(self, subject.module, True)

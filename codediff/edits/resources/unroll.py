@@ -7,9 +7,10 @@ from codediff.edits.base import Subject
 from codediff.edits.facts.loops import counted
 from codediff.edits.llvm_edit import NumbaEdit, Values
 from codediff.frontends.numba.gpu.llvm.draft import Draft
-from codediff.ir.llvm.analyses.flow import Flow, Loop
-from codediff.ir.llvm.core.graph import Function
-from codediff.ir.llvm.transforms.canonical_loops import MOST_UNROLLED, is_short
+from codediff.ir.llvm.analyses import loops
+from codediff.ir.llvm.analyses.control_flow import ControlFlow
+from codediff.ir.llvm.analyses.loops import MOST_UNROLLED, Loop, is_short
+from codediff.ir.llvm.core.graph import UNROLL_FULLY, Function
 from codediff.model.errors import Error
 from codediff.model.guards import Guard
 from codediff.model.recipe import Recipe
@@ -24,13 +25,12 @@ class Unroll(NumbaEdit):
     """Its value is a factor for all the innermost loops, a pair of a source line and a factor, or `WHOLE`."""
 
     name = "unroll"
-    turn = 80
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
-        function = counted(draft).function.copy()
-        loops, every = _innermost(function), Flow(function).loops
-        factors = [n for n in _FACTORS if any(n * loop.size <= MOST_UNROLLED for loop in loops)]
-        by_depth = sorted(loops, key=lambda loop: -sum(loop.header in outer.blocks for outer in every))
+        function = counted(draft).function
+        innermost, every = _innermost(function), ControlFlow(function).loops
+        factors = [n for n in _FACTORS if any(n * loops.size(loop) <= MOST_UNROLLED for loop in innermost)]
+        by_depth = sorted(innermost, key=lambda loop: -loop.depth)
         lines = list(dict.fromkeys(filter(None, map(_line, by_depth))))
         single = [(line, n) for line in lines[:_LOOPS_SEARCHED] for n in factors[:3]] if lines[1:] else []
         return [*([WHOLE] if any(map(is_short, every)) else []), *factors, *single]
@@ -49,12 +49,16 @@ class Unroll(NumbaEdit):
 
     def rewrite(self, draft: Draft, value: int | tuple[int, int] | str) -> Sequence[Guard]:
         line, factor = value if isinstance(value, tuple) else (None, value)
-        for loop in filter(is_short, Flow(draft.function).loops) if isinstance(factor, str) else ():
-            loop.header.end.number = -1
+        for loop in filter(is_short, ControlFlow(draft.function).loops) if isinstance(factor, str) else ():
+            loop.header.terminator.unroll = UNROLL_FULLY
         for loop in _innermost(draft.function) if isinstance(factor, int) else ():
-            is_cold = loop.header.end.number  # `sign_paths` keeps its slow copies short
-            if line in (None, _line(loop)) and not is_cold and int(factor) * loop.size <= MOST_UNROLLED:
-                loop.header.end.number = int(factor)
+            is_cold = loop.header.terminator.unroll  # `sign_paths` keeps its slow copies short
+            if (
+                line in (None, _line(loop))
+                and not is_cold
+                and int(factor) * loops.size(loop) <= MOST_UNROLLED
+            ):
+                loop.header.terminator.unroll = int(factor)
         return ()
 
     def label(self, value: Any) -> str:
@@ -67,13 +71,12 @@ class Unroll(NumbaEdit):
 
 def _innermost(function: Function) -> list[Loop]:
     """The loops with none inside. A short one inside another does not count: NVVM unrolls it whole."""
-    every = Flow(function).loops
-    loops = [loop for loop in every if not is_short(loop)]
-    return [loop for loop in loops if not any(o is not loop and o.header in loop.blocks for o in loops)]
+    long = [loop for loop in ControlFlow(function).loops if not is_short(loop)]
+    return [loop for loop in long if not any(o is not loop and o.header in loop.blocks for o in long)]
 
 
 def _line(loop: Loop) -> int | None:
-    place = loop.header.end.place
+    place = loop.header.terminator.place
     return place[1] if place else None
 
 

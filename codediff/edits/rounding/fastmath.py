@@ -10,8 +10,8 @@ from codediff.edits.base import Subject
 from codediff.edits.llvm_edit import NumbaEdit, Values
 from codediff.edits.rounding.float32 import EDIT as FLOAT32
 from codediff.frontends.numba.gpu.llvm.draft import Draft
-from codediff.ir.llvm.analyses.float_identities import simplify
 from codediff.ir.llvm.core.graph import Block, Node, float_literal, float_value
+from codediff.ir.llvm.transforms.float_simplification import simplify_floats
 from codediff.model.guards import Guard
 
 _LARGEST_EXPONENT = 6
@@ -22,7 +22,6 @@ _FAST_CALLS = {f"__nv_{name}f": f"__nv_fast_{name}f" for name in _FAST}
 class FastMath(NumbaEdit):
     name = "fastmath"
     is_exact = False
-    turn = 70
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
         nodes = list(draft.function.nodes())
@@ -36,7 +35,7 @@ class FastMath(NumbaEdit):
         return draft.fork(is_exact=False, fastmath=True)
 
     def rewrite(self, draft: Draft, value: Any) -> Sequence[Guard]:
-        simplify(draft.function)  # so that an exponent such as `3 / 2` is a literal
+        simplify_floats(draft.function)  # so that an exponent such as `3 / 2` is a literal
         for block in draft.function.blocks:
             for node in list(block.nodes):
                 if exponent := _exponent(node):

@@ -8,9 +8,9 @@ import numpy as np
 from codediff.edits.base import Subject
 from codediff.edits.llvm_edit import NumbaEdit, Values
 from codediff.frontends.numba.gpu.llvm.draft import Draft
-from codediff.ir.llvm.analyses.float_identities import simplify
 from codediff.ir.llvm.core.graph import FLOAT_OPS, Function, Node, float_literal, float_value, literal
-from codediff.ir.llvm.transforms.mem2reg import drop_unused
+from codediff.ir.llvm.transforms.cleanup import eliminate_dead_code
+from codediff.ir.llvm.transforms.float_simplification import simplify_floats
 from codediff.model.guards import Guard
 
 _ARITHMETIC = FLOAT_OPS | {
@@ -35,11 +35,10 @@ _NARROW_CALLS |= {"__nv_isfinited": "__nv_finitef", "llvm.fabs.f64": "llvm.fabs.
 class Float32(NumbaEdit):
     name = "float32"
     is_exact = False
-    turn = 60
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
-        simplify(function := draft.function.copy())  # what LLVM narrows by itself does not count
-        drop_unused(function)
+        simplify_floats(function := draft.function.copy())  # what LLVM narrows by itself does not count
+        eliminate_dead_code(function)
         nodes = (node for group in _widened(function) for node in group)
         return (True,) if any(node.op in FLOAT_OPS or node.op == "call" for node in nodes) else ()
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from codediff.ir import intervals
 from codediff.ir.ptx.operands import Register
 from codediff.ir.ptx.statements import Statement
 
@@ -12,6 +13,7 @@ _FORM = re.compile(
     r"(mov|add|sub|neg|(?:mul|mad)\.(?:lo|wide)|shl|shr|and|or|selp|min|max|div|rem|cvt)"
     r"(?:\.([su](?:8|16|32|64)))?\.([sub](?:8|16|32|64))"
 )
+_ON_INTERVALS = {"shr": "ashr", "and": "and", "or": "or", "div": "sdiv", "rem": "srem"}
 _SIGN_MATTERS = frozenset({"mul.wide", "mad.wide", "shr", "min", "max", "div", "rem", "cvt"})
 
 
@@ -29,6 +31,10 @@ class Range(NamedTuple):
     def most(self) -> int:
         return self.high + self.rate * MOST_STEPS
 
+    @property
+    def interval(self) -> intervals.Interval:
+        return self.low, self.most
+
     def joined(self, other: "Range") -> "Range":
         lesser, greater = sorted((self, other), key=lambda each: each.high)
         rate = greater.rate if lesser.most <= greater.high else max(self.rate, other.rate)
@@ -41,8 +47,7 @@ class Range(NamedTuple):
 
 
 def whole_range(type_name: str) -> Range:
-    bits = int(type_name[1:])
-    return Range(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if type_name[0] == "s" else Range(0, 2**bits - 1)
+    return Range(*intervals.whole_range(int(type_name[1:]), type_name[0] == "s"))
 
 
 def result_range(statement: Statement, operand: Callable[[int, str], Range]) -> Range | None:
@@ -70,7 +75,7 @@ def result_range(statement: Statement, operand: Callable[[int, str], Range]) -> 
 
 
 def _exact(opcode: str, sources: list[Range], bits: int) -> Range | None:
-    """In integers of any size."""
+    """The result in integers of any size. The cases here keep a counter's rate; the rest need only intervals."""
     match opcode, sources:
         case "mov" | "cvt", [only]:
             return only
@@ -88,22 +93,17 @@ def _exact(opcode: str, sources: list[Range], bits: int) -> Range | None:
             return _sum(_product(first, second), third)
         case "shl", [first, shift] if shift.most < bits:
             return _product(first, Range(2**shift.low, 2**shift.most))
-        case "shr", [first, shift] if shift.low == shift.most < bits:
-            return Range(first.low >> shift.low, first.most >> shift.low)
-        case "shr", [first, _] if first.low >= 0:
+        case "shr", [first, shift] if first.low >= 0 and shift.low < shift.most:
             return first._replace(low=0)
-        case "and", [first, second] if masks := [each for each in (first, second) if each.low >= 0]:
-            return min(masks, key=lambda mask: mask.most)._replace(low=0)
-        case "or", [first, second] if min(first.low, second.low) >= 0:
-            return _sum(first, second)._replace(low=max(first.low, second.low))
         case "min", [first, second]:
             return min(first, second, key=lambda each: each.most)._replace(low=min(first.low, second.low))
         case "max", [first, second]:
             return first.joined(second)._replace(low=max(first.low, second.low))
-        case "div", [first, second] if first.low >= 0 and second.low > 0:
-            return Range(0, first.most // second.low)
-        case "rem", [first, second] if first.low >= 0 and second.low > 0:
-            return Range(0, min(first.most, second.most - 1))
+        case _, [first, second] if opcode in _ON_INTERVALS and (
+            second.low > 0 or opcode not in ("div", "rem")
+        ):
+            found = intervals.result(_ON_INTERVALS[opcode], first.interval, second.interval, bits)
+            return found and Range(*found)
     return None
 
 
@@ -119,5 +119,4 @@ def _product(first: Range, second: Range) -> Range:
     if min(first.low, second.low, first.high, second.high) >= 0 and not (first.rate and second.rate):
         rate = first.high * second.rate + first.rate * second.high
         return Range(first.low * second.low, first.high * second.high, rate)
-    corners = [a * b for a in (first.low, first.most) for b in (second.low, second.most)]
-    return Range(min(corners), max(corners))
+    return Range(*intervals.product(first.interval, second.interval))

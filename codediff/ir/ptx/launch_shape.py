@@ -3,8 +3,8 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
+from codediff.ir.affine import Affine
 from codediff.ir.ptx.module import Function, Module
 from codediff.ir.ptx.operands import Integer, Operand, Register, Special
 from codediff.ir.ptx.statements import Statement
@@ -135,17 +135,7 @@ def _is_address_of(instruction: Statement, value: Value) -> bool:
     return is_global and isinstance(base, Register) and base.name == value.register
 
 
-class Coordinate(NamedTuple):
-    """`constant + tid * threadIdx + ctaid * blockIdx + nctaid * gridDim`, along one axis."""
-
-    axis: int | None = None  # None for a constant
-    constant: int = 0
-    tid: int = 0
-    ctaid: int = 0
-    nctaid: int = 0
-
-    def times(self, factor: int) -> "Coordinate":
-        return Coordinate(self.axis, *(factor * each for each in self[1:]))
+Coordinate = Affine[str]  # of %tid, %ctaid and %nctaid along one axis
 
 
 def coordinates(kernel: Function, block: Dim3) -> dict[Statement, Coordinate]:
@@ -161,10 +151,11 @@ def coordinates(kernel: Function, block: Dim3) -> dict[Statement, Coordinate]:
             source = values.read_by[statement][operand.name].statement
             return found.get(source) if source else None
         if isinstance(operand, Special) and operand.name in COORDINATES:
-            name, axis = operand.name[1:-2], AXES.index(operand.name[-1])
-            return Coordinate(None, block[axis]) if name == "ntid" else Coordinate(axis, **{name: 1})
-        is_small = isinstance(operand, Integer) and 0 <= operand.value <= _MOST_THREADS
-        return Coordinate(None, operand.value) if is_small else None  # type: ignore[union-attr]
+            size = block[AXES.index(operand.name[-1])]
+            return Affine(constant=size) if operand.name.startswith("%ntid") else Affine({operand.name: 1})
+        if isinstance(operand, Integer) and 0 <= operand.value <= _MOST_THREADS:
+            return Affine(constant=operand.value)
+        return None
 
     for statement in values.written_by:  # in an order in which a value comes before its readers
         form = _LINEAR.fullmatch(statement.mnemonic.text)
@@ -180,24 +171,22 @@ def _computed(opcode: str, sources: list[Coordinate | None]) -> Coordinate | Non
     match opcode, sources:
         case "mov" | "cvt", [only]:
             return only
-        case "add", [Coordinate() as first, Coordinate() as second]:
-            if len(axes := {first.axis, second.axis} - {None}) <= 1:
-                sums = (a + b for a, b in zip(first[1:], second[1:], strict=True))
-                return Coordinate(next(iter(axes), None), *sums)
-        case "shl", [Coordinate() as first, Coordinate(None, shift)] if shift < 31:
-            return first.times(2**shift)
-        case "mul", [Coordinate() as first, Coordinate(None, factor)] | [
-            Coordinate(None, factor),
-            Coordinate() as first,
-        ]:
-            return first.times(factor)
+        case "add", [Affine() as first, Affine() as second]:
+            if len({name[-1] for name in (*first.terms, *second.terms)}) <= 1:
+                return first + second
+        case "shl", [Affine() as first, Affine(terms, shift)] if not terms and shift < 31:
+            return first * (1 << shift)
+        case "mul", [Affine() as first, Affine() as second] if not (first.terms and second.terms):
+            return first * second.constant if first.terms else second * first.constant
         case "mad", [*factors, third]:
             return _computed("add", [_computed("mul", factors), third])
     return None
 
 
 def _most(coordinate: Coordinate, block: Dim3) -> int:
-    size = block[coordinate.axis or 0]
-    blocks = _MOST_THREADS // size
-    _, constant, tid, ctaid, nctaid = coordinate
-    return constant + tid * (size - 1) + ctaid * (blocks - 1) + nctaid * blocks
+    most = coordinate.constant
+    for name, factor in coordinate.terms.items():
+        size = block[AXES.index(name[-1])]
+        blocks = _MOST_THREADS // size
+        most += factor * {"%tid": size - 1, "%ctaid": blocks - 1, "%nctaid": blocks}[name[:-2]]
+    return most

@@ -4,7 +4,8 @@ import functools
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from codediff.ir.ptx.flow import Block, Graph, graph_of, walk_dominators
+from codediff.ir import ssa
+from codediff.ir.ptx.flow import Block, Graph, graph_of
 from codediff.ir.ptx.module import Function
 from codediff.ir.ptx.statements import Statement
 from codediff.support import collector
@@ -38,8 +39,11 @@ class Values:
         self.graph = graph
         self.read_by: dict[Statement, dict[str, Value]] = {}  # by register
         self.written_by: dict[Statement, tuple[Value, ...]] = {}
-        self.merges: dict[Block, list[Value]] = _merges(graph)
+        self.merges: dict[Block, list[Value]] = {}
         self._initial: dict[str, Value] = {}
+        self._last: dict[str, dict[Block, Value]] = defaultdict(dict)  # what each block leaves in a register
+        self._variables: dict[str, ssa.Variable[Block, Value]] = {}
+        self._unfilled: list[Value] = []
         self._connect()
 
     @functools.cached_property
@@ -56,78 +60,52 @@ class Values:
         return [*value.heirs, *(result for reader in value.readers for result in self.written_by[reader])]
 
     def _connect(self) -> None:
-        first = self.graph.blocks[0]
-        stacks: dict[str, list[Value]] = defaultdict(list)
-
-        def current(register: str) -> Value:
-            if not (stack := stacks[register]):
-                stack.append(self._initial.setdefault(register, Value(register, first)))
-            return stack[-1]
-
-        for block, is_entered in walk_dominators(first):
-            merges = self.merges.get(block, ())
-            if not is_entered:
-                for value in (*merges, *(v for each in block.instructions for v in self.written_by[each])):
-                    stacks[value.register].pop()
-                continue
-            for value in merges:
-                stacks[value.register].append(value)
+        for block in self.graph.order:
             for statement in block.instructions:
-                self.read_by[statement] = read = {register: current(register) for register in statement.reads}
-                for value in read.values():
-                    value.readers.append(statement)
                 self.written_by[statement] = tuple(
                     [Value(name, block, statement) for name in statement.writes]
                 )
                 for value in self.written_by[statement]:
-                    if statement.predicate:
-                        value.kept = current(value.register)
-                        value.kept.heirs.append(value)
-                    stacks[value.register].append(value)
-            for successor in block.successors:
-                for merge in self.merges.get(successor, ()):
-                    assert merge.merged is not None
-                    merge.merged[block] = brought = current(merge.register)
-                    brought.heirs.append(merge)
+                    self._last[value.register][block] = value
+        for block in self.graph.order:
+            self._connect_block(block)
+        for merge in self._unfilled:  # which grows meanwhile
+            variable = self._variable(merge.register)
+            merge.merged = {source: variable.on_exit(source) for source in merge.block.predecessors}
+            for brought in merge.merged.values():
+                brought.heirs.append(merge)
+
+    def _connect_block(self, block: Block) -> None:
+        held: dict[str, Value] = {}
+
+        def current(register: str) -> Value:
+            return held.get(register) or held.setdefault(register, self._variable(register).on_entry(block))
+
+        for statement in block.instructions:
+            self.read_by[statement] = read = {register: current(register) for register in statement.reads}
+            for value in read.values():
+                value.readers.append(statement)
+            for value in self.written_by[statement]:
+                if statement.predicate:
+                    value.kept = current(value.register)
+                    value.kept.heirs.append(value)
+                held[value.register] = value
+
+    def _variable(self, register: str) -> ssa.Variable[Block, Value]:
+        def new_merge(block: Block) -> Value:
+            self._unfilled.append(merge := Value(register, block, merged={}))
+            self.merges.setdefault(block, []).append(merge)
+            return merge
+
+        def initial() -> Value:
+            return self._initial.setdefault(register, Value(register, self.graph.blocks[0]))
+
+        if register not in self._variables:
+            self._variables[register] = ssa.Variable(self.graph.cfg, self._last[register], new_merge, initial)
+        return self._variables[register]
 
 
 @functools.lru_cache(maxsize=32)
 def values_of(function: Function) -> Values:
     with collector.paused():
         return Values(graph_of(function))
-
-
-def _merges(graph: Graph) -> dict[Block, list[Value]]:
-    """At the iterated dominance frontier of each register's writes, as Cytron and others place them."""
-    writers: dict[str, dict[Block, None]] = defaultdict(dict)
-    readers: dict[str, list[Block]] = defaultdict(list)  # those that read what an earlier block left
-    for block in graph.order:
-        for statement in block.instructions:
-            for register in statement.reads + statement.writes if statement.predicate else statement.reads:
-                if block not in writers[register]:
-                    readers[register].append(block)
-            for register in statement.writes:
-                writers[register][block] = None
-    frontiers, merges = _frontiers(graph), defaultdict(list)
-    for register, reading in readers.items():
-        pending, placed = list(writers[register]), set()
-        if len(pending) == 1 and all(b is not pending[0] and pending[0].dominates(b) for b in reading):
-            continue
-        while pending:
-            for block in frontiers[pending.pop()]:
-                if block not in placed:
-                    placed.add(block)
-                    pending.append(block)
-                    merges[block].append(Value(register, block, merged={}))
-    return dict(merges)
-
-
-def _frontiers(graph: Graph) -> dict[Block, dict[Block, None]]:
-    frontiers: dict[Block, dict[Block, None]] = defaultdict(dict)
-    for block in graph.order:
-        for predecessor in block.predecessors:
-            runner: Block | None = predecessor
-            while runner and runner is not block.dominator and block not in frontiers[runner]:
-                frontiers[runner][block] = None
-                runner = runner.dominator
-    return frontiers

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from codediff.ir.llvm.analyses.flow import Condition
+from codediff.ir.llvm.analyses.control_flow import Condition
 from codediff.ir.llvm.core.graph import Node
 
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
@@ -29,10 +29,10 @@ def facts_of(conditions: tuple[Condition, ...]) -> Facts:
     for node, truth in conditions:
         if node.op != "icmp" or node.args[0].bits < 2:
             continue
-        test = node.name[-2:] if truth else _NEGATED[node.name[-2:]]
+        test = node.predicate[-2:] if truth else _NEGATED[node.predicate[-2:]]
         a, b = map(unextended, reversed(node.args) if test[0] == "g" else node.args)
         if test == "eq":
             found += Fact(a, 0, b), Fact(b, 0, a)
         else:
-            found.append(Fact(a, None if test == "ne" else int(test[1] == "t"), b, node.name[0] == "u"))
+            found.append(Fact(a, None if test == "ne" else int(test[1] == "t"), b, node.predicate[0] == "u"))
     return tuple(found)

@@ -27,51 +27,49 @@ class Term(NamedTuple):
     origin: Origin = ()
 
 
-class Sighting(NamedTuple):
+class BuiltSum(NamedTuple):
     """One copy of a sum in a build."""
 
     type: str
     origin: Origin
     operands: tuple[Term, Term]
-    fused: (
-        int | None
-    )  # the operand that is fused into it, or NEITHER; None if it is not known which of two is
+    fused: int | None  # the operand that is fused into it, or NEITHER; None if either may be
     is_subtraction: bool = False
     flushes: bool = False  # subnormals to zero. Under fastmath, that depends on link-time optimisation
 
 
 class Matcher:
-    """`shrunk` is what `floats.simplify` returned."""
+    """`shrunk` is what `simplify_floats` returned."""
 
     def __init__(self, function: Function, shrunk: dict[Node, Node]) -> None:
         self._shrunk, self._lookalikes = shrunk, float_identities.lookalikes(function)
         self._written = Effects(function).written
 
-    def assign(self, sums: Sequence[Node], sightings: Sequence[Sighting]) -> dict[Node, list[Sighting]]:
-        found = self.by_origin(sums, sightings)
-        claimed = {sighting for own in found.values() for sighting in own}
-        strays = [sighting for sighting in sightings if sighting not in claimed]
+    def assign(self, sums: Sequence[Node], built_sums: Sequence[BuiltSum]) -> dict[Node, list[BuiltSum]]:
+        found = self.by_origin(sums, built_sums)
+        claimed = {built for own in found.values() for built in own}
+        strays = [built for built in built_sums if built not in claimed]
         for node in (node for node in sums if not found[node]):
-            fitting = [sighting for sighting in strays if self._orders(node, sighting, True)]
+            fitting = [built for built in strays if self._orders(node, built, True)]
             # With no product in sight, almost anything fits, and a sum of no products fits best.
             plain = [s for s in fitting if not any(term.kind == "product" for term in s.operands)]
             found[node] = plain or fitting
         return found
 
-    def by_origin(self, sums: Sequence[Node], sightings: Sequence[Sighting]) -> dict[Node, list[Sighting]]:
-        by_origin = defaultdict[Origin, list[Sighting]](list)
-        for sighting in sightings:
-            by_origin[sighting.origin].append(sighting)
-        found: dict[Node, list[Sighting]] = {}
+    def by_origin(self, sums: Sequence[Node], built_sums: Sequence[BuiltSum]) -> dict[Node, list[BuiltSum]]:
+        by_origin = defaultdict[Origin, list[BuiltSum]](list)
+        for built in built_sums:
+            by_origin[built.origin].append(built)
+        found: dict[Node, list[BuiltSum]] = {}
         for node in sums:
             for places in self._places(node):
                 # A function that NVVM did not inline is seen without its callers.
                 ends = {place[n:] for place in places for n in range(len(place))}
-                there = (sighting for end in ends for sighting in by_origin.get(end, ()))
+                there = (built for end in ends for built in by_origin.get(end, ()))
                 found[node] = found.get(node) or [s for s in there if self._orders(node, s, False)]
         return found
 
-    def fused_operands(self, node: Node, seen: Sighting) -> list[int]:
+    def fused_operands(self, node: Node, seen: BuiltSum) -> list[int]:
         """Just one, or NEITHER, if it is sure."""
         if seen.fused is None or seen.fused == NEITHER:
             return [0, 1] if seen.fused is None else [NEITHER]
@@ -89,7 +87,7 @@ class Matcher:
             }
             orders = [order for order in orders if scores[order] == max(scores.values())]
         loads = [
-            (at, origin.number)
+            (at, origin.position)
             for at, n in enumerate(makers)
             for origin in _arrays(n)
             if origin.op == "param"
@@ -120,7 +118,7 @@ class Matcher:
         )
         return own, alike
 
-    def _orders(self, node: Node, seen: Sighting, is_strict: bool) -> list[int]:
+    def _orders(self, node: Node, seen: BuiltSum, is_strict: bool) -> list[int]:
         """0 if the operands fit as they stand, 1 if they fit the other way round."""
         if node.type != seen.type:
             return []
@@ -138,7 +136,7 @@ class Matcher:
         if (number := float_value(node)) is not None:
             return term.kind == "number" and math.isclose(abs(number), term.key or 0, rel_tol=1e-6)
         if node.op == "param":
-            return (term.kind, term.key) == ("param", node.number)
+            return (term.kind, term.key) == ("param", node.position)
         if node.op == "fadd" and term.kind == "product" and Term("number", key=2) in term.parts:
             first, second = (self._lookalikes.get(arg, arg) for arg in node.args)
             return first is second
@@ -155,8 +153,8 @@ class Matcher:
     def _constant_array(self, node: Node) -> int | None:
         """The parameter, for a load from one array that is never written."""
         first, *others = _arrays(node) or [node]
-        is_constant = first is not node and first.op == "param" and first.number not in self._written
-        return first.number if is_constant and not others else None
+        is_constant = first is not node and first.op == "param" and first.position not in self._written
+        return first.position if is_constant and not others else None
 
 
 def _arrays(node: Node) -> set[Node]:

@@ -1,14 +1,13 @@
-"""Which arrays a function reads and writes, and whether its threads talk to each other."""
+"""Which arrays a function reads and writes, and whether its threads synchronise."""
 
 import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from codediff.ir.llvm.core import types
 from codediff.ir.llvm.core.graph import Function, Node
 
-INVARIANT = "invariant"  # the flag of a load from memory that never changes
-_ATOMIC_CALL = re.compile(r"___numba_atomic_|llvm\.nvvm\.atomic\.")
 _COLLECTIVE_CALL = re.compile(r"llvm\.nvvm\.(barrier|bar\.|shfl\.|vote\.|match\.)")
 _HARMLESS_CALL = re.compile(r"__nv_|vprintf$|llvm\.nvvm\.read\.ptx\.sreg\.|llvm\.(ct|bitreverse|convert)")
 _ACTS_ON_OTHERS = re.compile(
@@ -26,35 +25,29 @@ class Access(NamedTuple):
         return self.node.args[self.at]
 
 
-def is_atomic(node: Node) -> bool:
-    if node.op == "call":
-        return bool(_ATOMIC_CALL.match(node.name))
-    return node.op == "other" and node.name in ("atomicrmw", "cmpxchg")
-
-
 def is_collective(node: Node) -> bool:
-    """A barrier or a warp operation."""
+    """Whether it is a barrier or a warp operation."""
     return node.op == "call" and bool(_COLLECTIVE_CALL.match(node.name))
 
 
 def is_unknown(node: Node) -> bool:
-    """It may touch any memory or wait for other threads: a fence, linked code, most inline assembly."""
+    """Whether it may touch any memory or wait for other threads: a fence, linked code, most inline assembly."""
     if node.op == "call":
-        return not (node.is_pure or is_atomic(node) or is_collective(node) or _HARMLESS_CALL.match(node.name))
+        return not (node.is_pure or is_collective(node) or _HARMLESS_CALL.match(node.name))
     if node.op == "other" and node.name == "asm":
         return (
             any(arg.is_pointer for arg in node.args)
             or "[" in node.text
             or bool(_ACTS_ON_OTHERS.search(node.text))
         )
-    return node.op == "other" and not is_atomic(node)
+    return node.op == "other"
 
 
 def accesses(function: Function) -> Iterator[Access]:
     for node in function.nodes():
         if node.op in ("load", "store"):
             yield Access(node, len(node.args) - 1, node.op == "store")
-        elif is_atomic(node):
+        elif node.op == "atomic":
             yield Access(node, 0, True)
 
 
@@ -67,13 +60,15 @@ def origins(pointer: Node) -> set[Node]:
             parts = {arg for arg in node.args if arg.is_pointer} - seen
             seen |= parts
             waiting += parts
-        elif node.name not in ("null", "undef"):  # Numba clears its variables
+        elif node.op != "literal" or node.name not in ("null", "undef"):  # Numba clears its variables
             found.add(node)
     return found
 
 
 def is_private(origin: Node) -> bool:
-    """Local, shared or constant memory, where no argument lies."""
+    """Whether it is local, shared or constant memory, where no argument lies."""
+    if origin.op == "global":
+        return types.address_space(origin.type) in (types.SHARED, types.CONSTANT, types.LOCAL)
     return origin.op == "alloca" or (
         origin.op == "literal" and bool(re.search(r"addrspace\([345]\)\*", origin.type + origin.name))
     )
@@ -87,12 +82,12 @@ class Effects:
         self.reads_elsewhere = self.writes_elsewhere = False  # such as in a global device array
         touched = [(access.pointer, access.writes) for access in accesses(function)]
         for node in function.nodes():
-            if node.op == "ptrtoint" or (node.op == "call" and not is_atomic(node)):
+            if node.op in ("ptrtoint", "call"):
                 touched += ((arg, True) for arg in node.args if arg.is_pointer)
         for pointer, writes in touched:
             for origin in origins(pointer):
                 if origin.op == "param":
-                    (self.written if writes else self.read).add(origin.number)
+                    (self.written if writes else self.read).add(origin.position)
                 elif not is_private(origin):
                     self.reads_elsewhere = True
                     self.writes_elsewhere |= writes
@@ -102,5 +97,5 @@ class Effects:
         return not self.writes_elsewhere and not any(map(is_unknown, self._function.nodes()))
 
     @functools.cached_property
-    def threads_talk(self) -> bool:
-        return any(is_atomic(node) or is_collective(node) for node in self._function.nodes())
+    def synchronises(self) -> bool:
+        return any(node.op == "atomic" or is_collective(node) for node in self._function.nodes())

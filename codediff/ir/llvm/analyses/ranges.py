@@ -7,11 +7,14 @@ on purpose, so that mark is never trusted: a result that may not fit its type ha
 from collections import defaultdict
 from collections.abc import Iterator
 
-from codediff.ir.llvm.analyses import intervals
-from codediff.ir.llvm.analyses.affine import Sum, plus
+from codediff.ir import intervals
+from codediff.ir.affine import Affine
+from codediff.ir.intervals import Interval, whole_range
+from codediff.ir.llvm.analyses import instruction_ranges
 from codediff.ir.llvm.analyses.branch_conditions import Facts, facts_of, unextended
-from codediff.ir.llvm.analyses.flow import Flow, implied
-from codediff.ir.llvm.core.graph import Block, Function, Interval, Node, const, whole_range
+from codediff.ir.llvm.analyses.control_flow import ControlFlow, implied
+from codediff.ir.llvm.analyses.loops import recurrence
+from codediff.ir.llvm.core.graph import Block, Function, Node, const
 
 _FREE_CHANGES = 2  # of a phi, before its range jumps to the next threshold
 _FACTS_CHAINED = 3
@@ -21,13 +24,13 @@ _SMALL_STEP = 2**12
 
 class Ranges:
     def __init__(self, function: Function) -> None:
-        self.flow, self._limits = Flow(function), function.limits
+        self.flow, self._limits = ControlFlow(function), function.limits
         self._known: dict[Node, Interval] = {}
         self._facts: dict[tuple[Block, Block | None], Facts] = {}
         self._operands: dict[Node, list[tuple[Node, Facts]]] = {}
-        self._sums: dict[Node, Sum] = {}
+        self._forms: dict[Node, Affine[Node]] = {}
         self.exact: set[Node] = set()  # operations whose true result always fits their type
-        self._nodes = [(node, block) for block in self.flow.blocks for node in block.nodes if node.bits > 1]
+        self._nodes = [(node, block) for block in self.flow.order for node in block.nodes if node.bits > 1]
         self._is_settled = False
         self._widen()
         self._is_settled = True
@@ -35,17 +38,17 @@ class Ranges:
             phi: (steps[0], steps[1])
             for loop in self.flow.loops
             for phi in loop.header.phis
-            if (steps := loop.step_of(phi)) and steps[1].op in ("add", "sub") and steps[1].args[0] is phi
+            if (steps := recurrence(loop, phi)) and steps[1].op in ("add", "sub") and steps[1].args[0] is phi
         }
         for _ in range(2):
             self._narrow()
 
     def of(self, node: Node) -> Interval:
-        """Wherever it is used."""
+        """The value's interval wherever it is used."""
         if node.op == "const":
-            return node.number, node.number
-        if node.op == "param" and node.number in self._limits:
-            return self._limits[node.number]
+            return node.value, node.value
+        if node.op == "param" and node.position in self._limits:
+            return self._limits[node.position]
         return self._known.get(node) or whole_range(node.bits)
 
     def facts(self, block: Block, target: Block | None = None) -> Facts:
@@ -54,7 +57,7 @@ class Ranges:
         return self._facts[block, target]
 
     def at(self, node: Node, facts: Facts) -> Interval:
-        """Where those facts hold. A low end above the high end means that they cannot."""
+        """The value's interval where those facts hold. A low end above the high end means that they cannot."""
         (low, high), core = self.of(node), unextended(node)
         for fact in facts:
             if core is not fact.low and core is not fact.high:
@@ -78,7 +81,7 @@ class Ranges:
         """Whether `low + gap <= high` is sure."""
         return self.is_natural(self._slack(low, gap, high), facts)
 
-    def is_natural(self, goal: Sum, facts: Facts) -> bool:
+    def is_natural(self, goal: Affine[Node], facts: Facts) -> bool:
         """Whether it is sure to be at least 0."""
         usable = [
             self._slack(fact.low, fact.gap, fact.high)
@@ -93,10 +96,10 @@ class Ranges:
 
     def verdict(self, comparison: Node, facts: Facts) -> bool | None:
         """The value of an `icmp`, if it is sure."""
-        (a, b), test = comparison.args, comparison.name[-2:]
+        (a, b), test = comparison.args, comparison.predicate[-2:]
         if a.bits < 2:
             return None
-        if comparison.name[0] == "u" and min(self.at(a, facts)[0], self.at(b, facts)[0]) < 0:
+        if comparison.predicate[0] == "u" and min(self.at(a, facts)[0], self.at(b, facts)[0]) < 0:
             return None
         if test in ("eq", "ne"):
             differ = self._is_sure(a, 1, b, facts) or self._is_sure(b, 1, a, facts)
@@ -133,7 +136,7 @@ class Ranges:
                 if new != old:
                     changes[node] = changes.get(node, 0) + 1
                     if old and node.op == "phi" and changes[node] > _FREE_CHANGES:
-                        new = intervals.widened(old, new, node.bits)
+                        new = instruction_ranges.widened(old, new, node.bits)
                     self._known[node] = new
                     stale |= readers[node]
 
@@ -142,9 +145,9 @@ class Ranges:
         for node, block in self._nodes:
             found = self._evaluate(node, block)
             if node.op == "phi" and node.bits == 64 and found[0] < -(2**62):
-                found = intervals.common(found, self._as_counter(node))
-            self._known[node] = intervals.common(self._known[node], found)
-            self._sums[node] = self._expanded(node)  # in order, so that a long chain does not recurse
+                found = intervals.intersection(found, self._as_counter(node))
+            self._known[node] = intervals.intersection(self._known[node], found)
+            self._forms[node] = self._expanded(node)  # in order, so that a long chain does not recurse
 
     def _ways(self, node: Node, block: Block) -> list[tuple[Node, Facts]]:
         """The operands that its value comes from, each with what holds when it does."""
@@ -170,10 +173,10 @@ class Ranges:
             ways = [way for way in self._ways(node, block) if way[0] in self._known or way[0] not in later]
             found = [self.at(arg, facts) for arg, facts in ways]
             return intervals.hull(*([ends for ends in found if ends[0] <= ends[1]] or [self.of(ways[0][0])]))
-        if node.op in intervals.COMPUTED and all(arg.bits for arg in node.args):
+        if node.op in instruction_ranges.COMPUTED and all(arg.bits for arg in node.args):
             found = [self.at(arg, self.facts(block)) if arg.bits > 1 else (-1, 0) for arg in node.args]
             operands = [ends if ends[0] <= ends[1] else (ends[1], ends[1]) for ends in found]
-            result = intervals.computed(node, operands, self._limits)
+            result = instruction_ranges.computed(node, operands, self._limits)
             if result and whole[0] <= result[0] and result[1] <= whole[1]:
                 if self._is_settled:
                     self.exact.add(node)
@@ -203,42 +206,41 @@ class Ranges:
         low, high = (a + b * _MOST_TRIPS for a, b in zip(intervals.hull(*starts), step_range, strict=True))
         return (low, high) if intervals.magnitude((low, high)) < 2**63 else whole_range(64)
 
-    def sum_of(self, node: Node) -> Sum:
-        """The node as a sum that is true without wrapping."""
-        if node not in self._sums:
-            self._sums[node] = self._expanded(node)
-        return self._sums[node]
+    def affine(self, node: Node) -> Affine[Node]:
+        """The value as an affine form of others, which is true without wrapping."""
+        if node not in self._forms:
+            self._forms[node] = self._expanded(node)
+        return self._forms[node]
 
-    def _expanded(self, node: Node) -> Sum:
+    def _expanded(self, node: Node) -> Affine[Node]:
         if node.op == "const":
-            return {None: node.number}
+            return Affine(constant=node.value)
         if node in self.exact and node.args and node.args[0].bits > 1:
             if node.op in ("add", "sub"):
-                return plus(
-                    self.sum_of(node.args[0]), self.sum_of(node.args[1]), 1 if node.op == "add" else -1
-                )
+                left, right = map(self.affine, node.args)
+                return left + right if node.op == "add" else left - right
             if node.op == "mul" and node.args[1].op == "const":
-                return plus({}, self.sum_of(node.args[0]), node.args[1].number)
+                return self.affine(node.args[0]) * node.args[1].value
             if node.op in ("sext", "trunc") or (node.op == "zext" and self.of(node.args[0])[0] >= 0):
-                return self.sum_of(node.args[0])
-        return {node: 1}
+                return self.affine(node.args[0])
+        return Affine({node: 1})
 
-    def _slack(self, low: Node, gap: int, high: Node) -> Sum:
-        return plus(plus(self.sum_of(high), self.sum_of(low), -1), {None: gap}, -1)
+    def _slack(self, low: Node, gap: int, high: Node) -> Affine[Node]:
+        return self.affine(high) - self.affine(low) - gap
 
-    def _follows(self, goal: Sum, facts: list[Sum], depth: int) -> bool:
+    def _follows(self, goal: Affine[Node], facts: list[Affine[Node]], depth: int) -> bool:
         """Whether it is at least 0: by the intervals, or after taking away facts, which are."""
-        if sum(factor * (self.of(n)[factor < 0] if n else 1) for n, factor in goal.items()) >= 0:
+        if sum(factor * self.of(node)[factor < 0] for node, factor in goal.terms.items()) >= -goal.constant:
             return True
-        for node, factor in goal.items() if depth else ():
-            for fact in (*facts, *self._by_definition(node)) if node else ():
-                if fact.get(node, 0) * factor > 0 and factor % fact[node] == 0:
+        for node, factor in goal.terms.items() if depth else ():
+            for fact in (*facts, *self._by_definition(node)):
+                if (own := fact.terms.get(node, 0)) * factor > 0 and factor % own == 0:
                     rest = [other for other in facts if other is not fact]
-                    if self._follows(plus(goal, fact, -(factor // fact[node])), rest, depth - 1):
+                    if self._follows(goal.plus(fact, -(factor // own)), rest, depth - 1):
                         return True
         return False
 
-    def _by_definition(self, node: Node) -> Iterator[Sum]:
+    def _by_definition(self, node: Node) -> Iterator[Affine[Node]]:
         if node in self._steps:
             first, following = self._steps[node]
             low, high = self.of(following.args[1])
@@ -249,12 +251,12 @@ class Ranges:
             value, divisor = node.args
             if node.op == "srem":
                 yield self._slack(node, 1, divisor)
-                yield plus(plus(self.sum_of(node), self.sum_of(divisor), 1), {None: 1}, -1)
+                yield self.affine(node) + self.affine(divisor) - 1
             if self.of(value)[0] >= 0:
                 yield self._slack(node, 0, value)
-        elif node.op == "select" and (test := node.args[0]).op == "icmp" and test.name[0] == "s":
+        elif node.op == "select" and (test := node.args[0]).op == "icmp" and test.predicate[0] == "s":
             a, b = node.args[1:]
             if {a, b} == set(test.args):
-                is_least = (test.name[1] == "l") == (test.args[0] is a)
+                is_least = (test.predicate[1] == "l") == (test.args[0] is a)
                 for part in (a, b):
                     yield self._slack(node, 0, part) if is_least else self._slack(part, 0, node)

@@ -1,117 +1,183 @@
-"""Writes a function's body in the dialect of LLVM 7, which NVVM reads for every GPU."""
+"""Writes a function as text: for NVVM in the dialect of LLVM 7, which it reads for every GPU, or for people."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
-from codediff.ir.llvm.core.graph import CASTS, Block, Function, Node
+from codediff.ir.llvm.core import intrinsics, types
+from codediff.ir.llvm.core.graph import CASTS, LEAVES, PINNED_OPS, Block, Function, Node
 
-_SIZES = {"i8*": 1, "i16*": 2, "half*": 2, "i32*": 4, "float*": 4, "i64*": 8, "double*": 8}
+INVARIANT = "invariant"  # the flag of a load from memory that never changes
 
 
 def parameters(function: Function) -> str:
     return ", ".join(
-        " ".join((param.type, *function.attributes.get(param.number, ()), f'%"{param.name}"'))
+        " ".join((param.type, *function.attributes.get(param.position, ()), f'%"{param.name}"'))
         for param in function.params
     )
 
 
-def body(function: Function, attachments: Callable[[Node], str]) -> str:
-    """`attachments` gives the metadata that ends each of an instruction's lines."""
-    printer, lines = _Printer(function), []
-    for block in function.blocks:
-        lines.append(f"{printer.names[block][1:]}:")
-        for node in block.nodes:
-            *steps, last = printer.lines(node)
-            result = "" if node.type == "void" else f"{printer.names[node]} = "
-            lines += (f"  {line}{attachments(node)}" for line in (*steps, result + last))
-    return "\n".join(lines)
+def body(function: Function, attachments: Callable[[Node], str] = lambda _: "") -> str:
+    """The blocks for NVVM. `attachments` gives the metadata that ends each of an instruction's lines."""
+    return _NvvmPrinter(_numbered(function, '%"{}"', "%.b{}", "%.v{}")).blocks(function, attachments)
 
 
 def declarations(function: Function) -> dict[str, str]:
-    """Of all that it calls, by name."""
+    """By name, the declaration of each function that it calls and the definition of each of its shared arrays."""
     found = {}
     for node in function.nodes():
-        if node.op in ("call", "special"):
-            name = _callee(node)
+        if name := _callee(node):
             found[name] = f'declare {node.type} @"{name}"({", ".join(arg.type for arg in node.args)})'
-    return found
+    return found | _shared_arrays(function)
+
+
+def listing(function: Function) -> str:
+    """The function for people and for tests: LLVM's syntax with the IR's own operations. `parsing` reads it back."""
+    printer = _Printer(_numbered(function, "%{}", "%b{}", "%v{}"))
+
+    def attachments(node: Node) -> str:
+        return f", !unroll {node.unroll}" * bool(node.unroll) + ", !invariant.load" * (
+            INVARIANT in node.flags
+        )
+
+    header = f"define void @kernel({parameters(function)}) {{".replace('"', "")
+    return "\n".join((*_shared_arrays(function).values(), header, printer.blocks(function, attachments), "}"))
+
+
+def described(node: Node) -> str:
+    """One value outside its function, with its operands named by their operations."""
+    names: dict[Node | Block, str] = {each: f"%{each.name or each.op}" for each in (node, *node.args)}
+    printer = _Printer(names | dict.fromkeys(node.blocks, "%block"))
+    return f"<{node.type} {printer.plain(node)}>" if node.op in LEAVES else f"<{next(printer.lines(node))}>"
+
+
+def _shared_arrays(function: Function) -> dict[str, str]:
+    used = (arg for node in function.nodes() for arg in node.args if arg.op == "global")
+    return {
+        each.name: f'@"{each.name}" = internal addrspace(3) global {each.held} undef{_aligned(each)}'
+        for each in used
+        if types.address_space(each.type) == types.SHARED
+    }
+
+
+def _numbered(function: Function, param: str, block: str, value: str) -> dict[Node | Block, str]:
+    names: dict[Node | Block, str] = {each: param.format(each.name) for each in function.params}
+    names.update((each, block.format(n)) for n, each in enumerate(function.blocks))
+    results = (node for node in function.nodes() if node.type != "void")
+    names.update((each, value.format(n)) for n, each in enumerate(results))
+    return names
 
 
 def _callee(node: Node) -> str:
-    return f"llvm.nvvm.read.ptx.sreg.{node.name}" if node.op == "special" else node.name
+    if node.op == "special":
+        return intrinsics.SPECIAL + node.name
+    return node.name if node.op in ("call", "atomic") or node.op in PINNED_OPS else ""
+
+
+def _aligned(node: Node) -> str:
+    return f", align {node.align}" if node.align else ""
 
 
 class _Printer:
-    def __init__(self, function: Function) -> None:
-        self.names: dict[Node | Block, str] = {param: f'%"{param.name}"' for param in function.params}
-        self.names.update((block, f"%.b{n}") for n, block in enumerate(function.blocks))
-        self.names.update((node, f"%.v{n}") for n, node in enumerate(function.nodes()))
+    def __init__(self, names: Mapping[Node | Block, str]) -> None:
+        self._names = names
 
-    def _plain(self, node: Node) -> str:
+    def blocks(self, function: Function, attachments: Callable[[Node], str]) -> str:
+        lines = []
+        for block in function.blocks:
+            lines.append(f"{self._names[block][1:]}:")
+            for node in block.nodes:
+                *steps, last = self.lines(node)
+                result, ending = "" if node.type == "void" else f"{self._names[node]} = ", attachments(node)
+                lines += (f"  {line}{ending}" for line in (*steps, result + last))
+        return "\n".join(lines)
+
+    def plain(self, node: Node) -> str:
         if node.op == "const":
-            return str(-node.number if node.type == "i1" else node.number)
-        return node.name if node.op == "literal" else self.names[node]
+            return str(-node.value if node.type == "i1" else node.value)
+        if node.op == "global":
+            return f'@"{node.name}"'
+        return node.name if node.op == "literal" else self._names.get(node, "%missing")
 
     def lines(self, node: Node) -> Iterator[str]:
-        """The last gives its value."""
-        plain = [self._plain(arg) for arg in node.args]
+        """The instructions for a node. The last gives its value."""
+        plain = [self.plain(arg) for arg in node.args]
         typed = [f"{arg.type} {text}" for arg, text in zip(node.args, plain, strict=True)]
         op, listed = " ".join((node.op, *node.flags)), ", ".join(typed)
-        aligned = f", align {node.number}" if node.number else ""
+        labels = [self._names.get(block, "%missing") for block in node.blocks]
         match node.op:
             case "offset":
-                yield from self._offset(node, *typed)
-            case "trips":
-                yield from self._trips(node, *plain)
-            case "more":
-                yield f"icmp sgt {typed[0]}, 0"
-            case "call" | "special":
-                yield f'{" ".join(("call", *node.flags))} {node.type} @"{_callee(node)}"({listed})'
+                yield f"{op} {listed}, scale {node.scale} to {node.type}"
+            case "special":
+                yield f"special {node.name}"
             case "other":
                 pieces = node.text.split("\0")  # text and operand numbers take turns
                 yield "".join(plain[int(piece)] if at % 2 else piece for at, piece in enumerate(pieces))
+            case _ if _callee(node):
+                yield _call(node, listed)
+            case "atomic":
+                instruction = "cmpxchg" if node.operation == "cas" else f"atomicrmw {node.operation}"
+                yield f"{instruction} {listed} {' '.join(node.flags)}"
             case "phi":
-                ways = (f"[{text}, {self.names[way]}]" for text, way in zip(plain, node.blocks, strict=True))
+                ways = (f"[{text}, {label}]" for text, label in zip(plain, labels, strict=True))
                 yield f"phi {node.type} {', '.join(ways)}"
             case "br":
-                yield "br " + ", ".join((*typed, *(f"label {self.names[block]}" for block in node.blocks)))
+                yield "br " + ", ".join((*typed, *(f"label {label}" for label in labels)))
             case "ret" | "unreachable":
-                yield "ret void" if node.op == "ret" else node.op
+                yield f"ret {listed or 'void'}" if node.op == "ret" else node.op
             case "alloca":
-                yield f"alloca {node.text}{aligned}"
+                yield f"alloca {node.held}{_aligned(node)}"
             case "load":
-                yield f"load {node.type}, {listed}{aligned}"
+                yield f"load {node.type}, {listed}{_aligned(node)}"
             case "store":
-                yield f"store {listed}{aligned}"
+                yield f"store {listed}{_aligned(node)}"
             case "extractvalue" | "insertvalue":
-                yield f"{op} {listed}, {node.name}"
+                yield f"{op} {listed}, {node.position}"
             case "select":
                 yield f"select {listed}"
             case _ if node.op in CASTS:
                 yield f"{op} {listed} to {node.type}"
             case _:
-                yield f"{op} {node.name} {', '.join((typed[0], *plain[1:]))}"
+                yield " ".join(filter(None, (op, node.predicate, ", ".join((*typed[:1], *plain[1:])))))
+
+
+def _call(node: Node, listed: str) -> str:
+    return f'{" ".join(("call", *node.flags))} {node.type} @"{_callee(node)}"({listed})'
+
+
+class _NvvmPrinter(_Printer):
+    """Spells out the operations that LLVM does not have."""
+
+    def lines(self, node: Node) -> Iterator[str]:
+        match node.op:
+            case "offset":
+                yield from self._offset(node, *(f"{arg.type} {self.plain(arg)}" for arg in node.args))
+            case "trips":
+                yield from self._trips(node, *map(self.plain, node.args))
+            case "more":
+                yield f"icmp sgt {node.args[0].type} {self.plain(node.args[0])}, 0"
+            case "special":
+                yield _call(node, "")
+            case _:
+                yield from super().lines(node)
 
     def _offset(self, node: Node, pointer: str, index: str) -> Iterator[str]:
+        step, name = " ".join(("getelementptr", *node.flags)), self._names[node]
+        unit = "i8" if node.scale == 1 else f"[{node.scale} x i8]"
         if node.args[1].equals(0):
             yield f"bitcast {pointer} to {node.type}"
-            return
-        step, name = " ".join(("getelementptr", *node.flags)), self.names[node]
-        if node.args[0].type == node.type and _SIZES.get(node.type) == node.number:
+        elif types.is_opaque_pointer(node.type):
+            yield f"{step} {unit}, {pointer}, {index}"
+        elif node.args[0].type == node.type and types.scalar_size(node.type[:-1]) == node.scale:
             yield f"{step} {node.type[:-1]}, {pointer}, {index}"
-            return
-        unit = "i8" if node.number == 1 else f"[{node.number} x i8]"
-        head, _, last = node.type.rpartition(" ")
-        unit_pointer = (
-            f"{unit} {last}" if head and last.startswith("addrspace") and last.endswith(")*") else f"{unit}*"
-        )
-        yield f"{name}.from = bitcast {pointer} to {unit_pointer}"
-        yield f"{name}.to = {step} {unit}, {unit_pointer} {name}.from, {index}"
-        yield f"bitcast {unit_pointer} {name}.to to {node.type}"
+        else:
+            unit_pointer = types.retyped(node.type, unit)
+            yield f"{name}.from = bitcast {pointer} to {unit_pointer}"
+            yield f"{name}.to = {step} {unit}, {unit_pointer} {name}.from, {index}"
+            yield f"bitcast {unit_pointer} {name}.to to {node.type}"
 
     def _trips(self, node: Node, start: str, stop: str, step: str) -> Iterator[str]:
         type = node.type
         span, forward, upward, empty, whole, rest, uneven, extra, count = (
-            f"{self.names[node]}.{n}" for n in range(9)
+            f"{self._names[node]}.{n}" for n in range(9)
         )
         yield f"{span} = sub {type} {stop}, {start}"
         yield f"{forward} = icmp sgt {type} {span}, 0"

@@ -3,18 +3,17 @@
 Numba works out a range's length first and counts that down, beside the value that the loop yields.
 """
 
-from typing import Any
-
-from codediff.ir.llvm.analyses import intervals
+from codediff.ir import intervals
 from codediff.ir.llvm.analyses.branch_conditions import Facts
-from codediff.ir.llvm.analyses.flow import Flow, Loop
+from codediff.ir.llvm.analyses.control_flow import ControlFlow
+from codediff.ir.llvm.analyses.loops import recurrence
 from codediff.ir.llvm.analyses.ranges import Ranges
+from codediff.ir.llvm.analyses.verifier import verified
+from codediff.ir.llvm.core.builder import Builder
 from codediff.ir.llvm.core.graph import Function, Node
-from codediff.ir.llvm.transforms.simplification import tidy
+from codediff.ir.llvm.core.patterns import match
+from codediff.ir.llvm.transforms.simplification import simplify
 
-MOST_UNROLLED = 4000  # instructions of one loop
-_SHORT = 32  # trips
-# A pattern is a number, a name for any value, or an operation (or a predicate) with its operands.
 _SPAN = ("sub", "stop", "start")
 _REST = ("srem", _SPAN, "step")
 _UNEVEN = ("sgt", ("select", ("sgt", _SPAN, 0), _REST, ("sub", 0, _REST)), 0)
@@ -22,47 +21,46 @@ _LENGTH = ("add", ("sdiv", _SPAN, "step"), ("select", _UNEVEN, 1, 0))
 _IS_EMPTY = ("xor", ("sgt", _SPAN, 0), ("sgt", "step", 0))
 
 
-def name_lengths(function: Function) -> None:
+@verified
+def recognise_trip_counts(function: Function) -> None:
     """Each range's length becomes one `trips`. It must run before anything is folded."""
-    flow, lengths = Flow(function), {}
-    for block in flow.blocks:
+    flow, lengths = ControlFlow(function), {}
+    for block in flow.order:
         for phi in (phi for phi in block.phis if len(phi.args) == 2):
-            found: dict[str, Node] = {}
             zero = int(phi.args[1].equals(0))
+            found = match(phi.args[1 - zero], _LENGTH) if phi.args[zero].equals(0) else None
             tests = [flow.conditions(way, block)[-1:] for way in (phi.blocks[zero], phi.blocks[1 - zero])]
-            if (
-                phi.args[zero].equals(0)
-                and _matches(phi.args[1 - zero], _LENGTH, found)
-                and tests[0]
-                and _matches(tests[0][0][0], _IS_EMPTY, found)
-                and tests == [((tests[0][0][0], True),), ((tests[0][0][0], False),)]
-            ):
-                lengths[phi] = phi.derive("trips", phi.type, found["start"], found["stop"], found["step"])
-                lengths[phi].place = block.end.place
-                block.nodes.insert(len(block.phis), lengths[phi])
+            if not found or not tests[0] or not match(test := tests[0][0][0], _IS_EMPTY, **found):
+                continue
+            if tests == [((test, True),), ((test, False),)]:
+                builder = Builder(function, block)
+                builder.move_to_start(block)
+                lengths[phi] = builder.add("trips", phi.type, found["start"], found["stop"], found["step"])
     function.substitute(lengths)
 
 
-def mark_loops(function: Function) -> None:
+@verified
+def recognise_counted_loops(function: Function) -> None:
     """The test of each loop that counts a `trips` down becomes a `more`."""
     values = {}
-    for loop in Flow(function).loops:
-        header, found = loop.header, dict[str, Node]()
-        if not header.end.args or not _matches(test := header.end.args[0], ("sgt", "left", 0), found):
+    for loop in ControlFlow(function).loops:
+        header, test = loop.header, loop.header.condition
+        if test not in header.nodes or not test or not (found := match(test, ("sgt", "left", 0))):
             continue
         left = found["left"]
-        steps = loop.step_of(left) if left in header.phis and test in header.nodes else None
-        if not steps or steps[0].op != "trips" or not _matches(steps[1], ("sub", "left", 1), found):
+        steps = recurrence(loop, left) if left in header.phis else None
+        if not steps or steps[0].op != "trips" or not match(steps[1], ("sub", "left", 1), left=left):
             continue
-        if header.end.blocks[0] not in loop.blocks or header.end.blocks[1] in loop.blocks:
+        if header.successors[0] not in loop.blocks or header.successors[1] in loop.blocks:
             continue
         start, stop, step = steps[0].args
-        value = Node("phi", left.type, blocks=list(left.blocks))
+        value = Node("phi", left.type)
         following = test.derive("add", left.type, value, step)
-        value.args = [start if way in loop.entries else following for way in value.blocks]
+        for way in left.blocks:
+            value.add_incoming(start if way in loop.entries else following, way)
         for phi in header.phis:
-            own = loop.step_of(phi)
-            if own and own[0] is start and own[1].op == "add" and set(own[1].args) == {phi, step}:
+            own = recurrence(loop, phi)
+            if own and own[0] is start and match(own[1], ("add", "phi", "step"), phi=phi, step=step):
                 values[phi] = value
         header.nodes.insert(0, value)
         body = next(block for block in loop.blocks if steps[1] in block.nodes)
@@ -71,11 +69,12 @@ def mark_loops(function: Function) -> None:
     function.substitute(values)
 
 
-def settle_loops(function: Function) -> Ranges:
+@verified
+def canonicalise_loop_tests(function: Function) -> Ranges:
     """A `more` becomes a comparison with the range's end wherever nothing overflows. Returns fresh ranges."""
     while True:
         ranges = Ranges(function)
-        tests = [(block.end.args[0], block) for block in function.blocks if block.end.args]
+        tests = [(block.condition, block) for block in function.blocks if block.condition]
         settled = [
             (test, predicate)
             for test, block in tests
@@ -84,31 +83,8 @@ def settle_loops(function: Function) -> Ranges:
         if not settled:
             return ranges
         for test, predicate in settled:
-            test.become("icmp", test.args[1], test.args[3], name=predicate)
-        tidy(function)
-
-
-def counter(loop: Loop) -> tuple[Node, Node, Node, Node] | None:
-    """The value, start, stop and step of a counted loop."""
-    test = loop.header.end.args[0] if loop.header.end.args else None
-    if test and test.op == "more":
-        _, value, start, stop, step = test.args
-        return value, start, stop, step
-    if test and test.op == "icmp" and test.name in ("slt", "sgt") and test.args[0] in loop.header.phis:
-        value, stop = test.args
-        steps = loop.step_of(value)
-        if steps and steps[1].op == "add" and steps[1].args[0] is value:
-            return value, steps[0], stop, steps[1].args[1]
-    return None
-
-
-def is_short(loop: Loop) -> bool:
-    """Its length is a small constant, so it can be unrolled whole."""
-    numbers = [end.number for end in (counter(loop) or ())[1:] if end.op == "const"]
-    if len(numbers) < 3 or not numbers[2]:
-        return False
-    trips = len(range(*numbers)[: _SHORT + 1])
-    return trips <= _SHORT and trips * loop.size <= MOST_UNROLLED
+            test.become("icmp", test.args[1], test.args[3], predicate=predicate)
+        simplify(function)
 
 
 def _predicate(test: Node, ranges: Ranges, facts: Facts) -> str | None:
@@ -119,13 +95,3 @@ def _predicate(test: Node, ranges: Ranges, facts: Facts) -> str | None:
     if step[0] > 0 and intervals.fits((0, stop[1] - 1 + step[1]), bits):
         return "slt"
     return "sgt" if step[1] < 0 and intervals.fits((stop[0] + 1 + step[0], 0), bits) else None
-
-
-def _matches(node: Node, pattern: Any, found: dict[str, Node]) -> bool:
-    if isinstance(pattern, int):
-        return node.equals(pattern)
-    if isinstance(pattern, str):
-        return found.setdefault(pattern, node) is node
-    op, *parts = pattern
-    is_same = (node.name if node.op == "icmp" else node.op) == op
-    return is_same and all(_matches(arg, part, found) for arg, part in zip(node.args, parts, strict=True))

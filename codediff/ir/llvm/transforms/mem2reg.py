@@ -3,23 +3,28 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from codediff.ir.llvm.analyses.flow import Flow
-from codediff.ir.llvm.core.graph import Block, Function, Node, literal, reached, resolved
+from codediff.ir import ssa
+from codediff.ir.llvm.analyses.control_flow import ControlFlow
+from codediff.ir.llvm.analyses.verifier import verified
+from codediff.ir.llvm.core import types
+from codediff.ir.llvm.core.builder import Builder
+from codediff.ir.llvm.core.graph import Block, Function, Node, literal
+from codediff.ir.llvm.transforms.cleanup import drop_trivial_phis, eliminate_dead_code, sort_blocks
 
 _Slot = tuple[Node, int, str]  # an alloca, a byte offset, and the type that is kept there
-_SIZES = {"half": 2, "float": 4, "double": 8}
 
 
-def promote(function: Function) -> None:
+@verified
+def mem2reg(function: Function) -> None:
     """A variable may hold another's address, so it takes several rounds."""
-    flow = Flow(function)
+    flow = sort_blocks(function)
     while slots := _slots(function):
         _Promotion(flow, slots).run(function)
         drop_trivial_phis(function)
-    drop_unused(function)
+    eliminate_dead_code(function)
 
 
-def demote(function: Function, blocks: Iterable[Block]) -> None:
+def reg2mem(function: Function, blocks: Iterable[Block]) -> None:
     """What others read of these blocks' values goes through the stack, so that the blocks can be cloned."""
     inside = dict.fromkeys(blocks)
     homes = {node: block for block in inside for node in block.nodes}
@@ -30,35 +35,16 @@ def demote(function: Function, blocks: Iterable[Block]) -> None:
                 if value not in homes or (user.op == "phi" and user.blocks[at] in inside):
                     continue
                 if value not in variables:
-                    variables[value] = Node("alloca", f"{value.type}*", text=value.type)
-                    homes[value].insert(Node("store", "void", [value, variables[value]]))
-                user.args[at] = load = Node("load", value.type, [variables[value]])
-                if user.op == "phi":
-                    user.blocks[at].insert(load)
-                else:
-                    block.nodes.insert(block.nodes.index(user), load)
-    function.blocks[0].nodes[:0] = variables.values()
-
-
-def drop_unused(function: Function) -> None:
-    live = reached(node for node in function.nodes() if node.has_effect)
-    for block in function.blocks:
-        block.nodes = [node for node in block.nodes if node in live]
-
-
-def drop_trivial_phis(function: Function) -> None:
-    same: dict[Node, Node] = {}
-    phis, known = [node for node in function.nodes() if node.op == "phi"], -1
-    while known < len(same):
-        known = len(same)
-        for phi in (phi for phi in phis if phi not in same):
-            if len(values := {resolved(arg, same) for arg in phi.args} - {phi}) == 1:
-                same[phi] = values.pop()
-    function.substitute(same)
+                    variables[value] = Builder(function, homes[value]).variable(value.type)
+                    Builder(function, homes[value]).store(value, variables[value])
+                reader = (
+                    Builder(function, user.blocks[at]) if user.op == "phi" else Builder(function, block, user)
+                )
+                user.args[at] = reader.load(variables[value])
 
 
 def _slots(function: Function) -> dict[Node, _Slot]:
-    """By load or store; only of the allocas whose every use is one, at a fixed place."""
+    """The slot of each load and store, for the allocas that have no other use and no variable index."""
     places: dict[Node, tuple[Node, int]] = {}
     slots: dict[Node, _Slot] = {}
     kept: set[Node] = set()
@@ -67,7 +53,7 @@ def _slots(function: Function) -> dict[Node, _Slot]:
             places[node] = node, 0
         elif node.op == "offset" and node.args[0] in places and node.args[1].op == "const":
             alloca, at = places[node.args[0]]
-            places[node] = alloca, at + node.args[1].number * node.number
+            places[node] = alloca, at + node.args[1].value * node.scale
     for node in function.nodes():
         operands = () if node in places else node.args
         if node.op in ("load", "store") and node.args[-1] in places:
@@ -84,7 +70,7 @@ def _slots(function: Function) -> dict[Node, _Slot]:
 def _overlaps(layout: set[tuple[int, str]]) -> bool:
     end = 0
     for at, type in sorted(layout):
-        size = 8 if type.endswith("*") else _SIZES.get(type) or (Node("", type).bits + 7) // 8
+        size = types.scalar_size(type)
         if at < end or not size:
             return True
         end = at + size
@@ -94,14 +80,14 @@ def _overlaps(layout: set[tuple[int, str]]) -> bool:
 class _Promotion:
     """Most of Numba's loads are unused, so it works backwards from what has an effect."""
 
-    def __init__(self, flow: Flow, slots: dict[Node, _Slot]) -> None:
+    def __init__(self, flow: ControlFlow, slots: dict[Node, _Slot]) -> None:
         self._flow, self._slots = flow, slots
         self._stored: dict[_Slot, dict[Block, Node]] = defaultdict(dict)  # the last value in each block
         self._values: dict[Node, Node] = {}  # of loads
         self._first_loads: dict[Node, Block] = {}  # those with no store before them in their block
-        self._joins: dict[_Slot, dict[Block, Node | None]] = {}
+        self._variables: dict[_Slot, ssa.Variable[Block, Node]] = {}
         self._unfilled: dict[Node, tuple[_Slot, Block]] = {}
-        for block in flow.blocks:
+        for block in flow.order:
             for node in filter(slots.__contains__, block.nodes):
                 stored = self._stored[slots[node]]
                 if node.op == "store":
@@ -118,7 +104,7 @@ class _Promotion:
             node = waiting.pop()
             if node in self._unfilled:
                 slot, block = self._unfilled.pop(node)
-                node.args = [self._stored[slot].get(way) or self._on_entry(slot, way) for way in node.blocks]
+                node.args = [self._variable(slot).on_exit(way) for way in node.blocks]
                 block.nodes.insert(0, node)
             node.args = [self._value(arg) for arg in node.args]
             for arg in node.args:
@@ -131,29 +117,17 @@ class _Promotion:
     def _value(self, node: Node) -> Node:
         while node in self._slots:
             if node not in self._values:
-                self._values[node] = self._on_entry(self._slots[node], self._first_loads[node])
+                self._values[node] = self._variable(self._slots[node]).on_entry(self._first_loads[node])
             node = self._values[node]
         return node
 
-    def _on_entry(self, slot: _Slot, block: Block) -> Node:
-        joins, stored = self._joins_of(slot), self._stored[slot]
-        while block not in joins:
-            if block is self._flow.blocks[0]:
-                return literal(slot[2], "undef")
-            block = self._flow.dominator[block]
-            if block in stored:
-                return stored[block]
-        if (phi := joins[block]) is None:
-            phi = joins[block] = Node("phi", slot[2], blocks=list(self._flow.sources[block]))
+    def _variable(self, slot: _Slot) -> ssa.Variable[Block, Node]:
+        def new_phi(block: Block) -> Node:
+            phi = Node("phi", slot[2], blocks=list(self._flow.predecessors[block]))
             self._unfilled[phi] = slot, block
-        return phi
+            return phi
 
-    def _joins_of(self, slot: _Slot) -> dict[Block, Node | None]:
-        if slot not in self._joins:
-            joins, waiting = self._joins.setdefault(slot, {}), list(self._stored[slot])
-            while waiting:
-                for block in self._flow.frontier[waiting.pop()]:
-                    if block not in joins:
-                        joins[block] = None
-                        waiting.append(block)
-        return self._joins[slot]
+        if slot not in self._variables:
+            undefined = literal(slot[2], "undef")
+            self._variables[slot] = ssa.Variable(self._flow, self._stored[slot], new_phi, lambda: undefined)
+        return self._variables[slot]

@@ -6,12 +6,15 @@ value that itself fits 32 bits can be computed in them, whatever happens on the 
 
 from collections.abc import Collection
 
-from codediff.ir.llvm.analyses import intervals, memory
+from codediff.ir import intervals
+from codediff.ir.intervals import Interval, whole_range
+from codediff.ir.llvm.analyses import memory
 from codediff.ir.llvm.analyses.branch_conditions import Facts
 from codediff.ir.llvm.analyses.ranges import Ranges
-from codediff.ir.llvm.core.graph import Block, Function, Interval, Node, const, whole_range
-from codediff.ir.llvm.transforms.mem2reg import drop_unused
-from codediff.ir.llvm.transforms.range_simplification import is_sign_test
+from codediff.ir.llvm.analyses.verifier import verified
+from codediff.ir.llvm.core.graph import Block, Function, Node, const
+from codediff.ir.llvm.core.patterns import match
+from codediff.ir.llvm.transforms.cleanup import eliminate_dead_code
 
 MOST_BYTES = 2**31 - 1
 _MODULAR = ("add", "sub", "mul", "and", "or", "xor")
@@ -19,6 +22,7 @@ _BY_VALUE = ("sdiv", "srem", "udiv", "urem", "ashr", "lshr")
 _DEEPEST = 12  # operations below an address that are built for it alone
 
 
+@verified
 def narrow(function: Function, ranges: Ranges, small: Collection[int]) -> set[int]:
     """`small` are pointer parameters whose arrays may be taken to span `MOST_BYTES`. Returns those it relies on."""
     narrower = _Narrower(function, ranges)
@@ -29,11 +33,11 @@ def narrow(function: Function, ranges: Ranges, small: Collection[int]) -> set[in
     ):  # else an offset may lead to another array
         for access in list(memory.accesses(function)):
             root, terms = _terms(access.pointer)
-            is_small = root.number in small if root.op == "param" else _is_start_of_private(root)
+            is_small = root.position in small if root.op == "param" else _is_start_of_private(root)
             if is_small and narrower.rebuild(access, root, terms) and root.op == "param":
-                relied_on.add(root.number)
+                relied_on.add(root.position)
     narrower.use_halves()
-    drop_unused(function)  # or an unused half would take the place of an address's, which says more
+    eliminate_dead_code(function)  # or an unused half would take the place of an address's, which says more
     return relied_on
 
 
@@ -44,7 +48,7 @@ def _is_start_of_private(root: Node) -> bool:
 def _terms(pointer: Node) -> tuple[Node, list[tuple[Node, int]]]:
     terms = []
     while pointer.op == "offset":
-        terms.append((pointer.args[1], pointer.number))
+        terms.append((pointer.args[1], pointer.scale))
         pointer = pointer.args[0]
     return pointer, terms[::-1]
 
@@ -57,7 +61,7 @@ class _Narrower:
         self._before: dict[Node, list[Node]] = {}  # new instructions
 
     def _half(self, node: Node) -> Node:
-        return const("i32", node.number) if node.op == "const" else self._halves.get(node, node)
+        return const("i32", node.value) if node.op == "const" else self._halves.get(node, node)
 
     def _fits(self, node: Node, block: Block) -> bool:
         return node.op != "literal" and intervals.fits(self._ranges.at(node, self._ranges.facts(block)))
@@ -111,7 +115,7 @@ class _Narrower:
         if not variable or any(index.bits != 64 for index, _ in variable) or 0 in units:
             return False
         unit = min(units)
-        fixed = sum(index.number * scale for index, scale in terms if index.op == "const")
+        fixed = sum(index.value * scale for index, scale in terms if index.op == "const")
         if any(scale % unit for scale in units) or abs(fixed) > 2**20:
             return False
         most = (MOST_BYTES + abs(fixed)) // unit
@@ -134,9 +138,9 @@ class _Narrower:
                 made, access.node, "add", total, part, all(map(intervals.fits, (own, before, running)))
             )
         wide = access.node.derive("sext", "i64", total)
-        moved = access.node.derive("offset", access.pointer.type, root, wide, number=unit)
+        moved = access.node.derive("offset", access.pointer.type, root, wide, scale=unit)
         moved.flags = ("inbounds",) if not fixed else ()
-        final = access.node.derive("offset", access.pointer.type, moved, const("i64", fixed), number=1)
+        final = access.node.derive("offset", access.pointer.type, moved, const("i64", fixed), scale=1)
         self._before.setdefault(access.node, []).extend((*made, wide, moved, final))
         access.node.args[access.at] = final
         return True
@@ -154,7 +158,7 @@ class _Narrower:
         ):
             return self._half(node)
         spans = [self._ranges.at(arg, facts) for arg in node.args[-2:]]
-        own = intervals.common(self._ranges.at(node, facts), bounds)
+        own = intervals.intersection(self._ranges.at(node, facts), bounds)
         if node.op == "select":
             return self._wrapped(node, own, facts, made, depth)
         if node.op == "mul":
@@ -174,9 +178,8 @@ class _Narrower:
 
     def _wrapped(self, node: Node, own: Interval, facts: Facts, made: list[Node], depth: int) -> Node | None:
         """Python's `index + size if index < 0 else index`: if that is small, so is the index."""
-        test, wrapped, index = node.args
-        if is_sign_test(test) and test.args[0] is index and wrapped.op == "add" and index in wrapped.args:
-            size = wrapped.args[wrapped.args[0] is index]
+        if found := match(node, ("select", ("slt", "index", 0), ("add", "index", "size"), "index")):
+            test, index, size = node.args[0], found["index"], found["size"]
             least, most = self._ranges.at(size, facts)
             if (
                 least >= 0
@@ -185,7 +188,7 @@ class _Narrower:
             ):
                 if (half := self._within(index, bounds, facts, made, depth - 1)) is None:
                     return None
-                made.append(negative := test.derive("icmp", "i1", half, const("i32", 0), name="slt"))
+                made.append(negative := test.derive("icmp", "i1", half, const("i32", 0), predicate="slt"))
                 moved = _emit(made, node, "add", half, self._half(size), False)
                 made.append(node.derive("select", "i32", negative, moved, half))
                 return made[-1]
@@ -229,8 +232,8 @@ def _sum(spans: list[Interval]) -> Interval:
 
 
 def _part_of(total: Interval, own: Interval, rest: Interval) -> Interval:
-    return intervals.common(own, (total[0] - rest[1], total[1] - rest[0]))
+    return intervals.intersection(own, (total[0] - rest[1], total[1] - rest[0]))
 
 
 def _factor_of(size: int, own: Interval, other: Interval) -> Interval:
-    return intervals.common(own, (-size, size)) if other[0] > 0 else own
+    return intervals.intersection(own, (-size, size)) if other[0] > 0 else own

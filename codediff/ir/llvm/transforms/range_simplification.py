@@ -2,21 +2,24 @@
 
 from codediff.ir.llvm.analyses.branch_conditions import Facts
 from codediff.ir.llvm.analyses.ranges import Ranges
+from codediff.ir.llvm.analyses.verifier import verified
 from codediff.ir.llvm.core.graph import Function, Node, const
-from codediff.ir.llvm.transforms.canonical_loops import settle_loops
-from codediff.ir.llvm.transforms.simplification import tidy
+from codediff.ir.llvm.core.patterns import match
+from codediff.ir.llvm.transforms.canonical_loops import canonicalise_loop_tests
+from codediff.ir.llvm.transforms.simplification import simplify
 
 _UNSIGNED = {"sdiv": "udiv", "srem": "urem"}
 
 
 def is_sign_test(node: Node) -> bool:
-    return node.op == "icmp" and node.name == "slt" and node.args[1].equals(0)
+    return bool(match(node, ("slt", "x", 0)))
 
 
+@verified
 def decide_comparisons(function: Function) -> Ranges:
-    """One that goes may show more about the next. Returns fresh ranges."""
+    """Folds the comparisons that are sure, until no more are. Returns fresh ranges."""
     while True:
-        ranges, values = settle_loops(function), dict[Node, Node]()
+        ranges, values = canonicalise_loop_tests(function), dict[Node, Node]()
         is_changed = False
         for block in function.blocks:
             facts = ranges.facts(block)
@@ -32,22 +35,21 @@ def decide_comparisons(function: Function) -> Ranges:
         if not values and not is_changed:
             return ranges
         function.substitute(values)
-        tidy(function)
+        simplify(function)
 
 
 def _remainder_test(node: Node, ranges: Ranges, facts: Facts) -> list[Node] | None:
     """Python's % asks whether the remainder is not 0 and differs from the divisor in sign: is it negative?"""
-    if is_sign_test(node) and node.args[0].op == "xor":
-        for divisor, rest in (node.args[0].args, node.args[0].args[::-1]):
-            if rest.op == "srem" and ranges.at(divisor, facts)[0] >= 0:
-                return [rest, node.args[1]]
-    if node.op == "and" and is_sign_test(negative := node.args[1]):
-        other = node.args[0]
-        if other.op == "icmp" and other.name == "ne" and other.args == negative.args:
-            return [negative, const("i1", True)]
+    found = match(node, ("slt", ("xor", "rest", "divisor"), 0))
+    for rest, divisor in (node.args[0].args, node.args[0].args[::-1]) if found else ():
+        if rest.op == "srem" and ranges.at(divisor, facts)[0] >= 0:
+            return [rest, node.args[1]]
+    if match(node, ("and", ("ne", "x", 0), ("slt", "x", 0))):
+        return [next(filter(is_sign_test, node.args)), const("i1", True)]
     return None
 
 
+@verified
 def mark_arithmetic(function: Function) -> None:
     """A product loses Numba's word that it never overflows: with more to go on, NVVM would act on that."""
     ranges = Ranges(function)

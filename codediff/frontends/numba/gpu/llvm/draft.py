@@ -1,9 +1,12 @@
 """A Numba kernel as the edits before NVVM see it. Importing this does not import Numba."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from codediff.ir.llvm.analyses.contraction_matching import BuiltSum
 from codediff.ir.llvm.core.graph import Function
+from codediff.ir.llvm.transforms.fma_contraction import may_round_otherwise, pin_contractions
 from codediff.support.memo import Memo
 
 
@@ -41,11 +44,22 @@ class Draft:
     function: Function  # never changed: an edit works on a copy
     arrays: tuple[ArrayParameters, ...]
     integers: tuple[int, ...]  # the parameters that are integer arguments
+    built_sums: Callable[[], Sequence[BuiltSum]]  # compiles the original, to see how it rounds
     fastmath: bool = False  # for NVVM's own options
-    is_exact: bool = True
-    once: Memo = field(
-        default_factory=Memo, init=False, repr=False
-    )  # a search asks for the same again and again
+    is_exact: bool = False  # it has been `pinned`, and no inexact edit has followed
+    # A search asks for the same again and again.
+    once: Memo = field(default_factory=Memo, init=False, repr=False)
+
+    def pinned(self) -> "Draft":
+        """The draft with its FMA contraction fixed as the original has it, from which exact edits start."""
+
+        def pin() -> Draft:
+            draft = self.fork(is_exact=True)
+            if may_round_otherwise(draft.function):
+                pin_contractions(draft.function, self.built_sums())
+            return draft
+
+        return self if self.is_exact else self.once("pinned", pin)
 
     def fork(self, **changes: Any) -> "Draft":
         return replace(self, function=self.function.copy(), **changes)

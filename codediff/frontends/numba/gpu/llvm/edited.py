@@ -8,13 +8,13 @@ from codediff.frontends.numba.gpu.compiled import NumbaCompile
 from codediff.frontends.numba.gpu.linking import Linked
 from codediff.frontends.numba.gpu.llvm import debug_info, fusion
 from codediff.frontends.numba.gpu.llvm.draft import Draft
-from codediff.frontends.numba.gpu.llvm.inlining import Unreadable
 from codediff.frontends.numba.gpu.llvm.joined import JoinedModule
-from codediff.ir.llvm.analyses.contraction_matching import Sighting
-from codediff.ir.llvm.analyses.memory import INVARIANT, origins
-from codediff.ir.llvm.core.graph import Function, Place
-from codediff.ir.llvm.transforms.fma_contraction import Unfixed, check_fusion, fix_fusion, may_round_otherwise
-from codediff.ir.llvm.transforms.mem2reg import drop_unused
+from codediff.ir.llvm.analyses.contraction_matching import BuiltSum
+from codediff.ir.llvm.analyses.memory import origins
+from codediff.ir.llvm.core.graph import Function, Node, Place
+from codediff.ir.llvm.core.printing import INVARIANT
+from codediff.ir.llvm.core.syntax import Unreadable
+from codediff.ir.llvm.transforms.fma_contraction import check_contractions, pin_exposed
 from codediff.ir.llvm.transforms.opaque_constants import hide_conversions
 from codediff.ir.llvm.transforms.range_simplification import mark_arithmetic
 from codediff.ir.ptx.module import parse
@@ -33,7 +33,7 @@ def first_draft(original: NumbaCompile) -> Draft | None:
             return None  # whoever debugs wants the code as it was written
         try:
             with collector.paused():
-                return _joined(original).first_draft()
+                return _joined(original).first_draft(lambda: _built_sums(original))
         except Unreadable as reason:
             _log.info("%s gets no edits before NVVM: %s", original.kernel.py_func.__name__, reason)
             return None
@@ -47,25 +47,26 @@ def edited(original: NumbaCompile, draft: Draft) -> Linked:
     def finish() -> Linked:
         function = draft.function.copy()
         mark_arithmetic(function)
-        unfixed: Unfixed = {}
         if draft.is_exact:
             hide_conversions(function)
-        if draft.is_exact and may_round_otherwise(function):
-            unfixed = fix_fusion(function, _sightings(original))
-            drop_unused(function)
-            for number, node in enumerate(function.nodes(), fusion.UNNUMBERED + 1):  # for `check_fusion`
+        if unpinned := pin_exposed(function):
+            for number, node in enumerate(
+                function.nodes(), fusion.UNNUMBERED + 1
+            ):  # for `check_contractions`
                 node.origin = (number,) if node.type in ("float", "double") else ()
-        made = _Edited(original, function, draft.fastmath, unfixed)
-        return original.once((made.llvm(False), draft.fastmath, bool(unfixed)), lambda: made)
+        made = _Edited(original, function, draft.fastmath, unpinned)
+        return original.once((made.llvm(False), draft.fastmath, bool(unpinned)), lambda: made)
 
     return draft.once("linked", finish)
 
 
 class _Edited(Linked):
-    def __init__(self, original: NumbaCompile, function: Function, fastmath: bool, unfixed: Unfixed) -> None:
+    def __init__(
+        self, original: NumbaCompile, function: Function, fastmath: bool, unpinned: list[Node]
+    ) -> None:
         options = {**original.target.nvvm_options, **({"fastmath": True} if fastmath else {})}
         super().__init__(replace(original.target, nvvm_options=options))
-        self._original, self._function, self._unfixed = original, function, unfixed
+        self._original, self._function, self._unpinned = original, function, unpinned
 
     def modules(self, lines: bool) -> list[str]:
         place_of = (lambda node: node.place) if lines else None
@@ -80,9 +81,9 @@ class _Edited(Linked):
         return super().build(lines)
 
     def _check(self) -> None:
-        if self._unfixed:
+        if self._unpinned:
             text = _joined(self._original).text(self._function, lambda node: _marked(*node.origin))
-            check_fusion(self._function, self._unfixed, _read(self._original, [text]))
+            check_contractions(self._function, self._unpinned, _read(self._original, [text]))
         refuse_miscompiled(super().module(False).text, self.entry)
         if self._loads_stale():
             raise Refused(
@@ -93,12 +94,12 @@ class _Edited(Linked):
         """NVVM 13 has been seen to, where a load chooses between two arrays."""
         function = self._function
         loads = (node for node in function.nodes() if INVARIANT in node.flags)
-        constant = {origin.number for load in loads for origin in origins(load.args[0])}
+        constant = {origin.position for load in loads for origin in origins(load.args[0])}
         separate = {at for at, marks in function.attributes.items() if "noalias" in marks}
         if not constant and not separate:
             return False
         module = parse(super().module(False).text)
-        arrays = frozenset(param.number for param in function.params if param.is_pointer)
+        arrays = frozenset(param.position for param in function.params if param.is_pointer)
         pointers = pointers_of(module, self.entry, arrays)
         changing = arrays - constant - (separate - pointers.stored)
         instructions = module.function(self.entry).instructions
@@ -109,8 +110,8 @@ def _joined(original: NumbaCompile) -> JoinedModule:
     return original.once("joined", lambda: JoinedModule(original.kernel))
 
 
-def _sightings(original: NumbaCompile) -> list[Sighting]:
-    def compile_marked() -> list[Sighting]:
+def _built_sums(original: NumbaCompile) -> list[BuiltSum]:
+    def compile_marked() -> list[BuiltSum]:
         joined = _joined(original)
 
         def place_of(value: Any) -> Place:
@@ -119,10 +120,10 @@ def _sightings(original: NumbaCompile) -> list[Sighting]:
         modules = [debug_info.with_lines(module, place_of) for module in joined.modules]
         return _read(original, modules)
 
-    return original.once("sightings", compile_marked)
+    return original.once("built_sums", compile_marked)
 
 
-def _read(original: NumbaCompile, modules: list[str]) -> list[Sighting]:
+def _read(original: NumbaCompile, modules: list[str]) -> list[BuiltSum]:
     draft, target = first_draft(original), original.target
     arrays = frozenset(array.pointer for array in draft.arrays) if draft else frozenset()
     return fusion.read(target.ptx(target.compile(modules)), target.entry, arrays, target.cubin_with_lines)

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Iterator
 
 from codediff.frontends.numba.gpu.llvm import debug_info
-from codediff.ir.llvm.analyses.contraction_matching import NEITHER, Sighting, Term
+from codediff.ir.llvm.analyses.contraction_matching import NEITHER, BuiltSum, Term
 from codediff.ir.llvm.core.graph import Origin
 from codediff.ir.ptx import module as ptx
 from codediff.ir.ptx.operands import Float, Operand, Register, Symbol
@@ -25,17 +25,17 @@ _REGISTER = re.compile(r"\bR\d+")
 _Products = list[Statement | None]  # for each operand of a sum
 
 
-def read(text: str, entry: str, arrays: frozenset[int], assemble: Callable[[str], bytes]) -> list[Sighting]:
+def read(text: str, entry: str, arrays: frozenset[int], assemble: Callable[[str], bytes]) -> list[BuiltSum]:
     """NVVM leaves some to ptxas, such as every `a * b - c`. Only then is the text assembled."""
-    module, found = ptx.parse(text), list[Sighting]()
+    module, found = ptx.parse(text), list[BuiltSum]()
     pointers = pointers_of(module, entry, arrays)
-    open_sums: dict[Statement, tuple[Sighting, _Products]] = {}
+    open_sums: dict[Statement, tuple[BuiltSum, _Products]] = {}
     for name, function in module.definitions.items():
         reader = _Reader(values_of(function), pointers if name == entry else None)
         for statement in (each for each in reader.values.read_by if each.opcode in _SUMS and _type(each)):
             first, second = reader.operands(statement, _DEPTH)
             fused = 0 if statement.opcode == "fma" else NEITHER
-            seen = Sighting(
+            seen = BuiltSum(
                 _type(statement),
                 _origin(statement),
                 (first, second),
@@ -146,8 +146,8 @@ def _with_own_lines(text: str, file: int, statements: list[Statement]) -> str:
 
 
 def _assembled(
-    sass: str, marked: list[Statement], sums: dict[Statement, tuple[Sighting, _Products]]
-) -> Iterator[Sighting]:
+    sass: str, marked: list[Statement], sums: dict[Statement, tuple[BuiltSum, _Products]]
+) -> Iterator[BuiltSum]:
     listing = list(_instructions(sass, marked))
     rounded = {statement for statement, opcode, _ in listing if opcode in ("FMUL", "DMUL")}
     writers: dict[str, Statement | None] = {}  # of each register, the last in the listing

@@ -1,16 +1,15 @@
 """Reads Numba's LLVM IR as one function of scalars: device functions are inlined and structs taken to pieces."""
 
 import copy
-import re
-import types
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from codediff.frontends.numba.gpu.llvm import layout
 from codediff.frontends.numba.gpu.llvm.debug_info import ASKED_FLOAT64, LOCATION
-from codediff.frontends.numba.gpu.llvm.scalars import Value, Writer, add_way, part_at, with_part
+from codediff.frontends.numba.gpu.llvm.scalars import ScalarBuilder, Value, add_incoming, part_at, with_part
+from codediff.ir.llvm.core import types
 from codediff.ir.llvm.core.graph import (
     CASTS,
     FLOAT_OPS,
@@ -22,14 +21,12 @@ from codediff.ir.llvm.core.graph import (
     const,
     literal,
 )
+from codediff.ir.llvm.core.patterns import match
+from codediff.ir.llvm.core.syntax import Unreadable
 
-_SPECIAL = re.compile(r"llvm\.nvvm\.read\.ptx\.sreg\.(n?(?:tid|ctaid)\.[xyz]|warpsize|laneid)")
 _MOST_INSTRUCTIONS = 400_000
+_POINTER_ADD = ("add", ("ptrtoint", "pointer"), "bytes")  # as Numba moves a pointer
 _LARGE_CONSTANT = 256  # bytes; it is stored whole
-
-
-class Unreadable(Exception):
-    """The kernel has something that one function of scalars cannot express."""
 
 
 class Callee(NamedTuple):
@@ -37,24 +34,33 @@ class Callee(NamedTuple):
     respell: Callable[[str], str]  # gives its module's private globals their names in the joined module
 
 
-def inlined(kernel: Callee, defined: Mapping[str, Callee], origins: Mapping[int, int]) -> Function:
+def inlined(
+    kernel: Callee, defined: Mapping[str, Callee], origins: Mapping[int, int], layout: types.Layout
+) -> Function:
     """`origins` numbers llvmlite's instructions, by their `id`."""
-    params = [
-        Node("param", str(arg.type), name=arg.name, number=n) for n, arg in enumerate(kernel.function.args)
-    ]
-    if any(layout.is_aggregate(arg.type) for arg in kernel.function.args):
+    function = Function([], [])
+    params = [function.new_param(str(arg.type), arg.name) for arg in kernel.function.args]
+    if any(types.is_aggregate(param.type) for param in params):
         raise Unreadable("it takes a struct by value")
-    writer = _Inliner(defined, origins)
+    writer = _Inliner(function, layout, defined, origins)
     _Frame(writer, kernel, params, ()).read()
     writer.add("ret", "void")
-    writer.blocks[0].nodes[:0] = writer.allocas
-    return Function(params, writer.blocks)
+    function.blocks[0].nodes[:0] = writer.allocas
+    return function
 
 
-class _Inliner(Writer):
-    def __init__(self, defined: Mapping[str, Callee], origins: Mapping[int, int]) -> None:
-        super().__init__()
+class _Inliner(ScalarBuilder):
+    def __init__(
+        self,
+        function: Function,
+        layout: types.Layout,
+        defined: Mapping[str, Callee],
+        origins: Mapping[int, int],
+    ) -> None:
+        super().__init__(function, layout)
         self.defined, self.origins = defined, origins
+        self.allocas: list[Node] = []
+        self.globals: dict[str, Node] = {}
         self.count = 0  # of the instructions read
 
 
@@ -72,9 +78,9 @@ class _Frame:
 
     def read(self) -> Value:
         """A block is read after one that leads to it, and so after all that dominate it."""
-        writer, after, phis = self._writer, self._writer.new_block(), []
+        writer, after, phis = self._writer, self._writer.function.new_block(), []
         called_at = writer.place
-        writer.add("br", "void", blocks=[self._block(self._function.blocks[0])])
+        writer.jump(self._block(self._function.blocks[0]))
         for block in self._waiting:
             writer.block = self._blocks[id(block)]
             writer.count += len(block.instructions)
@@ -96,24 +102,24 @@ class _Frame:
         for phi, block in phis:
             for source, value in {id(source): value for value, source in phi.incomings}.items():
                 for way in self._edges.get((source, id(block)), ()):
-                    add_way(self._values[id(phi)], self._value(value), way)
+                    add_incoming(self._values[id(phi)], self._value(value), way)
         writer.block, writer.place = after, called_at
         if not self._returns or self._returns[0][0] is None:
             return self._constant(ir.Constant(self._function.ftype.return_type, ir.Undefined))
-        result = writer.phi(self._function.ftype.return_type)
+        result = writer.phi(str(self._function.ftype.return_type))
         for value, way in self._returns:
-            add_way(result, value, way)
+            add_incoming(result, value, way)
         return result
 
     def _block(self, block: Any) -> Block:
         if id(block) not in self._blocks:
-            self._blocks[id(block)] = self._writer.new_block()
+            self._blocks[id(block)] = self._writer.function.new_block()
             self._waiting.append(block)
         return self._blocks[id(block)]
 
     def _edge(self, source: Any, target: Any) -> Block:
         """A block of its own, so that no branch has the same target twice."""
-        edge = self._writer.new_block()
+        edge = self._writer.function.new_block()
         edge.nodes.append(Node("br", "void", blocks=[self._block(target)], place=self._writer.place))
         self._edges.setdefault((id(source), id(target)), []).append(edge)
         return edge
@@ -122,15 +128,13 @@ class _Frame:
         writer, operands = self._writer, instruction.operands
         if isinstance(instruction, ir.Ret):
             self._returns.append((self._value(operands[0]) if operands else None, writer.block))
-            writer.add("br", "void", blocks=[after])
+            writer.jump(after)
         elif instruction.opname == "switch":
             for case, target in instruction.cases:
-                is_it = writer.add("icmp", "i1", self._value(operands[0]), self._value(case), name="eq")
-                writer.add(
-                    "br", "void", is_it, blocks=[self._edge(block, target), rest := writer.new_block()]
-                )
+                is_it = writer.icmp("eq", self._value(operands[0]), self._value(case))
+                writer.branch(is_it, self._edge(block, target), rest := writer.function.new_block())
                 writer.block = rest
-            writer.add("br", "void", blocks=[self._edge(block, instruction.default)])
+            writer.jump(self._edge(block, instruction.default))
         elif instruction.opname == "br":
             test = map(self._value, operands[:-2])
             targets = [self._edge(block, target) for target in operands[-2:]]
@@ -145,7 +149,7 @@ class _Frame:
 
     def _constant(self, value: Any) -> Value:
         content = getattr(value, "constant", "")
-        if layout.is_aggregate(value.type):
+        if types.is_aggregate(str(value.type)):
             if content is None or content is ir.Undefined:
                 content = [content] * len(value.type.elements)
             elif isinstance(content, str):
@@ -159,18 +163,22 @@ class _Frame:
         if isinstance(value, ir.Instruction):
             raise Unreadable("it uses a value before its definition")
         spelling = "undef" if isinstance(value.type, ir.VoidType) else value.get_reference().strip()
+        if isinstance(value, ir.GlobalVariable):
+            name, held = self._respell(spelling)[2:-1], str(value.value_type)
+            variable = Node("global", str(value.type), name=name, held=held, align=value.align or 0)
+            return self._writer.globals.setdefault(name, variable)
         return literal(str(value.type), self._respell(spelling))
 
     def _instruction(self, instruction: Any) -> Value:
         writer, op, operands = self._writer, instruction.opname, instruction.operands
-        type, flags = instruction.type, tuple(instruction.flags)
+        type, flags = str(instruction.type), tuple(instruction.flags)
         if op == "call":
             return self._call(instruction)
         if op == "phi":
             return writer.phi(type)
         if (
             op == "store"
-            and layout.size(operands[0].type) > _LARGE_CONSTANT
+            and writer.layout.size(str(operands[0].type)) > _LARGE_CONSTANT
             and isinstance(operands[0], ir.Constant)
         ):
             whole = literal(str(operands[0].type), self._respell(operands[0].get_reference()))
@@ -179,34 +187,38 @@ class _Frame:
         align = getattr(instruction, "align", None) or 0
         match op:
             case "alloca" if not args or args[0].op == "const":
-                held = f"[{args[0].number} x {type.pointee}]" if args else str(type.pointee)
-                writer.allocas.append(Node("alloca", f"{held}*", number=align, text=held))
-                return writer.member(writer.allocas[-1], 0, type.pointee, 0) if args else writer.allocas[-1]
+                held = f"[{args[0].value} x {type[:-1]}]" if args else type[:-1]
+                writer.allocas.append(Node("alloca", f"{held}*", align=align, held=held))
+                return writer.offset(writer.allocas[-1], 0, 1, type) if args else writer.allocas[-1]
             case "load":
-                return writer.load(args[0], type, operands[0].type.addrspace, align)
+                return writer.load_all(args[0], type, align)
             case "store":
-                args[0] = self._as_asked(instruction, args[0])
-                return writer.store(args[0], args[1], operands[0].type, operands[1].type.addrspace, align)
+                value = self._as_asked(instruction, args[0])
+                return writer.store_all(value, args[1], str(operands[0].type), align)
             case "getelementptr":
-                return self._address(instruction, args)
+                return writer.element_address(args[0], str(operands[0].type.pointee), args[1:], writer.layout)
             case "extractvalue":
                 return part_at(args[0], instruction.indices)
             case "insertvalue":
                 return with_part(args[0], instruction.indices, args[1])
             case "select":
-                return writer.select(*args)
+                return writer.select_all(*args)
             case "icmp" | "fcmp":
-                return writer.add(op, str(type), *args, name=instruction.op, flags=flags)
+                return writer.add(op, type, *args, predicate=instruction.op, flags=flags)
+            case "atomicrmw":
+                return writer.add(
+                    "atomic", type, *args, operation=instruction.operation, flags=(instruction.ordering,)
+                )
+            case "cmpxchg":
+                orderings = instruction.ordering, instruction.failordering
+                return writer.unpacked(writer.add("atomic", type, *args, operation="cas", flags=orderings))
             case "bitcast" if args[0].is_pointer:
-                return writer.add("offset", str(type), args[0], const("i64", 0), number=1)
-            case "inttoptr" if (
-                args[0].op == "add" and args[0].args[0].op == "ptrtoint"
-            ):  # Numba's `pointer_add`
-                address, distance = args[0].args
-                if "addrspace" not in f"{type}{address.args[0].type}":
-                    return writer.add("offset", str(type), address.args[0], distance, number=1)
-        if op in CASTS or op in FLOAT_OPS or (op in INTEGER_OPS and isinstance(type, ir.IntType)):
-            return writer.add(op, str(type), *args, flags=flags, origin=self._origin(instruction))
+                return writer.offset(args[0], 0, 1, type)
+            case "inttoptr" if found := match(args[0], _POINTER_ADD):
+                if "addrspace" not in type + found["pointer"].type:
+                    return writer.offset(found["pointer"], found["bytes"], 1, type)
+        if op in CASTS or op in FLOAT_OPS or (op in INTEGER_OPS and types.bits(type)):
+            return writer.add(op, type, *args, flags=flags, origin=self._origin(instruction))
         return self._other(instruction, op, 0)
 
     def _origin(self, instruction: Any) -> Origin:
@@ -222,19 +234,6 @@ class _Frame:
             return self._writer.add("bitcast", "double", value)
         return value
 
-    def _address(self, instruction: Any, args: list[Node]) -> Node:
-        writer, pointer, type = self._writer, args[0], instruction.pointer.type.pointee
-        for depth, index in enumerate(args[1:]):
-            if depth and isinstance(type, ir.BaseStructType):
-                at, type = layout.members(type)[index.number]
-                index, scale = const("i64", at), 1
-            else:
-                type = type.element if depth else type
-                scale = layout.size(type)
-            if not index.equals(0):
-                pointer = writer.add("offset", str(instruction.type), pointer, index, number=scale)
-        return writer.add("offset", str(instruction.type), pointer, const("i64", 0), number=1)
-
     def _call(self, call: Any) -> Value:
         writer, callee = self._writer, call.callee
         if isinstance(callee, ir.InlineAsm):
@@ -248,27 +247,26 @@ class _Frame:
         args = [self._value(arg) for arg in call.args]
         if callee.name in writer.defined:
             return _Frame(writer, writer.defined[callee.name], args, (*self._callers, call)).read()
-        if special := _SPECIAL.fullmatch(callee.name):
-            return writer.add("special", "i32", name=special[1])
         if callee.ftype.var_arg or call.cconv or call.arg_attributes:
             return self._other(call, "call", 0)
-        whole = [writer.packed(arg, given.type) for arg, given in zip(args, call.args, strict=True)]
-        node = writer.add("call", str(call.type), *whole, name=callee.name, origin=self._origin(call))
-        return writer.split(node, call.type)
+        whole = [writer.packed(arg, str(given.type)) for arg, given in zip(args, call.args, strict=True)]
+        node = writer.call(str(call.type), callee.name, *whole)
+        node.origin = self._origin(call) if node.op == "call" else ()
+        return writer.unpacked(node)
 
     def _other(self, instruction: Any, name: str, first: int) -> Value:
         """It keeps llvmlite's text. The operands before `first` are part of that."""
         operands, blank, pieces = instruction.operands[first:], copy.copy(instruction), list[str]()
         holes = [
-            types.SimpleNamespace(**{**vars(operand), "get_reference": f"\0{n}\0".__str__})
+            SimpleNamespace(**{**vars(operand), "get_reference": f"\0{n}\0".__str__})
             for n, operand in enumerate(operands)
         ]
         if name == "call":
             holes[0].function_type = operands[0].function_type
         blank.operands, blank.metadata = [*instruction.operands[:first], *holes], {}
         blank.descr(pieces)
-        args = [self._writer.packed(self._value(operand), operand.type) for operand in operands]
+        args = [self._writer.packed(self._value(operand), str(operand.type)) for operand in operands]
         node = self._writer.add(
             "other", str(instruction.type), *args, name=name, text="".join(pieces).strip()
         )
-        return self._writer.split(node, instruction.type)
+        return self._writer.unpacked(node)

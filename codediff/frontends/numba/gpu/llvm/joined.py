@@ -7,17 +7,18 @@ from typing import Any
 
 from numba.cuda import types
 
-from codediff.frontends.numba.gpu.llvm import debug_info, layout
+from codediff.frontends.numba.gpu.llvm import debug_info
 from codediff.frontends.numba.gpu.llvm.draft import ArrayParameters, Draft
-from codediff.frontends.numba.gpu.llvm.inlining import Callee, Unreadable, inlined
-from codediff.ir.llvm.analyses.flow import Flow
-from codediff.ir.llvm.analyses.memory import INVARIANT
+from codediff.frontends.numba.gpu.llvm.inlining import Callee, inlined
+from codediff.ir.intervals import whole_range
+from codediff.ir.llvm.analyses.contraction_matching import BuiltSum
+from codediff.ir.llvm.analyses.control_flow import ControlFlow
 from codediff.ir.llvm.core import printing
-from codediff.ir.llvm.core.graph import FLOAT_OPS, Function, Node, Place, whole_range
-from codediff.ir.llvm.transforms.canonical_loops import name_lengths
-from codediff.ir.llvm.transforms.mem2reg import promote
-from codediff.ir.llvm.transforms.simplification import tidy
-from codediff.ir.llvm.transforms.tail_duplication import expand_powers
+from codediff.ir.llvm.core.graph import FLOAT_OPS, Function, Node, Place
+from codediff.ir.llvm.core.printing import INVARIANT
+from codediff.ir.llvm.core.syntax import Unreadable
+from codediff.ir.llvm.core.types import Layout
+from codediff.ir.llvm.transforms.canonicalisation import canonicalise
 
 _GLOBAL = re.compile(r'@"([^"]*)"')
 _NUMBERED = FLOAT_OPS | {"fptrunc", "call"}
@@ -46,15 +47,17 @@ class JoinedModule:
         every = (i for f, _ in self._defined.values() for block in f.blocks for i in block.instructions)
         self.origins = {id(i): n for n, i in enumerate((i for i in every if i.opname in _NUMBERED), 2)}
 
-    def first_draft(self) -> Draft:
-        function = inlined(self._entry, self._defined, self.origins)
+    def first_draft(self, built_sums: Callable[[], Sequence[BuiltSum]]) -> Draft:
+        structs = (each for module in self.modules for each in module.get_identified_types().values())
+        layout = Layout({str(each): each.structure_repr() for each in structs if not each.is_opaque})
+        function = inlined(self._entry, self._defined, self.origins, layout)
         arrays, integers, count = list[ArrayParameters](), list[int](), 0
         code = self._kernel.py_func.__code__
         for name, type in _leaves(code.co_varnames, self._kernel.argtypes):
             if isinstance(type, types.Array):
                 count += 5 + 2 * type.ndim
                 pointer = count - 1 - 2 * type.ndim
-                size = layout.size(self._entry.function.args[pointer].type.pointee)
+                size = layout.size(function.params[pointer].type[:-1])
                 arrays.append(ArrayParameters(name, pointer, size, type.ndim, type.layout == "A"))
                 continue
             if isinstance(type, types.Record):
@@ -65,11 +68,8 @@ class JoinedModule:
         if count != len(function.params):
             raise Unreadable("an argument has a type of the user's own")
         function.limits = {at: (0, whole_range(64)[1]) for array in arrays for at in array.sizes}
-        promote(function)
-        name_lengths(function)
-        tidy(function)
-        expand_powers(function)
-        return Draft(function, tuple(arrays), tuple(integers))
+        canonicalise(function)
+        return Draft(function, tuple(arrays), tuple(integers), built_sums)
 
     def text(self, function: Function, place_of: Callable[[Node], Place | None] | None = None) -> str:
         """With line information, if `place_of` is given."""
@@ -79,9 +79,9 @@ class JoinedModule:
         scope = metadata.subprogram(kernel.name, *definition) if place_of else ""
 
         unrolled = {
-            latch.end: metadata.unrolling(factor, number)
-            for number, loop in enumerate(Flow(function).loops)
-            if (factor := loop.header.end.number)
+            latch.terminator: metadata.unrolling(factor, number)
+            for number, loop in enumerate(ControlFlow(function).loops)
+            if (factor := loop.header.terminator.unroll)
             for latch in loop.latches
         }
 
@@ -114,7 +114,9 @@ class JoinedModule:
 
     def _needed(self, body: str, declarations: dict[str, str]) -> list[str]:
         """In Numba's order, which is that of shared memory."""
-        known = declarations | self._globals
+        known = self._globals | {
+            name: text for name, text in declarations.items() if name not in self._globals
+        }
         needed, waiting = set(), ["llvm.used", *_GLOBAL.findall(body)]
         while waiting:
             if (name := waiting.pop()) in known and name not in needed and name not in self._defined:

@@ -1,80 +1,74 @@
 """Writes instructions on scalars for LLVM's on structs and arrays, whose values are tuples here."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
-from codediff.frontends.numba.gpu.llvm import layout
-from codediff.ir.llvm.core.graph import Block, Node, Place, const, literal
+from codediff.ir.llvm.core import types
+from codediff.ir.llvm.core.builder import Builder
+from codediff.ir.llvm.core.graph import Block, Function, Node, literal
 
 Value = Any  # a Node, or for a struct or an array a tuple of values
 
 
-class Writer:
-    def __init__(self) -> None:
-        self.block = Block()
-        self.blocks, self.allocas = [self.block], list[Node]()
-        self.place: Place | None = None
+class ScalarBuilder(Builder):
+    def __init__(self, function: Function, layout: types.Layout) -> None:
+        super().__init__(function, function.new_block())
+        self.layout = layout
 
-    def new_block(self) -> Block:
-        self.blocks.append(Block())
-        return self.blocks[-1]
+    def load_all(self, pointer: Node, type: str, align: int) -> Value:
+        if not types.is_aggregate(type):
+            return self.load(pointer, type, align)
+        return tuple(self.load_all(*member) for member in self._members(pointer, type, align))
 
-    def add(self, op: str, type: str, *args: Node, **more: Any) -> Node:
-        self.block.nodes.append(node := Node(op, type, list(args), place=self.place, **more))
-        return node
-
-    def member(self, pointer: Node, at: int, type: Any, space: int) -> Node:
-        return self.add("offset", str(type.as_pointer(space)), pointer, const("i64", at), number=1)
-
-    def load(self, pointer: Node, type: Any, space: int, align: int) -> Value:
-        if not layout.is_aggregate(type):
-            return self.add("load", str(type), pointer, number=align)
-        align = align or layout.alignment(type)
-        return tuple(
-            self.load(self.member(pointer, at, member, space), member, space, math.gcd(align, at))
-            for at, member in layout.members(type)
-        )
-
-    def store(self, value: Value, pointer: Node, type: Any, space: int, align: int) -> None:
+    def store_all(self, value: Value, pointer: Node, type: str, align: int) -> None:
         if isinstance(value, Node):
-            self.add("store", "void", value, pointer, number=align)
+            self.store(value, pointer, align)
             return
-        align = align or layout.alignment(type)
-        for part, (at, member) in zip(value, layout.members(type), strict=True):
-            self.store(part, self.member(pointer, at, member, space), member, space, math.gcd(align, at))
+        for part, member in zip(value, self._members(pointer, type, align), strict=True):
+            self.store_all(part, *member)
 
-    def split(self, node: Node, type: Any) -> Value:
-        if not layout.is_aggregate(type):
+    def _members(self, pointer: Node, type: str, align: int) -> Iterator[tuple[Node, str, int]]:
+        """Each member's address, type and alignment."""
+        align = align or self.layout.alignment(type)
+        for at, member in self.layout.members(type):
+            yield (
+                self.offset(pointer, at, 1, types.retyped(pointer.type, member)),
+                member,
+                math.gcd(align, at),
+            )
+
+    def unpacked(self, node: Node) -> Value:
+        if not types.is_aggregate(node.type):
             return node
-        parts = enumerate(type.elements)
-        return tuple(self.split(self.add("extractvalue", str(t), node, name=str(n)), t) for n, t in parts)
+        members = enumerate(self.layout.members(node.type))
+        return tuple(self.unpacked(self.add("extractvalue", t, node, position=n)) for n, (_, t) in members)
 
-    def packed(self, value: Value, type: Any) -> Node:
+    def packed(self, value: Value, type: str) -> Node:
         if isinstance(value, Node):
             return value
-        whole = literal(str(type), "undef")
-        for n, (part, member) in enumerate(zip(value, type.elements, strict=True)):
-            whole = self.add("insertvalue", str(type), whole, self.packed(part, member), name=str(n))
+        whole = literal(type, "undef")
+        for n, (part, (_, member)) in enumerate(zip(value, self.layout.members(type), strict=True)):
+            whole = self.add("insertvalue", type, whole, self.packed(part, member), position=n)
         return whole
 
-    def phi(self, type: Any) -> Value:
-        return (
-            tuple(map(self.phi, type.elements)) if layout.is_aggregate(type) else self.add("phi", str(type))
-        )
+    def phi(self, type: str) -> Value:
+        if not types.is_aggregate(type):
+            return self.add("phi", type)
+        return tuple(self.phi(member) for _, member in self.layout.members(type))
 
-    def select(self, condition: Node, first: Value, second: Value) -> Value:
+    def select_all(self, condition: Node, first: Value, second: Value) -> Value:
         if isinstance(first, Node):
-            return self.add("select", first.type, condition, first, second)
-        return tuple(self.select(condition, *pair) for pair in zip(first, second, strict=True))
+            return self.select(condition, first, second)
+        return tuple(self.select_all(condition, *pair) for pair in zip(first, second, strict=True))
 
 
-def add_way(phi: Value, value: Value, source: Block) -> None:
+def add_incoming(phi: Value, value: Value, source: Block) -> None:
     if isinstance(phi, Node):
-        phi.args.append(value)
-        phi.blocks.append(source)
+        phi.add_incoming(value, source)
     else:
         for pair in zip(phi, value, strict=True):
-            add_way(*pair, source)
+            add_incoming(*pair, source)
 
 
 def part_at(whole: Value, path: list[int]) -> Value:
