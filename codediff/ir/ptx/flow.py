@@ -20,6 +20,7 @@ class Block:
     following: "Block | None" = None  # where it goes if it neither jumps nor ends
     graph: "cfg.Cfg[Block] | None" = None  # set by `link`, as the rest are, if the block can be reached
     predecessors: list["Block"] = field(default_factory=list)
+    dominator: "Block | None" = None  # the immediate one
     loop: "Loop | None" = None  # the innermost
     rank: int = -1  # its place in reverse postorder
 
@@ -55,7 +56,7 @@ def link(entry: Block) -> cfg.Cfg[Block]:
     """Analyses blocks of any language whose `successors` are set, and fills in their other links."""
     graph = cfg.Cfg(entry, lambda block: block.successors)
     for rank, block in enumerate(graph.order):
-        block.graph, block.rank = graph, rank
+        block.graph, block.rank, block.dominator = graph, rank, graph.idom.get(block)
         block.predecessors, block.loop = graph.predecessors[block], graph.loop_of.get(block)
     for loop in graph.loops:  # as the text has them
         loop.own.sort(key=lambda block: block.number)
