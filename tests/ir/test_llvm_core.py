@@ -175,7 +175,7 @@ def test_what_is_printed_reads_back():
 def test_the_text_of_numba_cuda_mlir_is_read(arch):
     cuda = pytest.importorskip("numba_cuda_mlir.cuda")
     job = Job(_kernel(cuda), arch=arch)
-    (made,) = parse(frontend_for(job)(job).emit("llvm").text).functions.values()
+    (made,) = parse(frontend_for(job)(job)._compiled().text("llvm")).functions.values()
     canonicalise(made)
     assert _typed_parts(made) == ({"[32 x float]"}, ["fadd", "max"])
     assert {node.name for node in made.nodes() if node.op == "special"} == {"tid.x", "ntid.x", "ctaid.x"}
