@@ -14,6 +14,7 @@ from codediff.analysis.warps.requests import FIRST_TOUCHES, Request, Requests, T
 from codediff.analysis.warps.sample import Sample, by_warp
 from codediff.analysis.warps.sites import Site, feeding
 from codediff.analysis.warps.trips import Gaps, exit_tests, trips_left
+from codediff.ir import cfg
 from codediff.ir.ptx.arithmetic import number
 from codediff.ir.ptx.flow import Block, Loop, graph_of
 from codediff.ir.ptx.module import Function
@@ -66,7 +67,7 @@ def run(
         means = (columns @ sample.shares).tolist()
         if isinstance(key, Site):
             result.traffic[key] = Traffic(*means)
-        elif isinstance(key, Loop):
+        elif isinstance(key, cfg.Loop):
             result.trips[key] = Trips(*means)
         else:
             result.visits[key] = Visits(*means)
@@ -226,7 +227,7 @@ def _extrapolated(loop: Loop, tally: _Tally, halfway: _Tally, left: Any) -> _Tal
     later_trips = np.maximum(made - (halfway[loop][0] if halfway else 0), 1)
     whole = {key: columns * factor for key, columns in tally.items()}
     for key, columns in tally.items():
-        if not isinstance(key, Loop):
+        if not isinstance(key, cfg.Loop):
             whole[key][1] = columns[1] * lane_factor
         if isinstance(key, Site):  # the first trips find the cache empty, so only the later ones set the pace
             later = (columns - halfway.get(key, 0))[FIRST_TOUCHES]
