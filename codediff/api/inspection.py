@@ -6,20 +6,26 @@ from typing import Any
 
 from codediff.analysis import statistics
 from codediff.analysis.execution import Execution
-from codediff.api.kernel_table import stats_or_table
+from codediff.api import kernel_lists
+from codediff.api.kernel_diff import diff_of_many
+from codediff.api.kernel_lists import is_all_configs, is_collection
+from codediff.api.kernel_table import rows_of
+from codediff.api.members import of_part
+from codediff.api.one_kernel import document_of, stats_of
 from codediff.api.options import Side, has_sides, one_side, two_sides
-from codediff.api.parts import diff_by_parts
-from codediff.dialects import registry
+from codediff.api.parts import diff_by_parts, parts_of
+from codediff.api.sides import built_side, is_isolated
 from codediff.diff import excerpt
 from codediff.diff.comparison import compare
-from codediff.model.code import Code, Delta, Document, Origin
+from codediff.model.code import Delta, Document
 from codediff.model.errors import Error
 from codediff.model.job import Platform
 from codediff.pipeline import all_routes, gathering
-from codediff.pipeline.compilation import Compilation
 from codediff.results.diff import Diff
+from codediff.results.kernel_table import KernelTable, nothing_built
 from codediff.results.listing import Listing
 from codediff.results.stats import Stats, StatsTable
+from codediff.review.progress import reporting
 from codediff.support.process import in_parallel
 
 
@@ -32,6 +38,7 @@ def code_for(
     `linked=True` does that for the last two. `lines=35` keeps only what that source line became.
     """
     stages = list(type) if isinstance(type, list | tuple) and type else [type]
+    target, options = kernel_lists.only_kernel(target, stages[-1], options)
     side = one_side(target, {**options, "type": stages[-1]}, also=("linked",))
     if side.stage == "stats":
         return stats_of(side.compilation)
@@ -45,10 +52,13 @@ def code_for(
     return Listing(side.compilation, document, side.with_source, beside, side.stalls)
 
 
-def code_diff(left: Any, right: Any = None, /, type: str | None = None, **options: Any) -> Diff:
+def code_diff(
+    left: Any, right: Any = None, /, type: str | None = None, *, progress: bool = False, **options: Any
+) -> Diff:
     """Two kernels side by side; or one, with options that end in `_1` and `_2` for the two sides.
 
     Files of several kernels or architectures are compared part by part, and give a FileDiff.
+    So are two captures, modules, packages or Python files of kernels. `revision_1=` takes a side from git.
     """
     if right is None and not has_sides(options) and options.get("edits") is not None:  # a finding's `fix`
         options["edits_2"] = options.pop("edits")
@@ -58,13 +68,15 @@ def code_diff(left: Any, right: Any = None, /, type: str | None = None, **option
             "Give two targets, or one with an option for one side, such as max_registers_2=64 or "
             "acf_2='best.acf'.",
         )
-    return diff_by_parts(left, left if right is None else right, {**options, "type": type}, _diff_of)
+    right, options = left if right is None else right, {**options, "type": type}
+    many = diff_of_many(left, right, options, progress)
+    return diff_by_parts(left, right, options, _diff_of) if many is None else many
 
 
-def cuda_stats(target: Any, other: Any = None, /, **options: Any) -> Any:
+def cuda_stats(target: Any, other: Any = None, /, *, progress: bool = False, **options: Any) -> Any:
     """A kernel's Stats. Two targets, `_1` and `_2` options or `route="all"` give a StatsTable.
 
-    So do a capture, a module, a file of several kernels and `config="all"`, with a side for each kernel.
+    So do a capture, a module, a package, a file of several kernels and `config="all"`, with a side for each kernel.
     """
     # A plain function is taken for a CUDA kernel; a front end that knows better ignores the hint.
     platform: Platform = "cuda"
@@ -72,7 +84,7 @@ def cuda_stats(target: Any, other: Any = None, /, **options: Any) -> Any:
         sides = two_sides([target] if other is None else [target, other], options, platform)
         return StatsTable(in_parallel(*(functools.partial(stats_of, side.compilation) for side in sides)))
     if options.get("route") != "all":
-        return stats_or_table(target, options, stats_of)
+        return _stats_or_table(target, options, progress)
     built, skipped = all_routes.build(one_side(target, {**options, "route": None}, platform).compilation)
     routes = in_parallel(
         *(functools.partial(stats_of, compilation, with_pressure=False) for compilation in built)
@@ -81,15 +93,26 @@ def cuda_stats(target: Any, other: Any = None, /, **options: Any) -> Any:
     return StatsTable(routes, times, {**skipped, **untimed})
 
 
-def stats_of(compilation: Compilation, with_pressure: bool = True) -> Stats:
-    figures = statistics.measure(gathering.full(compilation, with_pressure))
-    log = compilation.build().log if compilation.has_binary else ""
-    return Stats(**vars(figures), log=log, _compilation=compilation)
+def _stats_or_table(target: Any, options: Mapping[str, Any], progress: bool) -> KernelTable | Stats:
+    """A table, unless the target is one kernel or a file of one."""
+    with reporting(progress) as report:
+        if is_isolated(options):
+            built = built_side(target, options, report, with_code=False)
+            if built.idle_command or not built.rows:
+                raise built.idle_command or nothing_built([], options.get("entry"))
+            return KernelTable(built.rows, is_all_configs(options), built.remark)
+        if is_collection(target) or is_all_configs(options):
+            members = kernel_lists.required(target, options, report)
+        elif len(parts := parts_of(target, options)) > 1:
+            members = list(map(of_part, parts))
+        else:  # a file's one part holds its compile
+            return stats_of(one_side(parts[0] if parts else target, options, "cuda").compilation)
+        return KernelTable(rows_of(members, options, report), is_all_configs(options))
 
 
 def _diff_of(left: Any, right: Any, options: Mapping[str, Any]) -> Diff:
     sides = two_sides([left, right], options)
-    documents = in_parallel(*(functools.partial(_document, side) for side in sides))
+    documents = in_parallel(*(functools.partial(document_of, side) for side in sides))
     comparison = excerpt.of_comparison(compare(*documents), [side.lines for side in sides])
     listings = [
         Listing(side.compilation, document, side.with_source, stalls=side.stalls)
@@ -97,17 +120,6 @@ def _diff_of(left: Any, right: Any, options: Mapping[str, Any]) -> Diff:
     ]
     context, with_source = max(side.context for side in sides), any(side.with_source for side in sides)
     return Diff(listings[0], listings[1], comparison, _deltas(sides, documents), context, with_source)
-
-
-def _document(side: Side) -> Document:
-    if side.stage != "stats":
-        return side.compilation.document(side.stage, side.cleanup)
-    stats = stats_of(side.compilation, with_pressure=False)
-    rows = [f"{label}: {value} {unit}".rstrip() for label, unit, (value,) in statistics.headlines([stats])]
-    rows += [f"{opcode}: {count}" for opcode, count in sorted((stats.opcodes or {}).items())]
-    return registry.read(
-        Code("\n".join(rows), "stats", stats.kernel, Origin(stats.arch, stats.route, stats.tool, stats.notes))
-    )
 
 
 def _deltas(sides: Sequence[Side], documents: Sequence[Document]) -> list[Delta]:

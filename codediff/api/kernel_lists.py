@@ -1,180 +1,164 @@
-"""The kernels of a capture, a module or a file, each as a target of its own."""
+"""The kernels of a capture, a module, a package or a file, each as a target of its own."""
 
 import contextlib
 import inspect
-import linecache
-import os
-import runpy
 import sys
-import traceback
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from codediff.api import members as listing
+from codediff.api.members import Member
+from codediff.api.options import all_option_names
+from codediff.api.parts import parts_of
 from codediff.api.programs import capture
-from codediff.api.targets import Recording, call
 from codediff.frontends.common import python_stages
-from codediff.frontends.numba.gpu import declared, ufuncs
-from codediff.frontends.registry import frontends
-from codediff.frontends.triton.autotuning import WRAPPERS, config_text, triton_class
-from codediff.model.errors import Error
-from codediff.model.job import Call, Job
-from codediff.programs.records import CapturedKernel
+from codediff.frontends.numba.gpu import declared
+from codediff.model.errors import Error, unknown
 from codediff.results.capture import Capture
+from codediff.results.kernel_table import nothing_built
+from codediff.review import commands, importing, packages, progress
 from codediff.support.text import read_bytes
-
-_COMPILERS = ("numba", "triton", "cupy", "cupyx", "torch")  # their own functions are not the module's kernels
-
-
-class Member(NamedTuple):
-    name: str
-    variant: str  # what tells it from others of that name: a signature, a config or an architecture
-    target: Any
-    options: Mapping[str, Any] = {}
-    time: float | None = None
+from codediff.toolchain.device import normalise_arch
 
 
-def members_of(target: Any) -> list[Member] | None:
-    """None for a target that is not a capture, a module or a Python file."""
-    if isinstance(target, Capture):
-        return [_captured(kernel) for kernel in target]
-    if inspect.ismodule(target):
-        return _of_module(vars(target), [])
-    if is_python_file(target):
-        return _of_module(*_imported(Path(target).expanduser()))
-    return None
+class Found(NamedTuple):
+    members: list[Member]
+    status: int | None = None  # of the command that supplied launches
+    launches: int = 0  # how many kernels were launched
 
 
-def is_python_file(target: Any) -> bool:
-    is_path = isinstance(target, os.PathLike) or (isinstance(target, str) and "\n" not in target)
-    return is_path and Path(target).suffix.lower() == ".py"
+def is_collection(target: Any) -> bool:
+    """Whether it is a capture, a module, a Python file, a folder or a package's name."""
+    return isinstance(target, Capture) or inspect.ismodule(target) or packages.locate(target) is not None
 
 
-def by_config(member: Member) -> list[Member] | None:
-    """None if no autotuner is around it."""
-    kernel = call(member.target).function
-    while triton_class(kernel) in WRAPPERS and not hasattr(kernel, "configs"):
-        kernel = kernel.fn
-    if triton_class(kernel) not in WRAPPERS:
-        return None
-    return [
-        Member(member.name, config_text(config), member.target, {"config": number})
-        for number, config in enumerate(kernel.configs)
-    ]
+def is_all_configs(options: Mapping[str, Any]) -> bool:
+    return isinstance(options.get("config"), str) and options["config"] == "all"
 
 
-def name_of(kernel: Any) -> str:
-    function = _python_function(kernel) or getattr(kernel, "_pyfunc", kernel)  # cuTile's
-    if hasattr(function, "__name__"):
-        return ufuncs.display_name(function)
-    return str(getattr(kernel, "name", type(kernel).__name__))
-
-
-def _captured(kernel: CapturedKernel) -> Member:
-    return Member(kernel.name, kernel.signature, kernel, time=kernel.time)
-
-
-def _imported(path: Path) -> tuple[dict[str, Any], list[CapturedKernel]]:
-    """It runs as an import would, under a capture, so that it needs no GPU and its launches are seen."""
-    read_bytes(path)
-    linecache.checkcache(str(path))
-    parts, root = [] if path.stem == "__init__" else [path.stem], path.absolute().parent
-    while (root / "__init__.py").is_file() and root != root.parent:
-        parts, root = [root.name, *parts], root.parent
-    name = ".".join(parts) + (".__init__" if path.stem == "__init__" else "")
-    before = sys.path, sys.argv
-    sys.path, sys.argv = [str(root), *sys.path], [str(path)]
-    try:
-        with (
-            capture(max_bytes=0) as run,
-            declared.surviving_failures(),
-            contextlib.redirect_stdout(sys.stderr),
-        ):
-            return runpy.run_path(str(path), run_name=name), run.kernels
-    except (Exception, SystemExit) as error:  # whatever the user's module raises
-        lines = [one.lineno for one in traceback.extract_tb(error.__traceback__) if one.filename == str(path)]
-        raise Error(
-            f"Importing {path} failed{f' on line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}",
-            'Correct that, or move what needs a GPU or arguments under `if __name__ == "__main__":`.',
-        ) from None
-    finally:
-        sys.path, sys.argv = before
-
-
-def _of_module(variables: Mapping[str, Any], launched: list[CapturedKernel]) -> list[Member]:
-    """A kernel's arguments are known from a recorded call, a launch, or the signatures that it has."""
-    values = list({id(value): value for value in _values(variables)}.values())
-    recorded = [value for value in values if isinstance(value, Recording)]
-    members = [Member(name_of(one.function), _call_text(one), one) for one in recorded]
-    members += map(_captured, launched)
-    kernels = [value for value in values if _is_kernel(value)]
-    functions = [function for kernel in kernels if (function := _python_function(kernel))]
-    for kernel in kernels:
-        name, signatures = name_of(kernel), declared.signatures_of(kernel)
-        known = {one.variant for one in members if one.name == name}
-        if any(one.function is kernel for one in recorded) or (
-            known and (ufuncs.is_ufunc(kernel) or not signatures)
-        ):
-            continue
-        members += (
-            Member(name, text, call(kernel)(*signature))
-            for signature in signatures
-            if (text := declared.signature_text(signature)) not in known
+def kernels_of(
+    target: Any,
+    options: Mapping[str, Any],
+    report: progress.Report = progress.ignore,
+    command: Sequence[str] = (),
+    ends_process: bool = False,
+) -> Found:
+    """Those that `entry` leaves, which may be none. `ends_process` is for a process that does nothing after this."""
+    if not is_collection(target):
+        if command:
+            raise Error(
+                f"{target} is not Python, so no command launches its kernels.", "Leave the command out."
+            )
+        return Found(
+            [listing.of_part(part) for part in parts_of(target, options)]
+            or [Member(Path(target).stem, "", target)]
         )
-        if not signatures and not _is_helper(kernel, functions):
-            members.append(Member(name, "", kernel))
-    return members
+    _check(options)
+    found = _all_of(target, report, command, ends_process)
+    return found._replace(members=_chosen(found.members, options))
 
 
-def _values(variables: Mapping[str, Any]) -> Iterator[Any]:
-    for name, value in list(variables.items()):
-        if type(value) in (list, tuple, dict) and not name.startswith("__"):
-            items = value.values() if isinstance(value, dict) else value
-            yield from (item for item in items if isinstance(item, Recording))
-        yield value
+def required(
+    target: Any, options: Mapping[str, Any], report: progress.Report = progress.ignore
+) -> list[Member]:
+    """A collection's kernels, or an autotuned kernel's configs. To have none is an error."""
+    if not is_collection(target):
+        if (configs := listing.by_config(listing.of_kernel(target))) is None:
+            raise Error('config="all" is for a kernel under @triton.autotune.', "Leave config out.")
+        return configs
+    _check(options)
+    members = _all_of(target, report).members
+    if members and members[0].failure and (path := packages.locate(target)) and path.is_file():
+        raise Error(
+            members[0].failure,
+            'Correct that, or move what needs a GPU or arguments under `if __name__ == "__main__":`.',
+        )
+    if not (chosen := _chosen(members, options)):
+        raise (
+            unknown("kernel", options["entry"], (one.name for one in members))
+            if members
+            else nothing_built([])
+        )
+    return chosen
 
 
-def _is_kernel(value: Any) -> bool:
-    """A plain function or an @njit one is not taken for a kernel here."""
-    if ufuncs.is_ufunc(value):
-        return True
-    if inspect.isfunction(value) or type(value).__name__ == "CPUDispatcher":
-        return False
-    if not any(frontend.accepts(Job(Call(value))) for frontend in frontends()):
-        return False
-    package = str(getattr(_python_function(value), "__module__", "")).partition(".")[0]
-    return package not in _COMPILERS and not getattr(value, "targetoptions", {}).get("device")
+def only_kernel(target: Any, stage: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """A Python file or a package stands for its kernel, in any stage that Python itself does not have."""
+    path = packages.locate(target)
+    if path is None or (stage in (None, *python_stages.STAGES) and not path.is_dir()):
+        return target, options
+    first, *others = members = required(target, options)
+    if others:
+        raise Error(
+            f"{path} has {len(members)} kernels: {', '.join(listing.labels_of(members)[:20])}.",
+            "Choose one with entry=.",
+        )
+    if first.failure:
+        raise Error(first.failure)
+    return first.target, {name: value for name, value in options.items() if name != "entry"}
 
 
-def _is_helper(kernel: Any, functions: list[Any]) -> bool:
-    """It returns a value, or another kernel calls it."""
-    own = _python_function(kernel)
-    if own is None:
-        return False
-    callers = (other for other in functions if other is not own and own.__name__ in other.__code__.co_names)
-    return python_stages.returns_value(own) or any(callers)
+def _check(options: Mapping[str, Any]) -> None:
+    """A mistake in the options is no fault of each kernel's."""
+    for name in options.keys() - all_option_names():
+        raise unknown("option", name, all_option_names())
+    if options.get("arch") is not None:
+        normalise_arch(options["arch"])
 
 
-def _python_function(kernel: Any) -> Any:
-    """The function under a compiler's decorators, if there is one."""
-    for _ in range(len(WRAPPERS) + 2):
-        inner = inspect.getattr_static(kernel, "py_func", None) or inspect.getattr_static(kernel, "fn", None)
-        if inner is None or inspect.isfunction(inner):
-            return inner
-        kernel = inner
-    return None
+def _chosen(members: Sequence[Member], options: Mapping[str, Any]) -> list[Member]:
+    named = zip(members, listing.labels_of(members), strict=True)
+    wanted = options.get("entry")
+    chosen = [
+        one
+        for one, label in named
+        if wanted in (None, label, one.name, one.name.removeprefix(f"{one.module}."))
+    ]
+    chosen = chosen or [one for one in members if one.failure]  # it may be in a module that did not import
+    if is_all_configs(options):
+        return [config for one in chosen for config in (not one.failure and listing.by_config(one)) or [one]]
+    return chosen
 
 
-def _call_text(recorded: Recording) -> str:
-    def text(value: Any) -> str:
-        if hasattr(value, "layout") and type(value).__module__.startswith("numba"):
-            return declared.signature_text((value,))
-        if getattr(value, "ndim", 0):
-            return f"{str(value.dtype).removeprefix('torch.')}[{', '.join(':' * value.ndim)}]"
-        return str(value) if type(value).__module__.startswith("numba") else type(value).__name__
-
-    named = (
-        f"{name}={text(value) if hasattr(value, 'ndim') else value}"
-        for name, value in recorded.kwargs.items()
+def _all_of(
+    target: Any, report: progress.Report, command: Sequence[str] = (), ends_process: bool = False
+) -> Found:
+    """Modules are imported under a capture, so that they need no GPU and their launches are seen."""
+    if isinstance(target, Capture):
+        return Found([listing.of_launch(kernel) for kernel in target])
+    if (path := packages.locate(target)) is None:
+        return Found(_qualified(listing.of_modules([vars(target)], [])))
+    if not path.is_dir():
+        read_bytes(path)
+    modules, run = packages.modules_in(path), capture(max_bytes=0)
+    run._ends_process = ends_process
+    with contextlib.ExitStack() as stack:
+        for context in (run, declared.surviving_failures(), contextlib.redirect_stdout(sys.stderr)):
+            stack.enter_context(context)
+        if inspect.ismodule(target):
+            imported = importing.import_all(modules)
+        else:
+            imported = stack.enter_context(importing.imported_afresh(modules, report))
+        at_import = len(run)
+        status = commands.run(command) if command else None
+    launched = [
+        *run.kernels[:at_import],
+        *listing.launched_from(path, imported.variables, run.kernels[at_import:]),
+    ]
+    failed = [listing.of_failure(module, reason) for module, reason in imported.failures.items()]
+    return Found(
+        [*failed, *_qualified(listing.of_modules(imported.variables, launched))], status, len(launched)
     )
-    return ", ".join((*named, *map(text, recorded.args or ())))
+
+
+def _qualified(members: Sequence[Member]) -> list[Member]:
+    """A name that kernels of several modules share takes the module's before it."""
+    modules = defaultdict[str, set[str]](set)
+    for member in members:
+        modules[member.name] |= {member.module} - {""}
+    return [
+        one._replace(name=f"{one.module}.{one.name}") if one.module and len(modules[one.name]) > 1 else one
+        for one in members
+    ]

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from codediff.render import html, terminal
+from codediff.render import html, markdown, terminal
 from codediff.render.blocks import Block
 from codediff.support.files import write_atomically
 
@@ -29,7 +29,7 @@ class Result(ABC):
         return html.fragment(self._blocks())
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a whole page (`.html`), `to_dict` (`.json`), or else plain text."""
+        """Write a whole page (`.html`), a comment for a pull request (`.md`), `to_dict` (`.json`), or else plain text."""
         return write_atomically(path, self._file_content(Path(path).suffix.lower()))
 
     def show(self) -> None:
@@ -39,6 +39,8 @@ class Result(ABC):
     def _file_content(self, suffix: str) -> bytes:
         if suffix in (".html", ".htm"):
             return html.page(self._blocks(), f"codediff {type(self).__name__}").encode()
+        if suffix == ".md":
+            return markdown.text(self._blocks()).encode()
         return ((json.dumps(self.to_dict(), indent=1) if suffix == ".json" else str(self)) + "\n").encode()
 
     def __str__(self) -> str:

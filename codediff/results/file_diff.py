@@ -28,6 +28,10 @@ class PartDiff:
     def diff(self) -> Diff | None:
         return self._compare() if self._compare else None
 
+    def _names(self) -> set[str]:
+        """Those that it answers to."""
+        return {self.name, self.name.partition("(")[0], str(self)}
+
     def __str__(self) -> str:
         return f"{self.name} for {self.arch}" if self.arch else self.name
 
@@ -42,7 +46,7 @@ class FileDiff(Diff):
     """
 
     def __init__(self, parts: Sequence[PartDiff]) -> None:
-        self.parts = sorted(parts, key=lambda part: _STATUSES.index(part.status))
+        self.parts: Sequence[PartDiff] = self._in_order(parts)
         self.added, self.removed, self.changed, self.same = (
             list(dict.fromkeys(part.name for part in parts if part.status == status)) for status in _STATUSES
         )
@@ -54,10 +58,14 @@ class FileDiff(Diff):
             *(f"{part}: {note}" for part, diff in self._changes for note in diff.notes),
         )
 
+    @staticmethod
+    def _in_order(parts: Sequence[PartDiff]) -> Sequence[PartDiff]:
+        return sorted(parts, key=lambda part: _STATUSES.index(part.status))
+
     def __getitem__(self, name: str) -> PartDiff:
         """The first part of that name, a changed one if there is any."""
         for part in self.parts:
-            if name in (part.name, part.name.partition("(")[0], str(part)):
+            if name in part._names():
                 return part
         raise unknown("kernel", name, (part.name for part in self.parts))
 

@@ -4,29 +4,62 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from codediff.analysis.occupancy import occupancy
+from codediff.model.code import Document
 from codediff.model.errors import Error, unknown
 from codediff.render.blocks import Block, Findings, Note, Section, Table, Title, duration, number, place
 from codediff.render.views.capture_view import counted, percentage, shortened
 from codediff.results.stats import Stats, StatsTable
+from codediff.review.summary import (
+    ASSUMED_BLOCK,
+    NO_ARGUMENTS,
+    Summary,
+    occupancy_of,
+    portable,
+    spills_of,
+    summary_of,
+)
 from codediff.support.labels import full_label
-
-_ASSUMED_BLOCK = 256
 
 
 class Row(NamedTuple):
-    name: str
+    name: str  # with its module, where another module has a kernel of that name
     label: str  # the name, with the variant where others share it
     variant: str
+    module: str
     time: float | None
-    stats: Stats | None
+    fingerprint: str  # of its source
     reason: str  # why it has no statistics
+    stats: Stats | None = None
+    code: Document | None = None  # for a diff
+    may_pass: bool = False  # the reason is the machine's, such as a tool's deadline
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = self.stats.to_dict() if self.stats else {}
+        return figures | {"label": self.label, "variant": self.variant, "module": self.module}
+
+    def summary(self) -> Summary:
+        name = self.name.removeprefix(f"{self.module}.")
+        if self.stats is None:
+            return Summary(name, self.label, self.module, portable(self.variant), reason=self.reason)
+        return summary_of(self.to_dict())._replace(name=name)
+
+
+def nothing_built(rows: Sequence[Row], entry: object = None) -> Error:
+    """The error for a target that has no kernel, or none that compiles."""
+    if not rows:
+        return Error(
+            f"There is no kernel {f'named {entry} ' if entry else ''}here.",
+            "A capture must launch one. A module must hold one, under its compiler's decorator.",
+        )
+    first = min(rows, key=lambda row: row.reason == NO_ARGUMENTS)
+    return Error("No kernel compiles.", f"{first.label}: {first.reason}")
 
 
 class KernelTable(StatsTable):
     """`sides` are worst first, with their `labels`. `times` and `skipped` (why it did not compile) are by label."""
 
-    def __init__(self, rows: Sequence[Row], keep_order: bool) -> None:
+    def __init__(self, rows: Sequence[Row], keep_order: bool, remark: str = "") -> None:
+        self._remark = remark
         self._rows = list(rows) if keep_order else sorted(rows, key=_badness, reverse=True)
         self._shows_variants = keep_order or any(row.label != row.name for row in rows)
         super().__init__(
@@ -52,10 +85,8 @@ class KernelTable(StatsTable):
         return bool(self._named(key)) if isinstance(key, str) else key in self.sides
 
     def to_dict(self) -> dict[str, Any]:
-        whole = super().to_dict()
-        for side, row in zip(whole["sides"], (row for row in self._rows if row.stats), strict=True):
-            side |= {"label": row.label, "variant": row.variant}
-        return whole
+        sides = [row.to_dict() for row in self._rows if row.stats]
+        return {"sides": sides, "deltas": [], "times": dict(self.times), "skipped": dict(self.skipped)}
 
     def _named(self, key: str) -> list[Row]:
         exact = [row for row in self._rows if key in (row.label, full_label(row.name, row.variant))]
@@ -65,6 +96,8 @@ class KernelTable(StatsTable):
     def _blocks(self) -> Iterator[Block]:
         archs = sorted({side.arch for side in self.sides if side.arch})
         yield Title(counted(len(self._rows), "kernel"), ", ".join(archs))
+        if self._remark:
+            yield Note(self._remark)
         total = sum(self.times.values())
         columns: dict[str, tuple[str, list[str]]] = {"Kernel": ("l", [row.name for row in self._rows])}
         if self._shows_variants:
@@ -81,7 +114,7 @@ class KernelTable(StatsTable):
         yield Table(list(columns), list(zip(*cells, strict=True)), "".join(aligns))
         if any(_ratio(side) and not side.occupancy for side in self.sides):
             yield Note(
-                f"* For blocks of {_ASSUMED_BLOCK} threads, since the launch is not known. block= sets another."
+                f"* For blocks of {ASSUMED_BLOCK} threads, since the launch is not known. block= sets another."
             )
         for reason in dict.fromkeys(self.skipped.values()):
             labels = ", ".join(label for label, own in self.skipped.items() if own == reason)
@@ -95,22 +128,13 @@ class KernelTable(StatsTable):
 
 def _names_of(row: Row) -> set[str]:
     """`scale<float>(float*)` also answers to `scale<float>` and to `scale`."""
-    names = {row.name, row.stats.kernel if row.stats else row.name}
+    names = {
+        row.name.removeprefix(f"{row.module}."),
+        f"{row.module}.{row.name}",
+        row.name,
+        row.stats.kernel if row.stats else row.name,
+    }
     return names | {name.partition(mark)[0] for name in names for mark in "(<"}
-
-
-def spills_of(figures: Any) -> int | None:
-    """In bytes; for AMD's GPUs, in registers."""
-    counts = [figures.get(name) for name in ("spill_stores", "spill_loads", "vgpr_spills", "sgpr_spills")]
-    return None if counts.count(None) == len(counts) else sum(count or 0 for count in counts)
-
-
-def occupancy_of(arch: str | None, registers: int | None, shared: int | None) -> float | None:
-    """For a kernel whose launch is not known."""
-    if not (arch and arch.startswith("sm_") and registers):
-        return None
-    assumed = occupancy(arch, registers, shared or 0, _ASSUMED_BLOCK)
-    return assumed.ratio if assumed else None
 
 
 def _ratio(stats: Stats) -> float | None:

@@ -28,7 +28,7 @@ class Listing(Result):
 
     def __init__(
         self,
-        compilation: Compilation,
+        compilation: Compilation | None,  # None for code that another process built
         document: Document,
         with_source: bool = False,
         beside: Sequence[Document] = (),
@@ -74,10 +74,11 @@ class Listing(Result):
             yield blocks.Listing(self._document, self._with_source, self._stalls)
 
     def _file_content(self, suffix: str) -> bytes:
-        if suffix in (".html", ".htm", ".json"):
+        if suffix in (".html", ".htm", ".json", ".md"):
             return super()._file_content(suffix)
         if suffix == ".cubin":
-            if not self._compilation.has_binary or not (cubin := self._compilation.build().cubin):
+            built = self._compilation and self._compilation.has_binary and self._compilation.build().cubin
+            if not (cubin := built or self._document.code.cubin):
                 raise Error(f"{self.kernel} has no cubin here.", "Save it as .html, .json or .txt.")
             return cubin
         # Tools can read the compiler's own text, and cannot read the cleaned one.

@@ -21,8 +21,13 @@ def folder() -> Path:
     return Path(os.environ.get("CODEDIFF_CACHE_DIR") or platformdirs.user_cache_dir("codediff"))
 
 
-def cached(key: tuple[object, ...], make: Callable[[], bytes]) -> bytes:
-    """`make()`, or what it gave before for this key. The key must hold every input and tool version."""
+def cached(
+    key: tuple[object, ...], make: Callable[[], bytes], is_current: Callable[[bytes], bool] = lambda _: True
+) -> bytes:
+    """`make()`, or what it gave before for this key. The key must hold every input and tool version.
+
+    `is_current` checks an earlier value against inputs that only its making showed.
+    """
     limit = int(setting("CODEDIFF_CACHE_MB", DEFAULT_MEGABYTES) * 2**20)
     if limit <= 0:
         return make()
@@ -30,7 +35,7 @@ def cached(key: tuple[object, ...], make: Callable[[], bytes]) -> bytes:
     path = folder() / f"{name}.entry"
     with contextlib.suppress(OSError, zlib.error):
         content = zlib.decompress(path.read_bytes())  # zlib's checksum finds damage
-        if content.startswith(name.encode()):
+        if content.startswith(name.encode()) and is_current(content[len(name) :]):
             with contextlib.suppress(OSError):
                 path.touch()
             return content[len(name) :]

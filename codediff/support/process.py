@@ -75,6 +75,7 @@ def run(
     folder: Path | None = None,
     deadline: float | None = None,
     environment: Mapping[str, str] | None = None,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> subprocess.CompletedProcess[str]:
     """Run a tool to its end, whatever its exit status; but one that is killed or lacks memory raises."""
     check_stop()
@@ -101,6 +102,7 @@ def run(
                     texts = from_utf8(output), from_utf8(errors)
                     return _check_ending(subprocess.CompletedProcess(command, process.returncode, *texts))
                 check_stop()
+                meanwhile()
         finally:
             kill(process)
     raise Timeout(

@@ -42,7 +42,9 @@ def installed(name: str) -> list[Tool]:
     """
     found: dict[str, Tool] = {}
     for folders in (_wheel_folders(), _system_folders(), _triton_folders()):
-        tools = [tool for folder in folders if (tool := _probe(name, folder / name))]
+        # Triton has a second ptxas, which it uses for newer GPUs.
+        paths = (folder / file for folder in folders for file in (name, f"{name}-blackwell"))
+        tools = [tool for path in paths if (tool := _probe(name, path))]
         for tool in sorted(tools, key=lambda tool: tool.version, reverse=True):
             found.setdefault(os.path.realpath(tool.path), tool)
     return list(found.values())

@@ -47,3 +47,11 @@ def spilling(values=40, cap=32):
     declarations = f".reg .f32 %v<{values}>, %s;\n.reg .b64 %p, %t;\n.reg .b32 %i;\n"
     start = "ld.param.u64 %p, [p];\nmov.u32 %i, %tid.x;\nmad.wide.u32 %p, %i, 1024, %p;\nmov.f32 %s, 0.0;\n"
     return f"{HEADER}.visible .entry spills(.param .u64 p)\n.maxnreg {cap}\n{{\n{declarations}{start}{loads}{stores}ret;\n}}\n"
+
+
+def write_tree(folder, files):
+    """Writes each text at its path under the folder."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder

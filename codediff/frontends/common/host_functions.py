@@ -65,7 +65,7 @@ def launches_kernels(function: Any) -> bool:
         names = {name for code in codes for name in code.co_names}
         if names & _HOST_API:
             return True
-        for name, value in _named(current, names):
+        for name, value in values_named(current, names):
             kinds = [kind.__name__ for kind in type(value).__mro__]
             if _KERNELS.intersection(kinds) or (
                 kinds[0].endswith("Dispatcher") and _is_launched(name, value, codes)
@@ -84,7 +84,8 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _codes(constant)
 
 
-def _named(function: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
+def values_named(function: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
+    """The globals, closure values and attributes of modules that a function reaches by these names."""
     scope = {name: function.__globals__[name] for name in names if name in function.__globals__}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # it is not assigned yet

@@ -3,7 +3,6 @@ or a kernel that got worse under --against."""
 
 import argparse
 import contextlib
-import io
 import itertools
 import json
 import os
@@ -16,43 +15,40 @@ from pathlib import Path
 from typing import Any
 
 import codediff
-from codediff.api.kernel_lists import is_python_file
+from codediff.api.arch_advice import arch_advice
+from codediff.api.kernel_lists import is_collection
+from codediff.api.options import options_by_side
 from codediff.frontends.files.sources import source_of
 from codediff.model.job import SourceFile
 from codediff.render.segments import printable
 from codediff.results.base import Result
+from codediff.results.kernel_table import KernelTable, nothing_built
+from codediff.review import baseline, revisions
 from codediff.support.files import check_writable
 from codediff.support.process import MORE_MEMORY
 from codediff.support.text import MAX_FILE_BYTES
-from codediff.ui.cli import compiler_flags, demo, doctor, regressions, run
+from codediff.ui.cli import arguments, compiler_flags, demo, doctor, run
+from codediff.ui.cli.gate import Gate
 
-# (option, type, help)
-_BUILD_OPTIONS = (
-    ("type", str, "the stage: ptx, sass, stats, ..."),
-    ("arch", str, "sm_90, gfx942, ...; by default the file's own"),
-    ("acf", str, "an Advanced Controls File"),
-    ("route", str, "ptxas, rdc, nvjitlink, nvcc, driver or driver_link; for stats, also all"),
-    ("ptxas", str, "another ptxas, by path or version"),
-    ("ptxas-options", str, "more flags for ptxas, as in --ptxas-options=-O2"),
-    ("options", str, "more flags for a source file's compiler, as in --options='-std=c++17 -DN=4'"),
-    ("entry", str, "the kernel to take from a file that holds several"),
-    ("max-registers", int, "a register cap"),
-    (
-        "edits",
-        lambda names: names.split(","),
-        "edits to apply, as in --edits sign_tests,prefetch or --edits exact",
-    ),
-    ("block", int, "threads in a block, for occupancy"),
-    ("language", str, "the file's language, where its name does not say"),
-)
 _NO_MEMORY = re.compile(
     r"\nMemoryError|[Cc]annot allocate memory|failed to map segment|can't start new thread"
 )
-_NOT_OPTIONS = ("command", "files", "json", "output", "exit_code", "against", "compiler_flags")
+_NOT_OPTIONS = (
+    "command",
+    "files",
+    "json",
+    "output",
+    "exit_code",
+    "against",
+    "threshold",
+    "git",
+    "launcher",
+    "compiler_flags",
+)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parsed = compiler_flags.parse(_parser(), sys.argv[1:] if arguments is None else arguments)
+def main(words: Sequence[str] | None = None) -> int:
+    parsed = arguments.parse(sys.argv[1:] if words is None else words)
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", lambda **_: None)(errors="replace")
     try:
@@ -68,7 +64,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _complain(error: codediff.Error) -> int:
-    print(*map(printable, f"codediff: {error}".split("\n")), sep="\n", file=sys.stderr)
+    print(
+        *map(
+            printable, f"codediff: {error.cause}\n{arguments.spelt_as_flags(error.fix)}".strip().split("\n")
+        ),
+        sep="\n",
+        file=sys.stderr,
+    )
     return 2
 
 
@@ -94,38 +96,80 @@ def _run(parsed: argparse.Namespace) -> int:
         with _printing():
             demo.run()
         return 0
-    options = {
-        name: value for name, value in vars(parsed).items() if name not in _NOT_OPTIONS and value is not None
-    }
     names, output = getattr(parsed, "files", ()), getattr(parsed, "output", None)
-    against = getattr(parsed, "against", None)
-    baseline = None if against is None else regressions.Baseline(against)
+    gate = _gate(parsed)
     if output is not None:
         _check_output(output, parsed)
+    options = _options(parsed)
     files = [_target(name, options.get("language")) for name in names]
     options = compiler_flags.merged(options, getattr(parsed, "compiler_flags", ()), files)
-    results = _results(parsed.command, files, options)
+    with _advising_arch(files, options):
+        if gate and gate.is_revision:
+            results: list[Any] = [gate.table_of(Path(name), options) for name in names]
+        else:
+            results = _results(parsed.command, files, options)
     tunings = results if parsed.command == "tune" else []
     _name_exports(tunings, names)
+    saved = results[0]
     try:
         with _printing():
             if parsed.json:
-                dicts = [result.to_dict() for result in results]
-                print(json.dumps(dicts if len(dicts) > 1 else dicts[0], indent=1))
+                texts = list(map(_json_text, results))
+                print("[\n" + ",\n".join(texts) + "\n]" if len(texts) > 1 else texts[0])
             for result in () if parsed.json else results:
                 result.show()
+        if gate and output and not output.lower().endswith(".json"):
+            saved = gate.report(results, with_details=True)
     finally:  # a failure to print loses nothing
         if output:
-            print(f"Saved {results[0].save(output)}", file=sys.stderr)
+            print(f"Saved {saved.save(output)}", file=sys.stderr)
         for tuning in tunings:
             if tuning.best.number:
                 print(f"Wrote {' and '.join(path.name for path in tuning.export())}", file=sys.stderr)
-    if baseline:
-        report = io.StringIO()
-        status = baseline.report([result.to_dict() for result in results], report)
-        with _printing():
-            (sys.stderr if parsed.json else sys.stdout).write(report.getvalue())
-        return status
+    return _status(parsed, results, gate)
+
+
+def _gate(parsed: argparse.Namespace) -> Gate | None:
+    against, thresholds = getattr(parsed, "against", None), getattr(parsed, "threshold", None)
+    if thresholds and against is None:
+        raise codediff.Error("--threshold needs --against.", "Add a baseline or a revision, or leave it out.")
+    return None if against is None else Gate(against, thresholds or ())
+
+
+def _options(parsed: argparse.Namespace) -> dict[str, Any]:
+    options = {name: value for name, value in vars(parsed).items() if name not in _NOT_OPTIONS}
+    options["command"] = getattr(parsed, "launcher", None)
+    if getattr(parsed, "git", None) is not None:
+        options["revision_1"], options["revision_2"] = revisions.ends_of(parsed.git)
+    return {name: value for name, value in options.items() if value is not None}
+
+
+@contextlib.contextmanager
+def _advising_arch(files: Sequence[Path | SourceFile], options: dict[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except codediff.Error as error:
+        for file, own in zip((*files[:1], *files[-1:]), options_by_side(options), strict=False):
+            if not is_collection(file) and (advice := arch_advice(file, own, error)):
+                raise codediff.Error(error.cause, advice) from None
+        raise
+
+
+def _json_text(result: Result) -> str:
+    whole = result.to_dict()
+    return baseline.text(whole) if isinstance(result, KernelTable) else json.dumps(whole, indent=1)
+
+
+def _status(parsed: argparse.Namespace, results: Sequence[Any], gate: Gate | None) -> int:
+    if gate:
+        report = gate.report(results)
+        with _printing(), contextlib.redirect_stdout(sys.stderr if parsed.json else sys.stdout):
+            print()
+            report.show()
+        if report.worse:
+            return 1
+    if all(isinstance(result, KernelTable) and not result.sides for result in results):
+        raise nothing_built([row for result in results for row in result._rows])
     return int(getattr(parsed, "exit_code", False) and not results[0].identical)
 
 
@@ -134,13 +178,16 @@ def _check_output(output: str, parsed: argparse.Namespace) -> None:
     names = parsed.files
     if any(_is_same_file(name, output) for name in names):
         raise codediff.Error(f"--output would overwrite the input {output}.", "Name another file.")
-    if len(names) > 1 and parsed.command != "diff" and not _is_one_table(parsed.command, names, parsed.route):
+    is_one_report = parsed.command == "diff" or (
+        getattr(parsed, "against", None) and not output.lower().endswith(".json")
+    )
+    if len(names) > 1 and not is_one_report and not _is_one_table(parsed.command, names, parsed.route):
         raise codediff.Error("--output holds one result.", "Give one file at a time.")
     check_writable(output)
 
 
 def _is_one_table(command: str, files: Sequence[object], route: str | None) -> bool:
-    return command == "stats" and len(files) == 2 and route != "all" and not any(map(is_python_file, files))
+    return command == "stats" and len(files) == 2 and route != "all" and not any(map(is_collection, files))
 
 
 def _is_same_file(first: str, second: str) -> bool:
@@ -178,15 +225,14 @@ def _results(command: str, files: list[Path | SourceFile], options: dict[str, An
             )
         if len(files) == 1 and "acf" in options and not any(name.endswith(("_1", "_2")) for name in options):
             options["acf_2"] = options.pop("acf")  # without and with it
-        return [codediff.code_diff(files[0], files[1] if files[1:] else None, **options)]
+        return [codediff.code_diff(files[0], files[1] if files[1:] else None, progress=True, **options)]
     if _is_one_table(command, files, options.get("route")):
         return [codediff.cuda_stats(*files, **options)]
     if command == "tune":
         return [codediff.tune(file, progress=True, **options) for file in files]
-    results: list[Result] = [
-        (codediff.code_for if command == "show" else codediff.cuda_stats)(file, **options) for file in files
-    ]
-    return results
+    if command == "show":
+        return [codediff.code_for(file, **options) for file in files]
+    return [codediff.cuda_stats(file, progress=True, **options) for file in files]
 
 
 def _name_exports(tunings: Sequence[codediff.Tuning], files: Sequence[str]) -> None:
@@ -199,65 +245,3 @@ def _name_exports(tunings: Sequence[codediff.Tuning], files: Sequence[str]) -> N
         stems = (f"{name}.tuned{number if number > 1 else ''}" for number in itertools.count(1))
         tuning._stem = next(stem for stem in stems if stem not in taken)
         taken.add(tuning._stem)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="codediff", description=codediff.__doc__.partition("\n")[0])
-    parser.add_argument("--version", action="version", version=f"codediff {codediff.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    purposes = {
-        "show": "show a file's code",
-        "diff": "compare two files, or one built in two ways (--acf-2, --arch-1, ...)",
-        "stats": "registers, spills, instructions and findings",
-        "tune": "search for controls that end spills, and write them to the working folder",
-    }
-    for name, purpose in purposes.items():
-        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        command.add_argument("files", nargs="+", metavar="FILE", help="a path, or - for standard input")
-        for option, kind, text in _BUILD_OPTIONS:
-            command.add_argument(f"--{option}", type=kind, help=text)
-            for side in "12" if name in ("diff", "stats") else "":
-                command.add_argument(
-                    f"--{option}-{side}", f"--{option}_{side}", type=kind, help=argparse.SUPPRESS
-                )
-        compiler_flags.add_to(command)
-        command.add_argument("--json", action="store_true", help="print JSON")
-        command.add_argument("-o", "--output", metavar="PATH", help="also save it: .html, .json or text")
-        if name in ("show", "diff"):
-            command.add_argument(
-                "--raw", dest="cleanup", action="store_false", help="the compiler's own text"
-            )
-            command.add_argument("--source", action="store_true", help="interleave source lines")
-            command.add_argument("--lines", help="only what these source lines became: 35, 35-40 or 35,52")
-            command.add_argument("--stalls", action="store_true", help="show each instruction's stall count")
-        if name == "stats":
-            command.add_argument(
-                "--against", metavar="JSON", help="exit with 1 if a kernel is worse than there"
-            )
-        if name == "diff":
-            command.add_argument("--context", type=int, help="unchanged rows kept around a change")
-            command.add_argument("--exit-code", action="store_true", help="exit with 1 if they differ")
-        if name == "tune":
-            command.add_argument("--objective", help="spills; a file has no launch to time")
-            command.add_argument("--budget", type=int, help="trials; 160 by default")
-            command.add_argument("--seconds", type=float, help="a budget in time")
-            command.add_argument("--seed", type=int)
-            command.add_argument("--acfs", metavar="PATH", help="a folder or zip of ready-made ACFs")
-            command.add_argument(
-                "--search-space", metavar="PATH", help="a local search space, or nvcc, or both"
-            )
-            command.add_argument(
-                "--no-acfs",
-                dest="search_space",
-                action="store_const",
-                const=False,
-                help="search edits and flags alone",
-            )
-            command.add_argument(
-                "--checkpoint", metavar="PATH", help="keep the search there, and resume from it"
-            )
-    run.add_command(commands)
-    commands.add_parser("demo", help="inspect, tune and diff a kernel that spills")
-    checks = commands.add_parser("doctor", help="say what works here, and how to fix the rest")
-    checks.add_argument("--json", action="store_true", help="print JSON")
-    return parser

@@ -1,0 +1,117 @@
+"""The diff of two captures, modules, packages, revisions or environments."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from codediff.analysis import statistics
+from codediff.api.kernel_lists import is_all_configs, is_collection
+from codediff.api.options import options_by_side
+from codediff.api.sides import BuiltSide, built_side, is_isolated
+from codediff.diff import excerpt
+from codediff.diff.comparison import compare
+from codediff.frontends.common import python_stages
+from codediff.model.errors import Error, whole_number
+from codediff.results.diff import Diff
+from codediff.results.kernel_diff import KernelChange, KernelDiff
+from codediff.results.kernel_table import KernelTable, Row, nothing_built
+from codediff.results.listing import Listing
+from codediff.review import gate, packages
+from codediff.review.progress import reporting
+from codediff.review.summary import paired
+from codediff.support.process import in_parallel
+
+
+def diff_of_many(left: Any, right: Any, options: Mapping[str, Any], progress: bool) -> KernelDiff | None:
+    """None unless both targets are collections of kernels. Python files with no kernel are not."""
+    by_side = options_by_side(options)
+    is_wanted = any(map(is_isolated, by_side))
+    if not (is_wanted or _are_collections((left, right), by_side)):
+        return None
+    in_repository = any(own.get("revision") is not None for own in by_side)
+    with reporting(progress) as report:
+        build = functools.partial(built_side, report=report, with_code=True, in_repository=in_repository)
+        sides = in_parallel(
+            *(functools.partial(build, *pair) for pair in zip((left, right), by_side, strict=True))
+        )
+    if all(side.idle_command or not side.rows for side in sides):
+        for error in filter(None, (side.idle_command for side in reversed(sides))):
+            raise error
+    rows = [row for side in reversed(sides) for row in side.rows]
+    are_files = all((path := packages.locate(target)) and path.is_file() for target in (left, right))
+    if are_files and not (rows or is_wanted or options.get("type") or options.get("entry")):
+        return None
+    if not rows and in_repository and not (packages.locate(right) or Path(right)).exists():
+        raise Error(
+            f"{right} exists neither here nor in the revision.", f"The working folder is {Path.cwd()}."
+        )
+    if not any(row.stats for row in rows):
+        raise nothing_built(rows, options.get("entry"))
+    old, new = ([(row, row.summary()) for row in side.rows] for side in sides)
+    parts = []
+    for i, j in paired([summary for _, summary in old], [summary for _, summary in new]):
+        (before, was), (after, now) = (
+            (None, None) if i is None else old[i],
+            (None, None) if j is None else new[j],
+        )
+        diff = _diff(before, after, by_side) if before and after else None
+        parts.append(KernelChange(gate.judged(was, now), diff, _status(before, after, diff)))
+    tables = [KernelTable(side.rows, is_all_configs(options), side.remark) for side in sides]
+    return KernelDiff(
+        parts, tables, f"From {sides[0].name} to {sides[1].name}", list(dict.fromkeys(_remarks(sides)))
+    )
+
+
+def _are_collections(targets: Sequence[Any], by_side: Sequence[Mapping[str, Any]]) -> bool:
+    """A Python file is not run unless it may hold kernels, and machine code is wanted."""
+    if not all(map(is_collection, targets)):
+        return False
+    files = [path for path in map(packages.locate, targets) if path and not path.is_dir()]
+    if len(files) < len(targets):
+        return True
+    stages = [own.get("type") for own in by_side]
+    if any(stage in python_stages.STAGES for stage in stages) or not all(file.is_file() for file in files):
+        return False
+    return any(stages) or any(map(packages.imports_a_compiler, files))
+
+
+def _status(before: Row | None, after: Row | None, diff: Diff | None) -> str:
+    if before is None or after is None:
+        return "removed" if before else "added"
+    if diff:
+        return "same" if diff.identical else "changed"
+    return "changed" if before.code or before.fingerprint != after.fingerprint else "skipped"
+
+
+def _diff(before: Row, after: Row, by_side: Sequence[Mapping[str, Any]]) -> Diff | None:
+    if not (before.code and after.code and before.stats and after.stats):
+        return None
+    view = {name: value for own in by_side for name, value in own.items() if value is not None}
+    lines = [None if own.get("lines") is None else excerpt.line_ranges(own["lines"]) for own in by_side]
+    comparison = excerpt.of_comparison(compare(before.code, after.code), lines)
+    with_source = bool(view.get("source") or view.get("dbinfo"))
+    left, right = (
+        Listing(stats._compilation, document, with_source, stalls=bool(view.get("stalls")))
+        for stats, document in ((before.stats, comparison.left), (after.stats, comparison.right))
+    )
+    context = whole_number("context", view.get("context", 3), 0)
+    return Diff(left, right, comparison, statistics.changes(before.stats, after.stats), context, with_source)
+
+
+def _remarks(sides: Sequence[BuiltSide]) -> Iterator[str]:
+    """What differs between the two environments, and how the command ended in each."""
+    old, new = (
+        {
+            **side.versions,
+            "assembler": " and ".join(sorted({row.stats.tool or "" for row in side.rows if row.stats})),
+        }
+        for side in sides
+    )
+    if changed := [
+        f"{name} {old[name]} → {new[name]}"
+        for name in old
+        if old[name] and new.get(name) not in (None, "", old[name])
+    ]:
+        yield f"The tools differ: {'; '.join(changed)}."
+    yield from filter(None, (side.idle_command.cause if side.idle_command else side.remark for side in sides))
