@@ -18,7 +18,7 @@ from codediff.analysis.warps.traffic import LINE, SECTOR
 from codediff.analysis.weights import FollowedLoop, Profile, Reach, Weights, key_of, weigh
 from codediff.dialects.control_flow import control_flow
 from codediff.dialects.sass.flow import access_bytes
-from codediff.ir import ptx
+from codediff.ir import cfg, ptx
 from codediff.ir.ptx import flow
 from codediff.ir.ptx.module import Function, parse
 from codediff.ir.ptx.statements import Statement
@@ -58,7 +58,7 @@ class Execution:
         launch = self.evidence.launch
         own = [access for access in self.accesses if access.space in (space, "generic")]
         doubts = [
-            key for key in self.run.unknown if isinstance(key, flow.Loop) or key.space in (space, "generic")
+            key for key in self.run.unknown if isinstance(key, cfg.Loop) or key.space in (space, "generic")
         ]
         if doubts or not (launch and self.run.traffic):
             return None

@@ -2,11 +2,13 @@
 
 import functools
 from dataclasses import replace
+from typing import Any
 
-from codediff.edits.base import PtxEdit, SourceEdit
+from codediff.edits.base import Edited, PtxEdit, SourceEdit
 from codediff.edits.registry import edit_named, edits
 from codediff.frontends.base import Frontend
 from codediff.model.binary import PtxModule
+from codediff.model.geometry import chained
 from codediff.model.guards import Guard
 from codediff.model.recipe import Recipe, Step
 
@@ -23,18 +25,18 @@ def ptx_part(recipe: Recipe) -> Recipe:
     return replace(recipe, edits=steps, parameters=(), launch=None)
 
 
-def edit_source(frontend: Frontend, recipe: Recipe) -> tuple[Frontend, tuple[Guard, ...]]:
+def edit_source(frontend: Frontend, recipe: Recipe) -> Edited[Frontend]:
     if recipe.parameters:
         frontend = frontend.with_parameters(dict(recipe.parameters))
     if not (steps := _in_order(source_part(recipe).edits)):
-        return frontend, ()
-    draft, guards = frontend.draft(), list[Guard]()
+        return Edited(frontend, ())
+    draft, guards, mapping = frontend.draft(), list[Guard](), None
     if draft and all(edit_named(step.name).is_exact for step in steps):
         draft = draft.pinned()
     for step in steps:
         edited = edit_named(step.name).apply(draft, step.value)
-        draft, guards = edited.code, [*guards, *edited.guards]
-    return frontend.with_draft(draft), tuple(dict.fromkeys(guards))
+        draft, guards, mapping = edited.code, [*guards, *edited.guards], chained(mapping, edited.mapping)
+    return Edited(frontend.with_draft(draft), tuple(dict.fromkeys(guards)), mapping)
 
 
 def edit_ptx(module: PtxModule, recipe: Recipe) -> PtxModule:
@@ -46,8 +48,13 @@ def edit_ptx(module: PtxModule, recipe: Recipe) -> PtxModule:
 @functools.lru_cache(maxsize=256)  # most candidates of a search differ in their ACF or flags alone
 def _after(module: PtxModule, step: Step) -> PtxModule:
     edited = edit_named(step.name).apply(module, step.value)
-    code: PtxModule = edited.code
-    return replace(code, guards=tuple(dict.fromkeys((*module.guards, *edited.guards))))
+    return with_terms(edited.code, edited)
+
+
+def with_terms(module: PtxModule, edited: Edited[Any]) -> PtxModule:
+    """The module with an edit's guards and launch mapping added to its own."""
+    guards = tuple(dict.fromkeys((*module.guards, *edited.guards)))
+    return replace(module, guards=guards, reshape=chained(module.reshape, edited.mapping))
 
 
 def _in_order(steps: tuple[Step, ...]) -> list[Step]:

@@ -10,7 +10,7 @@ from codediff.frontends.base import Frontend
 from codediff.model.binary import PtxModule, Resources
 from codediff.model.errors import Error
 from codediff.model.errors import Refused as Refused
-from codediff.model.geometry import Launch
+from codediff.model.geometry import Launch, LaunchMapping
 from codediff.model.guards import Guard
 from codediff.model.launch import KernelCall
 from codediff.model.recipe import Recipe, Step
@@ -21,10 +21,11 @@ CodeT = TypeVar("CodeT")
 
 @dataclass(frozen=True)
 class Edited(Generic[CodeT]):
-    """The new code, and all that it assumes of a launch."""
+    """The new code, all that it assumes of the user's launch, and how the launch that it got must now change."""
 
     code: CodeT
     guards: tuple[Guard, ...]
+    mapping: LaunchMapping | None = None  # an edit that gives one also guards the user's block
 
 
 class Subject:

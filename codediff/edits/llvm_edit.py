@@ -11,6 +11,7 @@ from codediff.frontends.numba.gpu.llvm.draft import Draft
 from codediff.ir.llvm.core.graph import Function, Node, const
 from codediff.ir.llvm.transforms.opaque_constants import mark_conversions
 from codediff.ir.llvm.transforms.simplification import simplify
+from codediff.model.geometry import LaunchMapping
 from codediff.model.guards import Guard, equals
 
 Constants = tuple[tuple[int, int], ...]  # (parameter, value)
@@ -34,12 +35,16 @@ class NumbaEdit(SourceEdit[Draft]):
             draft = self.fork(code)
             guards = tuple(self.rewrite(draft, value))
             simplify(draft.function)
-            return Edited(draft, guards)
+            return Edited(draft, guards, self.mapping(code, value))
 
         return code.once((self.name, value), make)
 
     def fork(self, draft: Draft) -> Draft:
         return draft.fork(is_exact=draft.is_exact and self.is_exact)
+
+    def mapping(self, draft: Draft, value: Any) -> LaunchMapping | None:
+        """How the launch that this draft needs must change, once `rewrite` has had it."""
+        return None
 
     @abstractmethod
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]: ...

@@ -11,6 +11,7 @@ from codediff.ir.ptx.operands import Register, Symbol
 from codediff.ir.ptx.ptxas_faults import refuse_miscompiled
 from codediff.ir.ptx.statements import Statement
 from codediff.model.binary import PtxModule
+from codediff.model.geometry import Dim3
 
 Change = tuple[int, int, str]  # what takes the place of the text between two offsets
 
@@ -126,6 +127,11 @@ def uncapped(module: PtxModule) -> PtxModule:
     for name in ("maxnreg", "maxntid", "reqntid", "minnctapersm"):
         module = with_directive(module, name, None)
     return without_register_flag(module)
+
+
+def real_block(module: PtxModule, asked: Dim3) -> Dim3:
+    """The block that the module runs in when the user asks for this one, after the edits so far."""
+    return module.reshape.block if module.reshape else asked
 
 
 def required_block(kernel: Function) -> tuple[int, ...] | None:

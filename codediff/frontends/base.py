@@ -87,7 +87,7 @@ class Frontend(ABC):
         return None
 
     def with_draft(self, draft: Any) -> "Frontend":
-        """The same job, compiled from an edited draft. Its kernel keeps its symbol and its parameters."""
+        """The same job, compiled from an edited draft. Its kernel keeps its symbol and its first parameters."""
         raise NotImplementedError
 
     def starting_parameters(self) -> Sequence[Mapping[str, Any]]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from codediff.model.geometry import Launch, Reshape
+from codediff.model.geometry import Launch, LaunchMapping
 from codediff.model.guards import Guard, LaunchFacts
 
 
@@ -21,7 +21,7 @@ class Artifact:
     arch: str
     guards: tuple[Guard, ...] = ()
     relaunch: Relaunch | None = None
-    reshape: Reshape | None = None
+    reshape: LaunchMapping | None = None
 
     def objection(self, facts: LaunchFacts) -> str | None:
         """What would have to be true for it to serve this launch; None if it does."""

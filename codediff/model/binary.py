@@ -1,9 +1,10 @@
 """The two ends of the shared tail: a PTX module, and what a route made of it."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from codediff.model.code import Origin
-from codediff.model.geometry import Reshape
+from codediff.model.geometry import LaunchMapping
 from codediff.model.guards import Guard
 
 
@@ -30,7 +31,7 @@ class PtxModule:
     ptxas: str | None = None  # the path of the front end's own ptxas, if it has one
     source: CudaSource | None = None
     guards: tuple[Guard, ...] = ()  # what the edits that made it assume
-    reshape: Reshape | None = None  # the launch that they need in place of the caller's
+    reshape: LaunchMapping | None = None  # the launch that they need in place of the caller's
 
 
 @dataclass(frozen=True)
@@ -75,4 +76,4 @@ class Build:
     log: str = field(default="", repr=False)
     loaded_ptx: bytes = field(default=b"", repr=False)  # what the driver compiled, where there is no cubin
     guards: tuple[Guard, ...] = ()  # its module's
-    reshape: Reshape | None = None
+    reshape: Any = None  # its module's LaunchMapping

@@ -1,7 +1,9 @@
-"""The shape of a launch, and another shape for the same threads."""
+"""The shape of a launch, and the mappings from the launch that a user asks for to the one that a binary needs."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 Dim3 = tuple[int, int, int]
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -31,13 +33,47 @@ class Launch:
         return x, y, z
 
 
+class LaunchMapping(ABC):
+    """How an edited kernel is launched so that it does the work of the asked launch.
+
+    A saved file holds each of its `steps` as its `kind` and its fields in order, so neither may ever change.
+    """
+
+    KINDS: ClassVar[dict[str, type["LaunchMapping"]]] = {}
+    kind: ClassVar[str]
+    block: Dim3  # of the real launch
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            LaunchMapping.KINDS[cls.kind] = cls
+
+    @abstractmethod
+    def launch(self, asked: Launch) -> Launch: ...
+
+    @abstractmethod
+    def parameters(self, asked: Launch) -> tuple[bytes, ...]:
+        """The parameters that follow the caller's own."""
+
+    def fits(self, asked: Launch) -> bool:
+        """Whether both launches are legal, so that one that the driver would refuse is still refused."""
+        grids = asked.grid + self.launch(asked).grid
+        return max(asked.extents) < 2**31 and all(
+            n <= most for n, most in zip(grids, MAX_GRID * 2, strict=True)
+        )
+
+    @property
+    def steps(self) -> tuple["LaunchMapping", ...]:
+        return (self,)
+
+
 @dataclass(frozen=True)
-class Reshape:
+class Reshape(LaunchMapping):
     """Runs a launch's threads in other blocks.
 
     The kernel takes the asked launch's `extents` as three more 32-bit parameters, and ends the threads past them.
     """
 
+    kind = "reshape"
     block: Dim3
     axes: Dim3 = (0, 1, 2)  # which of the asked launch's axes lies along x, y and z
 
@@ -47,14 +83,71 @@ class Reshape:
         return Launch((x, y, z), self.block, asked.shared)
 
     def parameters(self, asked: Launch) -> tuple[bytes, ...]:
-        return tuple(extent.to_bytes(4, "little") for extent in asked.extents)
+        return _words(asked.extents)
+
+
+@dataclass(frozen=True)
+class Regrid(LaunchMapping):
+    """Along each axis, runs `split` blocks for each one asked for, or one for `merged` of them, and at most `most`.
+
+    The kernel takes the asked grid as three more 32-bit parameters.
+    """
+
+    kind = "regrid"
+    block: Dim3
+    merged: Dim3 = (1, 1, 1)
+    split: Dim3 = (1, 1, 1)
+    most: Dim3 | None = None
+
+    def launch(self, asked: Launch) -> Launch:
+        grid = [
+            -(-n * split // merged)
+            for n, split, merged in zip(asked.grid, self.split, self.merged, strict=True)
+        ]
+        x, y, z = map(min, grid, self.most or grid)
+        return Launch((x, y, z), self.block, asked.shared)
+
+    def parameters(self, asked: Launch) -> tuple[bytes, ...]:
+        return _words(asked.grid)
 
     def fits(self, asked: Launch) -> bool:
-        """Both launches are legal, so one that the driver would refuse is still refused."""
-        grids = asked.grid + self.launch(asked).grid
-        return max(asked.extents) < 2**31 and all(
-            n <= most for n, most in zip(grids, MAX_GRID * 2, strict=True)
-        )
+        return max(asked.grid) < 2**30 and super().fits(
+            asked
+        )  # so that an index past the last block fits too
+
+
+@dataclass(frozen=True)
+class _Chain(LaunchMapping):
+    """The second edit took the launch that the first one needs for the asked one."""
+
+    first: LaunchMapping
+    second: LaunchMapping
+    block: Dim3
+
+    def launch(self, asked: Launch) -> Launch:
+        return self.second.launch(self.first.launch(asked))
+
+    def parameters(self, asked: Launch) -> tuple[bytes, ...]:
+        return self.first.parameters(asked) + self.second.parameters(self.first.launch(asked))
+
+    def fits(self, asked: Launch) -> bool:
+        return self.first.fits(asked) and self.second.fits(self.first.launch(asked))
+
+    @property
+    def steps(self) -> tuple[LaunchMapping, ...]:
+        return self.first.steps + self.second.steps
+
+
+def chained(*mappings: LaunchMapping | None) -> LaunchMapping | None:
+    """One mapping that does these in turn; None if there are none."""
+    whole = None
+    for mapping in filter(None, mappings):
+        whole = _Chain(whole, mapping, mapping.block) if whole else mapping
+    return whole
+
+
+def _words(numbers: Dim3) -> tuple[bytes, ...]:
+    return tuple(number.to_bytes(4, "little") for number in numbers)
 
 
 def dims_text(sizes: tuple[int, ...]) -> str:

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from codediff.dialects import registry
 from codediff.dialects.ptx.dialect import used_by
-from codediff.edits.applying import edit_ptx, edit_source, ptx_part, source_part
+from codediff.edits.applying import edit_ptx, edit_source, ptx_part, source_part, with_terms
+from codediff.edits.base import Edited
 from codediff.frontends.base import Frontend
 from codediff.frontends.registry import frontend_for
 from codediff.gpu import jit
@@ -14,8 +15,7 @@ from codediff.ir.ptx.module import parse
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Document, Origin
 from codediff.model.errors import Error, unknown
-from codediff.model.geometry import Launch, Reshape
-from codediff.model.guards import Guard
+from codediff.model.geometry import Launch, LaunchMapping
 from codediff.model.job import Job
 from codediff.model.launch import KernelCall, Scalar
 from codediff.pipeline import building
@@ -42,14 +42,14 @@ class Compilation:
         return varied
 
     @property
-    def _edited(self) -> tuple[Frontend, tuple[Guard, ...]]:
+    def _edited(self) -> Edited[Frontend]:
         key = source_part(self.job.recipe)
         return self._sources(key, lambda: edit_source(self.original, key))
 
     @property
     def frontend(self) -> Frontend:
         """With the recipe's constants, and its edits before PTX."""
-        return self._edited[0]
+        return self._edited.code
 
     @property
     def is_cuda(self) -> bool:
@@ -62,12 +62,8 @@ class Compilation:
     @property
     def module(self) -> PtxModule:
         """The front end's PTX, before the recipe's edits to that."""
-
-        def guarded() -> PtxModule:
-            module = self.frontend.required_module()
-            return replace(module, guards=(*module.guards, *self._edited[1]))
-
-        return self._sources(("module", source_part(self.job.recipe)), guarded)
+        key = "module", source_part(self.job.recipe)
+        return self._sources(key, lambda: with_terms(self.frontend.required_module(), self._edited))
 
     @property
     def launch(self) -> Launch | None:
@@ -85,7 +81,7 @@ class Compilation:
         parameters = (*call.parameters, *map(Scalar, reshape.parameters(asked)))
         return replace(call, launch=reshape.launch(asked), parameters=parameters)
 
-    def _reshape(self) -> Reshape | None:
+    def _reshape(self) -> LaunchMapping | None:
         return edit_ptx(self.module, self.job.recipe).reshape if self.job.recipe.edits else None
 
     @functools.cached_property
@@ -150,6 +146,7 @@ class Compilation:
             return building.as_built_from(own, self.module, self.job.recipe) if self.job.recipe else own
         module = self.frontend.module(lines=True) if lines else self.module
         assert module is not None
+        module = with_terms(module, self._edited) if lines else module
         return building.build(module, self.job.recipe, self.route, self.tool, device=self.job.device)
 
     def check_stage(self, stage: str) -> None:

@@ -7,6 +7,7 @@ from codediff.edits.ptx_rewriting import (
     changed,
     entry_of,
     if_useful,
+    real_block,
     required_block,
     rewritten,
     understood_kernel,
@@ -34,15 +35,15 @@ class FixedBlock(PtxEdit):
         return recipe.value_of("launch_bounds") is None and recipe.value_of("block_shape") is None
 
     def apply(self, code: PtxModule, value: Dim3) -> Edited[PtxModule]:
-        kernel = understood_kernel(code)
+        kernel, block = understood_kernel(code), real_block(code, value)
         if not is_legal_block(value):
             raise Refused(f"No GPU runs blocks of {dims_text(value)}.", "Launch with a smaller block.")
-        if kernel.directive("maxntid") or required_block(kernel) not in (None, value):
+        if kernel.directive("maxntid") or required_block(kernel) not in (None, block):
             raise Refused("The kernel has launch bounds of its own.", "Leave out the edit fixed_block.")
-        sizes = {Special(f"%ntid.{axis}"): size for axis, size in zip("xyz", value, strict=True)}
+        sizes = {Special(f"%ntid.{axis}"): size for axis, size in zip("xyz", block, strict=True)}
         reads = (each for each in kernel.instructions if each.mnemonic.text in ("mov.u32", "mov.b32"))
         changes = (rewritten(each, "", {1: sizes[s]}) for each in reads for s in sizes if s in each.operands)
-        code = with_directive(changed(code, changes), "reqntid", ", ".join(map(str, value)))
+        code = with_directive(changed(code, changes), "reqntid", ", ".join(map(str, block)))
         return Edited(code, (BlockIs(value),))
 
     def label(self, value: Dim3) -> str:

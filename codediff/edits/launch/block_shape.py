@@ -6,7 +6,6 @@ what `threadIdx`, `blockIdx` and `gridDim` would have been. So the kernel sees t
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from codediff.analysis.occupancy import registers_for
@@ -17,6 +16,7 @@ from codediff.edits.ptx_rewriting import (
     changed,
     entry_of,
     if_useful,
+    real_block,
     required_block,
     rewritten,
     with_directive,
@@ -86,18 +86,18 @@ class BlockShape(PtxEdit):
         return threads <= most_threads and registers <= (registers_for(1, threads) or 0)
 
     def apply(self, code: PtxModule, value: Shape) -> Edited[PtxModule]:
-        if reason := obstacle(parse(code.text), code.entry) or _objection(code, value):
+        asked, block, axes = shape = real_block(code, value[0]), *value[1:]
+        if reason := obstacle(parse(code.text), code.entry) or _objection(code, shape):
             raise Refused(
                 f"The kernel cannot run in these blocks: it {reason}.", "Leave out the edit block_shape."
             )
-        asked, block, axes = value
         kernel, reshape = entry_of(code), Reshape(block, axes)
         code = changed(
             code, (_parameters(kernel), _prologue(kernel, asked, reshape), *_readers(kernel, asked))
         )
         if not kernel.directive("maxntid"):
             code = with_directive(code, "reqntid", ", ".join(map(str, block)))
-        return Edited(replace(code, reshape=reshape), (BlockIs(asked),))
+        return Edited(code, (BlockIs(value[0]),), reshape)
 
     def label(self, value: Shape) -> str:
         _, block, axes = value

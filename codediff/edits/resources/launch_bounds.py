@@ -1,5 +1,6 @@
 """Launch bounds, for a target whose front end has no option for them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,10 @@ class LaunchBounds(PtxEdit):
         threads, blocks = value
         if entry_of(code).directive("reqntid"):
             raise Refused("The kernel requires one size of block, by .reqntid.", "Leave out launch_bounds.")
+        if code.reshape and math.prod(code.reshape.block) > threads:
+            raise Refused(
+                "Another edit needs larger blocks than these bounds allow.", "Leave out launch_bounds."
+            )
         code = with_directive(code, "maxntid", threads)
         if blocks:
             code = with_directive(without_register_flag(code), "minnctapersm", blocks)

@@ -211,6 +211,7 @@ class Function:
     attributes: dict[int, tuple[str, ...]] = field(default_factory=dict)  # of parameters, by position
     # What guards make sure of: a parameter by its position, and the grid's threads along "x", "y" or "z".
     limits: dict[int | str, Interval] = field(default_factory=dict)
+    block: tuple[int, int, int] | None = None  # that it runs in, once an edit has fixed that
 
     def nodes(self) -> Iterator[Node]:
         return (node for block in self.blocks for node in block.nodes)

@@ -94,7 +94,7 @@ class JoinedModule:
         body = printing.body(function, attachments)
         header = f"define void {kernel.get_reference()}({printing.parameters(function)})"
         named = {name: module.namedmetadata[name].operands for name in _KEPT_METADATA}
-        return "\n".join(
+        text = "\n".join(
             (
                 f'target triple = "{module.triple}"',
                 f'target datalayout = "{module.data_layout}"',
@@ -111,6 +111,9 @@ class JoinedModule:
                 metadata.text(),
             )
         )
+        # The annotations name the kernel with its type, to which an edit may have added parameters.
+        pointer = f"void ({', '.join(param.type for param in function.params)})*"
+        return text.replace(f"{kernel.type} {kernel.get_reference()}", f"{pointer} {kernel.get_reference()}")
 
     def _needed(self, body: str, declarations: dict[str, str]) -> list[str]:
         """In Numba's order, which is that of shared memory."""
