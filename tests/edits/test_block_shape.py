@@ -57,7 +57,7 @@ def test_exactly_the_asked_threads_run_and_see_the_asked_launch(kind):
         for block, axes in itertools.product(
             [(4, 2, 1), (7, 1, 3), (32, 8, 1)], itertools.permutations(range(3))
         ):
-            edited = EDIT.apply(module, (asked.block, block, axes)).code
+            edited = edit_ptx(module, Recipe((EDIT.step((asked.block, block, axes)),)))
             launch, extra = Artifact(b"", "k", edited.arch, reshape=edited.reshape).launched_as(asked)
             found = machine.run(machine.load(edited), launch, (*parameters, *extra), pool, spans)
             assert np.array_equal(found, expected), (asked, block, axes)
