@@ -104,6 +104,15 @@ def blocks_alone(search, gpu):
     return state
 
 
+def checked(search, gpu, state=None):
+    """Our search's result, after the checks on derived inputs."""
+    search = copy.copy(search)
+    search.state = state or search.state
+    with search.gpu(gpu):
+        search.confirm()
+    return search.state.confirmation.speedup.estimate if search.state.verdict == "faster" else 1.0
+
+
 def confirmed(state, gpu):
     """A winner that is not confirmed faster counts as 1."""
     confirmation.confirm(state, gpu)
@@ -141,18 +150,19 @@ def measure(options, name):
     with search.gpu() as gpu:
         states["exact"] = ours(search, gpu, budget)
         early = first_trials(search.state, EARLY)
-        keep("exact", confirmed(search.state, gpu))
+        keep("exact", checked(search, gpu))
         seconds = time.monotonic() - start
         if "early" in wanted:
-            keep("early", confirmed(early, gpu))
+            keep("early", checked(search, gpu, early))
         if "specialize" in wanted:
-            states["specialize"] = ours(open_search(job, "time", options.seed, specialize=True), gpu, budget)
-            keep("specialize", confirmed(states["specialize"], gpu))
+            fixed = open_search(job, "time", options.seed, specialize=True)
+            states["specialize"] = ours(fixed, gpu, budget)
+            keep("specialize", checked(fixed, gpu))
         if "inexact" in wanted:
             loose = open_search(job, "time", options.seed, specialize=True, inexact=True, **tolerance(job))
             with loose.gpu() as tolerant:
                 states["inexact"] = ours(loose, tolerant, budget)
-                keep("inexact", confirmed(loose.state, tolerant))
+                keep("inexact", checked(loose, tolerant))
         if "C++" in wanted:
             keep("C++", in_cpp(name, job))
         if "blocks" in wanted:

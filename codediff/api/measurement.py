@@ -1,6 +1,6 @@
 """Time and profile kernels on a GPU."""
 
-import math
+import dataclasses
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any
@@ -9,7 +9,6 @@ from codediff.analysis import counters
 from codediff.api.options import has_sides, one_side, two_sides
 from codediff.gpu import ncu
 from codediff.gpu.session import measuring_arch
-from codediff.model.errors import Error
 from codediff.pipeline import launching
 from codediff.pipeline.compilation import Compilation
 from codediff.pipeline.launching import Measuring
@@ -17,7 +16,7 @@ from codediff.results.bench import Bench
 from codediff.results.profile import Profile
 from codediff.toolchain.device import require_gpu
 
-MEASURING_OPTIONS = ("rtol", "atol", "reference", "flush_l2", "gpu_executor")
+MEASURING_OPTIONS = tuple(field.name for field in dataclasses.fields(Measuring))
 
 
 def bench(
@@ -33,7 +32,7 @@ def bench(
     **options: Any,
 ) -> Bench:
     """Time one kernel; or two in turns, and compare their results. The arguments are never written."""
-    how = measuring(rtol, atol, reference, flush_l2, gpu_executor)
+    how = Measuring(rtol, atol, reference, flush_l2, gpu_executor)
     if other is None and not has_sides(options) and options.get("edits") is not None:  # a finding's `fix`
         options["edits_2"] = options.pop("edits")
     sides = _compilations(target, other, with_remote_arch(options, how))
@@ -54,29 +53,6 @@ def profile(target: Any, other: Any = None, /, **options: Any) -> Profile:
         [counters.read(side.frontend.name, r.metrics, r.instructions, sass) for side, r, sass in parts],
         report,
     )
-
-
-def measuring(rtol: Any, atol: Any, reference: Any, flush_l2: bool, gpu_executor: Any) -> Measuring:
-    rtol, atol = (
-        None if value is None else amount(name, value) for name, value in (("rtol", rtol), ("atol", atol))
-    )
-    return Measuring(rtol, atol, reference, bool(flush_l2), as_executor("gpu_executor", gpu_executor))
-
-
-def amount(name: str, value: Any) -> float:
-    if isinstance(value, str | bool) or not hasattr(value, "__float__") or not 0 <= value < math.inf:
-        raise Error(f"{name} is {value!r}.", "Give a number, 0 or more.")
-    return float(value)
-
-
-def as_executor(name: str, value: Any) -> Executor | None:
-    value = value.get_executor() if hasattr(value, "get_executor") else value  # a Dask client
-    if value is not None and not hasattr(value, "submit"):
-        raise Error(
-            f"{name} is a {type(value).__name__}.", "Give a concurrent.futures.Executor or a Dask client."
-        )
-    executor: Executor | None = value
-    return executor
 
 
 def with_remote_arch(options: Mapping[str, Any], how: Measuring) -> dict[str, Any]:

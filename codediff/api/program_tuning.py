@@ -13,7 +13,7 @@ from codediff.results.program_tuning import ProgramTuning, Searched
 from codediff.results.tuning import Tuning
 
 _LEAST_SHARE = 0.01
-_FOR_ONE_KERNEL = ("parameters", "launch", "reference", "checkpoint", "entry")
+_FOR_ONE_KERNEL = ("parameters", "launch", "reference", "check", "checkpoint", "entry")
 
 # Searches the kernel with a label, within a number of trials and of seconds, and says whether the user interrupted it.
 SearchOne = Callable[[str, int | None, float | None], tuple[Tuning, bool]]

@@ -46,6 +46,10 @@ def fields(view: View, array: Array) -> Iterator[tuple[str, Array]]:
         yield from _plain(view.name, array)
 
 
+def field_names(view: View) -> list[str]:
+    return [name for name, _ in _plain(view.name, np.empty(0, view.layout.dtype))]
+
+
 def _plain(name: str, array: Array) -> Iterator[tuple[str, Array]]:
     if array.dtype.names is None:
         yield name, array

@@ -27,12 +27,15 @@ class Kernel:
     """A loaded binary, with its arguments."""
 
     def __init__(self, function: Any, plan: Plan, values: Sequence[bytes], module: Any = None) -> None:
-        self.function, self.module, self._plan = function, module, plan
+        self.function, self.module = function, module
+        # Its variables, each as its address, the address of its first value, and its size.
+        self._written: dict[str, tuple[int, int, int]] = {}
+        self.bind(plan, values)
+
+    def bind(self, plan: Plan, values: Sequence[bytes]) -> None:
+        self._plan = plan
         self._values = [ctypes.create_string_buffer(value, len(value)) for value in values]
         self._pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, self._values))
-        self._written: dict[
-            str, tuple[int, int, int]
-        ] = {}  # its variables: address, first value's address, size
 
     def set_variables(self) -> None:
         """As the user's module has them."""
@@ -49,6 +52,11 @@ class Kernel:
             if variable.written:
                 self._written[variable.name] = int(address), int(cu.MemAlloc(size)), size
                 cu.MemcpyDtoD(self._written[variable.name][1], address, size)
+
+    def variable(self, name: str) -> tuple[int, int]:
+        """Its address and its size."""
+        address, size = cu.ModuleGetGlobal(self.module, name.encode())
+        return int(address), size
 
     def reset_variables(self, stream: Any) -> None:
         for address, first, size in self._written.values():
@@ -125,6 +133,10 @@ class Context:
                 raise Hung(f"it did not finish in {seconds:.3g} seconds")
             time.sleep(elapsed / 50)
         cu.StreamSynchronize(self.stream)  # raises what the kernel did
+
+    def set_alarm(self, address: int, seconds: float) -> None:
+        """Write there what the GPU's timer will read that long after the stream gets here."""
+        self._helper("alarm", 1, 1, address, int(seconds * 1e9)).launch(self.stream)
 
     def differ(self, first: int, second: int, size: int) -> bool:
         return any(self._ask("differ", bytes(4), first, second, size))

@@ -6,8 +6,21 @@ import numpy as np
 
 from codediff.gpu.comparison import Array, Numbers, Tolerance
 from codediff.gpu.context import Context, Kernel
-from codediff.gpu.workload import ALIGNMENT, Binary, Bytes, View, ViewsInStruct, Workload, download
+from codediff.gpu.tracing import PAGE_BITS
+from codediff.gpu.workload import (
+    ALIGNMENT,
+    GROWTH,
+    Binary,
+    Bytes,
+    Input,
+    Plan,
+    View,
+    ViewsInStruct,
+    Workload,
+    download,
+)
 from codediff.model.errors import Error
+from codediff.model.guards import Span
 from codediff.support.arrays import with_addresses
 from codediff.toolchain.driver import cu
 
@@ -21,10 +34,11 @@ class Memory:
     def __init__(self, context: Context, workload: Workload) -> None:
         self._context, self._workload = context, workload
         self._starts = [GUARD_BYTES + offset for offset in workload.misalignments]
-        self._sizes = [
-            (len(buffer) // ALIGNMENT + 2) * ALIGNMENT + 2 * GUARD_BYTES for buffer in workload.buffers
-        ]
-        needed, (free, _) = 3 * sum(self._sizes) + _SPARE_BYTES, cu.MemGetInfo()
+        self.given = self.input = Input.given(workload)  # `input` is what `restore` puts in place
+        self.all = list(range(len(workload.buffers)))
+        # In whole pages, so that an address's page tells its buffer.
+        room = [-(-(self._size(index) + GROWTH) >> PAGE_BITS) << PAGE_BITS for index in self.all]
+        needed, (free, _) = 3 * sum(room) + _SPARE_BYTES, cu.MemGetInfo()
         if needed > free:
             raise Error(
                 f"Checking needs three copies of the arguments, {needed / 2**30:.1f} GiB of GPU memory, "
@@ -32,44 +46,46 @@ class Memory:
                 "Use smaller arrays, or free GPU memory; arrays passed from the host take none in "
                 "this process.",
             )
-        self._given, self._working, self._kept = (
-            [int(cu.MemAlloc(size)) for size in self._sizes] for _ in range(3)
-        )
+        self._given, self._working, self._kept = ([int(cu.MemAlloc(size)) for size in room] for _ in range(3))
         self._pattern = np.random.default_rng(0).integers(1, 255, GUARD_BYTES + 3 * ALIGNMENT, np.uint8)
         for index, buffer in enumerate(workload.buffers):
-            for offset, size in self._guards(index):
-                cu.MemcpyHtoD(self._given[index] + offset, self._pattern.ctypes.data, size)
+            self._write_guards(self._given[index], index)
             if buffer.size:
                 cu.MemcpyHtoD(self._given[index] + self._starts[index], buffer.ctypes.data, buffer.size)
         cu.CtxSynchronize()
-        self.all = list(range(len(self._sizes)))
 
     def load(self, binary: Binary) -> Kernel:
-        plan = self._workload.plans[binary.plan]
-        values = map(self._value, plan.parameters)
-        plan = replace(plan, launch=binary.launch or plan.launch)
-        return self._context.load(binary, plan, [*values, *binary.more_parameters])
+        return self._context.load(binary, *self.bound(binary))
+
+    def bound(self, binary: Binary) -> tuple[Plan, list[bytes]]:
+        """The binary's launch on the current input, and its parameters."""
+        plan = self._workload.plans[binary.plan] if binary.plan else self.input.plan
+        values = [*map(self._value, plan.parameters), *binary.more_parameters]
+        return replace(plan, launch=binary.launch or plan.launch), values
+
+    def spans(self) -> list[Span]:
+        starts = (address + start for address, start in zip(self._working, self._starts, strict=True))
+        return [(start, start + length) for start, length in zip(starts, self.input.lengths, strict=True)]
 
     def restore(self, indices: list[int]) -> None:
         for index in indices:
-            cu.MemcpyDtoDAsync(
-                self._working[index], self._given[index], self._sizes[index], self._context.stream
-            )
+            if index in self.input.fills or self.input.lengths[index] != self.given.lengths[index]:
+                self._refill(index)
+            else:
+                self._copy(self._working[index], self._given[index], self._size(index))
 
     def keep(self) -> None:
         for index in self.all:
-            cu.MemcpyDtoDAsync(
-                self._kept[index], self._working[index], self._sizes[index], self._context.stream
-            )
+            self._copy(self._kept[index], self._working[index], self._size(index))
 
     def written(self) -> list[int]:
-        return [i for i in self.all if self._context.differ(self._working[i], self._given[i], self._sizes[i])]
+        return [i for i in self.all if self._context.differ(self._working[i], self._given[i], self._size(i))]
 
     def unlike_kept(self) -> list[int]:
-        return [i for i in self.all if self._context.differ(self._working[i], self._kept[i], self._sizes[i])]
+        return [i for i in self.all if self._context.differ(self._working[i], self._kept[i], self._size(i))]
 
-    def read(self, index: int) -> Bytes:
-        return self._download(index, self._starts[index], len(self._workload.buffers[index]))
+    def read(self, index: int, kept: bool = False) -> Bytes:
+        return self._download(index, self._starts[index], self.input.lengths[index], kept)
 
     def overrun(self, index: int) -> str | None:
         """Which guard zone was written, if one was."""
@@ -83,17 +99,39 @@ class Memory:
     ) -> tuple[int, int, float, float] | None:
         """An array beside what the baseline left there; None unless it is all of its buffer, and aligned."""
         index, start = view.buffer, self._starts[view.buffer]
-        if numbers.length * numbers.size != len(self._workload.buffers[index]) or start % numbers.size:
+        if numbers.length * numbers.size != self.input.lengths[index] or start % numbers.size:
             return None
         return self._context.compare(
             self._working[index] + start, self._kept[index] + start, numbers, tolerance
         )
 
-    def read_element(self, view: View, position: int) -> Array:
+    def read_element(self, view: View, position: int, kept: bool = False) -> Array:
         """Of a contiguous array, by its place in memory."""
         dtype = view.layout.dtype
         offset = self._starts[view.buffer] + view.layout.address + position * dtype.itemsize
-        return self._download(view.buffer, offset, dtype.itemsize).view(dtype)
+        return self._download(view.buffer, offset, dtype.itemsize, kept).view(dtype)
+
+    def _refill(self, index: int) -> None:
+        """The content doubles on the GPU until it fills the buffer, so a huge array costs the host nothing."""
+        start, length = self._working[index] + self._starts[index], self.input.lengths[index]
+        fill = self.input.fills.get(index)
+        self._write_guards(self._working[index], index)
+        if not (done := min(length, self.given.lengths[index] if fill is None else fill.size)):
+            return
+        if fill is None:
+            self._copy(start, self._given[index] + self._starts[index], done)
+        else:
+            cu.MemcpyHtoD(start, fill.ctypes.data, done)
+        while done < length:
+            self._copy(start + done, start, min(done, length - done))
+            done *= 2
+
+    def _write_guards(self, address: int, index: int) -> None:
+        for offset, size in self._guards(index):
+            cu.MemcpyHtoD(address + offset, self._pattern.ctypes.data, size)
+
+    def _copy(self, target: int, source: int, size: int) -> None:
+        cu.MemcpyDtoDAsync(target, source, size, self._context.stream)
 
     def _value(self, parameter: bytes | View | ViewsInStruct) -> bytes:
         if isinstance(parameter, ViewsInStruct):
@@ -103,9 +141,13 @@ class Memory:
     def _address(self, view: View) -> int:
         return self._working[view.buffer] + self._starts[view.buffer] + view.layout.address
 
-    def _guards(self, index: int) -> list[tuple[int, int]]:
-        end = self._starts[index] + len(self._workload.buffers[index])
-        return [(0, self._starts[index]), (end, self._sizes[index] - end)]
+    def _size(self, index: int) -> int:
+        """With its guard zones."""
+        return (self.input.lengths[index] // ALIGNMENT + 2) * ALIGNMENT + 2 * GUARD_BYTES
 
-    def _download(self, index: int, offset: int, size: int) -> Bytes:
-        return download(self._working[index] + offset, size)
+    def _guards(self, index: int) -> list[tuple[int, int]]:
+        end = self._starts[index] + self.input.lengths[index]
+        return [(0, self._starts[index]), (end, self._size(index) - end)]
+
+    def _download(self, index: int, offset: int, size: int, kept: bool = False) -> Bytes:
+        return download((self._kept if kept else self._working)[index] + offset, size)

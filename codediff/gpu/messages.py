@@ -15,7 +15,8 @@ class Setup:
     time: float  # seconds
     method: str  # how outputs are compared
     warnings: tuple[str, ...] = ()
-    doubt: str | None = None  # why outputs cannot be judged
+    unrepeatable: str | None = None  # why outputs cannot be judged
+    tolerance: tuple[float, float] = (0.0, 0.0)  # the widest rtol and atol that any array is allowed
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,14 @@ class Samples:
     compared: list[bool]
     setup: Setup
     errors: list[LargestError | None] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Whether a binary left what the user's kernel does, on one input."""
+
+    fault: str | None = None
+    is_usable: bool = True  # false if they differ, but the user's kernel also differs from itself
 
 
 class Fault(Exception):

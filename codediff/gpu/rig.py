@@ -7,11 +7,14 @@ import time
 from collections.abc import Iterator, Sequence
 
 from codediff.gpu import comparison, timing
-from codediff.gpu.checker import Check, Checker
+from codediff.gpu.checker import Checker
 from codediff.gpu.context import Context, Hung, Kernel
 from codediff.gpu.memory import Memory
-from codediff.gpu.messages import LargestError, Outcome, Samples, Setup
-from codediff.gpu.workload import Binary, Workload
+from codediff.gpu.messages import Agreement, LargestError, Outcome, Samples, Setup
+from codediff.gpu.outputs import Difference
+from codediff.gpu.sandbox import Sandbox
+from codediff.gpu.tracing import Mode
+from codediff.gpu.workload import Binary, Input, Workload
 from codediff.model.errors import Error
 from codediff.support.process import default_deadline
 from codediff.toolchain.driver import DriverError, cu
@@ -58,6 +61,7 @@ class Rig:
                 self._time = self._sample([self._baseline], 1)[0][0]
             self._time = statistics.median(self._sample([self._baseline], self._rounds_in(0.02, 1))[0])
         self._patience = 2 + 100 * self._time
+        self._sandbox = Sandbox(self._context, self._memory, self._checker.tolerances, self._time)
 
     def setup(self) -> Setup:
         checker = self._checker
@@ -67,12 +71,22 @@ class Rig:
             self._time,
             checker.method,
             tuple(checker.warnings),
-            checker.doubt,
+            checker.unrepeatable,
+            (*checker.widest_tolerance,),
         )
+
+    @_alone_on_the_gpu()
+    def trace(self, arguments: Input, traced: Binary, mode: Mode) -> int | None:
+        return self._sandbox.trace(arguments, traced, mode)
+
+    @_alone_on_the_gpu()
+    def verify(self, arguments: Input, binary: Binary, own: Binary, traced: Binary | None) -> Agreement:
+        return self._sandbox.verify(arguments, binary, own, traced)
 
     @_alone_on_the_gpu()
     def race(self, binary: Binary, bar: float) -> Outcome:
         """Check a candidate, then time it: briefly, if it is clearly behind the best ratio so far."""
+        self._return_to_given_arguments()
         try:
             kernel = self._memory.load(binary)
         except Error as error:
@@ -92,6 +106,7 @@ class Rig:
     @_alone_on_the_gpu()
     def compare(self, binaries: Sequence[Binary], seconds: float, like_baseline: bool = True) -> Samples:
         """Time the baseline and these in turns, until their ratios settle or the time is up."""
+        self._return_to_given_arguments()
         binaries = [self._baseline_binary, *binaries]
         self._patience = self._patience if like_baseline else default_deadline()
         times: list[list[float]] = [[] for _ in binaries]
@@ -124,6 +139,11 @@ class Rig:
         self._written = self._checker.written
         return Samples(times, faults, compared, self.setup(), errors)
 
+    def _return_to_given_arguments(self) -> None:
+        if self._sandbox.leave():
+            self._run(self._baseline)
+            self._memory.keep()
+
     def _rounds_in(self, seconds: float, kernels: int) -> int:
         return max(3, min(_LAUNCHES_PER_BATCH, int(seconds / kernels / self._time)))
 
@@ -133,15 +153,15 @@ class Rig:
         kernel.launch(self._context.stream)
         self._context.wait(self._patience)
 
-    def _check(self, kernel: Kernel, binary: Binary) -> Check:
+    def _check(self, kernel: Kernel, binary: Binary) -> Difference:
         try:
             self._run(kernel)
         except DriverError as error:
             cu.CtxSynchronize()  # raises if the kernel ran and broke the context
-            return Check(f"it cannot launch ({error.status})")
+            return Difference(f"it cannot launch ({error.status})")
         for name, content in kernel.read_variables().items():
             if content != self._variables.get(name, content):
-                return Check(f"it leaves another value in the variable {name}")
+                return Difference(f"it leaves another value in the variable {name}")
         return self._checker.check(self._workload.plans[binary.plan])
 
     def _steady_variables(self) -> dict[str, bytes]:
@@ -152,7 +172,9 @@ class Rig:
         self._run(self._baseline)
         again = self._baseline.read_variables()
         steady = {
-            name: own for name, own in first.items() if own == again[name] and not self._checker.is_tolerant
+            name: own
+            for name, own in first.items()
+            if own == again[name] and not any(self._checker.widest_tolerance)
         }
         self._checker.warnings += (
             f"The variable {name} is not compared." for name in first if name not in steady

@@ -9,8 +9,9 @@ from dataclasses import replace
 from typing import Any, Self
 
 from codediff.gpu import supervisor
-from codediff.gpu.messages import Fault, Outcome, Samples, Setup
-from codediff.gpu.workload import Binary, Workload
+from codediff.gpu.messages import Agreement, Fault, Outcome, Samples, Setup
+from codediff.gpu.tracing import Mode
+from codediff.gpu.workload import Binary, Input, Workload
 from codediff.model.errors import Error
 from codediff.support import process
 from codediff.toolchain.device import gpu_arch, require_gpu
@@ -26,6 +27,10 @@ class Session:
         self._preparation = workload, baseline, arch
         self._worker = supervisor.Worker(command)
         self._baseline_time = 0.0
+
+    @property
+    def workload(self) -> Workload:
+        return self._preparation[0]
 
     def setup(self) -> Setup:
         answer: Setup = self._ask("setup")
@@ -43,6 +48,22 @@ class Session:
         self, binaries: Sequence[Binary], seconds: float = 2.0, like_baseline: bool = True
     ) -> Samples:
         answer: Samples = self._ask("compare", binaries, seconds, like_baseline)
+        return answer
+
+    def trace(self, arguments: Input, traced: Binary, mode: Mode) -> int | None:
+        """A bit for each probe that an instrumented binary reaches; None unless it runs cleanly."""
+        try:
+            answer: int | None = self._ask("trace", arguments, traced, mode)
+        except Fault:
+            return None
+        return answer
+
+    def verify(self, arguments: Input, binary: Binary, own: Binary, traced: Binary | None) -> Agreement:
+        """Compare a binary with the user's `own`, which runs cleanly on this input, as its `traced` build showed."""
+        try:
+            answer: Agreement = self._ask("verify", arguments, binary, own, traced)
+        except Fault as fault:
+            return Agreement(str(fault))
         return answer
 
     def close(self) -> None:

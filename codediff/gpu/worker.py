@@ -28,6 +28,7 @@ class Requests:
     def prepare(self, workload: Workload, baseline: Binary, arch: str) -> messages.Setup:
         rig = Rig(workload, baseline, arch)
         self.setup, self.race, self.compare = rig.setup, rig.race, rig.compare
+        self.trace, self.verify = rig.trace, rig.verify
         return rig.setup()
 
     def load_module(self, binary: Binary, arch: str, device: int) -> tuple[str, str, Resources]:

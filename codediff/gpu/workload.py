@@ -20,6 +20,7 @@ from codediff.toolchain.driver import cu
 
 Bytes = NDArray[np.uint8]
 ALIGNMENT = 256  # of every allocation on a GPU
+GROWTH = 2**20  # bytes by which a derived input may lengthen a buffer
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Plan:
     cooperative: bool = False
     carveout: int | None = None
     variables: tuple[tuple[ModuleVariable, bytes | None], ...] = ()  # each with what the user's module holds
+    layouts: frozenset[int] = frozenset()  # the parameters that are an array's shape or strides
+    integers: frozenset[int] = frozenset()  # those that are integer arguments
 
     @property
     def views(self) -> list[View]:
@@ -87,8 +90,27 @@ class Workload:
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
-def snapshot(calls: Sequence[KernelCall], device: int | None = None) -> Workload:
-    """Copy the calls' arrays. Those that overlap share a buffer, so they still do."""
+@dataclass(frozen=True, eq=False)
+class Input:
+    """Arguments on which a binary is checked: a workload's own, or ones derived from them."""
+
+    plan: Plan
+    lengths: tuple[int, ...]  # of each buffer; one that has grown repeats its content
+    fills: Mapping[int, Bytes] = field(default_factory=dict, repr=False)  # repeated, in place of the content
+    changes: tuple[str, ...] = ()  # how it differs from the user's call, in words
+    keeps_floats: bool = True  # it has the user's floating-point values, to which a tolerance was fitted
+    key: str = field(init=False, default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def given(cls, workload: Workload) -> "Input":
+        return cls(workload.plans[0], tuple(map(len, workload.buffers)))
+
+
+def snapshot(calls: Sequence[KernelCall], device: int | None = None, stream: int | None = None) -> Workload:
+    """Copy the calls' arrays. Those that overlap share a buffer, so they still do.
+
+    It waits for all of the GPU's work, or else for one `stream` alone, which disturbs no graph that is being recorded.
+    """
     layouts = {pointer: describe_array(pointer.array) for call in calls for pointer in call.pointers}
     regions: list[_Region] = []
     views: dict[Pointer, View] = {}
@@ -115,9 +137,9 @@ def snapshot(calls: Sequence[KernelCall], device: int | None = None) -> Workload
     holder = holders.pop() if holders else current_device()
     assert holder is not None
     with _hooks_run([hook for call in calls for hook in call.hooks], regions, holder):
-        buffers = tuple(region.read(holder) for region in regions)
+        buffers = tuple(region.read(holder, stream) for region in regions)
     misalignments = tuple(region.low % (ALIGNMENT if region.on_device else 16) for region in regions)
-    plans = tuple(_plan(call, views) for call in calls)
+    plans = tuple(_plan(call, views, stream) for call in calls)
     return Workload(buffers, misalignments, plans, holder if device is None else device)
 
 
@@ -166,14 +188,16 @@ class _Region(NamedTuple):
     low: int
     high: int
 
-    def read(self, device: int) -> Bytes:
-        size = self.high - self.low
-        if self.on_device and size:
-            with entered(device):
+    def read(self, device: int, stream: int | None = None) -> Bytes:
+        copy = _room(self.high - self.low)
+        if not (self.on_device and copy.size):
+            ctypes.memmove(copy.ctypes.data, self.low, copy.size)
+            return copy
+        with entered(device):
+            if stream is None:
                 cu.CtxSynchronize()  # work on any stream may still be writing it
-                return download(self.low, size)
-        copy = _room(size)
-        ctypes.memmove(copy.ctypes.data, self.low, size)
+            cu.MemcpyDtoHAsync(copy.ctypes.data, self.low, copy.size, stream or 0)
+            cu.StreamSynchronize(stream or 0)
         return copy
 
     def write(self, content: Bytes, device: int) -> None:
@@ -205,7 +229,7 @@ def _hooks_run(hooks: Sequence[Callable[[], Any]], regions: Sequence[_Region], d
                 region.write(content, device)
 
 
-def _plan(call: KernelCall, views: Mapping[Pointer, View]) -> Plan:
+def _plan(call: KernelCall, views: Mapping[Pointer, View], stream: int | None) -> Plan:
     def copied(parameter: Scalar | Pointer | Struct) -> bytes | View | ViewsInStruct:
         if isinstance(parameter, Struct):
             return ViewsInStruct(
@@ -213,14 +237,23 @@ def _plan(call: KernelCall, views: Mapping[Pointer, View]) -> Plan:
             )
         return views[parameter] if isinstance(parameter, Pointer) else parameter.data
 
-    variables = tuple((variable, _content(variable)) for variable in call.variables)
-    return Plan(call.launch, tuple(map(copied, call.parameters)), call.cooperative, call.carveout, variables)
+    variables = tuple((variable, _content(variable, stream)) for variable in call.variables)
+    scalars = {index: own for index, own in enumerate(call.parameters) if isinstance(own, Scalar)}
+    return Plan(
+        call.launch,
+        tuple(map(copied, call.parameters)),
+        call.cooperative,
+        call.carveout,
+        variables,
+        layouts=frozenset(index for index, scalar in scalars.items() if scalar.layout),
+        integers=frozenset(index for index, scalar in scalars.items() if scalar.integer),
+    )
 
 
-def _content(variable: ModuleVariable) -> bytes | None:
+def _content(variable: ModuleVariable, stream: int | None) -> bytes | None:
     if variable.address is None:
         return None
-    content = _Region(True, variable.address, variable.address + variable.size).read(current_device())
+    content = _Region(True, variable.address, variable.address + variable.size).read(current_device(), stream)
     words = np.unique(content[: content.size // 8 * 8].view(np.uint64))
     if any(device_of(int(word)) is not None for word in words[(words >= 2**32) & (words < 2**48)][-4096:]):
         raise Error(

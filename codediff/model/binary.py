@@ -1,7 +1,6 @@
 """The two ends of the shared tail: a PTX module, and what a route made of it."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from codediff.model.code import Origin
 from codediff.model.geometry import LaunchMapping
@@ -76,4 +75,4 @@ class Build:
     log: str = field(default="", repr=False)
     loaded_ptx: bytes = field(default=b"", repr=False)  # what the driver compiled, where there is no cubin
     guards: tuple[Guard, ...] = ()  # its module's
-    reshape: Any = None  # its module's LaunchMapping
+    reshape: LaunchMapping | None = None

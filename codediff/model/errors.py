@@ -37,6 +37,12 @@ def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> i
     return int(value)
 
 
+def amount(name: str, value: Any) -> float:
+    if isinstance(value, str | bool) or not hasattr(value, "__float__") or not 0 <= value < math.inf:
+        raise Error(f"{name} is {value!r}.", "Give a number, 0 or more.")
+    return float(value)
+
+
 def install_extra(extra: str) -> str:
     """The fix for a missing optional dependency."""
     return f'In the codediff checkout, run: pip install ".[{extra}]"'

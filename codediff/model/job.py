@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from codediff.model.controls import Controls
 from codediff.model.errors import Error
 from codediff.model.geometry import Dim3
 from codediff.model.recipe import Recipe
@@ -57,10 +56,6 @@ class Job:
     device: int | None = None  # the GPU that times it; None for the current one
     # The front end, where this job must reuse an earlier compile.
     opened: Any = field(default=None, repr=False)
-
-    @property
-    def controls(self) -> Controls:
-        return Controls.of(self.recipe)
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,6 +38,18 @@ class Recipe:
     def without(self, *edits: str) -> "Recipe":
         return replace(self, edits=tuple(step for step in self.edits if step.name not in edits))
 
+    @property
+    def has_acf(self) -> bool:
+        return bool(self.acf or self.nvcc_acf)
+
+    @property
+    def controls(self) -> int:
+        """How many ACFs and flags it has. No analysis speaks for those, so they rest on testing alone."""
+        return self.has_acf + len(self.ptxas_options)
+
+    def without_controls(self) -> "Recipe":
+        return replace(self, acf=None, nvcc_acf=None, ptxas_options=())
+
     def __bool__(self) -> bool:
         return self != Recipe()
 

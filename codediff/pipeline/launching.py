@@ -10,13 +10,13 @@ from codediff.gpu import jit, workload
 from codediff.gpu.messages import Fault, Samples
 from codediff.gpu.session import open_session
 from codediff.gpu.workload import Binary, Workload
-from codediff.model.errors import Error
+from codediff.model.errors import Error, amount
 from codediff.model.launch import KernelCall
 from codediff.pipeline.compilation import Compilation
 from codediff.toolchain.device import gpu_count
 
 
-@dataclass(frozen=True)
+@dataclass
 class Measuring:
     """How to check and to time, and where."""
 
@@ -25,6 +25,21 @@ class Measuring:
     reference: Any = None
     flush_l2: bool = True
     gpu_executor: Executor | None = None
+
+    def __post_init__(self) -> None:
+        self.rtol = None if self.rtol is None else amount("rtol", self.rtol)
+        self.atol = None if self.atol is None else amount("atol", self.atol)
+        self.gpu_executor = as_executor("gpu_executor", self.gpu_executor)
+
+
+def as_executor(name: str, value: Any) -> Executor | None:
+    value = value.get_executor() if hasattr(value, "get_executor") else value  # a Dask client
+    if value is not None and not hasattr(value, "submit"):
+        raise Error(
+            f"{name} is a {type(value).__name__}.", "Give a concurrent.futures.Executor or a Dask client."
+        )
+    executor: Executor | None = value
+    return executor
 
 
 def workload_of(compilations: Sequence[Compilation], how: Measuring) -> Workload:

@@ -14,6 +14,7 @@ from codediff.model.errors import Error
 from codediff.programs import store
 from codediff.programs.hooks import Listener
 from codediff.runtime.dispatch import Dispatcher
+from codediff.tuning.checks.first_use import FirstUse
 from codediff.tuning.state import State
 
 _MOST_KEYS = 4096
@@ -48,8 +49,8 @@ class _Route(Route):
             raise Error("Kernels of its kind can be tuned, but not replaced.")
         first = states[0]
         launcher = frontend_named(first.interface.frontend).launcher(first.interface, launched.compiled)
-        winners = [state.artifact(state.recommended) for state in states]
-        self.tuned = Dispatcher(launcher, first.module, winners, first.artifact(first.baseline))
+        use = FirstUse(states)
+        self.tuned = Dispatcher(launcher, first.module, use.artifacts, use.own, use.gate)
         self.speedup = first.confirmation.speedup.estimate if first.confirmation else None
 
 

@@ -93,7 +93,7 @@ def results_for(launched: Launched, states: list[State]) -> list[State]:
     )
     states = _left(
         [state for state in states if state.recommended.number],
-        states[0].best.doubt or "The search found nothing better than the kernel's own binary.",
+        states[0].best.obstacle or "The search found nothing better than the kernel's own binary.",
     )
     states = _left(
         [state for state in states if not launched.cost or _seconds_saved(state) > launched.cost],

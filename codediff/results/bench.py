@@ -41,7 +41,7 @@ class Bench(Result):
                 "warning",
             )
         elif self._speedup:
-            reason = setup.doubt or "The two kernels' arrays do not correspond."
+            reason = setup.unrepeatable or "The two kernels' arrays do not correspond."
             check = Note(f"The results were not compared. {reason}", "warning")
         noise = [timing.noise(own) for own in self._samples.times]
         return tuning_view.bench(

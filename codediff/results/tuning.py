@@ -11,24 +11,21 @@ from typing import Any, NamedTuple
 
 from codediff.analysis import statistics
 from codediff.analysis.evidence import Evidence
-from codediff.edits.applying import ptx_part, source_part
-from codediff.frontends.stored import Stored
-from codediff.ir import ptx
-from codediff.model.binary import PtxModule
-from codediff.model.code import Origin
+from codediff.model.code import Origin, Source
 from codediff.model.controls import Controls
 from codediff.model.errors import Error
 from codediff.model.geometry import Dim3
-from codediff.pipeline import building
 from codediff.pipeline.compilation import Compilation
 from codediff.render.blocks import Block, Title
 from codediff.render.views import tuning_view
 from codediff.results.base import Result
 from codediff.results.stats import Stats
 from codediff.runtime.dispatch import tuned_kernel
-from codediff.support.files import write_atomically
 from codediff.toolchain import ptxas
-from codediff.tuning.saved import saving
+from codediff.tuning import rebuilding
+from codediff.tuning.checks import trials, wording
+from codediff.tuning.checks.first_use import FirstUse
+from codediff.tuning.saved import exporting, saving
 from codediff.tuning.state import Contribution, Record, State
 
 _CODE_SUFFIXES = (".acf", ".ptx", ".cubin")
@@ -54,7 +51,7 @@ class Trial(Result):
             record.time,
         )
         recipe, launch = record.recipe, record.real_launch
-        self.controls, self.parameters = Controls.of(recipe), dict(recipe.parameters)
+        self.controls, self.parameters = Controls(recipe), dict(recipe.parameters)
         self.edits = tuple(step.name for step in recipe.edits)
         self.launch = LaunchShape(launch.grid, launch.block) if launch else None
 
@@ -76,24 +73,20 @@ class Trial(Result):
 
     @functools.cached_property
     def _compilation(self) -> Compilation:
-        base, state, record = self._tuning._base, self._tuning._state, self._record
-        if not self.number:
-            return base
-        recipe = record.recipe
-        if isinstance(base.original, Stored):  # there is no source to edit, so the file has the edited PTX
-            notes = building.notes(source_part(recipe))
-            stored = Stored(state.name, record.module or state.module, None, record.launch, notes)
-            base, recipe = (
-                Compilation(replace(stored.job, threads=state.threads_of(record))),
-                ptx_part(recipe),
-            )
-        return base.varied(recipe=recipe, route=state.route, ptxas=self._tuning._ptxas)
+        tuning = self._tuning
+        return rebuilding.compilation_of(tuning._state, self._record, tuning._base, tuning._ptxas)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write its `.acf`, `.ptx` or `.cubin`, or what any result saves."""
+        saved = super().save(path)
+        if saved.suffix.lower() in (".acf", ".cubin") and saved.is_file():
+            exporting.write_companion(saved, self._tuning._state, self._built)
+        return saved
 
     def to_dict(self) -> dict[str, Any]:
         return saving.trial_json(self._record)
 
     def _file_content(self, suffix: str) -> bytes:
-        """Its `.acf`, `.ptx` or `.cubin`, or what any result saves."""
         if suffix not in _CODE_SUFFIXES:
             return super()._file_content(suffix)
         state, record = self._tuning._state, self._record
@@ -106,10 +99,13 @@ class Trial(Result):
                     f"{name} has no ACF: its controls are {record.recipe}.", "Save it as .ptx or .cubin."
                 )
             return acf
-        record = record if record.build else replace(record, build=self._compilation.build())
         if suffix == ".ptx":
-            return ptx.to_ascii(_assumptions(state, record) + _final_module(state, record).text)
-        return state.artifact(record).cubin
+            return exporting.commented_ptx(state, self._built)
+        return state.artifact(self._built).cubin
+
+    @property
+    def _built(self) -> Record:
+        return self._record if self._record.build else replace(self._record, build=self._compilation.build())
 
     def _blocks(self) -> Iterable[Block]:
         state = self._tuning._state
@@ -132,10 +128,10 @@ class Tuning(Result):
 
     def __init__(self, state: State, base: Compilation, ptxas_choice: str | None = None) -> None:
         self._state, self._base = state, base
-        self._ptxas = ptxas_choice or state.ptxas.split()[-1]
+        self._ptxas = ptxas_choice
         self._stem = re.sub(r"\W+", "_", state.name.partition("(")[0])[:60] + ".tuned"  # of exported files
         self._trials: dict[int, Trial] = {}
-        self._launchers: dict[int, Any] = {}
+        self._launchers: dict[object, Any] = {}
 
     @property
     def objective(self) -> str:
@@ -153,7 +149,7 @@ class Tuning(Result):
 
     @property
     def recommended(self) -> Trial:
-        """What `kernel` launches: `best`, unless the GPU has shown that the baseline is the better choice."""
+        """What `kernel` launches: `best`, unless the GPU has shown that another is the better or the safer choice."""
         return self._trial(self._state.recommended)
 
     @property
@@ -176,7 +172,20 @@ class Tuning(Result):
 
     @property
     def notes(self) -> list[str]:
-        return self._state.all_notes()
+        return wording.notes(self._state)
+
+    @property
+    def unchecked(self) -> list[Source]:
+        """The source lines, each with its `file`, `line` and `text`, that have code which no check reached."""
+        state = self._state
+        checks = [
+            record.check
+            for record in (state.baseline, *state.records)
+            if record.check and not record.check.fault
+        ]
+        if not checks:
+            return list(trials.in_order(trials.source_lines(self._base).values()))
+        return list(trials.in_order(line for check in checks for line in check.unchecked))
 
     @property
     def contributions(self) -> list[Contribution]:
@@ -193,18 +202,25 @@ class Tuning(Result):
         """The ptxas command that builds the best again from the files that `export()` writes."""
         best = self._state.best
         relocatable = best.build is not None and best.build.origin.route == "rdc"
-        return ptxas.command_line(_final_module(self._state, best), best.recipe, relocatable, self._stem)
+        return ptxas.command_line(
+            rebuilding.final_module(self._state, best), best.recipe, relocatable, self._stem
+        )
 
     @property
     def kernel(self) -> Any:
         """The recommended binary, launched as the original is. A launch that it does not fit runs the original."""
         state = self._state
-        chosen = state.recommended
-        if chosen.number not in self._launchers:
-            self._launchers[chosen.number] = tuned_kernel(
-                state.interface, state.module, [state.artifact(chosen)], state.artifact(state.baseline)
-            )
-        return self._launchers[chosen.number]
+        key = state.recommended.number, state.confirmation
+        if key not in self._launchers:
+            use = FirstUse([state], self._base)
+            try:
+                kernel = tuned_kernel(state.interface, state.module, use.artifacts, use.own, use.gate)
+            except KeyError as missing:  # which details there must be is up to each front end
+                raise Error(
+                    f"The saved result for {state.name} lacks {missing}.", "Tune the kernel again."
+                ) from None
+            self._launchers[key] = kernel
+        return self._launchers[key]
 
     def export(self, stem: str | os.PathLike[str] | None = None) -> list[Path]:
         """Write the best as `stem`.ptx and, if it has an ACF, `stem`.acf."""
@@ -213,7 +229,7 @@ class Tuning(Result):
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write what `load` reads; or, by suffix, the best's `.acf`, `.ptx` or `.cubin`, or a view (`.html`, `.txt`)."""
-        return write_atomically(path, self._file_content(Path(path).suffix.lower()))
+        return self.best.save(path) if Path(path).suffix.lower() in _CODE_SUFFIXES else super().save(path)
 
     def to_dict(self) -> dict[str, Any]:
         return saving.to_json(self._state)
@@ -231,30 +247,8 @@ class Tuning(Result):
         return tuning_view.view(self._state, self.command)
 
     def _file_content(self, suffix: str) -> bytes:
-        if suffix in _CODE_SUFFIXES:
-            return self.best._file_content(suffix)
         return (
             super()._file_content(suffix)
             if suffix in (".html", ".htm", ".txt")
             else json.dumps(self.to_dict()).encode()
         )
-
-
-def _final_module(state: State, record: Record) -> PtxModule:
-    return building.final_ptx(record.module or state.module, ptx_part(record.recipe), state.route)
-
-
-def _assumptions(state: State, record: Record) -> str:
-    """As a comment for the top of its PTX, since only `Tuning.kernel` checks them."""
-    artifact = state.artifact(record)
-    lines = [f"Tuned by codediff: {record.recipe}.", record.doubt]
-    if artifact.guards:
-        lines += ["It is right only if all of this holds:", *(f"- {guard}" for guard in artifact.guards)]
-    if artifact.relaunch:
-        lines.append(f"Its constants need {artifact.relaunch.instead}.")
-    if artifact.reshape and record.launch:
-        lines.append(f"In place of {record.launch}, launch {record.real_launch},")
-        lines.append(
-            f"with three more 32-bit arguments: the first launch's threads along each axis, {record.launch.extents}."
-        )
-    return "".join(f"// {' '.join(line.split())}\n" for line in lines if line).replace("×", "x")

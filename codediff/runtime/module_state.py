@@ -1,6 +1,5 @@
 """What a kernel keeps outside its arguments, and how a tuned binary, which is another module, gets it."""
 
-import re
 from dataclasses import replace
 
 from codediff.frontends.common.variables import variables_of
@@ -9,8 +8,6 @@ from codediff.model.binary import PtxModule
 from codediff.model.errors import Error
 from codediff.model.guards import LaunchFacts
 from codediff.model.launch import ModuleVariable
-
-_DEVICE_ADDRESSES = range(2**45 + 1, 2**47 - 1)  # where Linux maps a GPU's memory
 
 
 class ModuleState:
@@ -30,7 +27,7 @@ class ModuleState:
         if (
             launcher.interface.live is None
             and launcher.compiled is None
-            and _holds_addresses(launcher, module)
+            and launcher.interface.details.get("holds_addresses")
         ):
             self.obstacle = (
                 "The kernel holds the address of a global device array, which a saved result does not."
@@ -66,11 +63,3 @@ class ModuleState:
                 raise Error(f"An argument points into the module's variable {variable.name}.")
             copies.append((binary.address_of(variable.name, variable.size), source, variable.size))
         return copies
-
-
-def _holds_addresses(launcher: Launcher, module: PtxModule) -> bool:
-    interface = launcher.interface
-    if "holds_addresses" in interface.details or interface.frontend != "numba_cuda":
-        return bool(interface.details.get("holds_addresses"))
-    # A file of version 1 does not say, so any constant that looks like an address counts.
-    return any(int(number) in _DEVICE_ADDRESSES for number in re.findall(r"\b\d{14,15}\b", module.text))

@@ -5,12 +5,16 @@ import errno
 import logging
 import os
 import shutil
+import socket
 import tempfile
 import time
 import uuid
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
+
+import psutil
 
 from codediff.model.errors import Error
 
@@ -51,10 +55,10 @@ def _writing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def _replace(target: Path, data: bytes) -> None:
-    draft = target.with_name(f".codediff-{uuid.uuid4().hex}.part")
+    _remove_abandoned(target.parent)
+    draft = target.with_name(f"{_drafts_here()}{os.getpid()}-{uuid.uuid4().hex}.part")
     try:
         if not _write_unnamed(draft, data):
-            _remove_abandoned(target.parent)
             with draft.open("xb") as file:
                 _write(file, data)
         with contextlib.suppress(FileNotFoundError, PermissionError):  # it is new; the disk has no modes
@@ -84,8 +88,16 @@ def _write(file: IO[bytes], data: bytes) -> None:
     os.fsync(file.fileno())
 
 
+def _drafts_here() -> str:
+    """How the names of this machine's drafts begin. The number of the writing process follows."""
+    return f".codediff-{zlib.crc32(socket.gethostname().encode()):08x}-"
+
+
 def _remove_abandoned(folder: Path) -> None:
+    """Drafts whose writer was killed. On another machine, only their age tells."""
     for draft in folder.glob(".codediff-*.part"):
+        writer = draft.name.removeprefix(_drafts_here()).partition("-")[0]
         with contextlib.suppress(OSError):  # another's, or just renamed
-            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+            is_old = time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS
+            if is_old or (writer.isdecimal() and not psutil.pid_exists(int(writer))):
                 draft.unlink()

@@ -9,6 +9,10 @@ from pathlib import Path
 from codediff.model.errors import Error
 from codediff.support.text import decode, read_bytes
 
+# CompileIQ's licence requires it of all that holds one of its ACFs.
+NOTICE = (
+    "© NVIDIA Corporation, 2026. This applies to the ACFs, which are under NVIDIA's licence for CompileIQ."
+)
 MAX_ACF_BYTES = 4 * 2**20
 MAX_PACK_FILES = 10_000
 MAX_PACK_BYTES = 256 * 2**20

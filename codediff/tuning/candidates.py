@@ -2,10 +2,12 @@
 
 import contextlib
 import contextvars
+import functools
 import os
 import threading
 import time
 from collections.abc import Callable
+from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -27,6 +29,8 @@ from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.tools import Tool
 from codediff.tuning.settings import Settings
 from codediff.tuning.state import State
+
+_SECONDS_TO_END = 1.0  # for compilers that have been killed
 
 
 class Candidate(NamedTuple):
@@ -56,20 +60,25 @@ class Builder:
 
     def __init__(self, compilation: Compilation, state: State, settings: Settings, tool: Tool) -> None:
         self._compilation, self._state, self._tool = compilation, state, tool
-        self._executor, self._deadline = settings.executor, settings.timeout or self._usual_deadline()
+        self._executor, self._timeout = settings.executor, settings.timeout
         self._sources: dict[Recipe, Future[tuple[PtxModule, Launch | None]]] = {}
-        self._stack, stop = contextlib.ExitStack(), threading.Event()
+        self._futures: list[Future[Any]] = []
+        self._stack, self._stop = contextlib.ExitStack(), threading.Event()
         # One thread hands each module on, so that an executor gets the candidates in order.
-        self._pool, self._feeder = (self._stack.enter_context(ThreadPoolExecutor(n)) for n in (_cores(), 1))
-        self._stack.callback(stop.set)
-        with process.stoppable(stop):
+        self._pool, self._feeder = ThreadPoolExecutor(_cores()), ThreadPoolExecutor(1)
+        with process.stoppable(self._stop):
             self._context = contextvars.copy_context()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """A compile that is in Python cannot be killed, and is left to end by itself."""
+        self._stop.set()
         self._stack.close()
+        for pool in (self._pool, self._feeder):
+            pool.shutdown(wait=False, cancel_futures=True)
+        futures.wait([future for future in self._futures if not future.cancelled()], _SECONDS_TO_END)
 
     def start(self, recipe: Recipe) -> Callable[[], Candidate]:
         """Returns what waits for the candidate."""
@@ -78,9 +87,7 @@ class Builder:
             self._sources[key] = self._on(self._pool, self._compile_source, key)
         source = self._sources[key]
         handed_on = self._on(self._feeder, lambda: self._assemble(source.result()[0], recipe))
-        self._stack.callback(
-            lambda: handed_on.cancel() or handed_on.exception() or handed_on.result().cancel()
-        )
+        self._stack.callback(handed_on.add_done_callback, _cancel_inner)
 
         def wait() -> Candidate:
             try:
@@ -93,7 +100,8 @@ class Builder:
         return wait
 
     def _on(self, pool: ThreadPoolExecutor, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        return pool.submit(lambda: self._context.copy().run(function, *arguments))
+        self._futures.append(future := pool.submit(lambda: self._context.copy().run(function, *arguments)))
+        return future
 
     def _compile_source(self, recipe: Recipe) -> tuple[PtxModule, Launch | None]:
         process.check_stop()
@@ -106,11 +114,12 @@ class Builder:
         return module, varied.frontend.launch()
 
     def _assemble(self, module: PtxModule, recipe: Recipe) -> Future[Candidate]:
-        arguments = (module, recipe, self._state.route, self._tool, self._deadline)
+        arguments = (module, recipe, self._state.route, self._tool, self._timeout or self._usual_deadline)
         if self._executor:
             return self._executor.submit(compile_candidate, *arguments)
         return self._on(self._pool, compile_candidate, *arguments)
 
+    @functools.cached_property
     def _usual_deadline(self) -> float:
         """Generous beside an ordinary compile, which must itself succeed."""
         start, state = time.monotonic(), self._state
@@ -130,6 +139,11 @@ def _same_sizes(call: KernelCall) -> list[Guard]:
     values = launch_facts(call).values
     sizes = (n for n, p in enumerate(call.parameters) if isinstance(p, Scalar) and (p.layout or p.integer))
     return [equals(n, values[n]) for n in sizes]
+
+
+def _cancel_inner(handed_on: Future[Future[Candidate]]) -> None:
+    if not (handed_on.cancelled() or handed_on.exception()):
+        handed_on.result().cancel()
 
 
 def _wait_for(handed_on: Future[Future[Candidate]]) -> Candidate:

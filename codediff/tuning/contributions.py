@@ -7,20 +7,27 @@ from codediff.edits.registry import edit_named, without_unsuited
 from codediff.model.recipe import Recipe
 from codediff.tuning import judging
 from codediff.tuning.candidates import Builder
+from codediff.tuning.deadline import Deadline, OutOfTime
 from codediff.tuning.evaluator import Evaluator, binary_of
 from codediff.tuning.state import Contribution, State
 
 _NO_BAR = float("inf")
 
 
-def measure(state: State, builder: Builder, evaluator: Evaluator | None) -> tuple[Contribution, ...]:
+def measure(
+    state: State, builder: Builder, evaluator: Evaluator | None, deadline: Deadline
+) -> tuple[Contribution, ...]:
     """The largest first. Parts interact, so their gains need not multiply to the speed-up."""
     best, parts = state.best, _parts(state.best.recipe, state.baseline.recipe)
     started = [(part, recipe, builder.start(recipe)) for part, recipe in parts]
     whole = evaluator.race(binary_of(best), _NO_BAR).ratio if evaluator else None
     measured = []
     for part, recipe, wait in started:
-        record, gain = judging.record_of(state, recipe, wait()), None
+        try:
+            record, gain = judging.record_of(state, recipe, deadline.call(wait)), None
+        except OutOfTime:
+            measured.append(part)
+            continue
         if whole and record.identity == best.identity:
             gain = 1.0
         elif evaluator and whole and record.build and judging.can_launch(state, record):

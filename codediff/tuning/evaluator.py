@@ -3,9 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from codediff.gpu.messages import Outcome, Samples, Setup
+from codediff.gpu.messages import Agreement, Outcome, Samples, Setup
 from codediff.gpu.session import measuring_arch, open_session
-from codediff.gpu.workload import Binary
+from codediff.gpu.tracing import Mode
+from codediff.gpu.workload import Binary, Input, Workload
+from codediff.model.artifact import Artifact
+from codediff.model.geometry import Launch
+from codediff.model.recipe import Recipe
 from codediff.pipeline import launching
 from codediff.pipeline.compilation import Compilation
 from codediff.pipeline.launching import Measuring
@@ -16,6 +20,9 @@ from codediff.tuning.state import Record
 class Evaluator(Protocol):
     """Checks and times binaries beside one baseline, on one set of arguments."""
 
+    @property
+    def workload(self) -> Workload: ...
+
     def setup(self) -> Setup: ...
 
     def race(self, binary: Binary, bar: float) -> Outcome:
@@ -24,15 +31,23 @@ class Evaluator(Protocol):
     def compare(self, binaries: Sequence[Binary]) -> Samples:
         """Time the baseline and these afresh, in turns. It raises `Fault` if one takes the worker down."""
 
+    def trace(self, arguments: Input, traced: Binary, mode: Mode) -> int | None:
+        """A bit for each probe that an instrumented binary reaches; None unless it runs cleanly."""
+
+    def verify(self, arguments: Input, binary: Binary, own: Binary, traced: Binary | None) -> Agreement:
+        """Compare a binary with the user's `own` on one input."""
+
     def close(self) -> None: ...
 
 
-def on_gpu(compilation: Compilation, how: Measuring) -> Callable[[], Evaluator]:
-    """Copy the arguments now, and return what starts a worker on them. An Error says why none can."""
+def on_gpu(compilation: Compilation, how: Measuring, baseline: Artifact) -> Callable[[], Evaluator]:
+    """Copy the call's arguments now, and return what starts a worker on them. An Error says why none can."""
     arch = compilation.module.arch
     check_runs_on(arch, measuring_arch(how.gpu_executor, compilation.job.device) or require_gpu())
-    workload, (baseline,) = launching.workload_of([compilation], how), launching.binaries_of([compilation])
-    return lambda: open_session(workload, baseline, arch, how.gpu_executor)
+    workload = launching.workload_of([compilation.varied(recipe=Recipe())], how)
+    return lambda: open_session(
+        workload, binary_for(baseline, workload.plans[0].launch), arch, how.gpu_executor
+    )
 
 
 def binary_of(record: Record) -> Binary:
@@ -40,3 +55,8 @@ def binary_of(record: Record) -> Binary:
     assert build is not None and build.cubin is not None
     more = build.reshape.parameters(record.launch) if build.reshape and record.launch else ()
     return Binary(build.cubin, build.entry, launch=record.real_launch, more_parameters=more)
+
+
+def binary_for(artifact: Artifact, asked: Launch) -> Binary:
+    launch, more = artifact.launched_as(asked)
+    return Binary(artifact.cubin, artifact.entry, launch=launch, more_parameters=more)

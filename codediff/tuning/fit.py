@@ -8,6 +8,7 @@ from codediff.ir import ptx
 from codediff.ir.ptx import digest as ptx_digest
 from codediff.model.binary import PtxModule
 from codediff.model.errors import Error
+from codediff.model.recipe import Recipe
 from codediff.pipeline.compilation import Compilation
 from codediff.support.arrays import launch_facts
 from codediff.support.cache import digest
@@ -47,6 +48,18 @@ def check_fits(saved: State, compilation: Compilation) -> None:
         f"The saved result for {saved.name} no longer fits: {reason}.",
         "Tune the kernel again, into another file.",
     )
+
+
+def check_same_kernel(tuned: Compilation, other: Compilation) -> None:
+    """Refuse a call of `check=` that the winner would never serve."""
+    first, second = (each.varied(recipe=Recipe()) for each in (tuned, other))
+    ours, theirs = (", ".join(each.frontend.interface().signature) for each in (first, second))
+    if ours != theirs or code_digest(first.module) != code_digest(second.module):
+        raise Error(
+            f"check= has a call of {second.frontend.name} with ({theirs}), which runs other code than "
+            f"{first.frontend.name} with ({ours}).",
+            "Give calls of the tuned kernel, with arguments of the same types.",
+        )
 
 
 def check_same_call(saved: State, compilation: Compilation, path: str | os.PathLike[str]) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from codediff.frontends.base import Frontend
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 from codediff.model.launch import cuda_launch, dim3
@@ -23,9 +24,6 @@ class Parameters:
     options: Mapping[str, tuple[Hashable, ...]] = field(default_factory=dict)
     launch: Callable[..., Any] | None = None  # from their values to a grid and a block
     starts: tuple[Values, ...] = ()  # the kernel's own candidates, such as an autotuner's configs
-
-    def __bool__(self) -> bool:
-        return bool(self.options or self.starts)
 
     def first_values(self, seed: int) -> list[Values]:
         """The kernel's own candidates, then all of the user's combinations or a sample of them."""
@@ -61,8 +59,8 @@ class Parameters:
         return launch if len(shape) == 4 else replace(launch, shared=asked.shared)
 
 
-def read(options: Any, launch: Any) -> Parameters:
-    """From `parameters=` and `launch=`."""
+def read(options: Any, launch: Any, kernel: Frontend, with_starts: bool) -> Parameters:
+    """From `parameters=` and `launch=`, and from the kernel's own candidates."""
     if options is not None and not (
         isinstance(options, Mapping) and all(isinstance(n, str) for n in options)
     ):
@@ -72,7 +70,10 @@ def read(options: Any, launch: Any) -> Parameters:
             "launch= is a function from the values of parameters= to a grid and a block.",
             'Write parameters={"TILE": [8, 16]}, launch=lambda TILE: (n // TILE, TILE).',
         )
-    return Parameters({name: _options(name, values) for name, values in (options or {}).items()}, launch)
+    listed = {name: _options(name, values) for name, values in (options or {}).items()}
+    if listed:  # a name that the kernel lacks is the user's mistake, and no failed trial
+        kernel.with_parameters({name: values[0] for name, values in listed.items()})
+    return Parameters(listed, launch, tuple(kernel.starting_parameters()) if with_starts else ())
 
 
 def _options(name: str, values: Any) -> tuple[Hashable, ...]:

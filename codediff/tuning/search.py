@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,10 +14,14 @@ from codediff.pipeline import gathering
 from codediff.pipeline.compilation import Compilation
 from codediff.runtime import dispatch
 from codediff.support import process
-from codediff.tuning import confirmation, contributions, evaluator, fit, judging
+from codediff.tuning import confirmation, contributions, evaluator, fit, judging, parameters
 from codediff.tuning.candidates import Builder, Candidate
+from codediff.tuning.checks.checking import Checks
+from codediff.tuning.checks.trials import Approver, own_subject
 from codediff.tuning.compileiq import AcfSource
+from codediff.tuning.deadline import Deadline, OutOfTime
 from codediff.tuning.evaluator import Evaluator
+from codediff.tuning.pruning import Pruner
 from codediff.tuning.saved import loading, saving
 from codediff.tuning.settings import Settings, choose_ptxas, first_state
 from codediff.tuning.space import Space
@@ -26,12 +30,22 @@ from codediff.tuning.strategy import Strategy
 
 _AHEAD = 64  # candidates that may be compiling at once
 _CHECKPOINT_SECONDS = 2.0
+_LEAST_SECONDS_TO_EXPLAIN = 3.0
+_SPENT = "The budget is spent."
 _FLAT_AFTER = 96  # trials, of which most ran at the baseline's speed and none beat it
 
 
 class Search:
-    def __init__(self, compilation: Compilation, settings: Settings) -> None:
+    def __init__(
+        self, compilation: Compilation, settings: Settings, others: Sequence[Compilation] = ()
+    ) -> None:
+        """`others` are the calls of `check=`."""
         self.compilation, self.settings = compilation, settings
+        self._parameters = parameters.read(
+            settings.parameters, settings.launch, compilation.original, settings.objective == "time"
+        )
+        for other in others:
+            fit.check_same_kernel(compilation, other)
         self.tool, self._no_acfs = choose_ptxas(compilation, settings)
         self.state = first_state(compilation, settings, self.tool)
         if settings.checkpoint and Path(settings.checkpoint).expanduser().exists():
@@ -46,7 +60,9 @@ class Search:
             self.note(caveat)
         self.obstacle: Error | None = None  # what keeps the kernel from being measured
         try:
-            self._open_evaluator = evaluator.on_gpu(compilation, settings.measuring)
+            baseline = self.state.artifact(self.state.baseline)
+            self._open_evaluator = evaluator.on_gpu(compilation, settings, baseline)
+            self._open_others = [self._on_gpu_for_check(other) for other in others]
         except Error as error:
             if settings.objective == "time":
                 raise
@@ -54,6 +70,7 @@ class Search:
             self.note(f"Speed and results are not measured. {error.cause}")
         self._evaluator: Evaluator | None = None
         self._first = 0  # trials before this run; going on past a flat start is the user's choice
+        self._seconds: float | None = None  # of the last run
         if settings.checkpoint:  # one that cannot be written is refused before there is anything to lose
             saving.write(self.state, settings.checkpoint)
 
@@ -78,38 +95,71 @@ class Search:
 
     def run(self, trials: int | None, seconds: float | None = None) -> Generator[Record, None, None]:
         """Until there are `trials` in all, `seconds` have passed, or nothing is left to gain."""
-        state, end = self.state, time.monotonic() + (seconds or float("inf"))
+        state, self._seconds = self.state, seconds
         state.ending, self._first = "It was stopped.", len(state.records)
+        try:
+            state.ending = self._reason_to_stop() or (yield from self._trials(trials, Deadline(seconds)))
+        except OutOfTime:
+            state.ending = _SPENT
+        finally:
+            self.checkpoint()
+
+    def confirm(self) -> None:
+        """Check the winner, measure it afresh, and find what each of its parts brings."""
+        state = self.state
         with contextlib.ExitStack() as stack:
             stack.callback(self.checkpoint)
-            if reason := self._reason_to_stop():
-                state.ending = reason
-                return
+            gpu, builder = stack.enter_context(self.gpu()), stack.enter_context(self._builder())
+            others = [stack.enter_context(contextlib.closing(opener())) for opener in self._open_others]
+            process.in_parallel(*(each.setup for each in (gpu, *others)))
+            checks = Checks(own_subject(state, self.compilation), [gpu, *others], state.seed)
+            approver = Approver(state, self.compilation, checks, Pruner(state, builder, gpu, self._cap))
+            confirmation.confirm(state, gpu, approver)
+            self._explain(builder, gpu)
+
+    def conclude_without_gpu(self) -> None:
+        if self.state.best.number:
+            with self._builder() as builder:
+                Pruner(self.state, builder, None, self._cap).pruned(self.state.best)
+                self._explain(builder, None)
+            self.checkpoint()
+
+    def checkpoint(self) -> None:
+        """A disk that has filled up since the start must not end the search."""
+        try:
+            if self.settings.checkpoint:
+                saving.write(self.state, self.settings.checkpoint)
+        except Error as error:
+            self.note(f"The checkpoint is out of date. {error.cause} Keep the result with save().")
+
+    def _trials(self, trials: int | None, deadline: Deadline) -> Generator[Record, None, str]:
+        """It returns why it has stopped."""
+        state = self.state
+        with contextlib.ExitStack() as stack:
             source = None
             if self.settings.search_space and not self._no_acfs:
                 source = stack.enter_context(
                     AcfSource(state.seed, self.settings.search_space, release=self.tool.version)
                 )
             gpu = stack.enter_context(self.gpu()) if state.objective == "time" else None
-            space = Space(self.compilation, self.settings, self.tool)
+            space = Space(self.compilation, self.settings, self._parameters, self.tool)
             if gpu:  # the first costly compile hides behind the worker's start
                 process.in_parallel(
-                    lambda: confirmation.set_up(state, gpu), lambda: space.with_facts(space.start)
+                    lambda: confirmation.set_up(state, gpu),
+                    lambda: deadline.call(lambda: space.with_facts(space.start)),
                 )
-            strategy = Strategy(state, space, source, self.settings.ready_made)
-            builder = stack.enter_context(self._builder())
-            cap = None if gpu else gathering.register_cap(self.compilation)
+            strategy = Strategy(state, space, source, self.settings.acfs)
+            builder, cap = stack.enter_context(self._builder()), self._cap
             ahead: deque[tuple[Recipe, Callable[[], Candidate]]] = deque()
             saved_at = time.monotonic()
-            while not (reason := self._reason_to_stop()) and time.monotonic() < end:
+            while not (reason := self._reason_to_stop()):
                 room = _AHEAD if trials is None else min(_AHEAD, trials - len(state.records))
-                while len(ahead) < room and (recipe := strategy.propose()) is not None:
+                while len(ahead) < room and (recipe := deadline.call(strategy.propose)) is not None:
                     ahead.append((recipe, builder.start(recipe)))
                 if not ahead:
-                    reason = "Every candidate has been tried." if room > 0 else ""
-                    break
+                    return "Every candidate has been tried." if room > 0 else _SPENT
                 recipe, wait = ahead.popleft()  # in the order of asking, so that a seed repeats
-                if (candidate := wait()).is_refused:
+                if (candidate := deadline.call(wait)).is_refused:
                     strategy.learn(recipe, None)
                     continue
                 record = judging.judge(state, recipe, candidate, gpu, cap)
@@ -120,30 +170,22 @@ class Search:
                     self.checkpoint()
                     saved_at = time.monotonic()
                 yield record
-            state.ending = reason or "The budget is spent."
+            return reason
 
-    def confirm(self) -> None:
-        with self.gpu() as gpu:
-            try:
-                confirmation.confirm(self.state, gpu)
-            finally:
-                self.checkpoint()
-            self.explain(gpu)
-
-    def explain(self, gpu: Evaluator | None = None) -> None:
-        """Find what each part of the recommended recipe brings."""
+    def _explain(self, builder: Builder, gpu: Evaluator | None) -> None:
+        """Each part that is left out needs a compile, which a search with a time limit does not wait long for."""
+        deadline = Deadline(self._seconds and max(self._seconds / 4, _LEAST_SECONDS_TO_EXPLAIN))
         if self.state.recommended.number:
-            with self._builder() as builder:
-                self.state.contributions = contributions.measure(self.state, builder, gpu)
-            self.checkpoint()
+            self.state.contributions = contributions.measure(self.state, builder, gpu, deadline)
 
-    def checkpoint(self) -> None:
-        """A disk that has filled up since the start must not end the search."""
-        try:
-            if self.settings.checkpoint:
-                saving.write(self.state, self.settings.checkpoint)
-        except Error as error:
-            self.note(f"The checkpoint is out of date. {error.cause} Keep the result with save().")
+    @property
+    def _cap(self) -> int | None:
+        return gathering.register_cap(self.compilation) if self.state.objective == "spills" else None
+
+    def _on_gpu_for_check(self, call: Compilation) -> Callable[[], Evaluator]:
+        """Arrays that `reference=` gives belong to the tuned call alone."""
+        how = self.settings if callable(self.settings.reference) else replace(self.settings, reference=None)
+        return evaluator.on_gpu(call, how, own_subject(self.state, self.compilation).artifact)
 
     def _builder(self) -> Builder:
         return Builder(self.compilation, self.state, self.settings, self.tool)
@@ -158,7 +200,9 @@ class Search:
             )
         fit.check_same_call(earlier, self.compilation, path)
         # Its binaries keep the symbol of the compile that they came from, and so must those to come.
-        self.state = replace(earlier, interface=self.state.interface, notes=[])
+        self.state = replace(
+            earlier, interface=self.state.interface, tolerance=self.state.tolerance, notes=[]
+        )
 
     def note(self, text: str) -> None:
         if text not in self.state.notes:

@@ -1,40 +1,72 @@
 """How to search, and the first state of a search."""
 
 import os
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from typing import Any
 
-from codediff.model.errors import Error, install_extra
+from codediff.model.errors import Error, amount, install_extra, unknown, whole_number
 from codediff.pipeline.compilation import Compilation
-from codediff.pipeline.launching import Measuring
+from codediff.pipeline.launching import Measuring, as_executor
+from codediff.support.text import read_bytes
 from codediff.toolchain import ptxas, routes, tools
+from codediff.toolchain.acf import read_acf, read_pack
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.tools import Tool
 from codediff.tuning import compileiq
-from codediff.tuning.parameters import Parameters
 from codediff.tuning.state import Objective, Record, State
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass
+class Settings(Measuring):
+    """A search's options, under the names by which users give them. docs/tuning.md explains each."""
+
     objective: Objective = "spills"
     seed: int = 0
     specialize: bool = False
     inexact: bool = False
-    ready_made: tuple[bytes, ...] = ()
-    search_space: str | os.PathLike[str] | None = "ptxas"  # None for no ACFs
+    parameters: Any = None
+    launch: Any = None
+    check: Sequence[Any] = ()
+    acfs: Sequence[bytes] = ()
+    search_space: Any = "ptxas"  # or a file; false for no ACFs
     executor: Executor | None = None
     timeout: float | None = None  # for one compile
     checkpoint: str | os.PathLike[str] | None = None
-    measuring: Measuring = Measuring()  # noqa: RUF009 - it is immutable
-    parameters: Parameters = Parameters()  # noqa: RUF009
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.objective not in ("spills", "time"):
+            raise unknown("objective", self.objective, ("spills", "time"))
+        for name, value in (("specialize=True", self.specialize), ("parameters=", self.parameters)):
+            if value and self.objective != "time":
+                raise Error(f"{name} is part of the search for time.", 'Add objective="time".')
+        for name, path in (("search_space", self.search_space), ("checkpoint", self.checkpoint)):
+            if not isinstance(path, str | os.PathLike | bool | None) or (name, path) == ("checkpoint", True):
+                raise Error(f"{name} is {path!r}.", "Give a path.")
+        self.seed = whole_number("seed", self.seed, 0, 2**63 - 1)
+        self.executor = as_executor("executor", self.executor)
+        self.timeout = None if self.timeout is None else amount("timeout", self.timeout)
+        self.check = _listed(self.check)
+        self.acfs = (
+            read_pack(self.acfs)
+            if isinstance(self.acfs, str | os.PathLike)
+            else [*map(read_acf, _listed(self.acfs))]
+        )
+        self.search_space = "ptxas" if self.search_space in (None, True) else self.search_space
+        if self.search_space not in (False, *compileiq.SPACES):
+            read_bytes(self.search_space, "search space")
 
     @property
     def tries_inexact_edits(self) -> bool:
         """They change results on purpose, so the user must have said how much is right."""
-        how = self.measuring
-        has_tolerance = any(given is not None for given in (how.rtol, how.atol, how.reference))
+        has_tolerance = any(given is not None for given in (self.rtol, self.atol, self.reference))
         return self.inexact and has_tolerance and self.objective == "time"
+
+
+def _listed(given: Any) -> Sequence[Any]:
+    return () if given is None else given if isinstance(given, list | tuple) else (given,)
 
 
 def candidate_route(compilation: Compilation) -> str:
@@ -49,7 +81,7 @@ def choose_ptxas(compilation: Compilation, settings: Settings) -> tuple[Tool, st
     releases = compileiq.releases(str(settings.search_space))
     if job.ptxas:
         tool = tools.find("ptxas", job.ptxas)
-    elif given := job.recipe.acf or next(iter(settings.ready_made), None):
+    elif given := job.recipe.acf or next(iter(settings.acfs), None):
         tool = ptxas.for_acf(given)
     elif settings.search_space and compileiq.is_installed():
         fitting = (t for t in tools.installed("ptxas") if t.version[:2] in releases)
@@ -88,4 +120,5 @@ def first_state(compilation: Compilation, settings: Settings, tool: Tool) -> Sta
         ptxas=str(tool),
         baseline=baseline,
         threads=launch.threads if launch else compilation.job.threads,
+        tolerance=(settings.rtol, settings.atol),
     )

@@ -16,7 +16,7 @@ from codediff.toolchain import ptxas
 from codediff.toolchain.tools import Tool
 from codediff.tuning import flags
 from codediff.tuning.moves import Choice, Decisions, Move
-from codediff.tuning.parameters import Values
+from codediff.tuning.parameters import Parameters, Values
 from codediff.tuning.settings import Settings
 from codediff.tuning.state import Record
 
@@ -35,8 +35,10 @@ class _Usage(NamedTuple):
 
 
 class Space:
-    def __init__(self, compilation: Compilation, settings: Settings, tool: Tool) -> None:
-        self._compilation, self._settings = compilation, settings
+    def __init__(
+        self, compilation: Compilation, settings: Settings, parameters: Parameters, tool: Tool
+    ) -> None:
+        self._compilation, self._settings, self._parameters = compilation, settings, parameters
         self.start = compilation.job.recipe  # what the user asked for; every candidate builds on it
         self._edits = [edit for edit in edits().values() if self._is_searched(edit)]
         if tool.version < _FIRST_WITH_SHARED_SPILLS:  # an older ptxas only warns of the pragma
@@ -47,9 +49,9 @@ class Space:
         self._offers = functools.cache(self._offers_of)
 
     def parameter_starts(self) -> list[Recipe]:
-        parameters = self._settings.parameters
         return [
-            self._with_values(self.start, values) for values in parameters.first_values(self._settings.seed)
+            self._with_values(self.start, values)
+            for values in self._parameters.first_values(self._settings.seed)
         ]
 
     def with_facts(self, recipe: Recipe, kind: type = Edit, inexact: bool = True) -> Recipe:
@@ -113,7 +115,7 @@ class Space:
         return is_allowed and settings.objective in edit.objectives and not is_users_own
 
     def _parameter_moves(self, recipe: Recipe) -> Iterator[Move]:
-        for name, options in self._settings.parameters.options.items() if recipe.parameters else ():
+        for name, options in self._parameters.options.items() if recipe.parameters else ():
             current = dict(recipe.parameters).get(name)
             at = options.index(current) if current in options else 0
             for index, option in enumerate(options):
@@ -145,7 +147,7 @@ class Space:
     def _with_values(self, recipe: Recipe, values: Values) -> Recipe:
         asked = self._compilation.frontend.launch()
         assert asked is not None
-        return self._settings.parameters.applied(recipe, values, asked)
+        return self._parameters.applied(recipe, values, asked)
 
     def _refitted(self, recipe: Recipe) -> Recipe:
         """Other constants make another kernel, for which each edit must be offered afresh."""

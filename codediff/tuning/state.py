@@ -8,7 +8,8 @@ from codediff.gpu.messages import Setup
 from codediff.gpu.timing import Speedup
 from codediff.model.artifact import Artifact, Relaunch
 from codediff.model.binary import Build, PtxModule, Resources
-from codediff.model.geometry import Launch, Reshape
+from codediff.model.code import Source
+from codediff.model.geometry import Launch, LaunchMapping
 from codediff.model.guards import ThreadsAtMost
 from codediff.model.launch import Interface
 from codediff.model.recipe import Recipe
@@ -16,6 +17,16 @@ from codediff.model.recipe import Recipe
 Objective = Literal["spills", "time"]
 Status = Literal["ok", "duplicate", "invalid", "rejected"]
 FAILED = 1e6  # the relative score of a trial that has none
+LEAST_GAIN = 1.02  # in time, for which an ACF or a flag is worth its risk
+
+
+@dataclass(frozen=True)
+class Check:
+    """How a binary compared with the user's own kernel, on the user's calls and on inputs derived from them."""
+
+    inputs: int = 0
+    fault: str = ""
+    unchecked: tuple[Source, ...] = ()  # the lines with code that none of the inputs reached
 
 
 @dataclass(frozen=True)
@@ -32,8 +43,23 @@ class Record:
     build: Build | None = field(default=None, repr=False)
     module: PtxModule | None = field(default=None, repr=False)  # the front end's, if the recipe changed that
     launch: Launch | None = None  # the user's, or the one for the recipe's constants
-    reshape: Reshape | None = None
-    doubt: str = ""  # why a binary from an older file must not be launched
+    reshape: LaunchMapping | None = None
+    check: Check | None = None
+
+    @property
+    def needs_check(self) -> bool:
+        """Only the user's own build may be launched without one."""
+        return self.check is None and bool(self.number or self.recipe)
+
+    @property
+    def obstacle(self) -> str:
+        """Why its check keeps it from being launched, if it does."""
+        if self.check and self.check.fault:
+            return f"It failed its check: {self.check.fault.rstrip('.')}."
+        if self.check and self.check.unchecked and self.recipe.controls:
+            controls = "ACF" if self.recipe.has_acf else "flags"
+            return f"Only testing speaks for its {controls}, and some of its code went unchecked."
+        return ""
 
     @property
     def real_launch(self) -> Launch | None:
@@ -73,6 +99,7 @@ class State:
     ptxas: str  # its name and version
     baseline: Record
     threads: int | None = None
+    tolerance: tuple[float | None, float | None] = (None, None)  # the user's rtol and atol
     records: list[Record] = field(default_factory=list)
     setup: Setup | None = None
     confirmation: Confirmation | None = None
@@ -88,29 +115,32 @@ class State:
 
     def relative_score(self, record: Record) -> float:
         """Over the baseline's. A duplicate scores as the first of its kind does."""
-        if record.status == "duplicate":
-            record = next(
-                first for first in (self.baseline, *self.records) if first.identity == record.identity
-            )
-        score = self.score(record)
+        score = self.score(self.first_like(record) if record.status == "duplicate" else record)
         return FAILED if score is None else score / (self.score(self.baseline) or 1)
+
+    def first_like(self, record: Record) -> Record:
+        return next(first for first in (self.baseline, *self.records) if first.identity == record.identity)
 
     def ranked(self, records: Iterable[Record] | None = None) -> list[Record]:
         """Best first. A tie goes to the earlier trial."""
-        scored = [
-            (self.score(record), record) for record in list(self.records if records is None else records)
-        ]
-        return [
-            record for _, record in sorted((p for p in scored if p[0] is not None), key=lambda p: p[0] or 0)
-        ]
+        scored = [r for r in list(self.records if records is None else records) if self.score(r) is not None]
+        return sorted(scored, key=lambda record: self.score(record) or 0)
 
     def improvements(self) -> list[Record]:
-        """The trials that beat the baseline, best first."""
-        ranked = self.ranked([self.baseline, *self.records])
+        """The trials that beat the baseline, best first. A tie goes to fewer ACFs and flags."""
+        ranked = self.ranked(
+            [self.baseline, *sorted(self.records, key=lambda record: record.recipe.controls)]
+        )
         return ranked[: next((n for n, record in enumerate(ranked) if record.number == 0), 0)]
 
     def record(self, number: int) -> Record:
         return self.records[number - 1] if number else self.baseline
+
+    def update(self, record: Record) -> None:
+        if record.number:
+            self.records[record.number - 1] = record
+        else:
+            self.baseline = record
 
     def threads_of(self, record: Record) -> int | None:
         """In one of its blocks."""
@@ -126,15 +156,6 @@ class State:
             guards += (ThreadsAtMost(self.threads),)
         return Artifact(build.cubin, build.entry, self.module.arch, guards, relaunch, build.reshape)
 
-    def all_notes(self) -> list[str]:
-        notes = [*(self.setup.warnings if self.setup else ()), *self.notes]
-        if self.best.doubt:
-            notes.append(
-                f"The best was made by an earlier release, and today's analysis cannot vouch for it. {self.best.doubt} "
-                "So its kernel launches the baseline. Tune it again to get the gain back."
-            )
-        return notes
-
     @property
     def best(self) -> Record:
         if self.confirmation:
@@ -147,6 +168,17 @@ class State:
 
     @property
     def recommended(self) -> Record:
-        """Fewer spills are worth having at the same speed; a search for time must confirm its gain."""
+        return next(iter(self.launchable()), self.baseline)
+
+    def launchable(self) -> list[Record]:
+        """What may be launched, once it is checked: the best, and what takes its place if its ACF or flags fail.
+
+        Fewer spills are worth having at the same speed; a search for time must confirm its gain.
+        """
         good = ("faster",) if self.objective == "time" else ("faster", "same", "not measured")
-        return self.best if self.verdict in good and not self.best.doubt else self.baseline
+        chosen = [best := self.best if self.verdict in good else self.baseline]
+        if best.number and best.recipe.controls and (best.needs_check or best.obstacle):
+            least = LEAST_GAIN if self.objective == "time" else 1
+            plain = (r for r in self.improvements() if not (r.recipe.controls or r.obstacle))
+            chosen += [record for record in plain if self.relative_score(record) * least < 1][:1]
+        return [record for record in chosen if not record.obstacle]

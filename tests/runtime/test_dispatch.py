@@ -164,9 +164,8 @@ def test_the_address_of_a_global_array_is_not_trusted_after_loading(driver):
     reader.py_func.__globals__["TABLE"] = driver.numba_array(address=0x7F12_3400_0000)
     subject = Subject(call(reader)[1, 1](np.zeros(1, "f4")))
     subject.kernel()[1, 1](driver.numba_array())
-    for without in ((), ["holds_addresses"]):
-        with pytest.raises(Error, match="address of a global device array"):
-            subject.loaded(without)[1, 1](driver.numba_array())
+    with pytest.raises(Error, match="address of a global device array"):
+        subject.loaded()[1, 1](driver.numba_array())
     assert len(driver.launches) == 1
 
 

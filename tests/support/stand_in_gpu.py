@@ -2,8 +2,8 @@
 
 import random
 
-from codediff.gpu.messages import Fault, Outcome, Samples, Setup
-from codediff.gpu.workload import Binary
+from codediff.gpu.messages import Agreement, Fault, Outcome, Samples, Setup
+from codediff.gpu.workload import snapshot
 from codediff.toolchain.cubin import Cubin
 from codediff.tuning import evaluator
 
@@ -13,17 +13,21 @@ def by_code_size(binary):
 
 
 class StandInGpu:
-    """`time_of(binary)` gives seconds; `fault_of(binary)` says what is wrong with its results, or raises Fault."""
+    """`time_of(binary)` gives seconds; `fault_of(binary)` says what is wrong with its results, or raises Fault.
+
+    On derived inputs, `fault_on(input, binary)` says so, and `hits_of(input, binary)` gives a bit for each probe reached.
+    """
 
     def __init__(self, monkeypatch, time_of=by_code_size, fault_of=lambda binary: None, noise=0.001):
         self.time_of, self.fault_of, self.noise = time_of, fault_of, noise
+        self.fault_on, self.hits_of = lambda arguments, binary: None, lambda arguments, binary: -1
         self.raced, self._random = [], random.Random(0)
         monkeypatch.setattr(evaluator, "on_gpu", self._prepare)
 
-    def _prepare(self, compilation, how):
-        build = compilation.build()
-        self.baseline = Binary(build.cubin, build.entry, launch=compilation.kernel_call().launch)
-        return lambda: self
+    def _prepare(self, compilation, how, baseline):
+        workload = snapshot([compilation.original.kernel_call()])
+        self.baseline = evaluator.binary_for(baseline, workload.plans[0].launch)
+        return lambda: _OnOneCall(self, workload)
 
     def setup(self):
         return Setup(
@@ -43,5 +47,19 @@ class StandInGpu:
         times = [[own * self._random.gauss(1, self.noise) for _ in range(60)] for own in seconds]
         return Samples(times, [None, *map(self.fault_of, binaries)], [True] * len(times), self.setup())
 
+    def trace(self, arguments, traced, mode):
+        return self.hits_of(arguments, traced)
+
+    def verify(self, arguments, binary, own, traced):
+        return Agreement(self.fault_on(arguments, binary))
+
     def close(self):
         pass
+
+
+class _OnOneCall:
+    def __init__(self, gpu, workload):
+        self._gpu, self.workload = gpu, workload
+
+    def __getattr__(self, name):
+        return getattr(self._gpu, name)

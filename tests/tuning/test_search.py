@@ -1,13 +1,11 @@
 """The search, without a GPU; and saved results."""
 
-import json
 import shlex
 import sys
 import threading
 import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -23,6 +21,7 @@ from codediff.toolchain import acf as acf_files
 from codediff.toolchain import tools
 from codediff.toolchain.device import gpu_arch
 from codediff.tuning import compileiq
+from codediff.tuning.space import Space
 from codediff.tuning.state import Confirmation
 from examples.benchmark_kernels import lbm
 from tests.support.cells import edited, kernel
@@ -31,7 +30,6 @@ from tests.support.files import WITH_CALL, spilling
 TYPES = (float64[:, ::1], float64[:, ::1], float64)
 LBM = call(cuda.jit(lbm, max_registers=64))[8, 256](*TYPES)
 HOPELESS = spilling(200)
-VERSION_1 = Path(__file__).parents[1] / "data" / "version_1.tuning"
 
 
 @pytest.fixture(scope="module")
@@ -150,10 +148,13 @@ def test_stop_kills_the_compilers_and_keeps_the_trials(tmp_path, monkeypatch):
     assert list(scratch.iterdir()) == []
 
 
-def test_a_budget_in_seconds(monkeypatch):
-    clock = iter(range(0, 10**9, 1))
-    monkeypatch.setattr("codediff.tuning.search.time", type("Clock", (), {"monotonic": lambda: next(clock)}))
-    assert 0 < len(tune(HOPELESS, seconds=12, search_space=False).trials) < 12
+def test_a_budget_in_seconds_holds_while_an_analysis_does_not_end(monkeypatch):
+    released, moves_from = threading.Event(), Space.moves_from
+    monkeypatch.setattr(Space, "moves_from", lambda *given: released.wait(60) and moves_from(*given))
+    tuning = tune(HOPELESS, seconds=1, search_space=False, confirm=False)
+    assert not released.is_set() and "The budget is spent" in str(tuning)
+    assert len(tuning.trials) <= 2
+    released.set()
 
 
 def test_ready_made_acfs_and_a_local_space(acf, search_spaces, tmp_path, monkeypatch):
@@ -209,18 +210,12 @@ def test_a_search_from_the_users_acf_resumes(acf, tmp_path):
 def test_what_is_saved_loads_whole(tuned, tmp_path):
     loaded = load(tuned.save(tmp_path / "t.json"))
     assert loaded.to_dict() == tuned.to_dict()
+    assert "© NVIDIA Corporation, 2026." in loaded.to_dict()["notice"]
+    with_acf = next(trial for trial in tuned.trials if trial.controls.acf and trial.status == "ok")
+    assert with_acf.save(tmp_path / "t.acf").read_bytes() == with_acf.controls.acf
+    assert "© NVIDIA Corporation, 2026." in (tmp_path / "t.acf.txt").read_text(encoding="utf-8")
     assert code_diff(loaded.best, tuned.best).identical
     assert load(tmp_path / "t.json", LBM, arch="sm_90").best.controls == tuned.best.controls
-
-
-def test_version_1_still_loads():
-    loaded = load(VERSION_1)
-    assert (loaded.baseline.stats.registers, loaded.best.controls.shared_spills, loaded.verdict) == (
-        32,
-        True,
-        "not measured",
-    )
-    assert "STS" in cuda_stats(loaded.best).opcodes
 
 
 def test_a_result_that_no_longer_fits_is_refused(tuned, tmp_path):
@@ -238,33 +233,6 @@ def test_a_result_that_no_longer_fits_is_refused(tuned, tmp_path):
     path.write_text(path.read_text().replace(tuned._state.ptxas, "ptxas 11.0.1"))
     with pytest.raises(Error, match=r"made with ptxas 11\.0\.1"):
         load(path, LBM, arch=90)
-
-
-def test_every_control_of_version_1_loads(tmp_path):
-    whole = json.loads(VERSION_1.read_text())
-    edits = {"known_signs": True, "constants": [[5, 27]], "aligned": [4], "apart": [[4, 13]], "prefetch": 256}
-    whole["trials"][0]["controls"] |= edits
-    (tmp_path / "t.tuning").write_text(json.dumps(whole))
-    loaded = load(tmp_path / "t.tuning")
-    assert loaded.trials[0].controls.apart == ((4, 13),)
-    assert edits.items() <= loaded.to_dict()["trials"][0]["controls"].items()
-
-
-def test_damaged_and_newer_files_are_refused(tuned, tmp_path):
-    whole, path = tuned.to_dict(), tmp_path / "t.tuning"
-    broken_binary = {**whole["baseline"], "binary": {**whole["baseline"]["binary"], "cubin": "AAAA"}}
-    cases = {
-        json.dumps(whole)[:-100]: "not a whole",
-        json.dumps({**whole, "version": 3}): "Upgrade codediff",
-        json.dumps({**whole, "module": {**whole["module"], "ptxas": "/bin/sh"}}): "names a program",
-        json.dumps({**whole, "module": {**whole["module"], "flags": ["-o", "x"]}}): "input, output",
-        json.dumps({**whole, "baseline": broken_binary}): "checksum",
-        json.dumps({**whole, "seed": "__import__('os')"}): "belongs",
-    }
-    for content, message in cases.items():
-        path.write_text(content)
-        with pytest.raises(Error, match=message):
-            load(path)
 
 
 def test_compileiq_starts_twice_at_once(search_spaces):

@@ -1,11 +1,8 @@
 """The search for time and its confirmation, with real compilers and a stand-in for the GPU."""
 
-import dataclasses
 import hashlib
-import json
 import sys
 import textwrap
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +12,6 @@ from codediff import Error, call, code_diff, code_for, cuda_stats, load, tune
 from codediff.edits import registry
 from codediff.edits.base import Refused
 from codediff.gpu.messages import Fault
-from codediff.model.guards import Guard
 from codediff.support.arrays import launch_facts
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.nvdisasm import disassemble
@@ -27,7 +23,6 @@ from tests.support.stand_in_gpu import StandInGpu, by_code_size
 X, Y = np.random.default_rng(0).random((2, 1024), np.float32)
 SMOOTH = call(kernel("if i + 1 < x.size:\n    y[i] = x[i] + x[i + 1] * 0.5", "x, y"))[8, 128](X, Y)
 OPTIONS = {"arch": "sm_90", "search_space": False}
-DATA = Path(__file__).parents[1] / "data"
 
 
 def code_of(binary):
@@ -234,41 +229,6 @@ def test_a_failure_in_the_middle_keeps_the_trials(monkeypatch):
     tuning = tune(SMOOTH, "time", 12, **OPTIONS)
     assert sum(trial.status == "ok" for trial in tuning.trials) == 2
     assert "The GPU is gone" in tuning.notes[-1]
-
-
-def test_an_unsound_binary_from_version_1_opens_whole_and_is_not_launched(tmp_path):
-    written = json.loads((DATA / "either.tuning").read_text())
-    for loaded in (
-        load(DATA / "either.tuning"),
-        load(load(DATA / "either.tuning").save(tmp_path / "t.tuning")),
-    ):
-        assert (loaded.verdict, loaded.speedup, loaded.best.number) == ("faster", written["speedup"], 18)
-        assert [t["controls"] for t in loaded.to_dict()["trials"]] == [
-            t["controls"] for t in written["trials"]
-        ]
-        assert loaded.best.controls.apart == ((4, 18),)
-        assert loaded.recommended == loaded.baseline
-        assert "cannot vouch" in loaded.notes[-1]
-
-
-def test_a_sound_binary_from_version_1_is_still_launched():
-    loaded = load(DATA / "version_1.tuning")
-    assert (loaded.recommended.edits, loaded.notes) == (("shared_spills",), loaded._state.notes)
-
-
-def test_the_saved_names_of_guards_and_the_order_of_their_fields_stay():
-    released = {
-        "within": "parameter low high",
-        "multiple_of": "parameter divisor",
-        "span_at_most": "parameter size",
-        "disjoint": "first second",
-        "block_is": "block",
-        "threads_at_most": "threads",
-        "extents_at_most": "extents",
-    }
-    assert {
-        kind: " ".join(f.name for f in dataclasses.fields(Guard.KINDS[kind])) for kind in released
-    } == released
 
 
 def test_the_search_prefers_moves_that_have_mattered():

@@ -8,6 +8,7 @@ from codediff.gpu.messages import Setup
 from codediff.gpu.timing import Speedup
 from codediff.render import charts
 from codediff.render.blocks import Block, Chart, Note, Section, Table, Title, Tone, duration, number
+from codediff.tuning.checks import wording
 from codediff.tuning.state import Record, State
 
 _TRIALS_SHOWN = 10
@@ -54,8 +55,11 @@ def summary(state: State, activity: str = "") -> Iterator[Block]:
         yield Note(f"{trials}{tally}. {'' if activity else state.ending}")
     if state.setup and state.confirmation and state.confirmation.number:
         yield Note(f"On {state.setup.gpu}, {state.setup.driver}. Its results are {state.setup.method}.")
+    if not activity and (state.recommended.number or state.recommended.recipe):
+        later = " `kernel` checks it at its first launch." if state.recommended.needs_check else ""
+        yield Note(wording.what_was_checked(state.recommended) + later)
     yield from _what_it_brought(state)
-    yield from (Note(note, "warning") for note in state.all_notes())
+    yield from (Note(note, "warning") for note in wording.notes(state))
 
 
 def _what_it_brought(state: State) -> Iterator[Block]:
@@ -87,7 +91,7 @@ def verdict(state: State) -> Note:
         return Note(f"{gain}Verdict: not measured.{unchecked}")
     if not best.number:
         return Note("Verdict: same. No candidate beat the baseline.")
-    advice = "" if state.recommended is best else " Keep the baseline."
+    advice = "" if state.recommended.number else " Keep the baseline."
     return Note(gain + speedup_sentence(state.confirmation.speedup) + advice, _tone(state.verdict))
 
 

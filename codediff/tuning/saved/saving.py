@@ -9,11 +9,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from codediff.model.binary import Build, PtxModule, Resources
-from codediff.model.controls import Controls
 from codediff.support.files import write_atomically
-from codediff.tuning.fit import code_digest
+from codediff.toolchain.acf import NOTICE
 from codediff.tuning.saved import schema
-from codediff.tuning.state import Confirmation, Record, State
+from codediff.tuning.state import Check, Confirmation, Record, State
 
 _BINARIES_KEPT = 8  # the others can be built again from their recipes
 
@@ -24,11 +23,12 @@ def write(state: State, path: str | os.PathLike[str]) -> None:
 
 def to_json(state: State) -> dict[str, Any]:
     records, confirmation = list(state.records), state.confirmation
-    kept = {state.best.number, *(record.number for record in state.improvements()[:_BINARIES_KEPT])}
+    kept = {r.number for r in (state.best, *state.launchable(), *state.improvements()[:_BINARIES_KEPT])}
     modules = list(dict.fromkeys(record.module for record in records if record.module))
     return {
         "format": schema.FORMAT,
         "version": schema.VERSION,
+        **({"notice": NOTICE} if any(r.recipe.has_acf for r in (state.baseline, *records)) else {}),
         "kernel": state.name,
         "objective": state.objective,
         "seed": state.seed,
@@ -47,8 +47,9 @@ def to_json(state: State) -> dict[str, Any]:
             "route": state.route,
             "ptxas": state.ptxas,
             "threads": state.threads,
-            "code": code_digest(state.module),
-            "setup": _picked(state.setup, "gpu driver time method warnings doubt"),
+            "rtol": state.tolerance[0],
+            "atol": state.tolerance[1],
+            "setup": _picked(state.setup, "gpu driver time method warnings"),
         },
         "interface": _picked(state.interface, "frontend signature details"),
         "module": _module(state.module),
@@ -61,21 +62,23 @@ def trial_json(
 ) -> dict[str, Any]:
     recipe = record.recipe
     return {
-        **_picked(record, "number status reason doubt time identity"),
-        "controls": _picked(
-            Controls.of(recipe),
-            "acf nvcc_acf ptxas_options max_registers max_threads min_blocks block prefetch shared_spills "
-            "known_signs constants aligned apart",
-        ),
+        **_picked(record, "number status reason time identity"),
+        "check": record.check and _check(record.check),
+        "controls": _picked(recipe, "acf nvcc_acf ptxas_options"),
         "edits": [_picked(step, "name value label") for step in recipe.edits],
         "parameters": _plain(dict(recipe.parameters)),
         "launch": _picked(record.launch, "grid block shared"),
         "given_launch": recipe.launch is not None,
-        "reshape": _picked(record.reshape, "block axes"),
+        "mapping": _tagged(record.reshape.steps if record.reshape else ()),
         "module": modules.index(record.module) if record.module in modules else None,
         "stats": _stats(record.resources),
         "binary": _binary(record.build) if record.build and with_binary else None,
     }
+
+
+def _check(check: Check) -> dict[str, Any]:
+    unchecked = [_picked(line, "file line text") for line in check.unchecked]
+    return {**_picked(check, "inputs fault"), "unchecked": unchecked}
 
 
 def _confirmation(confirmation: Confirmation) -> dict[str, Any]:
@@ -88,9 +91,8 @@ def _confirmation(confirmation: Confirmation) -> dict[str, Any]:
 def _module(module: PtxModule) -> dict[str, Any]:
     return {
         **_picked(module, "text entry arch flags links relocatable"),
-        "ptxas": None,
         "source": _picked(module.source, "text file flags"),
-        "guards": _guards(module.guards),
+        "guards": _tagged(module.guards),
     }
 
 
@@ -108,12 +110,12 @@ def _binary(build: Build) -> dict[str, Any]:
         "origin": _picked(build.origin, "arch route tool notes"),
         "sha256": hashlib.sha256(cubin).hexdigest(),
         "cubin": base64.b64encode(cubin).decode(),
-        "guards": _guards(build.guards),
+        "guards": _tagged(build.guards),
     }
 
 
-def _guards(guards: Iterable[Any]) -> list[dict[str, Any]]:
-    return [{"kind": guard.kind, "values": _plain(dataclasses.astuple(guard))} for guard in guards]
+def _tagged(things: Iterable[Any]) -> list[dict[str, Any]]:
+    return [{"kind": thing.kind, "values": _plain(dataclasses.astuple(thing))} for thing in things]
 
 
 def _picked(thing: Any, keys: str) -> Any:

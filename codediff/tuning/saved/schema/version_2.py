@@ -1,162 +1,42 @@
-"""Version 2. Keys that are only derived for other readers, such as `verdict` and `best`, are not listed."""
+"""Version 2 checked a binary on the given call alone, and kept its tolerance only in words."""
 
-from typing import Any, Literal
+import re
+from typing import Any
 
-from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's own
-
-
-class Guard(TypedDict):
-    kind: str
-    values: list[int | list[int]]
+_TOLERANCE = re.compile(r"rtol=(\S+), atol=(\S+)")
+_DEVICE_ADDRESSES = range(2**45 + 1, 2**47 - 1)  # where Linux maps a GPU's memory
 
 
-class Edit(TypedDict):
-    name: str
-    value: Any
-    label: str
+def upgraded(file: dict[str, Any]) -> dict[str, Any]:
+    environment, setup = file["environment"], file["environment"]["setup"]
+    is_noise = setup and any("varies from run to run" in warning for warning in setup["warnings"])
+    match = _TOLERANCE.search(setup["method"]) if setup and not is_noise else None
+    rtol, atol = map(float, match.groups()) if match else (None, None)
+    return {
+        **file,
+        "version": 3,
+        "baseline": _trial(file["baseline"]),
+        "trials": [_trial(trial) for trial in file["trials"]],
+        "environment": {**environment, "rtol": rtol, "atol": atol},
+        "interface": _interface(file["interface"], file["module"]["text"]),
+    }
 
 
-class Controls(TypedDict):
-    acf: str | None  # hex, as CompileIQ spells it
-    nvcc_acf: str | None
-    ptxas_options: list[str]
+def _trial(trial: dict[str, Any]) -> dict[str, Any]:
+    """`doubt` said why a binary that came from version 1 must not be launched."""
+    fault = trial["doubt"] and f"an earlier release made it, unsoundly perhaps. {trial['doubt']}"
+    reshape = trial["reshape"]
+    return {
+        **trial,
+        "check": {"inputs": 0, "fault": fault, "unchecked": []} if fault else None,
+        "mapping": [{"kind": "reshape", "values": [reshape["block"], reshape["axes"]]}] if reshape else [],
+    }
 
 
-class Launch(TypedDict):
-    grid: list[int]
-    block: list[int]
-    shared: int
-
-
-class Reshape(TypedDict):
-    block: list[int]
-    axes: list[int]
-
-
-class FunctionStats(TypedDict):
-    name: str
-    stack: int | None
-    spill_stores: int | None
-    spill_loads: int | None
-
-
-class Stats(TypedDict):
-    registers: int | None
-    spill_stores: int | None
-    spill_loads: int | None
-    stack: int | None
-    shared: int | None
-    constant: int | None
-    functions: list[FunctionStats]
-    warnings: list[str]
-
-
-class Origin(TypedDict):
-    arch: str | None
-    route: str | None
-    tool: str | None
-    notes: list[str]
-
-
-class Binary(TypedDict):
-    entry: str
-    origin: Origin
-    sha256: str
-    cubin: str  # base64
-    guards: list[Guard] | None  # None if the file that it came from kept none
-
-
-class Trial(TypedDict):
-    number: int
-    status: Literal["ok", "duplicate", "invalid", "rejected"]
-    reason: str
-    doubt: str
-    time: float | None
-    identity: str
-    controls: Controls
-    edits: list[Edit]
-    parameters: dict[str, Any]
-    launch: Launch | None  # before `reshape`
-    given_launch: bool  # whether launch= chose it
-    reshape: Reshape | None
-    module: int | None  # among `edited_modules`
-    stats: Stats
-    binary: Binary | None
-
-
-class Speedup(TypedDict):
-    times: list[float]
-    estimate: float
-    interval: list[float]
-    samples: int
-
-
-class Contribution(TypedDict):
-    name: str
-    label: str
-    gain: float | None
-    spills: int | None
-    by_hand: str | None
-
-
-class Confirmation(TypedDict):
-    number: int
-    speedup: Speedup
-    error: list[float] | None  # the largest absolute and relative ones
-
-
-class Setup(TypedDict):
-    gpu: str
-    driver: str
-    time: float
-    method: str
-    warnings: list[str]
-    doubt: str | None
-
-
-class Environment(TypedDict):
-    arch: str
-    route: Literal["ptxas", "rdc", "nvcc"]
-    ptxas: str
-    threads: int | None
-    setup: Setup | None
-
-
-class Source(TypedDict):
-    text: str
-    file: str
-    flags: list[str]
-
-
-class Module(TypedDict):
-    text: str
-    entry: str
-    arch: str
-    flags: list[str]
-    links: list[list[str]]  # each name, with its content in hex
-    relocatable: bool
-    ptxas: str | None  # always None; a file that names a program is refused
-    source: Source | None
-    guards: list[Guard]
-
-
-class Interface(TypedDict):
-    frontend: str
-    signature: list[str]
-    details: dict[str, Any]
-
-
-class File(TypedDict):
-    kernel: str
-    objective: Literal["spills", "time"]
-    seed: int
-    ending: str
-    notes: list[str]
-    baseline: Trial
-    trials: list[Trial]
-    confirmation: Confirmation | None
-    contributions: list[Contribution]
-    environment: Environment
-    interface: Interface
-    module: Module
-    edited_modules: list[Module]
+def _interface(interface: dict[str, Any], ptx: str) -> dict[str, Any]:
+    """A file that began as version 1 does not say whether Numba's code holds an address, so any number like one counts."""
+    if interface["frontend"] != "numba_cuda":
+        return interface
+    numbers = map(int, re.findall(r"\b\d{14,15}\b", ptx))
+    guess = {"holds_addresses": any(number in _DEVICE_ADDRESSES for number in numbers)}
+    return {**interface, "details": {**guess, **interface["details"]}}

@@ -1,4 +1,4 @@
-"""Gives guards to the binaries of a file that was saved without any, if today's edits would make them."""
+"""Recovers the guards of binaries that format 1 saved without any, if today's edits make the same code."""
 
 import functools
 from dataclasses import replace
@@ -9,18 +9,25 @@ from codediff.pipeline import building
 from codediff.support import process
 from codediff.toolchain import tools
 from codediff.toolchain.cubin import Cubin
-from codediff.tuning.state import Record, State
+from codediff.tuning.state import Check, Record, State
 
 # What these do follows from an analysis of the kernel, so only an equal binary shows that it was right.
 _ANALYSED = ("read_only", "sign_tests")
 
 
-def vouch_for(state: State) -> None:
-    checks = (functools.partial(_checked, state, record) for record in (state.baseline, *state.records))
-    state.baseline, *state.records = process.in_parallel(*checks)
+def recover_guards(state: State) -> None:
+    tasks = (functools.partial(_with_guards, state, record) for record in (state.baseline, *state.records))
+    records = process.in_parallel(*tasks)
+    # The file's identities tell its own duplicates, but would not match those of trials to come.
+    renewed = {
+        r.identity: Cubin(r.build.cubin).identity(r.build.entry) for r in records if r.build and r.build.cubin
+    }
+    state.baseline, *state.records = (
+        replace(r, identity=renewed.get(r.identity, r.identity)) for r in records
+    )
 
 
-def _checked(state: State, record: Record) -> Record:
+def _with_guards(state: State, record: Record) -> Record:
     if record.build is None or record.build.cubin is None:
         return record
     try:
@@ -29,7 +36,9 @@ def _checked(state: State, record: Record) -> Record:
             tool = tools.find("ptxas", state.ptxas.split()[-1])
             again = building.build(state.module, record.recipe, state.route, tool)
             if Cubin(again.cubin or b"").code_digest() != Cubin(record.build.cubin).code_digest():
-                return replace(record, doubt="Its edits make other code today.")
+                raise Error("Its edits make other code today.")
     except Error as error:
-        return replace(record, doubt=error.cause)
+        return replace(
+            record, check=Check(fault=f"an earlier release made it, unsoundly perhaps. {error.cause}")
+        )
     return replace(record, build=replace(record.build, guards=guards))

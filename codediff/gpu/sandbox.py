@@ -1,0 +1,127 @@
+"""Runs binaries on derived inputs. An instrumented build goes first, and stops where a real one would do harm."""
+
+import struct
+from collections.abc import Mapping
+
+import numpy as np
+
+from codediff.gpu import tracing
+from codediff.gpu.comparison import Tolerance
+from codediff.gpu.context import Context, Kernel
+from codediff.gpu.memory import Memory
+from codediff.gpu.messages import Agreement
+from codediff.gpu.outputs import Outputs
+from codediff.gpu.tracing import Mode
+from codediff.gpu.workload import Binary, Input, download
+from codediff.model.errors import Error
+from codediff.toolchain.driver import DriverError, cu
+
+_MOST_LOADED = 8
+_REPEATS = 4  # of the user's kernel, before a difference is blamed on the other binary
+_SLOWDOWN = 40  # that instrumentation and a derived input together may bring
+_LEAST_SECONDS = 0.05
+
+
+class Sandbox:
+    def __init__(
+        self, context: Context, memory: Memory, tolerances: Mapping[str, Tolerance], seconds: float
+    ) -> None:
+        """`seconds` is the baseline's time on the user's own arguments."""
+        self._context, self._memory, self._tolerances = context, memory, tolerances
+        self._allowed = _LEAST_SECONDS + _SLOWDOWN * seconds
+        self._patience = 2 + 10 * self._allowed
+        self._loaded: dict[bytes, Kernel] = {}
+        self._pages = int(cu.MemAlloc(16 * tracing.PAGE_COUNT))
+        self._kept_for: str | None = None  # the input on which the kept outputs were made
+        self._is_entered = False
+
+    def trace(self, arguments: Input, traced: Binary, mode: Mode) -> int | None:
+        self._enter(arguments)
+        return self._trace(traced, mode)
+
+    def verify(self, arguments: Input, binary: Binary, own: Binary, traced: Binary | None) -> Agreement:
+        self._enter(arguments)
+        if self._kept_for != arguments.key:
+            self._run(own)
+            self._memory.keep()
+            self._kept_for = arguments.key
+        try:
+            self._run(binary)
+        except Error as error:
+            cu.CtxSynchronize()  # raises if the kernel ran and broke the context
+            return Agreement(f"it cannot launch ({getattr(error, 'status', error.cause)})")
+        if (fault := self._fault()) is None:
+            return Agreement()
+        return Agreement(fault) if self._repeats(own, traced) else Agreement(is_usable=False)
+
+    def leave(self) -> bool:
+        """Go back to the user's own arguments. True if the kept outputs must be made again."""
+        was_entered, self._is_entered, self._kept_for = self._is_entered, False, None
+        self._memory.input = self._memory.given
+        return was_entered
+
+    def _enter(self, arguments: Input) -> None:
+        self._memory.input, self._is_entered = arguments, True
+
+    def _repeats(self, own: Binary, traced: Binary | None) -> bool:
+        """Whether the user's kernel has one result on this input, in whatever order its threads run."""
+        for _ in range(_REPEATS):
+            self._run(own)
+            if self._fault():
+                return False
+        if traced is None or not self._memory.input.changes or self._ignores_order(traced):
+            return True
+        self._enter(self._memory.given)  # a kernel that cannot be reversed at all shows no race by it
+        return not self._ignores_order(traced)
+
+    def _ignores_order(self, traced: Binary) -> bool:
+        self._kept_for = None
+        self._trace(traced, Mode.STRICT)
+        self._memory.keep()
+        return self._trace(traced, Mode.REVERSED) is not None and not self._fault()
+
+    def _fault(self) -> str | None:
+        return Outputs(self._memory, self._memory.input.plan.views, self._tolerances).difference().fault
+
+    def _trace(self, traced: Binary, mode: Mode) -> int | None:
+        address, size = self._kernel(traced).variable(tracing.VARIABLE)
+        cu.MemcpyHtoD(address, struct.pack("<IIQ", 0, mode, self._pages).ljust(size, b"\0"), size)
+        self._write_pages()
+        try:
+            self._run(traced, address + tracing.DEADLINE, self._patience if mode & Mode.TRUSTING else None)
+        except DriverError:  # the launch was refused, as a cooperative one of too many blocks is
+            cu.CtxSynchronize()
+            return None
+        trace = download(address, size).tobytes()
+        is_stopped = any(trace[tracing.STOPPED : tracing.MODE])
+        return None if is_stopped else int.from_bytes(trace[tracing.HITS :], "little")
+
+    def _write_pages(self) -> None:
+        """A page that a buffer no longer reaches keeps an older span, so the table is cleared first."""
+        cu.MemsetD8Async(self._pages, 0, 16 * tracing.PAGE_COUNT, self._context.stream)
+        for low, high in self._memory.spans():
+            page, last = low >> tracing.PAGE_BITS, high >> tracing.PAGE_BITS
+            while page <= last:
+                place = page % tracing.PAGE_COUNT
+                count = min(last + 1 - page, tracing.PAGE_COUNT - place)
+                rows = np.tile(np.array([low, high], np.uint64), count)
+                cu.MemcpyHtoD(self._pages + 16 * place, rows.ctypes.data, rows.nbytes)
+                page += count
+
+    def _run(self, binary: Binary, deadline_at: int | None = None, seconds: float | None = None) -> None:
+        kernel = self._kernel(binary)
+        kernel.bind(*self._memory.bound(binary))
+        self._memory.restore(self._memory.all)
+        kernel.reset_variables(self._context.stream)
+        if deadline_at:
+            self._context.set_alarm(deadline_at, seconds or self._allowed)
+        kernel.launch(self._context.stream)
+        self._context.wait(self._patience)
+
+    def _kernel(self, binary: Binary) -> Kernel:
+        """The most recently used stay loaded."""
+        kernel = self._loaded.pop(binary.image, None) or self._memory.load(binary)
+        self._loaded[binary.image] = kernel
+        if len(self._loaded) > _MOST_LOADED:
+            self._loaded.pop(next(iter(self._loaded))).unload()
+        return kernel
