@@ -33,7 +33,9 @@ class Launched(NamedTuple):
     compiled: Any = None  # the compiler's own object for this kernel and signature, which its Launcher gets
     binary: Callable[[], tuple[bytes, str]] | None = None  # the cubin that runs, and its entry
     fits: Callable[[Interface], bool] | None = None  # whether a saved result has these argument types
-    cost: float = 0.0  # seconds that serving it adds on the host, where that is much; a winner must save more
+    cost: float = 0.0  # seconds that serving it adds on the host; a winner must save more
+    # Options with which its call would compile to a saved result's code, and that leave its results as they are.
+    options_for: Callable[[Interface], Mapping[str, Any]] | None = None
 
 
 class Copy(NamedTuple):

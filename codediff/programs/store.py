@@ -20,6 +20,7 @@ from codediff.tuning.saved import loading
 from codediff.tuning.state import State
 
 SUFFIX = ".tuning"
+_UNTIMED_GAIN = 10e-6  # the seconds that a winner is taken to save, if it was chosen for its spills
 
 
 class Store(NamedTuple):
@@ -76,19 +77,14 @@ def results_for(launched: Launched, states: list[State]) -> list[State]:
         raise Error("The folder has no result for it.")
     ordinal = device.current_device()
     states = _left([s for s in states if _is_for(s, ordinal)], _other_gpu(states[0]))
-    if launched.binary and launched.fits:
-        fitting = [state for state in states if launched.fits(state.interface)]
-        cubin, entry = launched.binary()
-    else:  # its compiler does not give the binary out, so it is built again
-        compilation = Compilation(Job(call, platform="cuda"))
-        signature, build = compilation.frontend.interface().signature, compilation.build()
-        fitting = [state for state in states if state.interface.signature == signature]
-        cubin, entry = build.cubin or b"", build.entry
     tuned_for = ", ".join(states[0].interface.signature)
-    states = _left(fitting, f"It was tuned for other types or constants: ({tuned_for}).")
-    identity = Cubin(cubin).identity(entry)
+    own = [(state, _own_identity(launched, call, state)) for state in states]
+    _left(
+        [state for state, identity in own if identity],
+        f"It was tuned for other types or constants: ({tuned_for}).",
+    )
     states = _left(
-        [state for state in states if _identity(state) == identity],
+        [state for state, identity in own if identity == _identity(state)],
         "Its code, its options or its compiler have changed since it was tuned.",
     )
     states = _left(
@@ -96,7 +92,7 @@ def results_for(launched: Launched, states: list[State]) -> list[State]:
         states[0].best.obstacle or "The search found nothing better than the kernel's own binary.",
     )
     states = _left(
-        [state for state in states if not launched.cost or _seconds_saved(state) > launched.cost],
+        [state for state in states if _repays(state, launched.cost)],
         f"Its winner saves less than the {launched.cost * 1e6:.0f} µs that serving it would cost the host.",
     )
     return sorted(
@@ -104,9 +100,24 @@ def results_for(launched: Launched, states: list[State]) -> list[State]:
     )
 
 
-def _seconds_saved(state: State) -> float:
+def _own_identity(launched: Launched, call: Call, state: State) -> str | None:
+    """Of the binary that the program would run; None if the result is for another signature."""
+    if launched.binary and launched.fits:
+        if not launched.fits(state.interface):
+            return None
+        cubin, entry = launched.binary()
+    else:  # its compiler does not give the binary out, so it is built again
+        options = launched.options_for(state.interface) if launched.options_for else {}
+        compilation = Compilation(Job(call, platform="cuda", overrides=options))
+        if compilation.frontend.interface().signature != state.interface.signature:
+            return None
+        cubin, entry = compilation.build().cubin or b"", compilation.build().entry
+    return Cubin(cubin).identity(entry)
+
+
+def _repays(state: State, cost: float) -> bool:
     before, after = state.baseline.time, state.recommended.time
-    return before - after if before and after else 0.0
+    return not cost or cost < (before - after if before and after else _UNTIMED_GAIN)
 
 
 def _left(states: list[State], reason: str) -> list[State]:

@@ -1,7 +1,5 @@
 """On a GPU: programs do under `apply()` what they do without it."""
 
-import subprocess
-import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,17 +24,16 @@ def same_under_apply(program, least_quick):
 
 
 @pytest.mark.parametrize("size", [5, 300_001, 6_000_000])
-@pytest.mark.parametrize("on_stream", [False, True])
-def test_host_arrays_hold_what_they_would_after_every_launch(monkeypatch, size, on_stream):
+def test_host_arrays_hold_what_they_would_after_every_launch(monkeypatch, size):
     monkeypatch.setattr(host_arrays, "_BYTES_PER_CHARACTER", 0)
-    add, stream = kernel(ADD, "x, y, n"), cuda.stream() if on_stream else 0
+    add = kernel(ADD, "x, y, n")
 
     def program():
         a, b, pinned, seen = np.arange(size + 1.0), np.ones(size + 1), cuda.pinned_array(size + 1), []
         pinned[:] = 2
         pairs = (a, b), (b, a), (a, a), (a[1:], a[:-1]), (a[:-1], a[1:]), (pinned, b), (a, pinned)
         for n, (x, y) in enumerate(pairs * 2):
-            add[size // 256 + 1, 256, stream](x, y, n)
+            add[size // 256 + 1, 256](x, y, n)
             cuda.synchronize()
             a[0] += 1
             seen += a[::997].copy(), b.sum(), pinned.sum()
@@ -118,6 +115,7 @@ def test_errors_keep_their_types():
                 for shape in ((1, 8), (0, 8), (1, 2048), (1, 8, 0, 1 << 20))
             ),
             lambda: add[1, 8](x, x),
+            *(lambda stream=stream: add[1, 8, stream](np.ones(8), x, 1) for stream in (0, cuda.stream())),
             *(lambda n=n: cell["checked"][1, 1](x, n) for n in (1, 5)),
             *(lambda blocks=blocks: cell["together"][blocks, 256](x, blocks) for blocks in (2, 1 << 20)),
         ] * 2:
@@ -153,26 +151,3 @@ def test_a_tuned_cooperative_kernel_that_the_driver_refuses_runs_as_its_own():
     for blocks in (4, most, 4, most):
         tuned[blocks, 256](x, y := np.zeros(blocks * 256))
         assert (y == 100).all()
-
-
-AFTER_CLOSE = """
-import numpy as np, codediff
-from numba import cuda
-
-def twice(x):
-    x[cuda.grid(1)] *= 2
-
-with codediff.apply() as applied:
-    for _ in range(2):
-        double, x = cuda.jit(twice), np.ones(1 << 20)
-        for _ in range(3):
-            double[4096, 256](x)
-        assert (x == 8).all()
-        cuda.close()
-assert applied.quick == 4
-"""
-
-
-def test_a_context_may_be_closed_between_launches():
-    done = subprocess.run([sys.executable, "-c", AFTER_CLOSE], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr

@@ -18,6 +18,7 @@ from codediff.model.job import Call
 from codediff.toolchain.device import gpu_count, surely_has_no_gpu
 
 _MOST_KEYS = 1000
+_SERVING_SECONDS = 4e-6  # for a RawKernel
 _PLANNING_SECONDS = 300e-6  # to serve a generated kernel, its C++ is written again at each launch
 _RAW_DEFINITION = operator.attrgetter(
     "code", "name", "options", "file_path", "backend", "enable_cooperative_groups"
@@ -93,7 +94,9 @@ def _raw(watcher: Watcher, real: Any) -> Any:
         def describe() -> Launched:
             shared = {name: value for name, value in kwargs.items() if name == "shared_mem"}
             target = Call(kernel, None, (grid, block, tuple(args)), shared)
-            return Launched(kernel.name, _signature(args), target, _stream(kwargs), compiled=kernel)
+            return Launched(
+                kernel.name, _signature(args), target, _stream(kwargs), compiled=kernel, cost=_SERVING_SECONDS
+            )
 
         if kwargs.keys() - {"stream", "shared_mem"}:
             return None

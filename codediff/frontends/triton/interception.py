@@ -19,6 +19,7 @@ from codediff.toolchain.device import gpu_arch
 
 _ADDED_BY_TRITON = ("grid", "warmup", "instrumentation_mode", "fpsan_homomorphic_casts")
 _BEFORE_ARGUMENTS = 9  # the grid, the stream, the function, two kinds of metadata and two hooks
+_SERVING_SECONDS = 2e-6
 _GRID_SECONDS = 200e-6  # to serve one of Inductor's kernels, its grid is interpreted at each launch
 _HOOKED = "Triton has launch hooks, which only its own launcher calls."
 _DIVISOR = 16  # Triton compiles other code for pointers and integers that it divides
@@ -69,6 +70,10 @@ def intercept(watcher: Watcher) -> Iterator[None]:
         yield
 
 
+def _tuned_config(interface: Interface) -> Mapping[str, Any]:
+    return {"config": interface.details["config"]}
+
+
 def _has_hooks(args: tuple[Any, ...]) -> bool:
     enter, leave = args[_BEFORE_ARGUMENTS - 2 : _BEFORE_ARGUMENTS]
     return bool(getattr(enter, "calls", enter) or getattr(leave, "calls", leave))
@@ -86,7 +91,10 @@ def intercept_inductor(watcher: Watcher) -> Iterator[None]:
             signature = ", ".join(f"{name}: {kind}" for name, kind in kernel.triton_meta["signature"].items())
             name = kernel.inductor_meta.get("kernel_name") or kernel.fn.__name__
             target = Call(kernel, None, args)
-            return Launched(name, signature, target, stream, kernel, compiled=kernel, cost=_GRID_SECONDS)
+            launched = Launched(name, signature, target, stream, kernel, compiled=kernel, cost=_GRID_SECONDS)
+            # Each compile times a few configs, and which wins is often chance. A sum's rounding depends on it.
+            is_pointwise = kernel.heuristic_type.name == "POINTWISE"
+            return launched._replace(options_for=_tuned_config) if is_pointwise else launched
 
         is_autotuned = len(kernel.launchers) == 1  # until then, it is not known which binary will run
         if not (is_autotuned or watcher.captures):
@@ -160,6 +168,7 @@ def _describe(kernel: Any, grid: tuple[int, ...], stream: int, values: Sequence[
         compiled=kernel,
         binary=lambda: (kernel.asm["cubin"], kernel.name),
         fits=fits,
+        cost=_SERVING_SECONDS,
     )
 
 

@@ -11,7 +11,7 @@ from codediff.ir.ptx.module import parse
 from codediff.ir.ptx.pointers import pointers_of
 from codediff.model.errors import Error
 from codediff.toolchain import transfers
-from codediff.toolchain.driver import cu, is_capturing
+from codediff.toolchain.driver import cu
 from codediff.toolchain.loaded_binary import WORD
 
 _ALIGNMENT = 512
@@ -47,9 +47,8 @@ class HostArrays:
         """False if nothing was launched, and the arrays are as they were."""
         handle = int(stream.handle)
         buffers = [transfers.HostBuffer.of(values[place].array) for place in self._parameters]
-        if _overlap(buffers) or is_capturing(handle):  # of two aliases, Numba lets the later one win
-            return False
-        if handle and not all(buffer.is_pageable for buffer in buffers):  # Numba does not wait for those
+        # Numba takes no NumPy array on another stream; and of two aliases, it lets the later one win.
+        if handle or _overlap(buffers):
             return False
         self._read_code_once_it_pays(buffers)
         *offsets, size = itertools.accumulate(

@@ -84,7 +84,9 @@ class QuickLauncher:
     def _key(self, kinds: list[object]) -> Hashable:
         """Numba's choice depends on the overloads that it has, and it loads a kernel once for each context."""
         dispatcher = self._dispatcher
-        newest = next(reversed(dispatcher.overloads.values()), None)
+        newest = next(
+            reversed(dict.values(dispatcher.overloads)), None
+        )  # an OrderedDict would hash the types
         return int(cu.types.cuCtxGetCurrent()[1]), newest, dispatcher._can_compile, *kinds
 
     def _learn(self, kinds: list[object], args: Sequence[Any], values: list[Any]) -> None:
