@@ -14,10 +14,11 @@ from codediff.model.errors import Error
 from codediff.programs import store
 from codediff.programs.hooks import Listener
 from codediff.runtime.dispatch import Dispatcher
+from codediff.support.memo import BoundedDict
 from codediff.tuning.checks.first_use import FirstUse
 from codediff.tuning.state import State
 
-_MOST_KEYS = 4096
+_MOST_KEYS = 4096  # they keep kernels alive that the program has dropped
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Server(Listener):
 
     def __init__(self, states: list[State] | None) -> None:
         self._states, self.watches_all = states, states is not None
-        self.routes: dict[Hashable, _Route] = {}
+        self.routes: BoundedDict[Hashable, _Route] = BoundedDict(_MOST_KEYS)
         self._met: list[_Route] = []
         self._meeting = threading.RLock()
 
@@ -86,10 +87,7 @@ class Server(Listener):
     def _meet(self, key: Hashable, describe: Callable[[], Launched], can_launch: bool) -> _Route:
         with self._meeting:
             if key not in self.routes:
-                if len(self.routes) >= _MOST_KEYS:  # they keep kernels alive that the program has dropped
-                    self.routes.clear()
-                self.routes[key] = _Route(describe(), self._states, can_launch)
-                self._met.append(self.routes[key])
+                self._met.append(self.routes.remember(key, _Route(describe(), self._states, can_launch)))
             return self.routes[key]
 
 

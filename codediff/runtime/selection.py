@@ -14,6 +14,7 @@ from typing import NamedTuple
 from codediff.frontends.launching import UNDECIDED, Packed
 from codediff.model.artifact import Artifact
 from codediff.model.guards import Guard, LaunchFacts
+from codediff.support.memo import BoundedDict
 from codediff.toolchain import device
 from codediff.toolchain.loaded_binary import WORD, BoundLaunch, Parameters, padded
 
@@ -45,10 +46,11 @@ class _OnCurrentGpu(Guard):
         return "the arrays are on the current GPU"
 
 
-class _Verdicts(dict[tuple[int, ...], str | None]):
+class _Verdicts(BoundedDict[tuple[int, ...], str | None]):
     """Why some guards refuse a call that differs from `facts` only in the values of `varying`, if they do."""
 
     def __init__(self, guards: Sequence[Guard], varying: Sequence[int], facts: LaunchFacts) -> None:
+        super().__init__(_MOST_REMEMBERED)
         self._guards, self._varying, self._facts = guards, varying, facts
 
     def __missing__(self, numbers: tuple[int, ...]) -> str | None:
@@ -64,10 +66,7 @@ class _Verdicts(dict[tuple[int, ...], str | None]):
             if not guard.holds(facts):
                 verdict = UNDECIDED if isinstance(guard, _OnCurrentGpu) else refusal(guard)
                 break
-        if len(self) >= _MOST_REMEMBERED:
-            self.clear()
-        self[numbers] = verdict
-        return verdict
+        return self.remember(numbers, verdict)
 
 
 class _Group(NamedTuple):
@@ -103,7 +102,7 @@ class Selector:
         self._read_fixed = struct.Struct(
             "".join(f"{sum(map(self._width, run))}{'s' if is_fixed else 'x'}" for is_fixed, run in runs)
         ).unpack_from
-        self._cases: dict[Hashable, tuple[list[_Candidate], str]] = {}
+        self._cases = BoundedDict[Hashable, tuple[list[_Candidate], str]](_MOST_REMEMBERED)
         self._sorted_guards: list[tuple[Artifact, list[_Group]]] | None = None
 
     def launch(self, key: Hashable, pack: Callable[[Hashable], Packed | None]) -> str | None:
@@ -147,10 +146,7 @@ class Selector:
                     reason = refusal(objection)
                 else:
                     candidates.append(_Candidate(artifact, groups, call))
-        if len(self._cases) >= _MOST_REMEMBERED:
-            self._cases.clear()
-        self._cases[case] = candidates, reason
-        return candidates, reason
+        return self._cases.remember(case, (candidates, reason))
 
     def _sort(self, artifact: Artifact, addresses: Collection[int]) -> tuple[Artifact, list[_Group]]:
         """The artifact with only its guards on what is fixed; and the others, on addresses and on numbers."""

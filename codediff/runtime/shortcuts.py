@@ -13,6 +13,7 @@ from codediff.model.errors import Error
 from codediff.model.guards import Guard, MultipleOf, Within
 from codediff.runtime.selection import Selector
 from codediff.support.arrays import allocation_of
+from codediff.support.memo import BoundedDict
 from codediff.toolchain import device
 from codediff.toolchain.loaded_binary import Parameters
 
@@ -32,7 +33,7 @@ class Shortcuts:
         on_spans = (guard for guard in guards if not isinstance(guard, Within | MultipleOf))
         self._spans_read = sorted({index for guard in on_spans for index in guard.parameters})
         self._has_several_gpus: bool | None = None
-        self._by_key: dict[Hashable, tuple[Parameters, Selector]] = {}
+        self._by_key = BoundedDict[Hashable, tuple[Parameters, Selector]](_MOST_REMEMBERED)
         self._by_formats: dict[Hashable, tuple[Parameters, Selector]] = {}
 
     def take(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
@@ -68,10 +69,7 @@ class Shortcuts:
         if kind not in self._by_formats:
             parameters = Parameters(self._sizes, formats)
             self._by_formats[kind] = parameters, self._selector_for(parameters)
-        if len(self._by_key) >= _MOST_REMEMBERED:
-            self._by_key.clear()
-        known = self._by_key[key] = self._by_formats[kind]
-        return known
+        return self._by_key.remember(key, self._by_formats[kind])
 
     def _pack(
         self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any], arguments: Sequence[Any]

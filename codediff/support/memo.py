@@ -25,6 +25,19 @@ class Memo:
         return made
 
 
+class BoundedDict(dict[K, T]):
+    """A cache whose look-ups cost no more than a dictionary's. It starts afresh when it is full."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+
+    def remember(self, key: K, value: T) -> T:
+        if len(self) >= self._most:
+            self.clear()
+        self[key] = value
+        return value
+
+
 def while_alive(function: Callable[[K], T]) -> Callable[[K], T]:
     """Remembers each result without keeping its argument, which may hold the user's arrays, alive."""
     made: weakref.WeakKeyDictionary[K, T] = weakref.WeakKeyDictionary()

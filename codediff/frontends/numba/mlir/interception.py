@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from codediff.frontends.interception import Launched, Seen, Watcher, swapped, watched, while_compiling
@@ -21,11 +21,19 @@ def intercept(watcher: Watcher) -> Iterator[None]:
 
     real = descriptor._ArgMarshaller._launch
 
-    def read(marshaller: Any, argtypes: Sequence[Any], flat: Sequence[Any], values: Any = None) -> Seen:
+    def key_of(kernel: Any, argtypes: tuple[Any, ...]) -> Hashable:
+        return kernel, argtypes, None if watcher.captures else kernel._c  # `recompile()` replaces the last
+
+    def read(
+        marshaller: Any, argtypes: Sequence[Any], flat: Sequence[Any], values: Any = None
+    ) -> Seen | None:
         """Host arrays have been copied by now, and are copied back afterwards."""
         kernel, shape, args = marshaller._dispatcher, marshaller._available_launch_config, values or flat
         grid, block, shared = shape["grid"], shape["block"], shape["sharedmem"] or 0
         stream, argtypes = marshaller._launch_stream or 0, tuple(argtypes)
+        own = kernel._compile_result_for(argtypes, None)
+        if descriptor._planner_registry.has_planners and not (own or watcher.captures):
+            return None  # only its own compile tells the shared memory that they ask for
 
         def describe() -> Launched:
             call = Call(kernel, (grid, block, 0, shared), tuple(args))
@@ -36,7 +44,6 @@ def intercept(watcher: Watcher) -> Iterator[None]:
                 stream_handle(stream),
                 compiled=kernel,
             )
-            own = kernel._compile_result_for(argtypes, None)
             return _with_binary(launched, own) if own else launched
 
         def run() -> Any:
@@ -47,12 +54,17 @@ def intercept(watcher: Watcher) -> Iterator[None]:
         def attempt(tuned: Any) -> Any:
             return own_launch_needed(kernel) or tuned.attempt((grid, block, stream, shared), args, {})
 
-        key = kernel, argtypes, None if watcher.captures else kernel._c  # `recompile()` replaces the last
-        return Seen(key, math.prod(grid), describe, run, None if shape["cluster"] else attempt)
+        return Seen(
+            key_of(kernel, argtypes), math.prod(grid), describe, run, None if shape["cluster"] else attempt
+        )
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(swapped(descriptor._ArgMarshaller, "_launch", watched(watcher, real, read)))
         stack.enter_context(while_compiling(watcher, descriptor.MLIRDispatcher, "_compile_impl"))
+        if not watcher.captures:
+            from codediff.frontends.numba.mlir.quick import launching_quickly
+
+            stack.enter_context(launching_quickly(lambda *known: watcher.route_of(key_of(*known))))
         watch_driver(driver, watcher, stack, _standing_in)
         yield
 

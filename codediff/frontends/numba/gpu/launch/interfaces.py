@@ -8,6 +8,7 @@ from numba.cuda.cudadrv.devicearray import DeviceNDArray
 from numba.cuda.cudadrv.driver import MemoryPointer
 
 from codediff.frontends.numba.gpu.launch import packing
+from codediff.support.memo import BoundedDict
 from codediff.toolchain.driver import cu
 
 _MOST_REMEMBERED = 4096
@@ -22,7 +23,7 @@ class _Template(NamedTuple):
 
 def quick_from_interface(usual_way: Callable[..., Any]) -> Callable[..., Any]:
     """`usual_way` is Numba's `from_cuda_array_interface`."""
-    templates: dict[Hashable, _Template] = {}
+    templates = BoundedDict[Hashable, _Template](_MOST_REMEMBERED)
 
     def from_cuda_array_interface(desc: Any, owner: Any = None, sync: bool = True) -> Any:
         try:
@@ -50,9 +51,7 @@ def quick_from_interface(usual_way: Callable[..., Any]) -> Callable[..., Any]:
             layout = packing.layout_of_device_array(array)
         except Exception:  # no kernel takes such an array, though a copy may
             return
-        if len(templates) >= _MOST_REMEMBERED:
-            templates.clear()
         if array.size:
-            templates[key] = _Template(fields, memory.context, memory.size, layout)
+            templates.remember(key, _Template(fields, memory.context, memory.size, layout))
 
     return from_cuda_array_interface

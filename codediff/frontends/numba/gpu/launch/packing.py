@@ -20,6 +20,7 @@ from numba.cuda.cudadrv.devicearray import DeviceNDArray, DeviceRecord
 from numba.cuda.dispatcher import _Kernel
 from numba.cuda.typing.typeof import typeof
 
+from codediff.support.memo import BoundedDict
 from codediff.toolchain.driver import LEGACY_STREAM
 
 _MOST_LAYOUTS = 4096
@@ -123,7 +124,7 @@ def _formats(argtypes: Sequence[Any], args: Sequence[Any]) -> Iterator[str]:
             raise NotUnderstood
 
 
-_layouts: dict[object, Layout] = {}
+_layouts = BoundedDict[object, Layout](_MOST_LAYOUTS)
 _kinds: dict[Any, int] = {}  # a number for each Numba type, which is quicker to hash
 
 
@@ -136,11 +137,8 @@ def _learn(key: object, value: Any, marshalled: Any, stream: Any, address: int) 
     at = 4 if isinstance(numba_type, types.Array) else 0
     if int(words[at] or 0) != address:
         raise NotUnderstood
-    if len(_layouts) >= _MOST_LAYOUTS:
-        _layouts.clear()
     before, after = (struct.pack(f"<{len(part)}q", *part) for part in (words[:at], words[at + 1 :]))
-    layout = _layouts[key] = Layout(_kinds.setdefault(numba_type, numba_type._code), before, after)
-    return layout
+    return _layouts.remember(key, Layout(_kinds.setdefault(numba_type, numba_type._code), before, after))
 
 
 def layout_of_device_array(array: Any) -> Layout:

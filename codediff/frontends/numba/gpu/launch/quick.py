@@ -19,6 +19,7 @@ from codediff.frontends.numba.gpu.launch.host_arrays import HostArrays
 from codediff.frontends.routes import Route
 from codediff.model.geometry import Launch
 from codediff.model.guards import LaunchFacts
+from codediff.support.memo import BoundedDict
 from codediff.toolchain.driver import cu
 from codediff.toolchain.loaded_binary import WORD, BoundLaunch, Parameters, bind_launch
 
@@ -62,7 +63,7 @@ class QuickLauncher:
         target_for: Callable[[Sequence[Any]], Target | None],
     ) -> None:
         self._dispatcher, self._usual_way, self._target_for = dispatcher, usual_way, target_for
-        self._plans: dict[Hashable, _Plan | None] = {}
+        self._plans = BoundedDict[Hashable, _Plan | None](_MOST_REMEMBERED)
 
     def call(self, args: Sequence[Any], config: Any) -> None:
         """As `CUDADispatcher.call`."""
@@ -99,9 +100,7 @@ class QuickLauncher:
         except Exception as error:
             _log.debug("Such launches go Numba's own way: %r", error)
             plan = None
-        if len(self._plans) >= _MOST_REMEMBERED:
-            self._plans.clear()
-        self._plans[key] = plan
+        self._plans.remember(key, plan)
 
 
 class _Plan:
@@ -114,7 +113,9 @@ class _Plan:
         self._parameters = Parameters(self._sizes, formats)
         self._spans, self._route, self._own = Spans(target.argument_types), target.route, target.own
         self._function = self._own and cu.types.CUfunction(int(self._own.library.get_cufunc().handle))
-        self._own_launches: dict[Any, BoundLaunch] = {}  # by Numba's launch configuration
+        self._own_launches = BoundedDict[Any, BoundLaunch](
+            _MOST_REMEMBERED
+        )  # by Numba's launch configuration
         self._serving: tuple[Tuned | None, Selector | None] = None, None
         has_host_arrays = packing.HostArray in map(type, values)
         self._host_arrays = HostArrays(values, widths, target.code) if has_host_arrays else None
@@ -146,12 +147,8 @@ class _Plan:
         return tuned, tuned.selector(self._parameters, layout) if tuned else None
 
     def _bind_own(self, config: Any) -> BoundLaunch:
-        if len(self._own_launches) >= _MOST_REMEMBERED:
-            self._own_launches.clear()
-        send = self._own_launches[config] = bind_launch(
-            self._function, _checked(config), self._own.cooperative, config.stream.handle
-        )
-        return send
+        send = bind_launch(self._function, _checked(config), self._own.cooperative, config.stream.handle)
+        return self._own_launches.remember(config, send)
 
     def _pack(self, config: Any) -> Packed:
         buffer = self._parameters.buffer
@@ -173,7 +170,9 @@ class QuickForAll:
 
     def __init__(self, usual_way: Callable[..., Any]) -> None:
         self._usual_way = usual_way
-        self._known: dict[Hashable, tuple[Any, int]] = {}  # the specialised dispatcher, and its block
+        self._known = BoundedDict[Hashable, tuple[Any, int]](
+            _MOST_REMEMBERED
+        )  # the specialised dispatcher, and its block
 
     def call(self, forall: Any, args: Sequence[Any]) -> None:
         values: list[Any] = []
@@ -193,6 +192,4 @@ class QuickForAll:
             kernel = (
                 forall.dispatcher if forall.dispatcher.specialized else forall.dispatcher.specialize(*args)
             )
-            if len(self._known) >= _MOST_REMEMBERED:
-                self._known.clear()
-            self._known[key] = kernel, forall._compute_thread_per_block(kernel)
+            self._known.remember(key, (kernel, forall._compute_thread_per_block(kernel)))

@@ -11,29 +11,28 @@ from codediff.frontends.interception import swapped
 from codediff.frontends.numba.gpu.launch.interfaces import quick_from_interface
 from codediff.frontends.numba.gpu.launch.quick import QuickForAll, QuickLauncher, own_target
 from codediff.frontends.routes import Route
+from codediff.support.memo import BoundedDict
 
-_MOST_DISPATCHERS = 1024
+_MOST_DISPATCHERS = 1024  # a program may make its kernels anew for ever
 
 
 @contextlib.contextmanager
 def launching_quickly(route_of: Callable[[Any], Route]) -> Iterator[None]:
     """`route_of` is given Numba's compiled kernel, after its first launch."""
     usual_call, quick_forall = CUDADispatcher.call, QuickForAll(ForAll.__call__)
+    launchers = BoundedDict[Any, QuickLauncher](_MOST_DISPATCHERS)
 
-    class Launchers(dict[Any, Callable[[Sequence[Any], Any], None]]):
-        def __missing__(self, dispatcher: Any) -> Callable[[Sequence[Any], Any], None]:
-            if len(self) >= _MOST_DISPATCHERS:  # a program may make its kernels anew for ever
-                self.clear()
-            launcher = QuickLauncher(
-                dispatcher,
-                usual_call.__get__(dispatcher),
-                lambda args: own_target(dispatcher, args, route_of),
-            )
-            return self.setdefault(dispatcher, launcher.call)
+    def call(kernel: Any, args: Sequence[Any], config: Any) -> None:
+        (launchers.get(kernel) or meet(kernel)).call(args, config)
 
-    launchers = Launchers()
+    def meet(kernel: Any) -> QuickLauncher:
+        launcher = QuickLauncher(
+            kernel, usual_call.__get__(kernel), lambda args: own_target(kernel, args, route_of)
+        )
+        return launchers.remember(kernel, launcher)
+
     with (
-        swapped(CUDADispatcher, "call", lambda kernel, args, config: launchers[kernel](args, config)),
+        swapped(CUDADispatcher, "call", call),
         swapped(ForAll, "__call__", lambda forall, *args: quick_forall.call(forall, args)),
         swapped(api, "from_cuda_array_interface", quick_from_interface(api.from_cuda_array_interface)),
     ):
