@@ -23,6 +23,7 @@ from numba import cuda
 
 import codediff
 from codediff.api.options import one_side
+from codediff.tuning.state import Check
 
 LAUNCHES, ROUNDS, SIZE = 400, 5, 4096
 RAW = 'extern "C" __global__ void raw_axpy(const float* x, float* y, float a) { y[threadIdx.x] += a * x[threadIdx.x]; }'
@@ -96,7 +97,9 @@ def keep_a_winner(launch, folder):
         launch()
     tuning = codediff.tune(run[0], objective="spills", budget=0, search_space=False, confirm=False)
     state, edited = tuning._state, one_side(run[0], {"edits": "exact"}, "cuda").compilation
-    winner = replace(state.baseline, number=1, time=0.5, recipe=edited.job.recipe, build=edited.build())
+    winner = replace(
+        state.baseline, number=1, time=0.5, recipe=edited.job.recipe, build=edited.build(), check=Check(1)
+    )
     state.records = [winner]
     state.baseline = replace(
         state.baseline, time=1.0, resources=replace(state.baseline.resources, spill_stores=4)

@@ -5,7 +5,7 @@ import types
 import numpy as np
 import pytest
 
-from codediff import Error, call, capture, code_diff, code_for, cuda_stats, tune
+from codediff import Error, apply, call, capture, code_diff, code_for, cuda_stats, tune
 from codediff.toolchain.cubin import Cubin
 from tests.support import generated_kernels as kernels
 from tests.support.cells import run_cell
@@ -111,3 +111,18 @@ def test_a_program_is_captured():
     assert [(kernel.name, kernel.launches) for kernel in run.kernels] == [("saxpy", 2)]
     assert code_diff(run["saxpy"], job).identical
     assert wp.launch.__module__.startswith("warp")
+
+
+def test_a_redefined_function_ends_the_serving_of_its_kernel(monkeypatch, tmp_path):
+    source = "import warp as wp\n@wp.func\ndef value():\n    return {}\n"
+    cell = run_cell(
+        source.format(1.0) + "@wp.kernel\ndef fill(x: wp.array(dtype=float)):\n    x[0] = value()"
+    )
+    met, x = [], wp.zeros(1, device="cpu")
+    monkeypatch.setattr("codediff.programs.store.results_for", lambda launched, _: met.append(launched.name))
+    with apply(tmp_path):
+        for value in (1.0, 1.0, 2.0):
+            run_cell(source.format(value), cell)
+            wp.launch(cell["fill"], 1, [x], device="cpu")
+            assert x.numpy()[0] == value
+    assert met == ["fill", "fill"]  # the folder is asked again, and compares the new code

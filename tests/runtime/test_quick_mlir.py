@@ -4,7 +4,6 @@ import contextlib
 import random
 from collections import namedtuple
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ import pytest
 import codediff
 from codediff.frontends.numba.mlir import interception
 from codediff.programs import server
+from codediff.runtime.dispatch import Dispatcher
 from tests.support.cells import run_cell
 from tests.support.dispatching import Subject
 from tests.support.stand_in_driver import StandInDriver
@@ -75,18 +75,14 @@ def test_a_winner_is_dropped_when_the_kernel_is_recompiled(launches, monkeypatch
     subject = Subject(codediff.call(fill)[1, 1](x))
     planned = replace(subject.interface, details={**subject.interface.details, "least_shared": 1024})
 
-    def results_for(launched, states):
+    def take(route, launched, *_):
         """Stands for a folder with a result for VALUE = 1."""
-        if cell["VALUE"] != 1:
-            raise codediff.Error("Its code has changed.")
-        record = {"interface": planned, "module": subject.module, "confirmation": None}
-        return [
-            SimpleNamespace(
-                **record, baseline=subject.baseline, recommended=subject.tuned, artifact=lambda a: a
-            )
-        ]
+        if cell["VALUE"] == 1:
+            launcher = subject.compilation.frontend.launcher(planned, launched.compiled)
+            route.tuned = Dispatcher(launcher, subject.module, [subject.tuned], subject.baseline)
 
-    monkeypatch.setattr(server.store, "results_for", results_for)
+    monkeypatch.setattr(server.store, "results_for", lambda *_: [])
+    monkeypatch.setattr(server._Route, "_take", take)
     driver, tuned = StandInDriver(monkeypatch), subject.kernel()
     with codediff.apply(tmp_path):
         for cell["VALUE"] in (1, 2):

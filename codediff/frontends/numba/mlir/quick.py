@@ -60,7 +60,7 @@ class QuickLauncher:
         flat: list[Any] = []
         try:
             kinds = _read(args, flat) if _is_plain(marshaller) else None
-            plan = kinds and self._plans.get(_key(marshaller._dispatcher, kinds))
+            plan = self._plans.get(_key(marshaller._dispatcher, kinds)) if kinds else None
         except Exception:  # it raises its own error, if the fault is the caller's
             kinds = plan = None
         if plan:

@@ -168,6 +168,7 @@ class Details(TypedDict, total=False):
     carveout: int | None
     threads: int | None
     shared: int
+    least_shared: int
     plain: bool
     needs_source: bool
     holds_addresses: bool
