@@ -17,7 +17,7 @@ from codediff.support import process
 from codediff.tuning import confirmation, contributions, evaluator, fit, judging, parameters
 from codediff.tuning.candidates import Builder, Candidate
 from codediff.tuning.checks.checking import Checks
-from codediff.tuning.checks.trials import Approver, own_subject
+from codediff.tuning.checks.trials import Approver, own_kernel
 from codediff.tuning.compileiq import AcfSource
 from codediff.tuning.deadline import Deadline, OutOfTime
 from codediff.tuning.evaluator import Evaluator
@@ -112,7 +112,7 @@ class Search:
             gpu, builder = stack.enter_context(self.gpu()), stack.enter_context(self._builder())
             others = [stack.enter_context(contextlib.closing(opener())) for opener in self._open_others]
             process.in_parallel(*(each.setup for each in (gpu, *others)))
-            checks = Checks(own_subject(state, self.compilation), [gpu, *others], state.seed)
+            checks = Checks(own_kernel(state, self.compilation), [gpu, *others], state.seed)
             approver = Approver(state, self.compilation, checks, Pruner(state, builder, gpu, self._cap))
             confirmation.confirm(state, gpu, approver)
             self._explain(builder, gpu)
@@ -185,7 +185,7 @@ class Search:
     def _on_gpu_for_check(self, call: Compilation) -> Callable[[], Evaluator]:
         """Arrays that `reference=` gives belong to the tuned call alone."""
         how = self.settings if callable(self.settings.reference) else replace(self.settings, reference=None)
-        return evaluator.on_gpu(call, how, own_subject(self.state, self.compilation).artifact)
+        return evaluator.on_gpu(call, how, own_kernel(self.state, self.compilation).artifact)
 
     def _builder(self) -> Builder:
         return Builder(self.compilation, self.state, self.settings, self.tool)

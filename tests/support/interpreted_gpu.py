@@ -8,11 +8,10 @@ import numpy as np
 from codediff.gpu import comparison, rig, tracing
 from codediff.gpu.session import Session
 from codediff.ir.ptx.module import parse
-from codediff.model import binary
 from codediff.toolchain import ptxas
 from codediff.toolchain.driver import cu
 from codediff.tuning import evaluator
-from codediff.tuning.checks import first_use
+from codediff.tuning.checks import first_use, standalone
 from tests.support.fuzzing.interpreter.machine import _Machine
 from tests.support.fuzzing.interpreter.memory import Trap
 
@@ -46,12 +45,8 @@ class InterpretedGpu:
         monkeypatch.setattr(rig, "_WARM_UP_SECONDS", 1e-3)
         monkeypatch.setattr(evaluator, "measuring_arch", lambda *_: "sm_90")
         monkeypatch.setattr(first_use, "gpu_name", lambda _: self.name)
-        for module in (evaluator, first_use):
+        for module in (evaluator, standalone):
             monkeypatch.setattr(module, "open_session", self.session)
-
-    def knows(self, build: binary.Build, module, recipe):
-        """A binary that ptxas did not make, or made earlier."""
-        self._built[build.cubin] = module.text, recipe
 
     def session(self, workload, baseline, arch, executor=None):
         self.sessions += 1

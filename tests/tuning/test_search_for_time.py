@@ -1,17 +1,16 @@
 """The search for time and its confirmation, with real compilers and a stand-in for the GPU."""
 
+import dataclasses
 import hashlib
-import sys
-import textwrap
 
 import numpy as np
 import pytest
 
-import codediff.edits
 from codediff import Error, call, code_diff, code_for, cuda_stats, load, tune
 from codediff.edits import registry
-from codediff.edits.base import Refused
+from codediff.edits.base import Edited, PtxEdit, Refused
 from codediff.gpu.messages import Fault
+from codediff.model.guards import Within
 from codediff.support.arrays import launch_facts
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.nvdisasm import disassemble
@@ -147,44 +146,26 @@ def test_bad_constants_are_named(monkeypatch, options, message):
         tune(SMOOTH, **{"objective": "time", **options}, **OPTIONS)
 
 
-NEW_EDIT = """
-    from dataclasses import replace
+class Streaming(PtxEdit):
+    name = "streaming"
 
-    from codediff.edits.base import Edited, PtxEdit
-    from codediff.model.guards import Within
+    def offers(self, subject):
+        return ["wt"]
 
+    def apply(self, code, value):
+        text = code.text.replace("st.global.", f"st.global.{value}.")
+        return Edited(dataclasses.replace(code, text=text), (Within(2, 1000, 2000),))
 
-    class Streaming(PtxEdit):
-        name = "streaming"
-
-        def offers(self, subject):
-            return ["wt"]
-
-        def apply(self, code, value):
-            text = code.text.replace("st.global.", f"st.global.{value}.")
-            return Edited(replace(code, text=text), (Within(2, 1000, 2000),))
-
-        def label(self, value):
-            return "stores that go straight through"
+    def label(self, value):
+        return "stores that go straight through"
 
 
-    EDIT = Streaming()
-"""
-
-
-def test_one_new_file_is_an_edit_that_is_searched_guarded_labelled_saved_and_loaded(monkeypatch, tmp_path):
-    (tmp_path / "streaming.py").write_text(textwrap.dedent(NEW_EDIT))
+def test_a_new_edit_is_searched_guarded_labelled_saved_and_loaded(monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
-        patch.setattr(codediff.edits, "__path__", [*codediff.edits.__path__, str(tmp_path)])
-        registry.edits.cache_clear()
-        try:
-            assert "st.global.wt" in code_for(SMOOTH, "ptx", edits="streaming").text
-            StandInGpu(patch, lambda binary: 1e-4 if "STRONG.SYS" in disassemble(binary.image) else 2e-4)
-            tuning = tune(SMOOTH, "time", 12, **OPTIONS)
-            path = tuning.save(tmp_path / "t.tuning")
-        finally:
-            registry.edits.cache_clear()
-            del sys.modules["codediff.edits.streaming"]
+        patch.setitem(registry.edits(), Streaming.name, Streaming())
+        assert "st.global.wt" in code_for(SMOOTH, "ptx", edits="streaming").text
+        StandInGpu(patch, lambda binary: 1e-4 if "STRONG.SYS" in disassemble(binary.image) else 2e-4)
+        path = tune(SMOOTH, "time", 12, **OPTIONS).save(tmp_path / "t.tuning")
     loaded = load(path)  # it opens even where the edit is unknown
     assert (loaded.verdict, loaded.contributions[0].name) == ("faster", "streaming")
     assert "stores that go straight through" in str(loaded.best.controls)

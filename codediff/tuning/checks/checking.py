@@ -35,7 +35,7 @@ _ENOUGH_HITS = 4  # inputs that reach a probe; a fault does not show on every on
 _MOST_FOLLOWED_UP = 4  # inputs that open new code, and then get each kind of fill
 
 
-class Subject(NamedTuple):
+class BuiltKernel(NamedTuple):
     """A binary, with the PTX that ptxas made it from."""
 
     artifact: Artifact
@@ -43,7 +43,7 @@ class Subject(NamedTuple):
     rests_on_testing: bool = False  # it has an ACF or a flag, for which nothing else speaks
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     inputs: int  # on which it was compared
     fault: str | None = None
     unreached: tuple[Statement, ...] = ()  # the code that none of them reached
@@ -52,48 +52,48 @@ class Finding(NamedTuple):
 class Checks:
     """For one kernel. Each evaluator holds one of the user's calls, and inputs that were derived once are used again."""
 
-    def __init__(self, own: Subject, evaluators: Sequence[Evaluator], seed: int = 0) -> None:
-        kernel = ptx.definition(own.module.text, own.module.entry)
+    def __init__(self, own: BuiltKernel, evaluators: Sequence[Evaluator], seed: int = 0) -> None:
+        entry = ptx.definition(own.module.text, own.module.entry)
         self._own, self._random = own, np.random.default_rng(seed)
-        self._calls = [_Call(gpu, Deriver(gpu.workload, kernel, seed)) for gpu in evaluators]
+        self._calls = [_Call(gpu, Deriver(gpu.workload, entry, seed)) for gpu in evaluators]
         self._clean = [(call, call.deriver.given) for call in self._calls]  # the user's kernel runs these
         self._waiting = deque((call, each) for call in self._calls for each in call.deriver.first_inputs())
         self._telling: list[tuple[_Call, Input]] = []  # those that have shown a fault
         self._traced = functools.cache(self._instrument)
 
-    def check(self, subject: Subject) -> Finding:
-        if fault := self.known_fault(subject):
-            return Finding(1, fault)
+    def check(self, kernel: BuiltKernel) -> CheckResult:
+        if fault := self.known_fault(kernel):
+            return CheckResult(1, fault)
         own, traced = process.in_parallel(
-            *(functools.partial(self._traced, s.module) for s in (self._own, subject))
+            *(functools.partial(self._traced, s.module) for s in (self._own, kernel))
         )
         coverage, end = _Coverage(traced), time.monotonic() + SECONDS
         if traced.routines:
-            coverage.leave_out_dead_code(self._trace(*self._clean[0], subject, Mode.SWEEP))
+            coverage.leave_out_dead_code(self._trace(*self._clean[0], kernel, Mode.SWEEP))
         old = set(self._clean)
         for call, arguments in itertools.chain(
             self._clean[:], self._new_inputs(coverage) if own.cubin else ()
         ):
             if arguments.changes and time.monotonic() > end:
                 break
-            if not call.suits(arguments, subject):
+            if not call.suits(arguments, kernel):
                 continue
             if (call, arguments) not in old:
                 if self._trace(call, arguments, self._own) is None:
                     continue
                 self._clean.append((call, arguments))
-            agreement = self._verify(call, arguments, subject)
+            agreement = self._verify(call, arguments, kernel)
             if agreement.fault:
                 self._telling.append((call, arguments))
-                return Finding(len(coverage.inputs) + 1, _on(arguments, agreement.fault))
+                return CheckResult(len(coverage.inputs) + 1, _on(arguments, agreement.fault))
             if agreement.is_usable:
-                coverage.add(call, arguments, self._trace(call, arguments, subject) or 0)
-        return Finding(len(coverage.inputs), None, coverage.unreached())
+                coverage.add(call, arguments, self._trace(call, arguments, kernel) or 0)
+        return CheckResult(len(coverage.inputs), None, coverage.unreached())
 
-    def known_fault(self, subject: Subject) -> str | None:
+    def known_fault(self, kernel: BuiltKernel) -> str | None:
         """Try it on the few inputs on which other binaries failed."""
         for call, arguments in self._telling:
-            if call.suits(arguments, subject) and (fault := self._verify(call, arguments, subject).fault):
+            if call.suits(arguments, kernel) and (fault := self._verify(call, arguments, kernel).fault):
                 return _on(arguments, fault)
         return None
 
@@ -121,18 +121,18 @@ class Checks:
         return _Traced(module)
 
     def _trace(
-        self, call: "_Call", arguments: Input, subject: Subject, mode: Mode | None = None
+        self, call: "_Call", arguments: Input, kernel: BuiltKernel, mode: Mode | None = None
     ) -> int | None:
-        binary = self._traced_binary(arguments, subject)
+        binary = self._traced_binary(arguments, kernel)
         usual = Mode.STRICT if arguments.changes else Mode.TRUSTING
         return call.gpu.trace(arguments, binary, mode or usual) if binary else None
 
-    def _traced_binary(self, arguments: Input, subject: Subject) -> Binary | None:
-        cubin = self._traced(subject.module).cubin
-        return replace(binary_for(subject.artifact, arguments.plan.launch), image=cubin) if cubin else None
+    def _traced_binary(self, arguments: Input, kernel: BuiltKernel) -> Binary | None:
+        cubin = self._traced(kernel.module).cubin
+        return replace(binary_for(kernel.artifact, arguments.plan.launch), image=cubin) if cubin else None
 
-    def _verify(self, call: "_Call", arguments: Input, subject: Subject) -> Agreement:
-        binary, own = (binary_for(each.artifact, arguments.plan.launch) for each in (subject, self._own))
+    def _verify(self, call: "_Call", arguments: Input, kernel: BuiltKernel) -> Agreement:
+        binary, own = (binary_for(each.artifact, arguments.plan.launch) for each in (kernel, self._own))
         return call.gpu.verify(arguments, binary, own, self._traced_binary(arguments, self._own))
 
 
@@ -143,14 +143,14 @@ class _Call:
         self.gpu, self.deriver = gpu, deriver
         self._is_tolerant = any(gpu.setup().tolerance)
 
-    def suits(self, arguments: Input, subject: Subject) -> bool:
+    def suits(self, arguments: Input, kernel: BuiltKernel) -> bool:
         """Whether the binary would serve this input, and must be right on it.
 
         A tolerance says nothing of other floating-point values, but an ACF or a flag has to prove itself on them.
         """
-        if self._is_tolerant and not (arguments.keeps_floats or subject.rests_on_testing):
+        if self._is_tolerant and not (arguments.keeps_floats or kernel.rests_on_testing):
             return False
-        return subject.artifact.objection(self.deriver.facts(arguments)) is None
+        return kernel.artifact.objection(self.deriver.facts(arguments)) is None
 
 
 class _Traced:

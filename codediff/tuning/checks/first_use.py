@@ -1,14 +1,11 @@
 """Checks a result's binaries when they are first launched, if no GPU has done so before."""
 
-import contextlib
-import dataclasses
 import json
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from codediff.gpu import workload
-from codediff.gpu.session import open_session
 from codediff.gpu.workload import Workload
 from codediff.model.artifact import Artifact
 from codediff.model.code import Source
@@ -18,9 +15,9 @@ from codediff.pipeline.compilation import Compilation
 from codediff.support import cache
 from codediff.toolchain.device import gpu_name
 from codediff.tuning import rebuilding
-from codediff.tuning.checks.checking import Checks, Subject
-from codediff.tuning.checks.trials import check_trial, own_subject
-from codediff.tuning.evaluator import binary_for
+from codediff.tuning.checks.checking import Checks
+from codediff.tuning.checks.standalone import session_on
+from codediff.tuning.checks.trials import check_trial, own_kernel
 from codediff.tuning.state import Check, Record, State
 
 
@@ -41,7 +38,7 @@ class FirstUse:
         if first.baseline.check and not first.baseline.obstacle:
             self.own = first.artifact(first.baseline)
         else:
-            self.own = own_subject(first, base or rebuilding.stored_compilation(first)).artifact
+            self.own = own_kernel(first, base or rebuilding.stored_compilation(first)).artifact
 
     def _objection(self, artifact: Artifact, call: Callable[[], KernelCall], stream: int) -> str | None:
         """Why it must not be launched; None if it may."""
@@ -66,20 +63,14 @@ class FirstUse:
 
 def _remembered_check(state: State, record: Record, base: Compilation, copied: Workload) -> Check:
     """A program that applies an unchecked file pays for the checks in its first run alone."""
-    own = own_subject(state, base)
+    own = own_kernel(state, base)
 
     def check() -> bytes:
-        return json.dumps(dataclasses.astuple(_check(state, record, base, own, copied))).encode()
+        with session_on(copied, own) as gpu:
+            found = check_trial(state, record, base, Checks(own, [gpu], state.seed))
+        return json.dumps([found.inputs, found.fault, found.unchecked]).encode()
 
     binaries = state.artifact(record), record.build and record.build.cubin, own.artifact.cubin
     key = ("check", gpu_name(copied.device), *binaries, state.tolerance, copied.plans)
     inputs, fault, unchecked = json.loads(cache.cached(key, check))
     return Check(inputs, fault, tuple(Source(*line) for line in unchecked))
-
-
-def _check(state: State, record: Record, base: Compilation, own: Subject, copied: Workload) -> Check:
-    baseline = binary_for(own.artifact, copied.plans[0].launch)
-    with contextlib.closing(open_session(copied, baseline, own.artifact.arch, None)) as gpu:
-        if unrepeatable := gpu.setup().unrepeatable:
-            raise Error(f"{unrepeatable} So the tuned binary cannot be checked.")
-        return check_trial(state, record, base, Checks(own, [gpu], state.seed))

@@ -7,13 +7,13 @@ from dataclasses import replace
 from codediff.edits.applying import source_part
 from codediff.frontends.stored import Stored
 from codediff.ir.ptx.module import parse
-from codediff.model.artifact import Artifact
 from codediff.model.code import Source
 from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
 from codediff.pipeline.compilation import Compilation
 from codediff.tuning import rebuilding
-from codediff.tuning.checks.checking import Checks, Subject
+from codediff.tuning.checks.checking import BuiltKernel, Checks
+from codediff.tuning.checks.standalone import built_kernel
 from codediff.tuning.deadline import Deadline
 from codediff.tuning.pruning import Pruner
 from codediff.tuning.state import Check, Record, State
@@ -22,25 +22,22 @@ _SECONDS = 4.0  # after which a winner that fails gives way to one without an AC
 _MOST_SCREENED = 32
 
 
-def own_subject(state: State, base: Compilation) -> Subject:
+def own_kernel(state: State, base: Compilation) -> BuiltKernel:
     """The user's own kernel. It is the baseline, unless the search was given edits, flags or an ACF to start from."""
     start, is_stored = state.baseline.recipe, isinstance(base.original, Stored)
     if not start:
-        return Subject(state.artifact(state.baseline), state.module)
+        return BuiltKernel(state.artifact(state.baseline), state.module)
     if is_stored and source_part(start):
         raise Error(
             f"The saved result for {state.name} has no build without the edits that it was given.",
             "Load it together with its kernel: load(path, call(kernel)[grid, block](...)).",
         )
-    own = base.varied(recipe=Recipe(), **({"route": state.route} if is_stored else {}))
-    build = own.build()
-    assert build.cubin is not None
-    return Subject(Artifact(build.cubin, build.entry, own.module.arch), own.module)
+    return built_kernel(base.varied(recipe=Recipe(), **({"route": state.route} if is_stored else {})))
 
 
 def check_trial(state: State, record: Record, base: Compilation, checks: Checks) -> Check:
     module = rebuilding.final_module(state, record)
-    outcome = checks.check(Subject(state.artifact(record), module, bool(record.recipe.controls)))
+    outcome = checks.check(BuiltKernel(state.artifact(record), module, bool(record.recipe.controls)))
     if outcome.fault:
         return Check(outcome.inputs, outcome.fault)
     parsed = parse(module.text)
@@ -99,6 +96,6 @@ class Approver:
         """Many trials may share the fault, and one launch each shows which."""
         state, deadline = self._state, Deadline(_SECONDS / 4)
         for record in [record for record in state.improvements() if record.build][:_MOST_SCREENED]:
-            subject = Subject(state.artifact(record), state.module, bool(record.recipe.controls))
-            if deadline.left > 0 and (fault := self._checks.known_fault(subject)):
+            kernel = BuiltKernel(state.artifact(record), state.module, bool(record.recipe.controls))
+            if deadline.left > 0 and (fault := self._checks.known_fault(kernel)):
                 state.update(record.rejected(fault))

@@ -1,0 +1,133 @@
+"""On a GPU: a binary that is wrong in code which the tuned call skips is never launched."""
+
+import lzma
+import math
+
+import numpy as np
+import pytest
+from numba import cuda
+
+from codediff import apply, call, load, tune
+from codediff.api.options import one_side
+from codediff.pipeline.launching import Measuring, workload_of
+from codediff.tuning.checks.standalone import built_kernel, check_and_time
+from tests.support.cells import kernel, run_cell
+
+pytestmark = pytest.mark.gpu
+RANDOM = np.random.default_rng(0)
+X = RANDOM.random(4096) + 1
+
+
+def output(launched, shape, *arguments):
+    copies = [cuda.to_device(value) if isinstance(value, np.ndarray) else value for value in arguments]
+    launched[shape](*copies)
+    return [copy for copy in copies if cuda.is_cuda_array(copy)][-1].copy_to_host()
+
+
+def power_if(condition):
+    body = f"if i < y.size:\n    y[i] = x[i]\n    if {condition}:\n        y[i] = math.atan(x[i] ** 0.5)"
+    return kernel(body, "x, n, y")
+
+
+@pytest.mark.parametrize(
+    ("condition", "cold"),
+    [
+        ("n", (X, 1)),
+        ("n == 4711", (X, 4711)),
+        ("x.size > 5000", (np.resize(X, 6000), 0)),
+        ("x.size > 50_000_000", (X, 0)),
+        ("1000 < x[i] < 1001", (X + 999, 0)),
+    ],
+)
+def test_an_acf_that_breaks_a_power_is_never_served(samples, condition, cold):
+    k, acf = power_if(condition), samples / "breaks_pow.acf"
+    tuning = tune(call(k)[16, 256](X, 0, X * 0), budget=0, acf=acf, search_space=False)
+    assert "is not launched" in tuning.notes[-1]
+    assert bool(tuning.unchecked) == ("values of y differ" not in tuning.notes[-1])
+    arguments = ((24, 256), *cold, cold[0] * 0)
+    np.testing.assert_array_equal(output(tuning.kernel, *arguments), output(k, *arguments))
+
+
+def test_a_sound_acf_is_served_with_its_math_routines_checked(acf):
+    k = kernel(
+        "if i < y.size:\n    y[i] = math.sin(x[i]) / math.exp(x[i]) if n else math.log(x[i])", "x, n, y"
+    )
+    tuning = tune(call(k)[16, 256](X, 0, X * 0), budget=0, acf=acf, search_space=False)
+    assert (tuning.unchecked, tuning.notes) == ([], [])
+
+
+@cuda.jit
+def product(a, b, c, as_angle):
+    j, i = cuda.grid(2)
+    h, w = c.shape[0] // 2, c.shape[1] // 2
+    t00 = t01 = t10 = t11 = 0.0
+    for k in range(a.shape[1]):
+        a0, a1, b0, b1 = a[i, k], a[i + h, k], b[k, j], b[k, j + w]
+        t00 += a0 * b0
+        t01 += a0 * b1
+        t10 += a1 * b0
+        t11 += a1 * b1
+    if as_angle:
+        t00 = math.atan((t00 * t00 + t11 * t11) ** 0.5) * 57.29578
+    c[i, j], c[i, j + w], c[i + h, j], c[i + h, j + w] = t00, t01, t10, t11
+
+
+@pytest.mark.parametrize("way", ["with its call", "alone", "apply"])
+def test_an_old_file_whose_winner_is_wrong_gives_right_values(samples, tmp_path, way):
+    path = tmp_path / "product.tuning"
+    saved = lzma.decompress((samples / "breaks_pow.tuning.xz").read_bytes())
+    path.write_bytes(saved.replace(b"NVIDIA H100 80GB HBM3", cuda.get_current_device().name.encode()))
+    (a, b), shape = RANDOM.random((2, 768, 768), np.float32), ((12, 48), (32, 8))
+    tuning = load(path, call(product)[shape](a, b, a * 0, False)) if way == "with its call" else load(path)
+    assert tuning.best.controls.acf and len(tuning.trials) == 160
+    for as_angle in (False, True):
+        expected = output(product, shape, a, b, a * 0, as_angle)
+        with apply(tmp_path if way == "apply" else None) as applied:
+            got = output(product if way == "apply" else tuning.kernel, shape, a, b, a * 0, as_angle)
+        np.testing.assert_array_equal(got, expected)
+    assert applied.served if way == "apply" else tuning.recommended.number != tuning.best.number
+
+
+def test_a_race_that_only_derived_inputs_have_rejects_nothing():
+    scatter = kernel("if i < x.size:\n    y[places[i]] = x[i]", "x, places, y")
+    job = call(scatter)[16, 256](X, RANDOM.permutation(X.size), X * 0)
+    own, other = (
+        one_side(job, options, "cuda").compilation for options in ({}, {"edits": {"block_shape": 64}})
+    )
+    (assessment,) = check_and_time(workload_of([own], Measuring()), built_kernel(own), [built_kernel(other)])
+    assert assessment.check.fault is None and assessment.speedup
+
+
+SHARED = """
+extern "C" __global__ void k(const float* x, int n, int mode, float* y) {
+  extern __shared__ float tile[];
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  tile[threadIdx.x] = i < n ? x[i] : 0;
+  __syncthreads();
+  if (i < n) y[i] = mode == 3 ? __shfl_xor_sync(__activemask(), tile[threadIdx.x], 0) * 3 : tile[255 - threadIdx.x];
+}
+"""
+TRITON = """
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def k(x, y, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        values = tl.load(x + at, mask=at < n, other=0.0)
+        tl.store(y + at, tl.where(values < 0, tl.exp(values), values - tl.sum(values, 0)), mask=at < n)
+"""
+
+
+@pytest.mark.parametrize("language", ["c++", "triton"])
+def test_other_compilers_kernels_are_covered(language):
+    x = X.astype(np.float32)
+    if language == "triton":
+        pytest.importorskip("triton")
+        x = pytest.importorskip("torch").from_numpy(x).cuda()
+        job = call(run_cell(TRITON)["k"])[(16,)](x, x * 0, 4000, BLOCK=256)
+    else:
+        job = call(SHARED)[16, 256, 0, 1024](x, 4000, 0, x * 0)
+    tuning = tune(job, budget=0, ptxas_options="-O1", search_space=False)
+    assert (tuning.unchecked, tuning.notes) == ([], [])
+    assert tuning.baseline._record.check.inputs > 10
