@@ -18,8 +18,8 @@ from codediff.results.kernel_diff import KernelChange, KernelDiff
 from codediff.results.kernel_table import KernelTable, Row, nothing_built
 from codediff.results.listing import Listing
 from codediff.review import gate, packages
+from codediff.review.pairing import paired
 from codediff.review.progress import reporting
-from codediff.review.summary import paired
 from codediff.support.process import in_parallel
 
 
@@ -48,15 +48,7 @@ def diff_of_many(left: Any, right: Any, options: Mapping[str, Any], progress: bo
         )
     if not any(row.stats for row in rows):
         raise nothing_built(rows, options.get("entry"))
-    old, new = ([(row, row.summary()) for row in side.rows] for side in sides)
-    parts = []
-    for i, j in paired([summary for _, summary in old], [summary for _, summary in new]):
-        (before, was), (after, now) = (
-            (None, None) if i is None else old[i],
-            (None, None) if j is None else new[j],
-        )
-        diff = _diff(before, after, by_side) if before and after else None
-        parts.append(KernelChange(gate.judged(was, now), diff, _status(before, after, diff)))
+    parts = list(_parts(sides, by_side))
     tables = [KernelTable(side.rows, is_all_configs(options), side.remark) for side in sides]
     return KernelDiff(
         parts, tables, f"From {sides[0].name} to {sides[1].name}", list(dict.fromkeys(_remarks(sides)))
@@ -76,12 +68,26 @@ def _are_collections(targets: Sequence[Any], by_side: Sequence[Mapping[str, Any]
     return any(stages) or any(map(packages.imports_a_compiler, files))
 
 
-def _status(before: Row | None, after: Row | None, diff: Diff | None) -> str:
-    if before is None or after is None:
-        return "removed" if before else "added"
-    if diff:
-        return "same" if diff.identical else "changed"
-    return "changed" if before.code or before.fingerprint != after.fingerprint else "skipped"
+def _parts(sides: Sequence[BuiltSide], by_side: Sequence[Mapping[str, Any]]) -> Iterator[KernelChange]:
+    summaries = [[row.summary() for row in side.rows] for side in sides]
+    rows = {
+        id(one): row
+        for own, side in zip(summaries, sides, strict=True)
+        for one, row in zip(own, side.rows, strict=True)
+    }
+    for was, now in paired(*summaries):
+        before, after = rows.get(id(was)), rows.get(id(now))
+        diff = _diff(before, after, by_side) if before and after else None
+        if all(side is None or side.holds_no_kernel for side in (was, now)):
+            status = "skipped"
+        elif was is None or now is None:
+            status = "removed" if was else "added"
+        elif diff:
+            status = "same" if diff.identical else "changed"
+        else:
+            is_same_source = before and after and not before.code and before.fingerprint == after.fingerprint
+            status = "skipped" if is_same_source else "changed"
+        yield KernelChange(gate.judged(was, now), diff, status)
 
 
 def _diff(before: Row, after: Row, by_side: Sequence[Mapping[str, Any]]) -> Diff | None:
@@ -114,4 +120,4 @@ def _remarks(sides: Sequence[BuiltSide]) -> Iterator[str]:
         if old[name] and new.get(name) not in (None, "", old[name])
     ]:
         yield f"The tools differ: {'; '.join(changed)}."
-    yield from filter(None, (side.idle_command.cause if side.idle_command else side.remark for side in sides))
+    yield from filter(None, (side.remark for side in sides))

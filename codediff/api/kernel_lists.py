@@ -19,6 +19,7 @@ from codediff.model.errors import Error, unknown
 from codediff.results.capture import Capture
 from codediff.results.kernel_table import nothing_built
 from codediff.review import commands, importing, packages, progress
+from codediff.review.summary import NO_KERNELS
 from codediff.support.text import read_bytes
 from codediff.toolchain.device import normalise_arch
 
@@ -72,7 +73,7 @@ def required(
     members = _all_of(target, report).members
     if members and members[0].failure and (path := packages.locate(target)) and path.is_file():
         raise Error(
-            members[0].failure,
+            members[0].failure.removesuffix(NO_KERNELS).strip(),
             'Correct that, or move what needs a GPU or arguments under `if __name__ == "__main__":`.',
         )
     if not (chosen := _chosen(members, options)):

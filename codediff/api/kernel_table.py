@@ -1,5 +1,6 @@
 """Builds many kernels side by side, each as a row of a table."""
 
+import logging
 import os
 import threading
 from collections.abc import Mapping, Sequence
@@ -60,3 +61,8 @@ def _row(member: Member, label: str, options: Mapping[str, Any], with_code: bool
         if not member.variant and error.fix.startswith("Write a call"):
             return row._replace(reason=NO_ARGUMENTS)
         return row._replace(reason=f"{error.cause}\n{arch_advice(member.target, options, error)}".strip())
+    except (process.Stopped, MemoryError):
+        raise
+    except Exception as error:  # a fault of codediff's with one kernel must not cost the others
+        logging.getLogger("codediff").debug("%s is not built", label, exc_info=True)
+        return row._replace(reason=f"codediff failed on it: {type(error).__name__}: {error}", may_pass=True)

@@ -1,8 +1,10 @@
 """One kernel of many, as a target with its name: from a launch, a file's part, or a module's variables."""
 
+import contextlib
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from codediff.api.targets import Recording, call
@@ -12,10 +14,12 @@ from codediff.frontends.common.recompile import names_in
 from codediff.frontends.numba.gpu import declared, ufuncs
 from codediff.frontends.registry import frontends
 from codediff.frontends.triton.autotuning import WRAPPERS, config_text, triton_class
+from codediff.model.errors import Error
 from codediff.model.job import Call, Job, Part
 from codediff.programs.records import CapturedKernel
 from codediff.review import fingerprint
-from codediff.review.packages import Module
+from codediff.review.packages import Module, files_with_kernels
+from codediff.review.summary import NO_KERNELS
 from codediff.support.labels import unique_labels
 
 _COMPILERS = ("numba", "triton", "cupy", "cupyx", "torch")  # their own functions are not the module's kernels
@@ -28,11 +32,11 @@ class Member(NamedTuple):
     module: str = ""
     options: Mapping[str, Any] = {}
     time: float | None = None
-    failure: str = ""  # for a module that did not import, whose file is then the target
+    failure: str = ""  # for a module that did not import, whose files with kernels are then the target
 
     def fingerprint(self) -> str:
         if self.failure:
-            return fingerprint.of_module(self.target)
+            return fingerprint.of_files(self.target)
         function = _python_function(_kernel_of(self.target))
         return fingerprint.of_function(function, _python_function) if function else ""
 
@@ -55,7 +59,9 @@ def of_part(part: Part) -> Member:
 
 
 def of_failure(module: Module, reason: str) -> Member:
-    return Member(module.name, "", module.file, module.name.rpartition(".")[0], failure=reason)
+    files = files_with_kernels(module)
+    failure = reason if files else f"{reason}\n{NO_KERNELS}"
+    return Member(module.name, "", files, module.name.rpartition(".")[0], failure=failure)
 
 
 def of_modules(modules: Sequence[Mapping[str, Any]], launched: Sequence[CapturedKernel]) -> list[Member]:
@@ -94,7 +100,9 @@ def launched_from(
         files = filter(
             None, (function and function.__code__.co_filename, kernel.source and kernel.source.file)
         )
-        is_held = any(one.name == kernel.name and _module_of(kernel) in ("", one.module) for one in own)
+        is_held = any(
+            one.name == kernel.name and (not function or one.module == function.__module__) for one in own
+        )
         if is_held or any(Path(file).resolve().is_relative_to(path.resolve()) for file in files):
             yield kernel
 
@@ -120,10 +128,9 @@ def _name_of(kernel: Any) -> str:
 
 
 def _kernel_of(target: Any) -> Any:
-    """None for a captured kernel whose call is worked out only on demand."""
-    if isinstance(target, CapturedKernel):
-        return target._call.function if isinstance(target._call, Call) else None
-    return call(target).function
+    """None for a launch whose call cannot be worked out. Its row then says why."""
+    with contextlib.suppress(Error):
+        return call(target).function
 
 
 def _module_of(target: Any) -> str:
@@ -140,11 +147,14 @@ def _values(variables: Mapping[str, Any]) -> Iterator[Any]:
 
 def _is_kernel(value: Any) -> bool:
     """A plain function or an @njit one is not taken for a kernel here."""
-    if ufuncs.is_ufunc(value):
-        return True
-    if inspect.isfunction(value) or type(value).__name__ == "CPUDispatcher":
+    if issubclass(type(value), FunctionType | ModuleType) or type(value).__name__ == "CPUDispatcher":
         return False
-    if not any(frontend.accepts(Job(Call(value))) for frontend in frontends()):
+    try:
+        if ufuncs.is_ufunc(value):
+            return True
+        if not any(frontend.accepts(Job(Call(value))) for frontend in frontends()):
+            return False
+    except Exception:  # a lazy import or a proxy may raise anything when it is looked at
         return False
     package = str(getattr(_python_function(value), "__module__", "")).partition(".")[0]
     return package not in _COMPILERS and not getattr(value, "targetoptions", {}).get("device")

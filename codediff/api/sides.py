@@ -14,6 +14,7 @@ from codediff.review import isolation, packages, revisions
 from codediff.review.progress import Report
 from codediff.support.process import flags
 from codediff.toolchain.acf import read_acf
+from codediff.toolchain.device import gpu_arch
 
 ISOLATING_OPTIONS = ("revision", "python", "command")
 _VIEW_ONLY = ("source", "dbinfo", "context", "lines", "stalls")  # they change no build, so they miss no cache
@@ -70,18 +71,20 @@ def built_side(
         revision,
         lambda what, *steps: report(f"{what} in {name}", *steps),
     )
-    ending = f"In {name}, `{shlex.join(request.command)}` ended with status {response.status}"
-    idle = Error(
-        f"{ending}, and launched none of the kernels.\n{response.output}".strip(),
-        "Give a command that launches them in its own process, and does not skip them for want of a GPU.",
-    )
-    remark = (
-        f"{ending}. Without a GPU nothing is computed, so tests fail. Launches after a failure are not seen."
-    )
-    is_idle = response.status is not None and not response.launches
-    return BuiltSide(
-        name, response.rows, response.versions, remark * bool(response.status), idle if is_idle else None
-    )
+    built = BuiltSide(name, response.rows, response.versions)
+    if response.status is not None and not response.launches:
+        idle = Error(
+            f"In {name}, `{shlex.join(request.command)}` ended with status {response.status}, and launched none "
+            f"of the kernels.\n{response.output}".strip(),
+            "Give a command that launches them in its own process, and does not skip them for want of a GPU.",
+        )
+        return built._replace(remark=idle.cause, idle_command=idle)
+    if response.status:
+        excuse = "" if gpu_arch() else " Without a GPU nothing is computed, so checks of results fail."
+        return built._replace(
+            remark=f"The command ended with status {response.status}.{excuse} Launches after a failure are not seen."
+        )
+    return built
 
 
 def _for_any_folder(options: Mapping[str, Any]) -> dict[str, Any]:

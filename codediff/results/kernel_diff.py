@@ -74,7 +74,7 @@ class KernelDiff(FileDiff):
                 "Kernels: " + ", ".join(f"{tally[status]:,} {status}" for status in (*_DIFFERENT, "same"))
             )
         if listed := [(_status_text(part), part._change) for part in self.parts if _is_listed(part)]:
-            yield view.table(listed)
+            yield view.table(listed, only_what_differs=True)
         yield from view.regressions(change for _, change in listed)
         yield from view.not_compared(part._change for part in self.parts)
         yield from self._diffs(are_open=len(self._changes) == 1)
@@ -92,6 +92,4 @@ def _is_listed(part: KernelChange) -> bool:
 def _status_text(part: KernelChange) -> str:
     if part.status == "same":
         return "other launch"
-    return (
-        "source changed" if part.status == "changed" and not (part.diff or part.regressions) else part.status
-    )
+    return "not compared" if part.status == "changed" and not (part.diff or part.regressions) else part.status

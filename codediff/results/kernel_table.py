@@ -18,6 +18,7 @@ from codediff.review.summary import (
     spills_of,
     summary_of,
 )
+from codediff.review.view import grouped
 from codediff.support.labels import full_label
 
 
@@ -116,9 +117,7 @@ class KernelTable(StatsTable):
             yield Note(
                 f"* For blocks of {ASSUMED_BLOCK} threads, since the launch is not known. block= sets another."
             )
-        for reason in dict.fromkeys(self.skipped.values()):
-            labels = ", ".join(label for label, own in self.skipped.items() if own == reason)
-            yield Note(f"{labels}: {reason}", "warning")
+        yield from (Note(text, "warning") for text in grouped(self.skipped))
         for row in self._rows:
             if row.stats and row.stats.findings:
                 yield Section(

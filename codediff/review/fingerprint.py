@@ -4,13 +4,13 @@ import ast
 import contextlib
 import inspect
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from codediff.frontends.common.host_functions import values_named
 from codediff.frontends.common.recompile import names_in
-from codediff.review.packages import COMPILERS, imports_a_compiler
+from codediff.review.packages import COMPILERS
 from codediff.support.cache import digest
 
 _CONSTANTS = (bool, int, float, complex, str, type(None))
@@ -37,14 +37,14 @@ def of_function(function: Any, unwrap: Callable[[Any], Any]) -> str:
     return digest(*parts)
 
 
-def of_module(file: Path) -> str:
-    """Empty for a module that can hold no kernel."""
-    if not imports_a_compiler(file):
-        return ""
-    try:
-        return digest(_without_comments(file.read_bytes()))
-    except (SyntaxError, ValueError):
-        return digest(file.read_bytes())
+def of_files(files: Sequence[Path]) -> str:
+    parts = []
+    for file in files:
+        try:
+            parts.append(_without_comments(file.read_bytes()))
+        except (SyntaxError, ValueError, OSError) as error:
+            parts.append(repr(getattr(error, "text", None) or type(error)))
+    return digest(*parts)
 
 
 def _without_comments(source: str | bytes) -> str:

@@ -10,7 +10,8 @@ from codediff.model.errors import Error, unknown
 from codediff.render.blocks import duration, number
 from codediff.render.views.capture_view import percentage
 from codediff.review.baseline import Baseline
-from codediff.review.summary import Summary, paired
+from codediff.review.pairing import paired
+from codediff.review.summary import Summary
 
 
 class Figure(NamedTuple):
@@ -54,7 +55,7 @@ class Change(NamedTuple):
         growth = {name: new[name] / old[name] for name in THRESHOLDS if old.get(name) and name in new}
         is_lost = bool(self.regressions and self.after.reason)
         return bool(self.regressions), math.inf if is_lost else growth.get(
-            "time", max(growth.values(), default=1)
+            "time", max(growth.values(), default=0)
         )
 
 
@@ -83,15 +84,7 @@ def changes_since(
             f"{baseline.name} is for {min(then)}, and these kernels are built for {min(now)}.",
             f"Add --arch {min(then)}, or write the baseline again.",
         )
-    changes = (
-        judged(
-            None if i is None else baseline.kernels[i],
-            None if j is None else kernels[j],
-            thresholds,
-            baseline.kinds,
-        )
-        for i, j in paired(baseline.kernels, kernels)
-    )
+    changes = (judged(*pair, thresholds, baseline.kinds) for pair in paired(baseline.kernels, kernels))
     return sorted(changes, key=lambda change: change.severity, reverse=True)
 
 
@@ -102,7 +95,7 @@ def judged(
     kinds: frozenset[str] | None = None,
 ) -> Change:
     """`kinds` are the findings that were looked for before, if an older release looked."""
-    if after is None:
+    if after is None or after.holds_no_kernel:
         return Change(before, after, ())
     if after.reason:
         return Change(before, after, tuple(_failures(before, after)))
@@ -117,7 +110,7 @@ def _failures(before: Summary | None, after: Summary) -> Iterator[str]:
     if after.lacks_arguments and was_built:
         yield f"it can no longer be judged. {after.reason}"
     elif not after.lacks_arguments and (before is None or was_built or before.lacks_arguments):
-        yield f"it does not compile. {after.reason}"
+        yield f"it does not {'import' if after.is_failed_module else 'compile'}. {after.reason}"
 
 
 def _growth(before: Summary, after: Summary, thresholds: Mapping[str, float]) -> Iterator[str]:

@@ -24,6 +24,7 @@ _PROGRAM_FOLDERS = re.compile(
 )
 _PROGRAM_FILES = re.compile(r"__main__|setup|conftest|noxfile|manage|test_.*|.*_test|\..*")
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import\b|import[ \t]+([\w., \t]+))", re.MULTILINE)
+_DEFINES_A_KERNEL = re.compile(rb"jit\b|vectorize\b|\.kernel\b|Kernel\(|RawModule\(|\.reduce\b")
 
 
 class Module(NamedTuple):
@@ -79,6 +80,14 @@ def imports_a_compiler(file: Path) -> bool:
             )
             waiting += {one for one in found if one.is_file()} - {*seen, *waiting}
     return False
+
+
+def files_with_kernels(module: Module) -> list[Path]:
+    """Those of a module, or of a package's modules, that look as if they define a kernel."""
+    files = sorted(_files_in(module.file.parent)) if module.file.stem == "__init__" else [module.file]
+    return [
+        file for file in files if not os.access(file, os.R_OK) or _DEFINES_A_KERNEL.search(file.read_bytes())
+    ]
 
 
 def _by_name(name: str) -> Path | None:

@@ -8,7 +8,7 @@ from codediff.render.segments import printable
 from codediff.support.progress import progress_bar
 
 Report = Callable[[str, int, int], None]  # what is counted, how many are done, and how many there are
-_STEPS = 10  # a log gets this many lines for a task, and none for a task of fewer steps
+_LINES, _LEAST_STEPS = 5, 10  # a log gets that many lines for each task of at least that many steps
 
 
 def ignore(what: str, done: int, total: int) -> None:
@@ -33,5 +33,5 @@ def reporting(is_wanted: bool) -> Iterator[Report]:
 
 
 def _log(what: str, done: int, total: int) -> None:
-    if total >= _STEPS and done * _STEPS // total > (done - 1) * _STEPS // total:
+    if total >= _LEAST_STEPS and done * _LINES // total > (done - 1) * _LINES // total:
         sys.stderr.write(printable(f"{done:,} of {total:,} {what}") + "\n")

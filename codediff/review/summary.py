@@ -1,11 +1,8 @@
-"""What a review knows of one kernel, and which kernels on two sides are counterparts."""
+"""What a review knows of one kernel: its identity, and the figures that are compared."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-from rapidfuzz import fuzz
 
 from codediff.analysis.occupancy import occupancy
 
@@ -15,6 +12,7 @@ NO_ARGUMENTS = (
     "`example = codediff.call(kernel)[grid, block](x, y)` to its module, or capture a program that launches it: "
     "on the command line, add `-- pytest tests` or `-- python script.py`."
 )
+NO_KERNELS = "It seems to define no kernel."  # ends the reason of a module that did not import
 _FOLDERS = re.compile(r"(?<![\w.)\]])(?:[A-Za-z]:)?[/\\](?:[^\s/\\\"':]+[/\\])+")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
@@ -41,6 +39,15 @@ class Summary(NamedTuple):
     @property
     def lacks_arguments(self) -> bool:
         return self.reason.startswith(NO_ARGUMENTS.partition(".")[0])
+
+    @property
+    def is_failed_module(self) -> bool:
+        """Its label is then the module's name."""
+        return self.reason.startswith("Importing ")
+
+    @property
+    def holds_no_kernel(self) -> bool:
+        return self.reason.endswith(NO_KERNELS)
 
 
 def summary_of(side: Mapping[str, Any]) -> Summary:
@@ -93,42 +100,3 @@ def occupancy_of(arch: str | None, registers: int | None, shared: int | None) ->
         return None
     assumed = occupancy(arch, registers, shared or 0, ASSUMED_BLOCK)
     return assumed.ratio if assumed else None
-
-
-def paired(before: Sequence[Summary], after: Sequence[Summary]) -> list[tuple[int | None, int | None]]:
-    """The positions of counterparts, by name and signature. None stands for a kernel that one side lacks.
-
-    A kernel that moved to another module, or whose signature was edited, still meets its namesake.
-    """
-    by_arch = any(len({one.arch.rstrip("af") for one in side if one.arch}) > 1 for side in (before, after))
-
-    def name(one: Summary) -> Hashable:
-        """C++'s names hold their parameters."""
-        return one.name.partition("(")[0], by_arch and one.arch.rstrip("af")
-
-    keys: list[Callable[[Summary], Hashable]] = [
-        # Equal figures come first, so that two launches of one kernel may change places.
-        lambda one: (name(one), one.name, one.variant, one.module, *one.figures.items()),
-        lambda one: (name(one), one.name, one.variant, one.module),
-        lambda one: (name(one), one.name, one.variant, *one.figures.items()),
-        lambda one: (name(one), one.module),
-        lambda one: (name(one), one.name, one.variant),
-        name,
-    ]
-    partners: dict[int, int] = {}
-    for key in keys:
-        free = defaultdict(list)
-        for i in sorted({*range(len(before))} - {*partners.values()}):
-            free[key(before[i])].append(i)
-        candidates = [(i, j) for j, one in enumerate(after) if j not in partners for i in free[key(one)]]
-        taken = set()
-        for i, j in sorted(candidates, key=lambda pair: -_likeness(before[pair[0]], after[pair[1]])):
-            if i not in taken and j not in partners:
-                partners[j] = i
-                taken.add(i)
-    gone = sorted({*range(len(before))} - {*partners.values()})
-    return [*((partners.get(j), j) for j in range(len(after))), *((i, None) for i in gone)]
-
-
-def _likeness(before: Summary, after: Summary) -> float:
-    return fuzz.ratio(*(f"{one.name} {one.variant} {one.module}" for one in (before, after)))

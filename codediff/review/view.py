@@ -1,24 +1,35 @@
 """The table and the notes that a diff of many kernels and the gate share."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from codediff.render.blocks import Note, Table
 from codediff.render.views.capture_view import shortened
 from codediff.review.gate import FIGURES, Change
 
+_ALWAYS = ("time", "instructions", "registers")
+_ARROW = " → "
 _LABEL_LENGTH = 72
 _MOST_NAMED = 20  # kernels in one note
 
 
-def table(changes: Sequence[tuple[str, Change]]) -> Table:
+def table(changes: Sequence[tuple[str, Change]], only_what_differs: bool = False) -> Table:
     """A row for each status and change. A figure has a column if some kernel has it."""
     sides = [side for _, change in changes for side in (change.before, change.after) if side]
-    names = [name for name in FIGURES if any(side.figures.get(name) for side in sides)]
+    columns = {
+        name: [_cell(name, change) for _, change in changes]
+        for name in FIGURES
+        if any(side.figures.get(name) for side in sides)
+    }
+    if only_what_differs:
+        columns = {
+            name: cells for name, cells in columns.items() if name in _ALWAYS or _ARROW in "".join(cells)
+        }
     rows = [
-        (shortened(change.kernel.label, _LABEL_LENGTH), status, *(_cell(name, change) for name in names))
-        for status, change in changes
+        (shortened(change.kernel.label, _LABEL_LENGTH), status, *cells)
+        for (status, change), *cells in zip(changes, *columns.values(), strict=True)
     ]
-    return Table(("Kernel", "Status", *(FIGURES[name].title for name in names)), rows, "clr")
+    return Table(("Kernel", "Status", *(FIGURES[name].title for name in columns)), rows, "clr")
 
 
 def regressions(changes: Iterable[Change]) -> Iterator[Note]:
@@ -27,21 +38,28 @@ def regressions(changes: Iterable[Change]) -> Iterator[Note]:
 
 
 def not_compared(changes: Iterable[Change]) -> Iterator[Note]:
-    """One note for each reason why a kernel has no code on a side."""
+    """Why kernels have no code on a side, unless that is a regression and so already told."""
+    reasons = {}
+    for before, after, regressions in changes:
+        if after and after.reason and not regressions:
+            reasons[after.label] = after.reason
+        elif after and before and before.reason and not after.reason:
+            reasons[after.label] = f"Before the change: {before.reason}"
+    yield from (Note(f"Not compared: {text}") for text in grouped(reasons))
+
+
+def grouped(reasons: Mapping[str, str]) -> Iterator[str]:
+    """Each reason once, after the labels that share it. Modules that lack one library share theirs."""
     labels: dict[str, list[str]] = {}
-    for change in changes:
-        reason = next((side.reason for side in (change.after, change.before) if side and side.reason), "")
-        if reason and not (change.regressions and change.kernel.reason):
-            labels.setdefault(reason if change.kernel.reason else f"Before the change: {reason}", []).append(
-                change.kernel.label
-            )
+    for label, reason in reasons.items():
+        labels.setdefault(
+            re.sub(r"^Importing \S+ failed( on line \d+)?", "Importing failed", reason), []
+        ).append(label)
     for reason, own in labels.items():
         more = f" and {len(own) - _MOST_NAMED:,} more" if len(own) > _MOST_NAMED else ""
-        yield Note(
-            f"{', '.join(own[:_MOST_NAMED])}{more} {'are' if own[1:] else 'is'} not compared. {reason}"
-        )
+        yield f"{', '.join(own[:_MOST_NAMED])}{more}: {reason if own[1:] else reasons[own[0]]}"
 
 
 def _cell(name: str, change: Change) -> str:
     values = (side.figures.get(name) for side in (change.before, change.after) if side)
-    return " → ".join(dict.fromkeys("–" if value is None else FIGURES[name].text(value) for value in values))
+    return _ARROW.join(dict.fromkeys("–" if value is None else FIGURES[name].text(value) for value in values))

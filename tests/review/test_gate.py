@@ -8,7 +8,9 @@ import pytest
 
 from codediff import Error
 from codediff.review import gate
-from codediff.review.summary import Summary, paired
+from codediff.review.baseline import Baseline
+from codediff.review.pairing import paired
+from codediff.review.summary import Summary
 from codediff.ui.cli.main import main
 
 RELEASED = (
@@ -93,7 +95,11 @@ def test_kernels_pair_across_moves_and_edited_signatures():
         (kernel("removed", "a", "f4"), None),
     ]
     before, after = [old for old, _ in pairs if old], [new for _, new in reversed(pairs) if new]
-    found = [
-        (None if i is None else before[i], None if j is None else after[j]) for i, j in paired(before, after)
-    ]
-    assert sorted(found, key=pairs.index) == pairs
+    assert sorted(paired(before, after), key=pairs.index) == pairs
+
+
+def test_a_kernel_whose_module_stops_importing_is_worse_and_not_gone():
+    kernel = Summary("k", "k", "lib.ops.norm", "f4", "sm_90", {"instructions": 10})
+    module = Summary("ops", "lib.ops", "lib", reason="Importing lib.ops failed: NameError")
+    (change,) = gate.changes_since(Baseline("main", [kernel]), [module], gate.THRESHOLDS)
+    assert change.kernel.label == "k" and change.regressions[0].startswith("it does not import")

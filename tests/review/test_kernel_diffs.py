@@ -36,7 +36,7 @@ def test_python_files_with_kernels_are_compared_as_machine_code(tmp_path):
         {"old/lib.py": LIBRARY, "new/lib.py": new, "old/a.py": user, "new/a.py": user, "b.py": plain},
     )
     diff = code_diff(tmp_path / "old/a.py", tmp_path / "new/a.py")
-    assert not diff.identical and diff.changed == ["k", "undeclared"] and "source changed" in str(diff)
+    assert not diff.identical and diff.changed == ["k", "undeclared"] and "not compared" in str(diff)
     assert "DMUL" in diff["k"].diff.right.text and "fp64" in diff["k"].regressions[-1]
     assert {line.source.text.strip() for line in diff.left.lines if line.source} >= {
         "x[cuda.grid(1)] *= float32(0.1)"

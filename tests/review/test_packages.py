@@ -17,16 +17,23 @@ from {util} import TWO
 def double(x):
     x[cuda.grid(1)] *= TWO
 """
+LAZY = """
+class Lazy:
+    def __getattr__(self, name):
+        raise ImportError("an optional library is missing")
+
+optional = Lazy()
+"""
 PROJECT = {
     "pyproject.toml": "",
     "setup.py": "raise SystemExit('never run')",
     "src/lib/__init__.py": "from lib.first import double",
     "src/lib/__main__.py": "raise SystemExit('never run')",
-    "src/lib/util.py": "from numba import float32\nTWO = float32(2)",
+    "src/lib/util.py": "from numba import float32\nTWO = float32(2)\n" + LAZY,
     "src/lib/first.py": KERNEL.format(util="lib.util"),
     "src/lib/ops/second.py": KERNEL.format(util="..util").replace("*=", "+="),
     "src/lib/optional/__init__.py": "\nimport nowhere",
-    "src/lib/optional/more.py": "",
+    "src/lib/optional/more.py": KERNEL.format(util="..util"),
     "src/lib/script.py": "import sys\nsys.exit(3)",
 }
 
@@ -62,7 +69,7 @@ def test_a_package_is_a_table_and_a_module_that_fails_is_a_row(tmp_path, monkeyp
     assert "FADD" in code_for(table["lib.ops.second.double"]).text
     assert table.skipped == {
         "lib.optional": "Importing lib.optional failed on line 2: ModuleNotFoundError: No module named 'nowhere'",
-        "lib.script": "Importing lib.script failed on line 2: SystemExit: 3",
+        "lib.script": "Importing lib.script failed on line 2: SystemExit: 3\nIt seems to define no kernel.",
     }
     assert "lib" not in sys.modules and not list(tmp_path.rglob("*.pyc"))
     # `__init__.py` imports this file too, and the next import sees an edit.

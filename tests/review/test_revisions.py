@@ -31,7 +31,7 @@ def fill(x):
     x[cuda.grid(1)] = 1
 
 @cuda.jit
-def unused(x):
+def scale(x):  # never launched, unlike its namesake
     x[0] = STEP
 """
 INIT = """
@@ -96,7 +96,7 @@ def test_a_package_against_a_revision(repository, tmp_path, monkeypatch, capsys)
     before = every_file()
     assert main(["diff", "--git", "main", "src/lib", "--exit-code", *PYTEST]) == 0
     out = capsys.readouterr().out
-    assert "the same code in 2 kernels" in out and "unused is not compared" in out
+    assert "the same code in 2 kernels" in out and "Not compared: lib.filling.scale" in out
     assert every_file() == before
 
     edits = {
@@ -107,7 +107,10 @@ def test_a_package_against_a_revision(repository, tmp_path, monkeypatch, capsys)
     report = tmp_path / "report.md"
     assert main(["stats", "src/lib", "--against", "main", "-o", str(report), *PYTEST]) == 1
     assert "scale: a new finding, fp64" in capsys.readouterr().out
-    assert "<details><summary><code>scale</code>" in report.read_text() and "DMUL" in report.read_text()
+    assert (
+        "<details><summary><code>lib.scaling.scale</code>" in report.read_text()
+        and "DMUL" in report.read_text()
+    )
     sides = [Path(line).is_relative_to(repository) for line in imports.read_text().splitlines()]
     assert sorted(sides) == [False, True, True]  # the revision was built once
 
