@@ -1,5 +1,6 @@
 """Tunes the kernels of a capture, each with its share of the budget."""
 
+import re
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -50,7 +51,8 @@ def tune_program(
         try:
             tuning, is_interrupted = search(label, trials, allowed)
         except Error as error:
-            failures.append(error)
+            if not _lies_in_kernel(error, kernel, run):
+                failures.append(error)
             skipped[label] = f"{error.cause} {error.fix}".strip()
             continue
         searched.append(Searched(label, kernel, tuning, keep(tuning, store)))
@@ -62,6 +64,12 @@ def tune_program(
     if failures and not searched:
         raise failures[0]
     return ProgramTuning(run, searched, skipped, store)
+
+
+def _lies_in_kernel(error: Error, kernel: CapturedKernel, run: Capture) -> bool:
+    """A wrong option or a missing GPU does not, and would fail every kernel alike."""
+    names_it = re.search(rf"\b(kernel|baseline|{re.escape(kernel.name)})\b", error.cause)
+    return bool(names_it) and (run.computed or "GPU" not in error.fix)
 
 
 def keep(tuning: Tuning, store: Path | None) -> Path | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
@@ -14,6 +15,8 @@ from codediff.toolchain.driver import DriverError, cu
 
 Direction = Literal["host_to_device", "device_to_host"]
 T = TypeVar("T")
+# Prepares a call that costs the host what some launch does, and does nothing on the GPU.
+Rehearsal = Callable[[], Callable[[], object]]
 
 
 class Launched(NamedTuple):
@@ -36,6 +39,7 @@ class Launched(NamedTuple):
     cost: float = 0.0  # seconds that serving it adds on the host; a winner must save more
     # Options with which its call would compile to a saved result's code, and that leave its results as they are.
     options_for: Callable[[Interface], Mapping[str, Any]] | None = None
+    rehearsal: Rehearsal | None = None  # where `apply` has a quicker way to launch it
 
 
 class Copy(NamedTuple):
@@ -75,6 +79,9 @@ class Watcher(Protocol):
         `key` is equal for launches of one binary, and quick to hash. `size` grows with the work, as the number
         of blocks does. `attempt(tuned)` makes the launch with a tuned kernel in place of `run`, or says why not.
         """
+
+    def dispatched(self, started: float, rehearse: Callable[[], Rehearsal] | None) -> None:
+        """The compiler's host code around a launch has run from that `time.perf_counter` until now."""
 
     def transfer(self, copy: Copy, run: Callable[[], T]) -> T:
         """Make one copy, which `run` does."""
@@ -145,5 +152,21 @@ def while_compiling(watcher: Watcher, owner: Any, name: str) -> AbstractContextM
     def marked(*args: Any, **kwargs: Any) -> Any:
         with watcher.compiling():
             return real(*args, **kwargs)
+
+    return swapped(owner, name, marked)
+
+
+def while_dispatching(
+    watcher: Watcher, owner: Any, name: str, rehearse: Callable[[Any], Rehearsal] | None = None
+) -> AbstractContextManager[None]:
+    """Marks a compiler's function as one that prepares a launch. `rehearse` gets its first argument."""
+    real = getattr(owner, name)
+
+    @functools.wraps(real)
+    def marked(*args: Any, **kwargs: Any) -> Any:
+        started = time.perf_counter()
+        result = real(*args, **kwargs)
+        watcher.dispatched(started, functools.partial(rehearse, args[0]) if rehearse and args else None)
+        return result
 
     return swapped(owner, name, marked)

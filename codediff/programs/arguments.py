@@ -11,7 +11,8 @@ import numpy as np
 
 from codediff.model.job import Call
 from codediff.support.arrays import ArrayLayout, describe_array, is_array
-from codediff.toolchain.driver import cu
+from codediff.toolchain.device import gpu_count
+from codediff.toolchain.driver import cu, is_capturing
 
 _ALIGNMENT = mmap.PAGESIZE
 
@@ -37,8 +38,10 @@ class Arguments:
     def copied(self, stream: int) -> Call:
         """As the stream's earlier work leaves them."""
         buffers = self._buffers()
-        if any(on_device for on_device, _, _ in self._regions):
-            cu.StreamSynchronize(stream)
+        if gpu_count():  # the GPU writes managed, mapped and pinned arrays too, which look like the host's
+            for writer in {stream, *(layout.stream or stream for layout in self._layouts.values())}:
+                if not is_capturing(writer):
+                    cu.StreamSynchronize(writer)
         for (on_device, start, end), buffer in zip(self._regions, buffers, strict=True):
             if on_device and end > start:
                 cu.MemcpyDtoHAsync(buffer.ctypes.data, start, end - start, stream)

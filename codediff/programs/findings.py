@@ -1,6 +1,6 @@
 """What slows a whole program, outside its kernels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from codediff.analysis.findings import Finding
@@ -14,9 +14,14 @@ _MANY_LAUNCHES = 100
 _MOST_OF_A_KIND = 3
 
 
-def find(kernels: Sequence[CapturedKernel], transfers: Sequence[Transfer]) -> list[Finding]:
-    lines = by_line(transfers)
-    return [*_copies_dominate(kernels, lines), *_repeated(kernels, transfers), *_launch_bound(kernels, lines)]
+def find(
+    kernels: Sequence[CapturedKernel], transfers: Sequence[Transfer], split: Mapping[str, float] | None
+) -> list[Finding]:
+    """`split` is None unless the account is whole. Without it, nothing is said of what bounds the program."""
+    repeated = _repeated(kernels, transfers, split["gpu"] if split else _seconds(kernels))
+    if split is None:
+        return list(repeated)
+    return [*_copies_dominate(by_line(transfers), split), *repeated, *_launch_bound(kernels, split)]
 
 
 def by_line(transfers: Sequence[Transfer]) -> list[Transfer]:
@@ -35,9 +40,9 @@ def _seconds(items: Sequence[CapturedKernel | Transfer]) -> float:
     return sum(item.time or 0 for item in items)
 
 
-def _copies_dominate(kernels: Sequence[CapturedKernel], lines: Sequence[Transfer]) -> Iterator[Finding]:
-    copying, computing = _seconds(lines), _seconds(kernels)
-    if copying > max(computing, _LEAST_SECONDS):
+def _copies_dominate(lines: Sequence[Transfer], split: Mapping[str, float]) -> Iterator[Finding]:
+    copying, computing = _seconds(lines), split["gpu"]
+    if copying > max(computing, _LEAST_SECONDS) and split["copies"] > split["launching"]:
         worst = lines[0]
         if worst.hidden:
             fix = "A host array is copied to the GPU and back at each launch: pass a device array."
@@ -53,13 +58,15 @@ def _copies_dominate(kernels: Sequence[CapturedKernel], lines: Sequence[Transfer
         )
 
 
-def _repeated(kernels: Sequence[CapturedKernel], transfers: Sequence[Transfer]) -> Iterator[Finding]:
+def _repeated(
+    kernels: Sequence[CapturedKernel], transfers: Sequence[Transfer], computing: float
+) -> Iterator[Finding]:
     """The many arrays of one launch are not a loop."""
     seen: list[Source | None] = []
-    for line in by_line(transfers):
+    for line in (line for line in by_line(transfers) if line.source):
         launches = sum(kernel.launches for kernel in kernels if kernel.source == line.source)
         rounds = min(line.count, launches) if line.hidden and launches else line.count
-        is_negligible = line.time is not None and line.time < _seconds(kernels) / 20
+        is_negligible = line.time is not None and line.time < computing / 20
         if rounds < _REPEATS or is_negligible or line.source in seen or len(seen) == _MOST_OF_A_KIND:
             continue
         seen.append(line.source)
@@ -79,26 +86,15 @@ def _repeated(kernels: Sequence[CapturedKernel], transfers: Sequence[Transfer]) 
         )
 
 
-def _launch_bound(kernels: Sequence[CapturedKernel], lines: Sequence[Transfer]) -> Iterator[Finding]:
-    """The GPU ends these kernels sooner than the host can launch the next."""
-    copying = {line.source for line in lines if line.hidden}  # their launches' time is the copies'
-    short = [
-        kernel
-        for kernel in kernels
-        if kernel.time is not None
-        and kernel.launches > 1  # a first launch may include a compile
-        and kernel.time / kernel.launches < kernel._host_seconds
-        and kernel.source not in copying
-    ]
-    launches = sum(kernel.launches for kernel in short)
-    host = sum(kernel.launches * kernel._host_seconds for kernel in short)
-    others = _seconds(kernels) - _seconds(short) + _seconds(lines)
-    if launches >= _MANY_LAUNCHES and host > others:
-        most = max(short, key=lambda kernel: kernel.launches * kernel._host_seconds)
+def _launch_bound(kernels: Sequence[CapturedKernel], split: Mapping[str, float]) -> Iterator[Finding]:
+    """The GPU ends the kernels sooner than the host can launch the next."""
+    most = max(kernels, key=lambda kernel: kernel.launches, default=None)
+    if most and most.launches >= _MANY_LAUNCHES and split["launching"] > split["gpu"] + split["copies"]:
         yield Finding(
             "launch_overhead",
-            f"The program is bound by launch overhead: {launches:,} launches, most of {most.name}, take at least "
-            f"{host * 1e3:,.1f} ms on the host and {_seconds(short) * 1e3:,.1f} ms on the GPU. Give each launch more "
-            "work, move the loop into the kernel, fuse kernels, or replay them as a CUDA graph.",
+            f"The program is bound by launch overhead: the GPU idles for {split['launching'] * 1e3:,.1f} ms while "
+            f"the host launches kernels, such as {most.name} {most.launches:,} times, and works for "
+            f"{split['gpu'] * 1e3:,.1f} ms. Give each launch more work, move the loop into the kernel, fuse "
+            "kernels, or replay them as a CUDA graph.",
             most.source,
         )

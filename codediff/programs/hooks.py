@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
-from codediff.frontends.interception import Copy, Interceptor, Launched, T
+from codediff.frontends.interception import Copy, Interceptor, Launched, Rehearsal, T
 from codediff.frontends.launching import KernelRaised, reason_for
 from codediff.frontends.registry import frontends
 from codediff.frontends.routes import Route
@@ -33,6 +33,9 @@ class Listener:
         attempt: Callable[[Any], str | None] | None,
     ) -> T | None:
         return run()
+
+    def dispatched(self, started: float, rehearse: Callable[[], Rehearsal] | None) -> None:
+        return None
 
     def transfer(self, copy: Copy, run: Callable[[], T]) -> T:
         return run()
@@ -137,6 +140,13 @@ class _Hooks:
             return once.through(chain)  # type: ignore[no-any-return]
         finally:
             thread.is_busy = False
+
+    def dispatched(self, started: float, rehearse: Callable[[], Rehearsal] | None) -> None:
+        for listener in self._listeners:
+            try:
+                listener.dispatched(started, rehearse)
+            except Exception as error:
+                reason_for(error)
 
     def transfer(self, copy: Copy, run: Callable[[], T]) -> T:
         once = _Once(run)

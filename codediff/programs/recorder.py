@@ -1,100 +1,83 @@
-"""Counts and times a program's launches and copies, and keeps the arguments of a typical launch."""
+"""Counts a program's launches and copies as they pass the hooks, and notes when the host made each."""
 
 import contextlib
-import logging
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import replace
 from typing import Any
 
-from codediff.frontends.interception import Copy, Direction, Launched, T
+from codediff.frontends.interception import Copy, Direction, Launched, Rehearsal, T
 from codediff.model.code import Source
-from codediff.model.errors import Error
-from codediff.model.job import Call
 from codediff.programs import stopwatch
-from codediff.programs.arguments import Arguments
-from codediff.programs.hooks import Listener, host_line
-from codediff.programs.records import CapturedKernel, Transfer
+from codediff.programs.account import activity
+from codediff.programs.account.correlation import OURS
+from codediff.programs.account.events import NOBODY, Kind
+from codediff.programs.account.ledger import Ledger
+from codediff.programs.hooks import Listener, hooks, host_line
 from codediff.programs.series import Series
+from codediff.programs.typical_launch import Budget, TypicalLaunch
 from codediff.toolchain.device import gpu_count
+from codediff.toolchain.driver import is_capturing, relaxed_capture_mode
 
 _LISTED_TRANSFERS = 1000  # later ones are added up by line
 _MOST_KEYS = 1000
-_COPYING_SHARE = 0.03  # of the program's time, for copying a kernel's arguments again
-_NOT_COMPUTED = Error(
-    "It was captured without a GPU, so its arguments were never computed.",
-    "Running it needs an NVIDIA GPU: capture the program on a machine with one.",
-)
-# What the driver, the system, NumPy and PyTorch raise for an array that they cannot read or make.
-_UNCOPIED = (Error, OSError, ValueError, TypeError, RuntimeError)
-_log = logging.getLogger("codediff")
+_recording: set["Recorder"] = set()  # none may take the copies that another makes for the program's
 
 
-class _Kernel:
-    def __init__(self, launched: Launched, source: Source | None) -> None:
-        self.name, self.signature, self.source = launched.name, launched.signature, source
-        # Launches of very different sizes are timed separately, so that a rare large one is not missed.
+class SeenKernel:
+    def __init__(self, number: int, first: Launched, budget: Budget) -> None:
+        self.number, self.name, self.signature, self.source = number, first.name, first.signature, host_line()
+        # Launches of very different sizes are sampled separately, so that a rare large one is not missed.
         self.by_size: dict[int, Series] = {}
-        call = launched.call
-        self.call = replace(call, args=None, kwargs={}) if isinstance(call, Call) else call
-        self.kept_size, self.kept_after = -1, 0  # the launch that `call` is
-        self.kept_bytes, self.copying_seconds = 0, 0.0
-        self.host_seconds = float("inf")  # of the quickest launch
+        self.typical = TypicalLaunch(first, self.by_size, budget)
 
-    def weight(self, size: int) -> float:
-        series = self.by_size.get(size)
-        return series.count * 2**size if series else 0
 
-    def record(self) -> CapturedKernel:
-        series = list(self.by_size.values())
-        times = [total for one in series if (total := one.total) is not None]
-        launches = sum(one.count for one in series)
-        seconds = sum(times) if times else None
-        return CapturedKernel(
-            self.name, self.signature, launches, seconds, self.source, self.call, None, self.host_seconds
-        )
+class SeenCopies:
+    """One copy; or, after the first thousand, a line's copies of about one size."""
+
+    def __init__(self, number: int, first: Copy, source: Source | None) -> None:
+        self.number, self.first, self.source = number, first, source
+        self.series, self.bytes = Series(), 0
 
 
 class _Thread(threading.local):
     timing: stopwatch.Timing | None = None  # of the launch under way
+    launched = NOBODY, 0.0  # the number of the latest kernel, and when
 
 
 class Recorder(Listener):
     captures = True
 
     def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
-        self._by_key: dict[Hashable, _Kernel] = {}
-        self._kernels: dict[Hashable, _Kernel] = {}
-        self._transfers: dict[tuple[Direction, bool, Source | None, bool, int], tuple[Series, list[int]]] = {}
-        self._lock, self._thread = threading.RLock(), _Thread()
-        self._started, self._copying_seconds = time.perf_counter(), 0.0
+        self.kernels: dict[Hashable, SeenKernel] = {}
+        self.copies: dict[tuple[Direction, bool, Source | None, bool, int], SeenCopies] = {}
+        self.ledger, self.trace = Ledger(), activity.Trace()
+        self._by_key: dict[Hashable, SeenKernel] = {}
+        self._conversion: Rehearsal | None = None
+        self._budget, self._lock, self._thread = Budget(max_bytes), threading.RLock(), _Thread()
 
-    def kernels(self) -> list[CapturedKernel]:
-        with self._lock:
-            records = [kernel.record() for kernel in self._kernels.values()]
-        total = sum(record.time or 0 for record in records)
-        return [replace(one, share=one.time / total) if one.time else one for one in records]
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._by_key.clear)
+            hooks.add(self)
+            stack.callback(hooks.remove, self)
+            _recording.add(self)
+            stack.callback(_recording.discard, self)
+            self.trace.start(self.ledger.add_records)
+            self.ledger.open()
+            try:
+                yield
+            finally:
+                ended = time.perf_counter()
+                self.trace.stop()
+                stopwatch.collect(wait=True)
+                self.ledger.close(time.perf_counter() if self.trace.obstacle else ended)
 
-    def transfers(self) -> list[Transfer]:
-        with self._lock:
-            return [
-                Transfer(direction, size, pinned, series.total, source, series.count, is_hidden)
-                for (direction, pinned, source, is_hidden, _), (series, (size,)) in self._transfers.items()
-            ]
-
-    def finish(self) -> None:
-        self._by_key.clear()
-        stopwatch.collect(wait=True)
-
-    def passes(self, key: Hashable, size: int) -> bool:
-        kernel = self._by_key.get(key)
-        series = kernel and kernel.by_size.get(int(size).bit_length())
-        if series and series.count + 1 < series.next_timed:
-            series.count += 1  # Python switches threads only at calls and loops, so this needs no lock
-            return True
-        return False
+    def rehearsals(self) -> dict[int, Rehearsal]:
+        """By the owner of the dispatches that each is like."""
+        found = {kernel.number: kernel.typical.rehearsal for kernel in self.kernels.values()}
+        return {owner: one for owner, one in {**found, NOBODY: self._conversion}.items() if one}
 
     def launch(
         self,
@@ -104,41 +87,39 @@ class Recorder(Listener):
         run: Callable[[], T],
         attempt: Callable[[Any], str | None] | None,
     ) -> T:
-        size = int(size).bit_length()
+        size, thread = int(size).bit_length(), self._thread
         with self._lock:
             kernel = self._by_key.get(key) or self._meet(key, describe())
             series = kernel.by_size.get(size) or kernel.by_size.setdefault(size, Series())
-            series.count += 1
-            report = series.sample() if series.count >= series.next_timed else None
-        if report is None:
-            return run()
-        launched = describe()
-        has_gpu = gpu_count() > 0
-        if self._is_more_typical(kernel, size) and (not has_gpu or stopwatch.is_live(launched.stream)):
-            self._keep(kernel, size, launched, has_gpu)
-        self._thread.timing = timing = stopwatch.start(launched.stream, report) if has_gpu else None
-        started = time.perf_counter()
+            report = series.count_one()
+        timing = thread.timing = report and self._sample(kernel, size, describe, report)
+        _, started = thread.launched = kernel.number, time.perf_counter()
         try:
             return run()
         finally:
-            kernel.host_seconds = min(kernel.host_seconds, time.perf_counter() - started)
-            self._thread.timing = None
+            self.ledger.add_span(Kind.LAUNCH, started, kernel.number)
             if timing:
+                thread.timing = None
                 timing.finish()
 
+    def dispatched(self, started: float, rehearse: Callable[[], Rehearsal] | None) -> None:
+        number, launched = self._thread.launched
+        if rehearse and not self._conversion:
+            self._conversion = rehearse()
+        self.ledger.add_span(Kind.DISPATCH, started, number if launched >= started else NOBODY)
+
     def transfer(self, copy: Copy, run: Callable[[], T]) -> T:
-        direction, size, pinned, stream, hidden = copy
-        place = direction, pinned, host_line(), hidden
+        source = host_line()
         with self._lock:
-            listed = len(self._transfers)
-            key = *place, listed if listed < _LISTED_TRANSFERS else -size.bit_length()
-            series, total = self._transfers.setdefault(key, (Series(), [0]))
-            series.count += 1
-            total[0] += size
-            report = series.sample() if series.count >= series.next_timed else None
+            listed = len(self.copies)
+            place = listed if listed < _LISTED_TRANSFERS else -copy.size.bit_length()
+            key = copy.direction, copy.pinned, source, copy.hidden, place
+            copies = self.copies.get(key) or self.copies.setdefault(key, SeenCopies(listed, copy, source))
+            copies.bytes += copy.size
+            report = copies.series.count_one()
         # The copies that a launch makes of host arrays are no part of the kernel's time.
-        with self._interrupted(resume=direction == "host_to_device"):
-            timing = stopwatch.start(stream, report, hold=False) if report and gpu_count() else None
+        with self._interrupted(Kind.COPY, copies.number, resume=copy.direction == "host_to_device"):
+            timing = report and self._stopwatch(copy.stream, report, hold=False)
             try:
                 return run()
             finally:
@@ -147,66 +128,44 @@ class Recorder(Listener):
                     stopwatch.collect(wait=False)  # programs often end with a copy and `cuda.close()`
 
     def compiling(self) -> contextlib.AbstractContextManager[None]:
-        return self._interrupted(resume=True)
+        return self._interrupted(Kind.COMPILE, NOBODY, resume=True)
 
     @contextlib.contextmanager
-    def _interrupted(self, resume: bool) -> Iterator[None]:
-        timing, self._thread.timing = self._thread.timing, None
+    def _interrupted(self, kind: Kind, owner: int, resume: bool) -> Iterator[None]:
+        started, timing, self._thread.timing = time.perf_counter(), self._thread.timing, None
         if timing:
             timing.stop()
-        yield
+        try:
+            yield
+        finally:
+            self.ledger.add_span(kind, started, owner)
         if timing and resume:
             timing.start()
             self._thread.timing = timing
 
-    def _meet(self, key: Hashable, launched: Launched) -> _Kernel:
+    def _meet(self, key: Hashable, launched: Launched) -> SeenKernel:
         identity = key if launched.identity is None else launched.identity
-        if identity not in self._kernels:
-            self._kernels[identity] = _Kernel(launched, host_line())
+        if identity not in self.kernels:
+            self.kernels[identity] = SeenKernel(len(self.kernels), launched, self._budget)
         if len(self._by_key) >= _MOST_KEYS:  # a program may make a kernel anew for each launch
             self._by_key.clear()
-        self._by_key[key] = self._kernels[identity]
-        return self._kernels[identity]
+        self._by_key[key] = self.kernels[identity]
+        return self.kernels[identity]
 
-    def _is_more_typical(self, kernel: _Kernel, size: int) -> bool:
-        """A first launch often only warms up or sets up, so later ones of the weightiest size replace it."""
-        if size != kernel.kept_size and kernel.weight(size) > 3 * kernel.weight(kernel.kept_size):
-            return True
-        allowed = _COPYING_SHARE * (time.perf_counter() - self._started)
-        if self._copying_seconds + kernel.copying_seconds > allowed:
-            return False
-        if size != kernel.kept_size:
-            return kernel.weight(size) > 1.5 * kernel.weight(kernel.kept_size)
-        return kernel.kept_after == 1 or kernel.by_size[size].count >= 8 * kernel.kept_after
-
-    def _keep(self, kernel: _Kernel, size: int, launched: Launched, has_gpu: bool) -> None:
-        started, is_first = time.perf_counter(), kernel.kept_size < 0
-        kernel.kept_size, kernel.kept_after = size, kernel.by_size[size].count
-        if not isinstance(launched.call, Call):
-            return
-        try:
-            arguments = Arguments(launched.call)
-            lack = self._reserve(kernel, arguments.size) if has_gpu else _NOT_COMPUTED
-            call = arguments.without_values() if lack else arguments.copied(launched.stream)
-            call = replace(call, lacks_values=lack)
-            kernel.call = launched.retype(call) if launched.retype else call
-        except _UNCOPIED as error:  # the program must run on
-            _log.debug("The arguments of %s are not copied: %s", kernel.name, error)
-            lack = Error(f"Its arguments could not be copied. {getattr(error, 'cause', error)}")
-            kernel.call, kernel.kept_bytes = replace(launched.call, lacks_values=lack), 0
-        kernel.copying_seconds = time.perf_counter() - started
-        if not is_first:
-            self._copying_seconds += kernel.copying_seconds
-
-    def _reserve(self, kernel: _Kernel, size: int) -> Error | None:
-        with self._lock:
-            kernel.kept_bytes = 0
-            needed = size + sum(other.kept_bytes for other in self._kernels.values())
-            if needed > self._max_bytes:
-                return Error(
-                    f"Its arguments were not copied: their {size:,} bytes would take the capture past its "
-                    f"limit of {self._max_bytes:,}.",
-                    f"Capture it with max_bytes={needed} or more (--max-bytes for `codediff run`).",
-                )
-            kernel.kept_bytes = size
+    def _sample(
+        self, kernel: SeenKernel, size: int, describe: Callable[[], Launched], report: stopwatch.Report
+    ) -> stopwatch.Timing | None:
+        """Keeps this launch's arguments if they are more typical, and times it if CUPTI does not."""
+        started, is_typical = time.perf_counter(), kernel.typical.is_bettered_by(size)
+        if not (is_typical or self.trace.obstacle):
             return None
+        launched, has_gpu = describe(), gpu_count() > 0
+        if is_typical and not (has_gpu and is_capturing(launched.stream)):
+            with relaxed_capture_mode() if has_gpu else contextlib.nullcontext():
+                kernel.typical.keep(size, launched, has_gpu)
+            for recorder in list(_recording):
+                recorder.ledger.add_span(Kind.CAPTURE, started, OURS)
+        return self._stopwatch(launched.stream, report, hold=True)
+
+    def _stopwatch(self, stream: int, report: stopwatch.Report, hold: bool) -> stopwatch.Timing | None:
+        return stopwatch.start(stream, report, hold) if self.trace.obstacle and gpu_count() else None

@@ -18,8 +18,17 @@ class CapturedKernel:
     time: float | None  # seconds on the GPU, for all of them
     source: Source | None  # the host line of the first
     _call: Call | Callable[[], Call] = field(repr=False, compare=False)
-    share: float | None = None  # of all the kernels' time
-    _host_seconds: float = field(default=0.0, repr=False, compare=False)  # to make one launch
+    share: float | None = None  # of all the kernels' time, that of the others included
+
+
+@dataclass(frozen=True)
+class OtherKernel:
+    """All launches of a kernel that codediff cannot compile, such as one of cuBLAS's or PyTorch's own."""
+
+    name: str
+    launches: int
+    time: float  # seconds on the GPU, for all of them
+    share: float = 0.0  # of all the kernels' time
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class Transfer:
     bytes: int
     pinned: bool
     time: float | None  # seconds
-    source: Source | None
+    source: Source | None  # None for the sum of those that passed no hook
     count: int = 1
     hidden: bool = False  # made by a launch, for an array that is on the host
 

@@ -12,17 +12,20 @@ _gaps = random.Random(0)  # a fixed gap could fall in step with the program's ow
 
 
 class Series:
-    __slots__ = ("_last_timed", "_sums", "count", "next_timed")
+    __slots__ = ("_last_timed", "_next_timed", "_sums", "count")
 
     def __init__(self) -> None:
-        self.count, self.next_timed, self._last_timed = 0, 1, 0
+        self.count, self._next_timed, self._last_timed = 0, 1, 0
         self._sums = {True: [0.0, 0], False: [0.0, 0]}  # seconds and weights, by whether they can be trusted
 
-    def sample(self) -> Report:
-        """The latest one is being timed. It stands for all since the one before."""
+    def count_one(self) -> Report | None:
+        """If this one is to be sampled, what takes its time. It then stands for all since the sample before."""
+        self.count += 1
+        if self.count < self._next_timed:
+            return None
         weight, self._last_timed = self.count - self._last_timed, self.count
         gap = min(_LONGEST_GAP, int(_LONG_SECONDS / (self.mean or 1e-9)) or 1)
-        self.next_timed = self.count + (1 if self.count < _ALWAYS_TIMED else _gaps.randint(1, 2 * gap - 1))
+        self._next_timed = self.count + (1 if self.count < _ALWAYS_TIMED else _gaps.randint(1, 2 * gap - 1))
         return functools.partial(self._add, weight)
 
     @property

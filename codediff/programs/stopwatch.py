@@ -1,4 +1,4 @@
-"""Times work on a program's own streams with events, and never makes the program wait for a result.
+"""Where CUPTI cannot be had, times work on a program's own streams with events, and never waits for a result.
 
 An idle GPU would stamp the first event while the host is still preparing the launch, and a 3 µs kernel would
 read 20 µs. So a small kernel holds the stream until both events and the launch between them are queued.
@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from codediff.toolchain.driver import DriverError, cu
+from codediff.toolchain.driver import DriverError, cu, is_capturing, relaxed_capture_mode
 
 _HOLD_SECONDS = 1e-3  # at most: a launch that waits for the GPU would otherwise wait for ever
 _SLOTS = 2048  # timings under way in one context
@@ -112,11 +112,11 @@ _lock = threading.RLock()
 def start(stream: int, report: Report, hold: bool = True) -> Timing | None:
     """None where this work cannot be timed. The program then runs on without it."""
     try:
-        if not is_live(stream):
+        if is_capturing(stream):  # a graph must get nothing of ours
             return None
         context = cu.CtxGetCurrent()
         identity = int(cu.CtxGetId(context))
-        with _lock:
+        with _lock, relaxed_capture_mode():
             if identity not in _clocks:
                 _clocks[identity] = _Clock(context, identity)
             timing = _clocks[identity].take()
@@ -129,19 +129,14 @@ def start(stream: int, report: Report, hold: bool = True) -> Timing | None:
     return timing
 
 
-def is_live(stream: int) -> bool:
-    """Whether work on it runs: a stream that is being recorded into a CUDA graph must get nothing of ours."""
-    status, recording = cu.types.cuStreamIsCapturing(stream)
-    return not status and not recording
-
-
 def collect(wait: bool) -> None:
     """Reports the timings that are done; or, after waiting for the GPU, all."""
     with _lock:
         for identity, clock in list(_clocks.items()):
             try:
                 if clock.is_alive:
-                    clock.collect(wait)
+                    with relaxed_capture_mode():
+                        clock.collect(wait)
                 else:
                     del _clocks[identity]
             except DriverError as error:

@@ -8,6 +8,7 @@ from typing import Any
 _drawing = threading.Lock()  # the panel draws on threads, and matplotlib shares its fonts
 _INK = "#858b93"
 _SERIES = ("#2b83f6", "#e0720c", "#12a89d")
+_PARTS = ("#12a89d", "#c2459d", "#e0720c", "#9470e8", "#2b83f6", "#c9a600", "#858b9366")
 _DASHES = ("-", "--", ":")
 
 
@@ -56,6 +57,26 @@ def roofline(points: Sequence[tuple[str, float, float]], bandwidth: float, peak:
         axes.plot(intensity, rate / 1e9, "os"[number % 2], color=_SERIES[number % 3], label=_literal(label))
     axes.set(xlabel="operations per DRAM byte", ylabel="billion operations per second")
     _legend(axes)
+    return _png(figure)
+
+
+def timeline(wall: float, parts: Sequence[tuple[str, Sequence[float]]]) -> bytes:
+    """Each part's shares of equal stretches of `wall` seconds, stacked. A part keeps the colour of its position."""
+    figure, (axes,) = _figure(1, 1.7)
+    scale, unit = (1, "s") if wall >= 1 else (1e3, "ms")
+    bins = len(parts[0][1])
+    edges, below = [wall * scale * number / bins for number in range(bins + 1)], [0.0] * bins
+    for (label, shares), colour in zip(parts, _PARTS, strict=True):
+        if label:
+            above = [low + share for low, share in zip(below, shares, strict=True)]
+            axes.stairs(above, edges, baseline=below, fill=True, color=colour, linewidth=0, label=label)
+            below = above
+    axes.set(xlabel=f"wall time ({unit})", xlim=(0, edges[-1] or 1), ylim=(0, 1), yticks=())
+    axes.spines["left"].set_visible(False)
+    figure.legend(
+        loc="outside upper center", ncols=len(parts), labelcolor=_INK, fontsize=8, frameon=False,
+        handlelength=1, columnspacing=1.2,
+    )  # fmt: skip
     return _png(figure)
 
 

@@ -8,12 +8,12 @@ from typing import Any, Self
 from codediff.analysis.findings import Finding
 from codediff.model.errors import Error, unknown
 from codediff.programs import findings
-from codediff.programs.hooks import hooks
+from codediff.programs.account.summary import Summary, summarise
 from codediff.programs.libraries.switching import libraries
 from codediff.programs.recorder import Recorder
-from codediff.programs.records import CapturedKernel, Transfer
+from codediff.programs.records import CapturedKernel, OtherKernel, Transfer
 from codediff.render.blocks import Block
-from codediff.render.views import capture_view
+from codediff.render.views import capture_view, next_step
 from codediff.results.base import Result, plain
 from codediff.support.labels import full_label, unique_labels
 from codediff.toolchain.device import gpu_arch
@@ -28,23 +28,26 @@ _BEYOND_STAND_IN = (
 
 
 class Capture(Result):
-    """A program's `kernels`, `transfers` and `findings`. Index it by a kernel's name, label or position."""
+    """Where a program's time went, with its `kernels`, `others`, `transfers` and `findings`.
+
+    Index it by a kernel's name, label or position.
+    """
 
     def __init__(self, max_bytes: int, rank: Callable[["Capture", str], list[str]]) -> None:
         """`rank` gives the labels of the kernels with one name, in the order of the capture's table."""
         self._recorder, self._is_open, self._rank = Recorder(max_bytes), False, rank
+        self._summary: Summary | None = None
         self._ends_process = False
+        self._commands: next_step.Commands | None = next_step.Commands.in_python()
 
     def __enter__(self) -> Self:
         if self._is_open:
             raise Error("This capture is already recording.", "Call capture() again for another.")
         with contextlib.ExitStack() as stack:
             stack.enter_context(libraries.seeing_a_gpu(self._ends_process))
-            stack.callback(self._recorder.finish)
-            hooks.add(self._recorder)
-            stack.callback(hooks.remove, self._recorder)
+            stack.enter_context(self._recorder.recording())
             self._recording = stack.pop_all()
-        self._is_open = True
+        self._is_open, self._summary = True, None
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -56,7 +59,12 @@ class Capture(Result):
     @property
     def kernels(self) -> list[CapturedKernel]:
         """In the order of their first launches."""
-        return self._recorder.kernels()
+        return list(self._summarised().kernels)
+
+    @property
+    def others(self) -> list[OtherKernel]:
+        """The kernels that codediff cannot compile, costliest first. A partial account has none."""
+        return list(self._summarised().others)
 
     @property
     def labels(self) -> list[str]:
@@ -65,11 +73,31 @@ class Capture(Result):
 
     @property
     def transfers(self) -> list[Transfer]:
-        return self._recorder.transfers()
+        return list(self._summarised().transfers)
+
+    @property
+    def wall(self) -> float:
+        """Seconds from its start until both the program's code and the work that it queued had ended."""
+        return self._recorder.ledger.timeline.wall
+
+    @property
+    def split(self) -> dict[str, float] | None:
+        """The seconds of `wall` by what was under way; None if the account is partial."""
+        return None if self.partial else self._recorder.ledger.timeline.split()
+
+    @property
+    def gpu_time(self) -> float | None:
+        """Seconds in which any kernel was running; None if the account is partial."""
+        return None if (split := self.split) is None else split["gpu"]
+
+    @property
+    def partial(self) -> str | None:
+        """Why kernels or copies may be missing; None if CUPTI's records have them all."""
+        return "It is still recording." if self._is_open else self._recorder.trace.obstacle
 
     @property
     def findings(self) -> list[Finding]:
-        return findings.find(self.kernels, self.transfers)
+        return findings.find(self.kernels, self.transfers, self.split)
 
     @property
     def computed(self) -> bool:
@@ -105,15 +133,31 @@ class Capture(Result):
     def to_dict(self) -> dict[str, Any]:
         return {
             "computed": self.computed,
+            "partial": self.partial,
+            "wall": self.wall,
+            "gpu_time": self.gpu_time,
+            "split": self.split,
             "kernels": plain(self.kernels),
+            "others": plain(self.others),
             "transfers": [{**plain(one), "bandwidth": one.bandwidth} for one in self.transfers],
             "findings": plain(self.findings),
         }
 
+    def _summarised(self) -> Summary:
+        if self._summary is None or self._is_open:
+            summary = summarise(self._recorder, is_whole=not self.partial)
+            self._summary = None if self._is_open else summary
+            return summary
+        return self._summary
+
     def _blocks(self) -> Iterator[Block]:
-        return capture_view.view(
-            self.kernels, self.transfers, self.findings, self.computed, libraries.notes()
-        )
+        timeline = self._recorder.ledger.timeline if self.computed else None
+        report = self._summarised(), timeline, self.partial, self.findings, libraries.notes()
+        yield from capture_view.view(capture_view.Report(*report))
+        if self._commands:
+            yield from next_step.blocks(
+                self._commands, self.kernels, self.split, bool(self._recorder.rehearsals())
+            )
 
 
 def _names_of(kernel: CapturedKernel) -> tuple[str, str]:

@@ -1,16 +1,20 @@
 """What `tune` returns for a capture."""
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from codediff.model.errors import Error
+from codediff.programs.account.forecast import Forecast, forecast
 from codediff.programs.records import CapturedKernel
-from codediff.render.blocks import Block, Note, Table, Title, number
+from codediff.render.blocks import Block, Note, Table, Title, duration, number
 from codediff.render.views.capture_view import counted, percentage
 from codediff.results.base import Result
 from codediff.results.capture import Capture
 from codediff.results.tuning import Tuning
+
+_NOTICEABLE = 1.02
 
 
 class Searched(NamedTuple):
@@ -38,10 +42,22 @@ class ProgramTuning(Result):
 
     @property
     def speedup(self) -> float | None:
-        """What the kernels' gains would make of the captured GPU time. Host time and copies are not in it."""
+        """Expected of the whole program under `apply`, by the wall clock; None if the capture's account is partial."""
+        return self._forecast and self._forecast.plain / self._forecast.tuned
+
+    @property
+    def kernel_speedup(self) -> float | None:
+        """What the kernels' gains would make of the captured GPU time."""
         if not any(one.kernel.share and one.tuning.speedup for one in self._searched):
             return None
         return 1 / (1 - sum((one.kernel.share or 0) * (1 - 1 / one.gain) for one in self._searched))
+
+    @functools.cached_property
+    def _forecast(self) -> Forecast | None:
+        if self._run.partial or not self._run.gpu_time:
+            return None
+        labels = self._run.labels
+        return forecast(self._run._recorder, {labels.index(one.label): one.gain for one in self._searched})
 
     def __getitem__(self, key: int | str) -> Tuning:
         if not isinstance(key, str):
@@ -72,7 +88,12 @@ class ProgramTuning(Result):
             }
             for label, kernel, tuning, path in self._searched
         ]
-        return {"kernels": kernels, "skipped": self.skipped, "speedup": self.speedup}
+        return {
+            "kernels": kernels,
+            "skipped": self.skipped,
+            "speedup": self.speedup,
+            "kernel_speedup": self.kernel_speedup,
+        }
 
     def _blocks(self) -> Iterator[Block]:
         kept = f", kept in {self.store}" if self.store else ""
@@ -80,17 +101,33 @@ class ProgramTuning(Result):
         if self._searched:
             headers = ("Kernel", "Share", "Trials", "Verdict", "Gain", "Spills", "Recommended")
             yield Table(headers, [_row(one) for one in self._searched], "lrrlrrl")
-        if self.speedup and self.speedup > 1:
-            yield Note(
-                f"By these gains the kernels together are {self.speedup:.2f} times as fast. Host code and "
-                "copies take as long as before.",
-                "good",
-            )
         for note in dict.fromkeys(note for tuning in self.tunings for note in tuning.notes):
             names = ", ".join(one.label for one in self._searched if note in one.tuning.notes)
             yield Note(f"{names}: {note}")
-        for name, reason in self.skipped.items():
-            yield Note(f"{name} is not tuned. {reason}")
+        if self.skipped:
+            by_reason = {
+                reason: [n for n, r in self.skipped.items() if r == reason]
+                for reason in self.skipped.values()
+            }
+            yield Table(
+                ("Skipped", "Why"), [(", ".join(names), why) for why, names in by_reason.items()], "s"
+            )
+        yield from self._expectation()
+
+    def _expectation(self) -> Iterator[Block]:
+        kernels = self.kernel_speedup or 1
+        if expected := self._forecast:
+            yield Note(
+                f"Under apply, expect the whole program to be {expected.plain / expected.tuned:.2f} times as fast: "
+                f"{duration(expected.tuned)} in place of {duration(expected.plain)}. Quick launches alone give "
+                f"{expected.plain / expected.quick:.2f} times, and its kernels together are {kernels:.2f} times as fast.",
+                "good" if expected.plain > _NOTICEABLE * expected.tuned else "plain",
+            )
+        elif kernels > 1:
+            yield Note(
+                f"The captured kernels together are {kernels:.2f} times as fast. What the whole program gains is "
+                f"not known, since the capture's account is partial. {self._run.partial}"
+            )
 
 
 def _row(one: Searched) -> tuple[str, ...]:

@@ -1,6 +1,8 @@
 """The CUDA driver's calls, raising where they would return a status."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 from codediff.model.errors import Error
@@ -53,6 +55,17 @@ def is_capturing(stream: int) -> bool:
     """Whether work on this stream would go into a CUDA graph, or would break one that is being recorded."""
     failed, status = cu.types.cuStreamIsCapturing(stream)
     return bool(failed or int(status))
+
+
+@contextlib.contextmanager
+def relaxed_capture_mode() -> Iterator[None]:
+    """Lets this thread wait and allocate while another stream records a graph, which that would else break."""
+    relaxed = cu.types.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    usual = cu.ThreadExchangeStreamCaptureMode(relaxed)
+    try:
+        yield
+    finally:
+        cu.ThreadExchangeStreamCaptureMode(usual)
 
 
 def launch_kernel(function: Any, shape: Launch, cooperative: bool, stream: Any, parameters: int) -> None:

@@ -37,10 +37,14 @@ def short_name(symbol: str) -> str:
         return parts[-1]
 
 
+def is_numbas(symbol: str) -> bool:
+    return bool(_NUMBAS.search(symbol))
+
+
 def demangle(symbol: str) -> str:
     """`scale<float>(float*, int)` for a C++ symbol. Numba's are no clearer in full, so they stay short."""
     runtime = _cxx_runtime()
-    if not symbol.startswith("_Z") or _NUMBAS.search(symbol) or runtime is None:
+    if not symbol.startswith("_Z") or is_numbas(symbol) or runtime is None:
         return short_name(symbol)
     pointer = runtime.__cxa_demangle(symbol.encode(), None, None, None)
     if not pointer:

@@ -12,7 +12,6 @@ import codediff
 from codediff import Error, apply, call, capture, tune
 from codediff.frontends.numba.gpu.launch import absent_gpu
 from codediff.model.guards import Within
-from codediff.programs.recorder import Recorder
 from codediff.toolchain.device import gpu_arch
 from codediff.ui.cli.main import main
 from tests.programs.test_capture_compilers import TRITON
@@ -61,7 +60,7 @@ def tuned(tmp_path_factory):
         StandInGpu(patch, lambda binary: by_code_size(binary) * binary.launch.block[0] ** 0.5)
         kernels = [replace(k, share=share) for k, share in zip(run, (0.75, 0.25), strict=True)]
         kernels.append(replace(kernels[1], name="tiny", share=0.001))
-        patch.setattr(Recorder, "kernels", lambda _: kernels)
+        run._summary = run._summarised()._replace(kernels=kernels)
         return tune(run, objective="time", budget=16, store=folder, search_space=False, arch="sm_90")
 
 
@@ -77,10 +76,11 @@ def driver(monkeypatch):
 
 def test_the_budget_follows_the_shares_and_each_result_is_a_saved_file(tuned):
     assert [len(tuning.trials) for tuning in tuned] == [12, 4]
-    assert "under 1%" in tuned.skipped["tiny"] and "tiny is not tuned" in str(tuned)
+    assert "under 1%" in tuned.skipped["tiny"] and "Skipped" in str(tuned)
     assert sorted(tuned.store.iterdir()) == sorted(tuned.paths)
     assert codediff.load(tuned.paths[0]).speedup == tuned["smooth"].speedup > 1
-    assert tuned.speedup == pytest.approx(1 / (0.75 / tuned[0].speedup + 0.25 / tuned[1].speedup))
+    assert tuned.speedup is None or gpu_arch()  # the whole program's needs a whole account
+    assert tuned.kernel_speedup == pytest.approx(1 / (0.75 / tuned[0].speedup + 0.25 / tuned[1].speedup))
     assert json.dumps(tuned.to_dict())
 
 

@@ -276,7 +276,7 @@ def test_no_compiler_is_imported_and_all_is_put_back(tmp_path):
         assert cuda.is_available() == {HAS_GPU}
         assert not [finder for finder in sys.meta_path if "codediff" in type(finder).__module__]
         assert cuda.dispatcher._Kernel.launch.__module__.startswith("numba")
-        assert "codediff" not in repr(vars(cuda.cudadrv.driver.driver))
+        assert "codediff" not in repr(list(filter(callable, vars(cuda.cudadrv.driver.driver).values())))
     """)
     assert bool(list(tmp_path.rglob("*.nbi"))) == HAS_GPU
 

@@ -311,8 +311,7 @@ def test_copies_keep_values_strides_alignment_and_overlaps():
 def test_a_sample_of_the_launches_estimates_their_total():
     series, timed = Series(), 0
     for launch in range(100_000):
-        series.count += 1
-        if series.count >= series.next_timed:
+        if report := series.count_one():
             timed += 1
-            series.sample()((5e-6, 15e-6)[launch % 2] if launch else 1.0, launch > 0)  # the first compiles
+            report((5e-6, 15e-6)[launch % 2] if launch else 1.0, launch > 0)  # the first compiles
     assert series.total == pytest.approx(1.0, rel=0.05) and timed < 3000

@@ -10,7 +10,7 @@ from codediff.frontends.base import Frontend
 from codediff.frontends.common.compiler_errors import explained
 from codediff.frontends.common.several import choose_kernel
 from codediff.frontends.cuda_cpp.frontend import CudaCpp
-from codediff.frontends.cupy import jit_interception
+from codediff.frontends.cupy import jit_interception, numba_modules
 from codediff.frontends.launching import Launcher
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
@@ -32,7 +32,7 @@ class Cupy(Frontend):
     options = CudaCpp.options
     stages = ("cuda", "ptx", "sass")
     has_line_build = True
-    interceptors = {"cupyx.jit": jit_interception.intercept_jit}  # noqa: RUF012
+    interceptors = {"cupyx.jit": jit_interception.intercept_jit, "cupy": numba_modules.intercept}  # noqa: RUF012
 
     @classmethod
     def accepts(cls, job: Job) -> bool:

@@ -20,6 +20,10 @@ from codediff.toolchain.device import gpu_count, surely_has_no_gpu
 _MOST_KEYS = 1000
 _SERVING_SECONDS = 4e-6  # for a RawKernel
 _PLANNING_SECONDS = 300e-6  # to serve a generated kernel, its C++ is written again at each launch
+_BUILT_IN = Error(
+    "It is one of CuPy's own operations, which can be inspected, but neither timed alone nor replaced.",
+    "To tune it, write it as a cupy.ElementwiseKernel or a cupy.ReductionKernel.",
+)
 _RAW_DEFINITION = operator.attrgetter(
     "code", "name", "options", "file_path", "backend", "enable_cooperative_groups"
 )
@@ -193,8 +197,8 @@ def _last_compiled(kernel: Any, programs: list[tuple[str, tuple[str, ...]]]) -> 
     named = [(re.findall(r"__global__\s+void\s+(\w+)", code), code, options) for code, options in programs]
     for names, code, options in reversed(named):
         if names and not names[-1].endswith("pass2"):
-            return Call(sys.modules["cupy"].RawKernel(code, names[-1], options))
-    return Call(kernel)
+            return Call(sys.modules["cupy"].RawKernel(code, names[-1], options), lacks_values=_BUILT_IN)
+    return Call(kernel, lacks_values=_BUILT_IN)
 
 
 def _compile(watcher: Watcher, real: Any, source: str, options: Any = (), **more: Any) -> Any:

@@ -10,7 +10,15 @@ from dataclasses import replace
 from typing import Any
 
 from codediff.frontends.common.recompile import names_in
-from codediff.frontends.interception import Launched, Seen, Watcher, swapped, watched, while_compiling
+from codediff.frontends.interception import (
+    Launched,
+    Seen,
+    Watcher,
+    swapped,
+    watched,
+    while_compiling,
+    while_dispatching,
+)
 from codediff.frontends.triton.autotuning import WRAPPERS, triton_class
 from codediff.model.job import Call, SourceFile
 from codediff.model.launch import Interface
@@ -64,6 +72,8 @@ def intercept(watcher: Watcher) -> Iterator[None]:
         stack.enter_context(swapped(CompiledKernel, "run", property(Launchers().__getitem__)))
         if watcher.captures:
             stack.enter_context(swapped(Autotuner, "_bench", _untimed_without_gpu(Autotuner._bench)))
+            stack.enter_context(while_compiling(watcher, JITFunction, "_do_compile"))
+            stack.enter_context(while_dispatching(watcher, JITFunction, "run"))
         stack.enter_context(while_compiling(watcher, Autotuner, "_bench"))
         for layer in (JITFunction, Autotuner, Heuristics) if watcher.captures else ():
             stack.enter_context(swapped(layer, "run", _recording_only(watcher, layer.run)))

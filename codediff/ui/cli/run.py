@@ -6,6 +6,7 @@ The script keeps standard output and its exit status. Reports go to standard err
 import argparse
 import contextlib
 import runpy
+import shlex
 import sys
 import traceback
 from pathlib import Path
@@ -15,6 +16,7 @@ import codediff
 from codediff.api.programs import DEFAULT_MAX_BYTES
 from codediff.api.tuning import limits
 from codediff.programs import store
+from codediff.render.views.next_step import Commands
 from codediff.results.base import Result
 
 # (option, how argparse reads it)
@@ -43,6 +45,8 @@ def add_command(commands: Any) -> None:
     mode = command.add_mutually_exclusive_group()
     mode.add_argument("--tune", metavar="FOLDER", help="then tune its kernels, and keep the results there")
     mode.add_argument("--apply", metavar="FOLDER", help="launch the winners that are kept there")
+    mode.add_argument("--quick", action="store_true", help="launch Numba's kernels quickly, with no search")
+    mode.add_argument("--stats", action="store_true", help="then show its kernels' statistics and findings")
     search = command.add_argument_group("with --tune")
     for option, settings in _SEARCH_OPTIONS:
         search.add_argument(f"--{option}", **settings)
@@ -65,11 +69,15 @@ def run(parsed: argparse.Namespace) -> int:
         raise codediff.Error(f"--output would overwrite the script {script}.", "Name another file.")
     limits(parsed.budget, parsed.seconds)
     folder = None if parsed.tune is None else store.prepare(parsed.tune).absolute()
-    watching = _capture(parsed.max_bytes) if parsed.apply is None else codediff.apply(parsed.apply)
+    is_applied = parsed.quick or parsed.apply is not None
+    watching = codediff.apply(parsed.apply) if is_applied else _capture(parsed)
     with watching:
         status = _execute(script, parsed.arguments)
     report: Result = watching
     _show(report)
+    if parsed.stats:
+        report = codediff.cuda_stats(watching)
+        _show(report)
     if folder and isinstance(watching, codediff.Capture):
         if status:
             print("codediff: The script failed, so nothing is tuned.", file=sys.stderr)
@@ -79,14 +87,22 @@ def run(parsed: argparse.Namespace) -> int:
         search = {"objective": "time" if watching.computed else "spills", **search}
         report = codediff.tune(watching, store=folder, progress=True, **search)
         _show(report)
+        print(
+            f"Next: codediff run {shlex.join(['--apply', parsed.tune, parsed.script, *parsed.arguments])}",
+            file=sys.stderr,
+        )
     if output:
         print(f"Saved {report.save(output)}", file=sys.stderr)
     return status
 
 
-def _capture(max_bytes: int) -> codediff.Capture:
-    capture = codediff.capture(max_bytes=max_bytes)
+def _capture(parsed: argparse.Namespace) -> codediff.Capture:
+    capture = codediff.capture(max_bytes=parsed.max_bytes)
     capture._ends_process = True
+    is_followed_up = parsed.stats or parsed.tune is not None
+    capture._commands = (
+        None if is_followed_up else Commands.in_shell(shlex.join([parsed.script, *parsed.arguments]))
+    )
     return capture
 
 

@@ -7,7 +7,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from codediff.frontends.interception import Copy, Direction, Launched, Watcher, is_pinned, swapped
+from codediff.frontends.interception import (
+    Copy,
+    Direction,
+    Launched,
+    Watcher,
+    is_pinned,
+    swapped,
+    while_compiling,
+    while_dispatching,
+)
 from codediff.frontends.numba.gpu.as_compiled import Earlier, remembered
 from codediff.frontends.numba.gpu.declared import signature_text
 from codediff.frontends.numba.gpu.ufuncs import display_name
@@ -34,12 +43,27 @@ def intercept(watcher: Watcher) -> Iterator[None]:
             stack.callback(_as_compiled.clear)
             add_overload = _remembering(dispatcher.CUDADispatcher.add_overload)
             stack.enter_context(swapped(dispatcher.CUDADispatcher, "add_overload", add_overload))
+            _time_host_code(watcher, stack)
         else:
             from codediff.frontends.numba.gpu.launch.quick_hooks import launching_quickly
 
             stack.enter_context(launching_quickly(watcher.route_of))
         watch_driver(driver, watcher, stack, _standing_in)
         yield
+
+
+def _time_host_code(watcher: Watcher, stack: contextlib.ExitStack) -> None:
+    from numba import cuda
+    from numba.core.dispatcher import Dispatcher
+    from numba.cuda import dispatcher
+
+    from codediff.frontends.numba.gpu.launch import rehearsal
+
+    for compiler in (dispatcher.CUDADispatcher, Dispatcher):
+        stack.enter_context(while_compiling(watcher, compiler, "compile"))
+    for launcher in (dispatcher._LaunchConfiguration, dispatcher.ForAll):
+        stack.enter_context(while_dispatching(watcher, launcher, "__call__"))
+    stack.enter_context(while_dispatching(watcher, cuda, "as_cuda_array", rehearsal.of_conversion))
 
 
 def _watched(real: Callable[..., None], watcher: Watcher) -> Callable[..., None]:
@@ -68,6 +92,7 @@ def _describe(kernel: Any, args: Any, config: Any) -> Launched:
     from numba.cuda.args import ArgHint
 
     from codediff.frontends.numba.gpu import signatures
+    from codediff.frontends.numba.gpu.launch import rehearsal
 
     owner, (grid, block, stream, shared) = _dispatcher_of(kernel), config
     argtypes = kernel.argument_types
@@ -89,6 +114,7 @@ def _describe(kernel: Any, args: Any, config: Any) -> Launched:
         kernel,
         lambda: (bytes(kernel.library.get_cubin().code), kernel.entry_name),
         lambda interface: interface.signature == signatures.key(argtypes),
+        rehearsal=rehearsal.of_launch(kernel, args),
     )
 
 
@@ -106,11 +132,11 @@ def _dispatcher_of(kernel: Any) -> Any:
 def _as_launched(kernel: Any, call: Call) -> Callable[[], Call]:
     if kernel not in _as_compiled:  # it was compiled before the capture
         _as_compiled[kernel] = remembered(call.function)
-    function, typed = _as_compiled[kernel], _with_types(kernel.argument_types, call)
+    function, typed = _as_compiled[kernel], with_types(kernel.argument_types, call)
     return lambda: replace(typed, function=function())
 
 
-def _with_types(argtypes: tuple[Any, ...], call: Call) -> Call:
+def with_types(argtypes: tuple[Any, ...], call: Call) -> Call:
     """Numba gives a device array and its copy on the host different layouts in some cases."""
     from numba.cuda import InOut, types
     from numba.cuda.typing.typeof import Purpose, typeof

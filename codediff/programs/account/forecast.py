@@ -1,0 +1,79 @@
+"""The gain that a whole program can expect under `apply`."""
+
+import contextlib
+import itertools
+import logging
+import statistics
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from codediff.frontends.interception import Rehearsal
+from codediff.programs.account.replay import Scales
+from codediff.programs.hooks import Listener, hooks
+from codediff.programs.recorder import Recorder
+from codediff.programs.server import Server
+
+_LEAST_GAIN = 0.005  # a kernel whose dispatch could not gain this much is not rehearsed
+_WARM_UPS, _LEAST_ROUNDS, _SECONDS = 8, 9, 0.02
+_rehearsed = weakref.WeakKeyDictionary[Recorder, tuple[dict[int, float], dict[int, float]]]()
+
+
+class Forecast(NamedTuple):
+    """The program's seconds, without what the capture added to them."""
+
+    plain: float
+    quick: float  # with quick launches alone
+    tuned: float  # with the tuned kernels too
+
+
+def forecast(recorder: Recorder, gains: Mapping[int, float]) -> Forecast:
+    """`gains` are the kernels' own, by their positions in the capture."""
+    if recorder not in _rehearsed:
+        _rehearsed[recorder] = _rehearse(recorder)
+    (plain, quick), kernels = _rehearsed[recorder], {position: 1 / gain for position, gain in gains.items()}
+    cases = Scales({}, plain), Scales({}, quick), Scales(kernels, quick)
+    return Forecast(*map(recorder.ledger.replayed_seconds, cases))
+
+
+def _rehearse(recorder: Recorder) -> tuple[dict[int, float], dict[int, float]]:
+    ledger, plain, quick = recorder.ledger, {}, {}
+    as_captured = ledger.replayed_seconds(Scales({}, {}))
+    for owner, rehearsal in recorder.rehearsals().items():
+        if ledger.replayed_seconds(Scales({}, {owner: 0.0})) < as_captured * (1 - _LEAST_GAIN):
+            try:
+                plain[owner], quick[owner] = _dispatch_scales(rehearsal)
+            except Exception as error:  # a search must not be lost to its summary
+                logging.getLogger("codediff").debug("A launch is not rehearsed: %r", error)
+    return plain, quick
+
+
+def _dispatch_scales(rehearsal: Rehearsal) -> tuple[float, float]:
+    """Its time on this host with no hook, and under `apply`, each over its time under a capture."""
+    launch = rehearsal()
+    plain = _host_seconds(launch)
+    with Recorder(max_bytes=0).recording():
+        captured = _host_seconds(launch)
+    with _listening(Server(None)):
+        quick = _host_seconds(launch)
+    return plain / captured, quick / captured
+
+
+@contextlib.contextmanager
+def _listening(listener: Listener) -> Iterator[None]:
+    hooks.add(listener)
+    try:
+        yield
+    finally:
+        hooks.remove(listener)
+
+
+def _host_seconds(launch: Callable[[], object]) -> float:
+    for _ in range(_WARM_UPS):
+        launch()
+    times = [time.perf_counter()]
+    while len(times) <= _LEAST_ROUNDS or times[-1] - times[0] < _SECONDS:
+        launch()
+        times.append(time.perf_counter())
+    return statistics.median(after - before for before, after in itertools.pairwise(times))
