@@ -1,6 +1,7 @@
 """Counts a program's launches and copies as they pass the hooks, and notes when the host made each."""
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
@@ -25,11 +26,12 @@ _recording: set["Recorder"] = set()  # none may take the copies that another mak
 
 
 class SeenKernel:
-    def __init__(self, number: int, first: Launched, budget: Budget) -> None:
+    def __init__(self, number: int, first: Launched, can_be_served: bool, budget: Budget) -> None:
         self.number, self.name, self.signature, self.source = number, first.name, first.signature, host_line()
         # Launches of very different sizes are sampled separately, so that a rare large one is not missed.
         self.by_size: dict[int, Series] = {}
         self.typical = TypicalLaunch(first, self.by_size, budget)
+        self.serving_cost = first.cost if can_be_served else math.inf  # seconds that a winner must save
 
 
 class SeenCopies:
@@ -89,7 +91,7 @@ class Recorder(Listener):
     ) -> T:
         size, thread = int(size).bit_length(), self._thread
         with self._lock:
-            kernel = self._by_key.get(key) or self._meet(key, describe())
+            kernel = self._by_key.get(key) or self._meet(key, describe(), attempt is not None)
             series = kernel.by_size.get(size) or kernel.by_size.setdefault(size, Series())
             report = series.count_one()
         timing = thread.timing = report and self._sample(kernel, size, describe, report)
@@ -143,10 +145,10 @@ class Recorder(Listener):
             timing.start()
             self._thread.timing = timing
 
-    def _meet(self, key: Hashable, launched: Launched) -> SeenKernel:
+    def _meet(self, key: Hashable, launched: Launched, can_be_served: bool) -> SeenKernel:
         identity = key if launched.identity is None else launched.identity
         if identity not in self.kernels:
-            self.kernels[identity] = SeenKernel(len(self.kernels), launched, self._budget)
+            self.kernels[identity] = SeenKernel(len(self.kernels), launched, can_be_served, self._budget)
         if len(self._by_key) >= _MOST_KEYS:  # a program may make a kernel anew for each launch
             self._by_key.clear()
         self._by_key[key] = self.kernels[identity]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from codediff.frontends.interception import Rehearsal
 from codediff.programs.account.replay import Scales
+from codediff.programs.account.summary import summarise
 from codediff.programs.hooks import Listener, hooks
 from codediff.programs.recorder import Recorder
 from codediff.programs.server import Server
@@ -32,7 +33,11 @@ def forecast(recorder: Recorder, gains: Mapping[int, float]) -> Forecast:
     """`gains` are the kernels' own, by their positions in the capture."""
     if recorder not in _rehearsed:
         _rehearsed[recorder] = _rehearse(recorder)
-    (plain, quick), kernels = _rehearsed[recorder], {position: 1 / gain for position, gain in gains.items()}
+    (plain, quick), kernels = _rehearsed[recorder], {}
+    for seen, kernel in zip(recorder.kernels.values(), summarise(recorder, is_whole=True).kernels, strict=True):
+        gain = gains.get(seen.number, 1.0)
+        if (kernel.time or 0) * (1 - 1 / gain) > seen.serving_cost * kernel.launches:  # or `apply` leaves it
+            kernels[seen.number] = 1 / gain
     cases = Scales({}, plain), Scales({}, quick), Scales(kernels, quick)
     return Forecast(*map(recorder.ledger.replayed_seconds, cases))
 
