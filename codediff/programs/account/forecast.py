@@ -34,7 +34,9 @@ def forecast(recorder: Recorder, gains: Mapping[int, float]) -> Forecast:
     if recorder not in _rehearsed:
         _rehearsed[recorder] = _rehearse(recorder)
     (plain, quick), kernels = _rehearsed[recorder], {}
-    for seen, kernel in zip(recorder.kernels.values(), summarise(recorder, is_whole=True).kernels, strict=True):
+    for seen, kernel in zip(
+        recorder.kernels.values(), summarise(recorder, is_whole=True).kernels, strict=True
+    ):
         gain = gains.get(seen.number, 1.0)
         if (kernel.time or 0) * (1 - 1 / gain) > seen.serving_cost * kernel.launches:  # or `apply` leaves it
             kernels[seen.number] = 1 / gain

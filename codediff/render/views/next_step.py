@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from codediff.programs.records import CapturedKernel
-from codediff.render.blocks import Block, Note
+from codediff.render.blocks import Block, Note, Section
 
 _WORTHWHILE = 0.05  # of the wall time
 
@@ -52,7 +52,7 @@ def blocks(
     """`split` is None unless the account is whole."""
     if kernels:
         reason, command = _choice(commands, kernels, split, has_quick_launches)
-        yield from (Note(f"Next, {reason}:"), Note(command, "command"))
+        yield Section("Next step", [Note(f"{reason}:"), Note(command, "command")])
 
 
 def _choice(
@@ -62,19 +62,19 @@ def _choice(
     has_quick_launches: bool,
 ) -> tuple[str, str]:
     if not any(kernel.time for kernel in kernels):
-        return "see each kernel's registers, spills and findings", commands.inspect
+        return "See each kernel's registers, spills and findings", commands.inspect
     if split is None:
-        return "tune the kernels that were seen", commands.tune
+        return "Tune the kernels that were seen", commands.tune
     wall = sum(split.values())
     tunable = split["gpu"] * sum(kernel.share or 0 for kernel in kernels)
     around = split["launching"] + split["copies"] if has_quick_launches else 0
     if around > max(4 * tunable, _WORTHWHILE * wall):
-        return "run it with quick launches, which need no search", commands.quicken
+        return "Run it with quick launches, which need no search", commands.quicken
     if tunable > _WORTHWHILE * wall:
-        return f"tune its kernels, which take {tunable / wall:.0%} of the wall time", commands.tune
+        return f"Tune its kernels, which take {tunable / wall:.0%} of the wall time", commands.tune
     if split["compiling"] > max(tunable, around):
-        return "capture a second or a longer run, in which compiling counts for less", commands.capture_again
+        return "Capture a second or a longer run, in which compiling counts for less", commands.capture_again
     return (
-        f"see their findings, though the kernels above take only {tunable / wall:.1%} of the time",
+        f"See their findings, though the kernels above take only {tunable / wall:.1%} of the time",
         commands.inspect,
     )
