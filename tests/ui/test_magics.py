@@ -110,6 +110,9 @@ def test_each_magic_returns_its_result(shell, tmp_path, monkeypatch):
         ("%code_for k(2.0, x) -arch=sm_80", 'Write arch="sm_80".'),
         ("%cuda_stats --max-registers 32 k(2.0, x)", "Write max_registers=32."),
         ("%code_for --source k(2.0, x)", "Write source=True."),
+        ("%code_diff arch1='sm_80' arch2='sm_90' k(2.0, x)", "Write arch_1=."),
+        ("%code_diff ptx sass k(2.0, x) k(2, x)", "takes one stage, and has 2: ptx, sass"),
+        ("%code_diff linked=True k(2.0, x) k(2, x)", "it belongs to %code_for"),
         ("%cuda_bench k[0](2.0, x)", "codediff: "),
     ],
 )
@@ -135,6 +138,36 @@ def test_help_completion_and_reloading(shell):
             assert word in [completion.text for completion in shell.Completer.completions(line, len(line))]
 
 
+def test_tab_offers_no_option_that_the_magic_refuses(shell):
+    for line, word in (
+        ("%cuda_stats li", "lines="),
+        ("%code_for arch", "arch_1="),
+        ("%cuda_tune arch", "arch_2="),
+        ("%code_diff li", "linked="),
+        ("%cuda_bench rtol", "rtol_1="),
+    ):
+        with provisionalcompleter():
+            offered = [completion.text for completion in shell.Completer.completions(line, len(line))]
+        assert word not in offered and any(text.endswith("=") for text in offered)
+
+
+def test_a_typing_error_in_a_cell_with_no_file_leads_to_its_line(shell, capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(shell.compile, "get_code_name", lambda *_: str(tmp_path / "ipykernel_1" / "2.py"))
+    run(shell, "@cuda.jit\ndef wrong(x):\n    x[0] = x.nothing\n%code_for wrong(x)")
+    printed = capsys.readouterr().err
+    assert "Line 3: x[0] = x.nothing" in printed
+    assert "source missing" not in printed and "ipykernel" not in printed
+
+
+@pytest.mark.filterwarnings("ignore:.*(Grid size|Host array)")
+def test_a_capture_cell_may_await(shell, capsys):
+    body = "import asyncio\nk[1, 8](1.0, x)\nawait asyncio.sleep(0)\nk[1, 8](1.0, x)"
+    assert run(shell, f"%%cuda_capture awaited\n{body}") is shell.user_ns["awaited"]
+    assert (shell.user_ns["awaited"][0].launches, shell.user_ns["awaited"][0].source.line) == (2, 3)
+    assert run(shell, f"%%cuda_capture limit=1\n{body}") is None
+    assert "Unknown option 'limit'" in capsys.readouterr().err
+
+
 def test_every_magic_of_a_cell_shows_its_result(shell):
     cell = """%code_for ptx k(2.0, x)
 for arch in ("sm_80", "sm_90"):
@@ -150,7 +183,8 @@ kept = %code_for ast k
 
 
 def test_a_range_of_lines_is_no_subtraction(shell):
-    assert run(shell, "%code_for ptx lines=1-6 k(2.0, x)").lines
+    for lines in ("1-6", "5,6", "1-3, 6"):
+        assert run(shell, f"%code_for ptx lines={lines} k(2.0, x)").lines
     assert magic_line.read("a=x -x b='--arch y.ptx ' # -z", {"x": 1}).options == {
         "a": 0,
         "b": "--arch y.ptx ",

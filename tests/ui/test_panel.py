@@ -195,3 +195,73 @@ def test_a_panel_that_says_searching_always_holds_its_warning(run):
     press(tuning, "Start")
     assert said_without_warning
     assert [text for text in said_without_warning if "Searching…" in text] == []
+
+
+def test_continue_right_after_stop_runs_one_search(run):
+    tuning = run(f"{SEARCH} wait=False budget=9 executor=Stalling(2)")
+    reach(tuning, 2)
+    buttons, pressed = tuning.panel.buttons, threading.Event()
+    press_continue = threading.Thread(target=lambda: (buttons["Continue"].click(), pressed.set()))
+
+    def press_at_once(change):  # while the stopped run still draws its end
+        if not change.new and press_continue.ident is None:
+            press_continue.start()
+            press_continue.join(0.5)
+
+    buttons["Continue"].observe(press_at_once, "disabled")
+    buttons["Stop"].click()
+    assert pressed.wait(300)
+    assert "still running" in str(tuning.wait(1.5))
+    assert buttons["Continue"].disabled and "It was stopped" not in tuning.panel.summary.value
+    buttons["Continue"].click()
+    assert [thread.name for thread in threading.enumerate()].count("codediff-search") == 1
+    press(tuning, "Stop")
+
+
+def test_start_asks_before_it_discards_a_search_that_is_in_no_file(run):
+    tuning = run(f"{SEARCH} budget=2 checkpoint=False")
+    assert (
+        tuning.contributions == codediff.tune(spilling(120), budget=2, search_space=False).contributions != []
+    )
+    tuning.panel.budget.value = 1
+    assert "in no file" in press(tuning, "Start")
+    assert len(tuning.trials) == 2
+    press(tuning, "Discard and start")
+    assert len(tuning.trials) == 1
+    save_as(tuning, "mine.tuning")
+    assert press(tuning, "Start") == ""
+
+
+@pytest.mark.filterwarnings("ignore:.*(Grid size|Host array)")
+def test_a_captures_panel_has_a_row_and_a_file_for_each_kernel(run, monkeypatch):
+    import numpy as np
+
+    with codediff.capture() as captured:
+        triple = kernel("x[i] = x[i] * 3")
+        for dtype in ("f4", "f8"):
+            triple[4, 64](np.ones(256, dtype))
+    StandInGpu(monkeypatch)
+    line = (
+        "%cuda_tune objective='time' budget=4 confirm=False search_space=False store='tuned' start=False run"
+    )
+    tuned = run(line, run=captured)
+    panel = tuned.panel
+    assert isinstance(tuned, codediff.ProgramTuning) and (len(tuned), kept()) == (0, {})
+    assert all(label in visible(panel.summary.value) for label in captured.labels)
+    assert "No kernel has been searched" in save_as(tuned, "x.tuning")
+    press(tuned, "Start")
+    assert sorted(tuned.paths) == sorted(path.resolve() for path in Path("tuned").glob("*.tuning"))
+    assert sorted(tuned.labels) == sorted(captured.labels) and sum(kept().values()) == 4
+    panel.budget.value = 6
+    press(tuned, "Continue")
+    assert sum(kept().values()) == sum(len(codediff.load(path).trials) for path in tuned.paths) == 6
+    for label in captured.labels:
+        panel.kernels.menu.value = label
+        assert len(panel.trials.rows) == len(tuned[label].trials) == 3
+        assert panel.trials._tuning is tuned[label]
+
+
+def test_a_search_with_a_store_has_the_panel_too(run):
+    tuning = run(f"{SEARCH} budget=2 store='tuned' start=False")
+    press(tuning, "Start")
+    assert [len(codediff.load(path).trials) for path in Path("tuned").glob("*.tuning")] == [2]

@@ -15,7 +15,7 @@ from codediff.toolchain.extras import install_cuda
 _NOISE = re.compile(
     r"Failed in \w+ mode pipeline|During: (Pass|typing of|lowering|resolving)|Of which \d+ did not match"
 )
-_EXCERPT = re.compile(r'^File "[^\n]*", line \d+:\n.*?^\s*\^$', re.MULTILINE | re.DOTALL)
+_EXCERPT = re.compile(r'^File "[^\n]*", line \d+:\n(?:<source [^\n]*>|.*?^\s*\^)$', re.MULTILINE | re.DOTALL)
 _PLACE = re.compile(r"^During: .* at (.+) \((\d+)\)$", re.MULTILINE)  # the innermost comes first
 _MAX_LINES = 16
 _MISSING_LIBRARY = ("DynamicLibNotFoundError", "NvvmSupportError", "BitcodeLibNotFoundError")

@@ -27,6 +27,9 @@ _FLAG = re.compile(r"(?<!\S)(--?)([A-Za-z][\w-]*)(?:[= ] *([^\s(\[-][^\s(\[]*)(?
 _SWITCHES = ("source", "linked", "stalls", "wait", "fastmath", "debug", "specialize", "inexact")
 _TEXT = re.compile(r"(\"{3}|'{3}|[\"'])(?:\\.|.)*?\1|#[^\n]*", re.DOTALL)  # a string or a comment
 _BEFORE_BRACKET = re.compile(r"^\s*(\w+)(?=\s+[(\[])")  # `ast (lambda: 1)` is no call of `ast`
+_LIST_OF_LINES = re.compile(
+    r"(\blines(?:_[12])?\s*=\s*)(\d+(?:-\d+)?(?:\s*,\s*\d+(?:-\d+)?)+|\d+-\d+)(?![^\s,])"
+)
 _CONSTANTS = ("True", "False", "None")
 _SKIPPED = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.ENDMARKER)
 
@@ -46,6 +49,7 @@ def read(text: str, variables: Mapping[str, Any], stages: Collection[str] = ()) 
     text = _BEFORE_BRACKET.sub(
         lambda word: f"{word[0]}," if word[1] in stages and word[1] not in variables else word[0], text
     )
+    text = _LIST_OF_LINES.sub(lambda word: f'{word[1]}"{word[2]}"' if _is_outermost(word) else word[0], text)
     text = _BARE_PATH.sub(lambda word: _quoted_if_a_path(word, variables), text)
     _refuse_flags(text, variables)
     pieces = split(text)
@@ -164,8 +168,6 @@ class _Scope(dict[str, Any]):
     def option(self, name: str, text: str, stages: Collection[str]) -> Any:
         """A bare word such as `sass` or `sm_90` stands for itself where a word is expected."""
         takes_word = re.fullmatch(r"(type|arch|route|entry|objective|frontend|language|syntax)(_[12])?", name)
-        if re.fullmatch(r"lines(_[12])?", name) and re.fullmatch(r"\d+-\d+", text):
-            return text  # a range, and no subtraction
         is_stage = name.startswith("type") and text in stages
         if takes_word and text.isidentifier() and text not in _CONSTANTS and (is_stage or text not in self):
             return text

@@ -8,13 +8,14 @@ from typing import Any
 from IPython.core.magic import needs_local_scope, no_var_expand
 from IPython.display import display
 
-from codediff.api import inspection, measurement, options, tuning
+from codediff.api import inspection, measurement
 from codediff.frontends.numba.gpu import driverless
 from codediff.model.errors import Error
 from codediff.render.segments import printable
 from codediff.results.stats import Stats
 from codediff.ui.notebook import capture_magic, completion, magic_line, running_cell
 from codediff.ui.notebook.naming import Namer
+from codediff.ui.notebook.signatures import SIGNATURES
 from codediff.ui.panel.host import host_of
 
 
@@ -74,7 +75,7 @@ def cuda_tune(shell: Any, /, *targets: Any, **given: Any) -> Any:
 
     It runs in the background; wait=True blocks until it ends, and start=False waits for the Start button.
     Each search is kept in the folder .codediff as it runs. Other options are those of codediff.tune.
-    A capture, or a search with store=, runs in the foreground without the panel.
+    A capture's panel has a row for each kernel. With store=, it blocks unless you give wait=False.
     """
     from codediff.ui.panel import live_tuning
 
@@ -106,15 +107,7 @@ def cuda_profile(shell: Any, /, *targets: Any, **given: Any) -> Any:
     return measurement.profile(*targets, **given)
 
 
-# Each magic, with the most targets that it takes and the options that are its own.
-_MAGICS: dict[Callable[..., Any], tuple[int, tuple[str, ...]]] = {
-    code_for: (1, ("linked",)),
-    code_diff: (2, ()),
-    cuda_stats: (2, ()),
-    cuda_tune: (1, (*tuning.TUNING_OPTIONS, "wait", "start")),
-    cuda_bench: (2, measurement.MEASURING_OPTIONS),
-    cuda_profile: (2, ()),
-}
+_MAGICS = (code_for, code_diff, cuda_stats, cuda_tune, cuda_bench, cuda_profile)
 
 
 def register(shell: Any) -> None:
@@ -123,28 +116,20 @@ def register(shell: Any) -> None:
     Stats._name_of = namer.name_of
     for function in _MAGICS:
         shell.register_magic_function(_as_magic(shell, function, namer), "line_cell", function.__name__)
-    shell.register_magic_function(capture_magic.for_shell(shell), "line_cell", "cuda_capture")
-    own_options = {function.__name__: own for function, (_, own) in _MAGICS.items()}
-    completion.register(shell, own_options)
+    capture_magic.register(shell)
+    completion.register(shell)
     host_of(shell)
 
 
 def _as_magic(shell: Any, function: Callable[..., Any], namer: Namer) -> Any:
-    name, (most, _) = function.__name__, _MAGICS[function]
+    name = function.__name__
 
     @functools.wraps(function, assigned=("__name__", "__doc__"))
     def magic(line: str = "", cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
         try:
-            stages = options.all_stages() if name.startswith("code_") or name == "cuda_stats" else ()
             variables = {**shell.user_ns, **(local_ns or {})}
-            request = magic_line.read(f"{line}\n{cell or ''}", variables, stages)
-            if not 1 <= len(request.targets) <= most:
-                raise Error(
-                    f"%{name} takes {'one target' if most == 1 else 'one or two targets'}, and has "
-                    f"{len(request.targets)}.",
-                    f"A target is a call, such as kernel[grid, block](x, y), or a path. %{name}? "
-                    "shows examples.",
-                )
+            request = magic_line.read(f"{line}\n{cell or ''}", variables, SIGNATURES[name].stages())
+            SIGNATURES[name].check(request)
             result = function(shell, *request.targets, **request.options)
             namer.remember(result, request, variables)
             if function is not cuda_tune and running_cell.discards_result(shell):  # a search shows itself

@@ -1,56 +1,50 @@
 """What `%cuda_tune` does: it joins a search to a panel and a saved view, and returns a result that follows it."""
 
-import difflib
 import functools
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from IPython.display import display
 
 import codediff
 from codediff.api import tuning as api
-from codediff.api.options import all_option_names
-from codediff.model.errors import Error, unknown
+from codediff.model.errors import Error
+from codediff.programs.store import prepare
 from codediff.render import html, terminal
 from codediff.render.blocks import Block
 from codediff.results.capture import Capture
+from codediff.results.program_tuning import ProgramTuning
 from codediff.results.tuning import Tuning
 from codediff.ui.panel import keeping, saved_view
 from codediff.ui.panel.host import Host
+from codediff.ui.panel.kernel_runner import KernelRunner
 from codediff.ui.panel.panel import Panel
+from codediff.ui.panel.program_runner import ProgramRunner
 from codediff.ui.panel.runner import Order, Runner
-
-_OWN_OPTIONS = ("wait", "start")
 
 
 def open_search(
     host: Host, target: Any, /, *, wait: bool | None = None, start: bool = True, **options: Any
 ) -> Any:
-    _check_spelling(options)
     if _is_saved_search(target):
-        runner = _reopened(host, target, options)
-        tuning = runner.tuning if host.is_terminal else LiveTuning(runner, host, owns_search=False)
-        runner.wait(None if wait else 0)
+        saved = _reopened(host, target, options)
+        tuning = saved.tuning if host.is_terminal else LiveTuning(saved, host, owns_search=False)
+        saved.wait(None if wait else 0)
         return tuning
-    if host.is_terminal or isinstance(target, Capture) or "store" in options:  # a panel follows one search
+    if host.is_terminal:
         return codediff.tune(target, **{"progress": True, **options})
     runner = _new_runner(host, target, **options)
-    blocks = start and (not (host.has_user and host.shows_threads) if wait is None else wait)
-    tuning = LiveTuning(runner, host, owns_search=True, wants_panel=not blocks)
+    if wait is None:  # a store is there for the next cell to read
+        wait = not (host.has_user and host.shows_threads) or options.get("store") is not None
+    blocks, kind = start and wait, LiveProgramTuning if isinstance(target, Capture) else LiveTuning
+    result = kind(runner, host, owns_search=True, wants_panel=not blocks)
     if start:
         runner.run(wait=blocks)
     if blocks and runner.failure and not runner.done:
         raise runner.failure
-    return tuning
-
-
-def _check_spelling(options: dict[str, Any]) -> None:
-    """The search itself refuses other names, but does not know the panel's two."""
-    known = {*all_option_names(), *api.TUNING_OPTIONS, *_OWN_OPTIONS}
-    for name in options.keys() - known:
-        if set(difflib.get_close_matches(name, known, n=1)) & set(_OWN_OPTIONS):
-            raise unknown("option", name, (*api.TUNING_OPTIONS, *_OWN_OPTIONS))
+    return result
 
 
 def _new_runner(
@@ -61,15 +55,19 @@ def _new_runner(
     budget: Any = None,
     seconds: Any = None,
     confirm: bool = True,
+    store: Any = None,
     progress: object = None,  # the panel is the progress bar
     **options: Any,
 ) -> Runner:
     goal, seconds = api.limits(budget, seconds)
+    order = Order(target, options, seconds, confirm, None if store is None else prepare(store))
+    if isinstance(target, Capture):
+        return ProgramRunner(order, objective, goal)
     if isinstance(path := options.get("checkpoint"), str | os.PathLike) and (
         writer := _runner_of(host, path)
     ):
         writer.leave_file()
-    return Runner.open(Order(target, options, seconds, confirm), objective, goal)
+    return KernelRunner.open(order, objective, goal)
 
 
 def _is_saved_search(target: Any) -> bool:
@@ -84,12 +82,13 @@ def _is_saved_search(target: Any) -> bool:
         return file.read(1) == b"{"
 
 
-def _runner_of(host: Host, path: str | os.PathLike[str]) -> Runner | None:
+def _runner_of(host: Host, path: str | os.PathLike[str]) -> KernelRunner | None:
     file = Path(path).expanduser().resolve()
-    return next((runner for runner in host.runners if runner.search and runner.kept == file), None)
+    kernels = (kernel for runner in host.runners for kernel in runner.kernels.values())
+    return next((kernel for kernel in kernels if kernel.search and kernel.kept == file), None)
 
 
-def _reopened(host: Host, path: str | os.PathLike[str], options: dict[str, Any]) -> Runner:
+def _reopened(host: Host, path: str | os.PathLike[str], options: dict[str, Any]) -> KernelRunner:
     """The search itself if this kernel still has it, else what its file holds."""
     if options:
         raise Error(
@@ -99,11 +98,11 @@ def _reopened(host: Host, path: str | os.PathLike[str], options: dict[str, Any])
     running = _runner_of(host, path)
     if running and running.activity:
         return running
-    return Runner(api.load(path), Path(path).expanduser().resolve())
+    return KernelRunner(api.load(path), Path(path).expanduser().resolve())
 
 
-class LiveTuning(Tuning):
-    """The result of the panel's search, which grows as that runs."""
+class _Live:
+    """Makes a result that of the panel's search, which grows as that runs."""
 
     def __init__(self, runner: Runner, host: Host, owns_search: bool, wants_panel: bool = True) -> None:
         self._runner, self._host, self._owns_search = runner, host, owns_search
@@ -123,21 +122,21 @@ class LiveTuning(Tuning):
     def panel(self) -> Panel:
         return Panel(self._runner, self._host, self._view.name)
 
-    def wait(self, timeout: float | None = None) -> "LiveTuning":
+    def wait(self, timeout: float | None = None) -> Self:
         """Block until the search and its confirmation have ended."""
         self._runner.wait(timeout)
         self._view.send()
         return self
 
     def _mirror(self) -> Any:
-        if not (self._host.has_user and self._host.shows_threads and self._runner.search):
+        if not (self._host.has_user and self._host.shows_threads and self._runner.order):
             return None
         from codediff.ui.panel.mirror import Mirror
 
         return Mirror(name=self._view.name)
 
     def _follow(self) -> None:
-        vars(self).update(vars(self._runner.tuning))
+        vars(self).update(vars(self._runner.result))
 
     def _close(self) -> None:
         """Its output is gone, so no button could stop the search any more."""
@@ -148,10 +147,19 @@ class LiveTuning(Tuning):
         if "panel" in vars(self):
             self.panel.close()
 
-    def _blocks(self) -> list[Block]:
-        return saved_view.snapshot(self._runner) if self._runner.activity else list(super()._blocks())
+    def _blocks(self) -> Iterator[Block]:
+        runner = self._runner
+        return iter(saved_view.snapshot(runner) if runner.activity else runner.blocks(""))
 
     def _ipython_display_(self) -> None:
         if self._shown_by != self._host.request:  # else this cell shows it already
-            parts = self._blocks()
+            parts = list(self._blocks())
             display({"text/html": html.fragment(parts), "text/plain": terminal.text(parts)}, raw=True)
+
+
+class LiveTuning(_Live, Tuning):
+    pass
+
+
+class LiveProgramTuning(_Live, ProgramTuning):
+    pass

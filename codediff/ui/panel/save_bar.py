@@ -16,17 +16,23 @@ _OF_THE_SEARCH = (".tuning", ".json", ".html", ".htm", ".txt")
 
 
 class SaveBar:
-    def __init__(self, stem: str, chosen: Callable[[], tuple[Tuning, Trial | None]]) -> None:
-        names = (f"{stem}{f'-{number}' if number > 1 else ''}.tuning" for number in itertools.count(1))
-        self.path = widgets.Text(
-            next(name for name in names if not os.path.lexists(name)), layout={"width": "13em"}
-        )
+    def __init__(self, chosen: Callable[[], tuple[Tuning, Trial | None]]) -> None:
+        self.path = widgets.Text(layout={"width": "13em"})
+        self.saved: dict[Tuning, int] = {}  # how many trials each search had when it was last saved
+        self._stem = self._suggested = ""
         self.replace = widgets.Button(
             description="Replace", button_style="warning", layout={"width": "auto", "display": "none"}
         )
         self.path.observe(lambda _: self.withdraw_question(), "value")
         self._chosen = chosen
         self._asked_about: Path | None = None
+
+    def suggest(self, stem: str) -> None:
+        """A free name for a kernel's search, unless the user has typed another."""
+        if stem != self._stem and self.path.value == self._suggested:
+            names = (f"{stem}{f'-{number}' if number > 1 else ''}.tuning" for number in itertools.count(1))
+            self._stem = stem
+            self._suggested = self.path.value = next(name for name in names if not os.path.lexists(name))
 
     def save(self) -> Note:
         path = self._named()
@@ -57,7 +63,10 @@ class SaveBar:
         self.withdraw_question()
         tuning, picked = self._chosen()
         if path.suffix.lower() not in _OF_ONE_TRIAL:
-            return Note(f"Saved the search as {tuning.save(path)}.", "good")
+            trials, written = len(tuning.trials), tuning.save(path)
+            if path.suffix.lower() in (".tuning", ".json"):
+                self.saved[tuning] = trials
+            return Note(f"Saved the search as {written}.", "good")
         trial, best = picked or tuning.best, tuning.best
         rank = "" if trial == best else f" The best is {_name(best)}."
         return Note(f"Saved {_name(trial)} as {trial.save(path)}.{rank}", "good")

@@ -11,8 +11,7 @@ from typing import Any
 from IPython.display import display
 
 from codediff.render import html, terminal
-from codediff.render.blocks import Block, Note
-from codediff.ui.panel import keeping
+from codediff.render.blocks import Block
 from codediff.ui.panel.host import Host
 from codediff.ui.panel.runner import Runner
 
@@ -25,18 +24,7 @@ _HIDE_DEAD_PANEL = (
 
 def snapshot(runner: Runner) -> list[Block]:
     """Worded to stay true whatever happens to the search afterwards."""
-    return [*runner.blocks("The search was still running when this was shown."), *whereabouts(runner)]
-
-
-def whereabouts(runner: Runner) -> list[Block]:
-    if runner.kept is None:
-        return []
-    path = keeping.as_typed(runner.kept)
-    return [
-        Note(
-            f"%cuda_tune {path} reopens this search. To go on, add checkpoint={path} to the line that started it."
-        )
-    ]
+    return [*runner.blocks("The search was still running when this was shown."), *runner.whereabouts()]
 
 
 class SavedView:

@@ -14,7 +14,7 @@ from codediff.render.views import tuning_view
 from codediff.results.tuning import Trial, Tuning
 from codediff.support import process
 from codediff.tuning.state import Record
-from codediff.ui.panel.runner import Runner
+from codediff.ui.panel.kernel_runner import KernelRunner
 
 _MOST_ROWS = 400  # past these, a running search adds only a new best
 _log = logging.getLogger("codediff")
@@ -39,12 +39,15 @@ class TrialList:
         # Disassembly takes a second, which neither the search nor Stop should wait for.
         self._drawer = ThreadPoolExecutor(1, "codediff-draw")
 
-    def show(self, runner: Runner) -> None:
-        tuning, state = runner.tuning, runner.state
+    def show(self, runner: KernelRunner | None) -> None:
         with self._lock:
-            if tuning is not self._tuning:
+            if (tuning := runner.tuning if runner else None) is not self._tuning:
                 self._list([])
+                self._pick(0)
                 self._tuning, self._follows_best = tuning, True
+            if runner is None:
+                return
+            state = runner.state
             records, best = state.records, state.best
             if runner.activity:
                 fresh = [record for record in records if record.number not in self.rows]
@@ -89,16 +92,17 @@ class TrialList:
         return row
 
     def _pick(self, number: int) -> None:
-        assert self._tuning is not None
         tuning = self._tuning
-        trial = tuning._trial(tuning._state.record(number)) if number else None
+        trial = tuning._trial(tuning._state.record(number)) if tuning and number else None
         for own, row in self.rows.items():
             row.button_style = "primary" if own == number else ""
         if trial is not self.picked:
             self._unwanted.set()
             self.picked, self._unwanted = trial, threading.Event()
             self.detail.value = html.fragment([_title(trial), blocks.Note("Comparing…")]) if trial else ""
-            self.drawing = self._drawer.submit(self._draw, tuning, trial, self._unwanted) if trial else None
+            self.drawing = (
+                self._drawer.submit(self._draw, tuning, trial, self._unwanted) if tuning and trial else None
+            )
 
     def _draw(self, tuning: Tuning, trial: Trial, unwanted: threading.Event) -> None:
         if unwanted.is_set():
