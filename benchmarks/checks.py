@@ -44,7 +44,7 @@ def outcomes(seed):
     with session_on(workload_of([sound], Measuring()), own) as gpu:
         checks, start = Checks(own, [gpu], seed), time.monotonic()
         for each in (built_kernel(faulty), own):
-            result = checks.check(each._replace(rests_on_testing=True))
+            result = checks.check(each)
             words.append("rejected" if result.fault else "withheld" if result.unreached else "passed")
     print(f"seed {seed}: faulty {words[0]}, sound {words[1]}, {time.monotonic() - start:.1f} s", flush=True)
     return words

@@ -19,6 +19,7 @@ from codediff.toolchain.driver import DriverError, cu
 _MOST_LOADED = 8
 _REPEATS = 4  # of the user's kernel, before a difference is blamed on the other binary
 _SLOWDOWN = 40  # that instrumentation and a derived input together may bring
+_SLACK = 8  # on a tolerance, which was fitted to the user's own sizes and values
 _LEAST_SECONDS = 0.05
 
 
@@ -50,7 +51,7 @@ class Sandbox:
         except Error as error:
             cu.CtxSynchronize()  # raises if the kernel ran and broke the context
             return Agreement(f"it cannot launch ({getattr(error, 'status', error.cause)})")
-        if (fault := self._fault()) is None:
+        if (fault := self._fault(_SLACK if arguments.changes else 1)) is None:
             return Agreement()
         return Agreement(fault) if self._repeats(own, traced) else Agreement(is_usable=False)
 
@@ -80,8 +81,11 @@ class Sandbox:
         self._memory.keep()
         return self._trace(traced, Mode.REVERSED) is not None and not self._fault()
 
-    def _fault(self) -> str | None:
-        return Outputs(self._memory, self._memory.input.plan.views, self._tolerances).difference().fault
+    def _fault(self, slack: float = 1) -> str | None:
+        allowed = {
+            name: Tolerance(slack * own.rtol, slack * own.atol) for name, own in self._tolerances.items()
+        }
+        return Outputs(self._memory, self._memory.input.plan.views, allowed).difference().fault
 
     def _trace(self, traced: Binary, mode: Mode) -> int | None:
         address, size = self._kernel(traced).variable(tracing.VARIABLE)

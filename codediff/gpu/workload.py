@@ -98,7 +98,7 @@ class Input:
     lengths: tuple[int, ...]  # of each buffer; one that has grown repeats its content
     fills: Mapping[int, Bytes] = field(default_factory=dict, repr=False)  # repeated, in place of the content
     changes: tuple[str, ...] = ()  # how it differs from the user's call, in words
-    keeps_floats: bool = True  # it has the user's floating-point values, to which a tolerance was fitted
+    has_usual_values: bool = True  # only flags, counts and sizes differ from the user's
     key: str = field(init=False, default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod

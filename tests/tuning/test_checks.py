@@ -20,7 +20,7 @@ def few_inputs(monkeypatch):
     """The interpreter is slow, and no test may depend on the clock."""
     monkeypatch.setattr(checking, "_LEAST_TRIES", 8)
     monkeypatch.setattr(checking, "_MOST_TRIES", 40)
-    monkeypatch.setattr(checking, "SECONDS", 1000)
+    monkeypatch.setattr(checking, "_SECONDS", (1000,))
     monkeypatch.setattr("codediff.tuning.checks.trials._SECONDS", 1000)
 
 

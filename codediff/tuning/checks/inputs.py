@@ -119,7 +119,10 @@ class Deriver:
             number = np.array(value if dtype.kind == "f" else np.uint64(int(value) % 2**64)).astype(dtype)
         parameters = (*base.plan.parameters[:index], number.tobytes(), *base.plan.parameters[index + 1 :])
         changed = replace(base, plan=replace(base.plan, parameters=parameters))
-        return _noted(changed, f"parameter {index} is {number}", dtype.kind == "f")
+        is_count = dtype.kind != "f" and abs(value) <= max(
+            2 * abs(self._value(self.given, index)), _COUNTS[-1]
+        )
+        return _noted(changed, f"parameter {index} is {number}", is_count)
 
     def _refilled(self, base: Input, view: View, kind: str = "", constants: Sequence[Number] = ()) -> Input:
         if not kind:
@@ -135,7 +138,7 @@ class Deriver:
         else:
             values = fills.refilled(self._random, sample, kind, constants)
         changed = replace(base, fills={**base.fills, view.buffer: values.view(np.uint8)})
-        return _noted(changed, f"{view.name} holds {kind}", _has_floats(view))
+        return _noted(changed, f"{view.name} holds {kind}", is_usual=False)
 
     def _with_length(self, base: Input, along: tuple[str, int], constants: Sequence[Number]) -> Input:
         """Of one axis alone, or of all that have its length."""
@@ -165,10 +168,9 @@ class Deriver:
         return _noted(changed, f"the grid is {x}×{y}×{z}")
 
 
-def _noted(changed: Input, change: str, changes_floats: bool = False) -> Input:
-    return replace(
-        changed, changes=(*changed.changes, change), keeps_floats=changed.keeps_floats and not changes_floats
-    )
+def _noted(changed: Input, change: str, is_usual: bool = True) -> Input:
+    is_usual = is_usual and changed.has_usual_values
+    return replace(changed, changes=(*changed.changes, change), has_usual_values=is_usual)
 
 
 def _has_floats(view: View) -> bool:

@@ -22,7 +22,7 @@ _SWEPT_BITS = 18  # a float64's sign, its exponent and six more
 _STOP, _RETURN, _SWEEP = "$codediff_stop", "$codediff_return", "$codediff_sweep"
 
 
-def instrumented(module: PtxModule, probes: Sequence[Probe], threads: int) -> PtxModule:
+def instrumented(module: PtxModule, probes: Sequence[Probe]) -> PtxModule:
     parsed = parse(module.text)
     functions = parsed.reached_functions(module.entry)
     size = tracing.HITS + 4 * (len(probes) // 32 + 1)
@@ -34,8 +34,8 @@ def instrumented(module: PtxModule, probes: Sequence[Probe], threads: int) -> Pt
         swept = swept_routines(module) if function.is_kernel else []
         changes += _changes(function, own, reversible, swept)
     traced = uncapped(spliced(module, changes))
-    registers = min(255, 2**16 // (-(-threads // 128) * 128) // 8 * 8)
-    return replace(traced, flags=(*traced.flags, f"-maxrregcount={registers}"))
+    # With 64 registers a block of any size can launch.
+    return replace(traced, flags=(*traced.flags, "-maxrregcount=64"))
 
 
 def swept_routines(module: PtxModule) -> list[Function]:

@@ -25,7 +25,7 @@ def built_kernel(compilation: Compilation) -> BuiltKernel:
     assert build.cubin is not None
     artifact = Artifact(build.cubin, build.entry, compilation.module.arch, build.guards, None, build.reshape)
     module = building.final_ptx(compilation.module, recipe, compilation.route)
-    return BuiltKernel(artifact, module, bool(recipe.controls))
+    return BuiltKernel(artifact, module, recipe)
 
 
 def check_and_time(copied: Workload, own: BuiltKernel, others: Sequence[BuiltKernel]) -> list[Assessment]:
@@ -35,7 +35,7 @@ def check_and_time(copied: Workload, own: BuiltKernel, others: Sequence[BuiltKer
         checks = Checks(own, [gpu])
         for kernel in others:
             check, speedup = checks.check(kernel), None
-            if not (check.fault or (check.unreached and kernel.rests_on_testing)):
+            if not (check.fault or (check.unreached and kernel.recipe.controls)):
                 samples = gpu.compare([binary_for(kernel.artifact, launch)])
                 check = check._replace(fault=samples.faults[1])
                 speedup = None if check.fault else timing.speedup(*samples.times)

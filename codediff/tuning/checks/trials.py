@@ -37,7 +37,7 @@ def own_kernel(state: State, base: Compilation) -> BuiltKernel:
 
 def check_trial(state: State, record: Record, base: Compilation, checks: Checks) -> Check:
     module = rebuilding.final_module(state, record)
-    outcome = checks.check(BuiltKernel(state.artifact(record), module, bool(record.recipe.controls)))
+    outcome = checks.check(BuiltKernel(state.artifact(record), module, record.recipe))
     if outcome.fault:
         return Check(outcome.inputs, outcome.fault)
     parsed = parse(module.text)
@@ -96,6 +96,6 @@ class Approver:
         """Many trials may share the fault, and one launch each shows which."""
         state, deadline = self._state, Deadline(_SECONDS / 4)
         for record in [record for record in state.improvements() if record.build][:_MOST_SCREENED]:
-            kernel = BuiltKernel(state.artifact(record), state.module, bool(record.recipe.controls))
+            kernel = BuiltKernel(state.artifact(record), state.module, record.recipe)
             if deadline.left > 0 and (fault := self._checks.known_fault(kernel)):
                 state.update(record.rejected(fault))
