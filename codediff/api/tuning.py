@@ -85,6 +85,7 @@ def _searched(
         if len(search.state.records) == resumed:
             raise
         search.note(f"The search ended early. {error.cause} {error.fix}")
+    search.checkpoint(all_lines=True)
     return tuning, False
 
 

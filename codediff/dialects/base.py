@@ -115,13 +115,13 @@ def locator(code: Code) -> Callable[[str, int], Source | None]:
 
     def remembered(file: str, line: int) -> Source | None:
         if (file, line) not in known:
-            known[file, line] = locate(_unescaped(file), line)
+            known[file, line] = locate(unescaped_path(file), line)
         return known[file, line]
 
     return remembered
 
 
-def _unescaped(file: str) -> str:
+def unescaped_path(file: str) -> str:
     """A compiler writes the `é` of a path as `\\303\\251`, and we give it to ptxas as `&#233;`."""
     file = re.sub(r"&#\d+;", lambda match: html.unescape(match[0]), file)
     return re.sub(

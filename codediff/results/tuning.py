@@ -22,7 +22,7 @@ from codediff.results.base import Result
 from codediff.results.stats import Stats
 from codediff.runtime.dispatch import tuned_kernel
 from codediff.toolchain import ptxas
-from codediff.tuning import rebuilding
+from codediff.tuning import line_info, rebuilding
 from codediff.tuning.checks import trials, wording
 from codediff.tuning.checks.first_use import FirstUse
 from codediff.tuning.saved import exporting, saving
@@ -232,6 +232,7 @@ class Tuning(Result):
         return self.best.save(path) if Path(path).suffix.lower() in _CODE_SUFFIXES else super().save(path)
 
     def to_dict(self) -> dict[str, Any]:
+        line_info.gather(self._state, self._base, every_trial=True)
         return saving.to_json(self._state)
 
     @property

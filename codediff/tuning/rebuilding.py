@@ -12,7 +12,7 @@ from codediff.tuning.state import Record, State
 
 def stored_compilation(state: State) -> Compilation:
     """What stands for the kernel where its source is not at hand."""
-    stored = Stored(state.name, state.module, state.baseline.build, state.baseline.launch)
+    stored = Stored(state.name, state.module, state.line_info, state.baseline.build, state.baseline.launch)
     return Compilation(replace(stored.job, threads=state.threads))
 
 
@@ -23,7 +23,9 @@ def compilation_of(state: State, record: Record, base: Compilation, ptxas: str |
     recipe = record.recipe
     if isinstance(base.original, Stored):  # there is no source to edit, so the file has the edited PTX
         notes = building.notes(source_part(recipe))
-        stored = Stored(state.name, record.module or state.module, None, record.launch, notes)
+        stored = Stored(
+            state.name, record.module or state.module, state.line_info, None, record.launch, notes
+        )
         base, recipe = Compilation(replace(stored.job, threads=state.threads_of(record))), ptx_part(recipe)
     return base.varied(recipe=recipe, route=state.route, ptxas=ptxas or state.ptxas.split()[-1])
 

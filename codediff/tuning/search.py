@@ -14,7 +14,7 @@ from codediff.pipeline import gathering
 from codediff.pipeline.compilation import Compilation
 from codediff.runtime import dispatch
 from codediff.support import process
-from codediff.tuning import confirmation, contributions, evaluator, fit, judging, parameters
+from codediff.tuning import confirmation, contributions, evaluator, fit, judging, line_info, parameters
 from codediff.tuning.candidates import Builder, Candidate
 from codediff.tuning.checks.checking import Checks
 from codediff.tuning.checks.trials import Approver, own_kernel
@@ -124,10 +124,11 @@ class Search:
                 self._explain(builder, None)
             self.checkpoint()
 
-    def checkpoint(self) -> None:
+    def checkpoint(self, all_lines: bool = False) -> None:
         """A disk that has filled up since the start must not end the search."""
         try:
             if self.settings.checkpoint:
+                line_info.gather(self.state, self.compilation, every_trial=all_lines)
                 saving.write(self.state, self.settings.checkpoint)
         except Error as error:
             self.note(f"The checkpoint is out of date. {error.cause} Keep the result with save().")

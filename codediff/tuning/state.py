@@ -12,6 +12,7 @@ from codediff.model.code import Source
 from codediff.model.geometry import Launch, LaunchMapping
 from codediff.model.guards import ThreadsAtMost
 from codediff.model.launch import Interface
+from codediff.model.line_info import LineInfo
 from codediff.model.recipe import Recipe
 
 Objective = Literal["spills", "time"]
@@ -106,6 +107,7 @@ class State:
     contributions: tuple[Contribution, ...] = ()  # of the best
     notes: list[str] = field(default_factory=list)
     ending: str = ""  # why the search last stopped
+    line_info: LineInfo = field(default_factory=LineInfo)
 
     def score(self, record: Record) -> float | None:
         """Lower is better."""

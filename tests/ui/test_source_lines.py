@@ -1,13 +1,15 @@
 """Every instruction is charged to the right line, of the right function, on the right side."""
 
+import linecache
 import re
 import subprocess
 from collections import Counter
 
+import numpy as np
 import pytest
 from numba import float32, int64
 
-from codediff import call, code_diff, code_for, cuda_stats
+from codediff import call, code_diff, code_for, cuda_stats, load, tune
 from codediff.dialects.sass import text as sass_text
 from codediff.render import blocks, html
 from codediff.render.html.markup import Budget, Detail
@@ -17,6 +19,7 @@ from codediff.toolchain import line_table, nvdisasm, tools
 from codediff.toolchain.cubin import Cubin
 from tests.support.cells import kernel, run_cell
 from tests.support.pages import visible
+from tests.support.stand_in_gpu import StandInGpu
 
 VECTOR = float32[::1]
 TWO_CALLS = """
@@ -113,6 +116,32 @@ def test_a_line_in_another_cell_has_its_functions_name():
     assert "line 8 of tenth only" in str(code_for(job, lines=8))
     assert re.search(r"tenth, 8 +DMUL", visible(code_for(job, ("ptx", "sass")).to_html()))
     assert re.search(r"\* fp64 +line 8 of tenth", str(cuda_stats(job)))
+
+
+def sources_of(target, stage):
+    return [[(*source, source.function) for source in line.frames] for line in code_for(target, stage).lines]
+
+
+def test_a_loaded_search_has_the_lines_of_every_trial(tmp_path, monkeypatch):
+    StandInGpu(monkeypatch)
+    k, x = run_cell(f"password = 'mine'\n{TWO_CALLS}")["k"], np.ones(256, "f4")
+    options = {"budget": 3, "confirm": False, "search_space": False, "checkpoint": tmp_path / "k.tuning"}
+    tuning = tune(call(k)[4, 64](x, x.copy(), 256), "time", **options)
+    edited = next(trial for trial in tuning.trials if trial._record.module)
+    expected = [sources_of(trial, stage) for trial in (tuning.baseline, edited) for stage in ("ptx", "sass")]
+    del linecache.cache[k.py_func.__code__.co_filename]
+    loaded = load(load(tmp_path / "k.tuning").save(tmp_path / "again.tuning"))
+    again = loaded.baseline, loaded.trials[edited.number - 1]
+    assert [sources_of(trial, stage) for trial in again for stage in ("ptx", "sass")] == expected
+    assert all("wrap" in str(sources) for sources in expected)
+    assert "password" not in (tmp_path / "k.tuning").read_text()
+
+
+def test_a_loaded_search_of_cuda_cpp_has_its_lines(tmp_path):
+    tuning = tune(many_kernels(), budget=0, search_space=False, entry="k1")
+    expected = sources_of(tuning.baseline, "sass")
+    assert sources_of(load(tuning.save(tmp_path / "k.tuning")).baseline, "sass") == expected
+    assert "wrap" in str(expected)
 
 
 def test_a_view_without_colours_marks_no_opcode(reciprocal):

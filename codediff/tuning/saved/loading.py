@@ -19,7 +19,7 @@ from codediff.model.guards import Guard
 from codediff.model.launch import Interface
 from codediff.model.recipe import Recipe, Step
 from codediff.support.text import read_bytes
-from codediff.tuning.saved import schema
+from codediff.tuning.saved import line_info, schema
 from codediff.tuning.saved.recovering import recover_guards
 from codediff.tuning.saved.validating import validate
 from codediff.tuning.state import Check, Confirmation, Contribution, Record, State
@@ -54,14 +54,14 @@ def read(path: str | os.PathLike[str]) -> State:
 
 def _state(file: "saved.File") -> State:
     environment, confirmation, interface = file["environment"], file["confirmation"], file["interface"]
-    modules = [_module(module) for module in file["edited_modules"]]
+    own, *modules = map(_module, (file["module"], *file["edited_modules"]))
     if environment["arch"] != file["module"]["arch"]:
         raise ValueError("its code is for another architecture")
     return State(
         name=file["kernel"],
         objective=file["objective"],
         seed=file["seed"],
-        module=_module(file["module"]),
+        module=own,
         interface=Interface(interface["frontend"], tuple(interface["signature"]), interface["details"]),
         route=environment["route"],
         ptxas=environment["ptxas"],
@@ -74,6 +74,7 @@ def _state(file: "saved.File") -> State:
         contributions=tuple(_made(Contribution, part) for part in file["contributions"]),
         notes=file["notes"],
         ending=file["ending"],
+        line_info=line_info.from_json(file["line_info"], [own, *modules]),
     )
 
 

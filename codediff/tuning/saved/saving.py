@@ -11,7 +11,7 @@ from typing import Any
 from codediff.model.binary import Build, PtxModule, Resources
 from codediff.support.files import write_atomically
 from codediff.toolchain.acf import NOTICE
-from codediff.tuning.saved import schema
+from codediff.tuning.saved import line_info, schema
 from codediff.tuning.state import Check, Confirmation, Record, State
 
 _BINARIES_KEPT = 8  # the others can be built again from their recipes
@@ -54,6 +54,7 @@ def to_json(state: State) -> dict[str, Any]:
         "interface": _picked(state.interface, "frontend signature details"),
         "module": _module(state.module),
         "edited_modules": [_module(module) for module in modules],
+        "line_info": line_info.to_json(state.line_info, [state.module, *modules]),
     }
 
 

@@ -131,7 +131,7 @@ class KernelRunner(Runner):
         self.kept = path
         if self.search:
             self.search.settings = dataclasses.replace(self.search.settings, checkpoint=path)
-            self.search.checkpoint()
+            self.search.checkpoint(all_lines=True)
 
     def _prepare(self) -> None:
         assert self.search is not None and self.order is not None

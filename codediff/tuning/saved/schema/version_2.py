@@ -15,6 +15,7 @@ def upgraded(file: dict[str, Any]) -> dict[str, Any]:
     return {
         **file,
         "version": 3,
+        "line_info": {"modules": [], "sources": []},
         "baseline": _trial(file["baseline"]),
         "trials": [_trial(trial) for trial in file["trials"]],
         "environment": {**environment, "rtol": rtol, "atol": atol},

@@ -191,6 +191,24 @@ class Interface(TypedDict):
     details: Details
 
 
+class ModuleWithLines(TypedDict):
+    entry: str
+    text: str  # PTX, compressed by zlib, in base64
+
+
+class Place(TypedDict):
+    """A file and a line as the PTX names them."""
+
+    file: str
+    line: int
+    source: SourceLine
+
+
+class LineInfo(TypedDict):
+    modules: list[ModuleWithLines | None]  # for `module`, then for each of `edited_modules`
+    sources: list[Place]
+
+
 class File(TypedDict):
     kernel: str
     objective: Literal["spills", "time"]
@@ -205,3 +223,4 @@ class File(TypedDict):
     interface: Interface
     module: Module
     edited_modules: list[Module]
+    line_info: LineInfo
