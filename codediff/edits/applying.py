@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from codediff.edits.base import Edited, PtxEdit, SourceEdit
+from codediff.edits.pinning import pinned
 from codediff.edits.registry import edit_named, edits
 from codediff.frontends.base import Frontend
+from codediff.frontends.numba.gpu.llvm.draft import Draft
 from codediff.model.binary import PtxModule
 from codediff.model.geometry import chained
 from codediff.model.guards import Guard
@@ -31,8 +33,10 @@ def edit_source(frontend: Frontend, recipe: Recipe) -> Edited[Frontend]:
     if not (steps := _in_order(source_part(recipe).edits)):
         return Edited(frontend, ())
     draft, guards, mapping = frontend.draft(), list[Guard](), None
-    if draft and all(edit_named(step.name).is_exact for step in steps):
-        draft = draft.pinned()
+    if isinstance(draft, Draft):
+        is_exact = all(edit_named(step.name).is_exact for step in steps)
+        start = pinned(draft, frontend.parameter_values(), frontend.launch(), is_exact)
+        draft, guards = start.code, list(start.guards)
     for step in steps:
         edited = edit_named(step.name).apply(draft, step.value)
         draft, guards, mapping = edited.code, [*guards, *edited.guards], chained(mapping, edited.mapping)

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from codediff.edits.base import Edited, Refused, SourceEdit, Subject
-from codediff.frontends.numba.gpu.frontend import NumbaCuda
+from codediff.edits.facts.bounds import integer_parameter
+from codediff.edits.pinning import pinned
 from codediff.frontends.numba.gpu.llvm.draft import Draft
-from codediff.ir.llvm.core.graph import Function, Node, const
+from codediff.ir.llvm.core.graph import Node, const
 from codediff.ir.llvm.transforms.opaque_constants import mark_conversions
 from codediff.ir.llvm.transforms.simplification import simplify
 from codediff.model.geometry import LaunchMapping
 from codediff.model.guards import Guard, equals
+from codediff.support import budget
 
 Constants = tuple[tuple[int, int], ...]  # (parameter, value)
 Values = dict[int, int]  # the call's parameters that are passed by value; empty if it has only types
@@ -20,12 +22,16 @@ Values = dict[int, int]  # the call's parameters that are passed by value; empty
 
 class NumbaEdit(SourceEdit[Draft]):
     def offers(self, subject: Subject) -> Sequence[Any]:
-        frontend = subject.frontend
-        if not isinstance(frontend, NumbaCuda) or (draft := frontend.draft()) is None:
+        if not isinstance(draft := subject.frontend.draft(), Draft):
             return ()
-        with contextlib.suppress(Refused):  # which the build will report
-            draft = draft.pinned() if self.is_exact else draft
-        return self.offers_for(draft, frontend.parameter_values(), subject)
+        values = subject.frontend.parameter_values()
+        try:
+            with contextlib.suppress(Refused):  # which the build will report
+                draft = pinned(draft, values, subject.frontend.launch(), self.is_exact).code
+            with budget.bounded():
+                return self.offers_for(draft, values, subject)
+        except budget.TooMuchWork:
+            return ()
 
     def apply(self, code: Draft, value: Any) -> Edited[Draft]:
         if not isinstance(code, Draft):
@@ -37,7 +43,8 @@ class NumbaEdit(SourceEdit[Draft]):
             simplify(draft.function)
             return Edited(draft, guards, self.mapping(code, value))
 
-        return code.once((self.name, value), make)
+        with budget.bounded():
+            return code.once((self.name, value), make)
 
     def fork(self, draft: Draft) -> Draft:
         return draft.fork(is_exact=draft.is_exact and self.is_exact)
@@ -67,9 +74,3 @@ def put_constants(draft: Draft, constants: Constants, nodes: Sequence[Node]) -> 
     for node in nodes:
         node.args = [const(arg.type, known[arg]) if arg in known else arg for arg in node.args]
     return [equals(zero, 0)] if zero is not None and is_hidden else []
-
-
-def integer_parameter(function: Function, at: int) -> Node:
-    if not 0 <= at < len(function.params) or not function.params[at].bits:
-        raise Refused(f"This kernel's parameter {at} is no integer.", "Tune it afresh.")
-    return function.params[at]

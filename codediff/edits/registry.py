@@ -28,7 +28,7 @@ from codediff.model.recipe import Recipe
 
 GROUPS = ("exact", "specialize")  # names in `edits=` that stand for several
 _PASSES: tuple[Edit[Any], ...] = (
-    # On LLVM IR. Ahead of these `Draft.pinned` fixes FMA contraction, so that every copy of a sum inherits it.
+    # On LLVM IR. Ahead of these `pinning` fixes overflow and FMA contraction, so that every copy inherits them.
     loops.EDIT,  # the rest need induction variables
     constants.EDIT,
     contiguous.EDIT,

@@ -86,6 +86,10 @@ class Frontend(ABC):
         """The kernel in the form that edits before PTX work on; None if this compiler has no such edits."""
         return None
 
+    def parameter_values(self) -> dict[int, int]:
+        """For the edits to a draft: the parameters passed by value, as signed integers. Empty for a call with types."""
+        return {}
+
     def with_draft(self, draft: Any) -> "Frontend":
         """The same job, compiled from an edited draft. Its kernel keeps its symbol and its first parameters."""
         raise NotImplementedError

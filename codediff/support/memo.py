@@ -6,12 +6,17 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from codediff.model.errors import Refused
+
 K = TypeVar("K")
 T = TypeVar("T")
 
 
 class Memo:
-    """Each is made once. Unlike Python 3.11's `cached_property`, making one holds up no other."""
+    """Each is made once. Unlike Python 3.11's `cached_property`, making one holds up no other.
+
+    A refusal is remembered too, since it may take as long to reach as a result.
+    """
 
     def __init__(self) -> None:
         self._made: dict[Hashable, Any] = {}
@@ -20,7 +25,12 @@ class Memo:
     def __call__(self, key: Hashable, make: Callable[[], T]) -> T:
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._made:
-                self._made[key] = make()
+                try:
+                    self._made[key] = make()
+                except Refused as refusal:
+                    self._made[key] = refusal.with_traceback(None)
+        if isinstance(refused := self._made[key], Refused):
+            raise type(refused)(refused.cause, refused.fix)
         made: T = self._made[key]
         return made
 

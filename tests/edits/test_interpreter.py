@@ -10,6 +10,7 @@ from codediff import call, code_for
 from codediff.model.geometry import Launch
 from codediff.model.launch import Pointer
 from codediff.support.arrays import launch_facts
+from codediff.toolchain.device import gpu_arch
 from tests.support.cells import kernel
 from tests.support.fuzzing.edge_cases import Pool
 from tests.support.fuzzing.interpreter.memory import Trap
@@ -50,7 +51,11 @@ def run(body, machine, blocks=1):
     )
     parameters, span = [Pointer("a", values)] * 3, (values.ctypes.data, values.ctypes.data + values.nbytes)
     memory = machine.run(
-        machine.load(module), Launch((blocks, 1, 1), (64, 1, 1)), parameters, pool.bytes, [span]
+        machine.load(replace(module, arch=gpu_arch() or module.arch)),
+        Launch((blocks, 1, 1), (64, 1, 1)),
+        parameters,
+        pool.bytes,
+        [span],
     )
     return memory[span[0] - pool.bytes.ctypes.data :][: values.nbytes].view(np.uint32)
 

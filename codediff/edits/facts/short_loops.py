@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from codediff.edits.base import Subject
-from codediff.edits.llvm_edit import Constants, NumbaEdit, Values, integer_parameter, put_constants
+from codediff.edits.facts.bounds import integer_parameter
+from codediff.edits.llvm_edit import Constants, NumbaEdit, Values, put_constants
 from codediff.frontends.numba.gpu.llvm.draft import Draft
 from codediff.ir.llvm.core.builder import Builder
 from codediff.ir.llvm.core.graph import INTEGER_CASTS, INTEGER_OPS, Block, clone_blocks, reached

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from codediff.edits.base import Subject
-from codediff.edits.facts.limits import Limits, assume, limits_for
+from codediff.edits.facts.bounds import Limits, assume
+from codediff.edits.facts.limits import limits_for
 from codediff.edits.facts.loops import counted
 from codediff.edits.llvm_edit import NumbaEdit, Values
 from codediff.frontends.numba.gpu.llvm.draft import Draft

@@ -10,6 +10,7 @@ from codediff.edits.base import Subject
 from codediff.edits.llvm_edit import NumbaEdit, Values
 from codediff.edits.rounding.float32 import EDIT as FLOAT32
 from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.ir.llvm.analyses.contraction import FAST_DIVISION
 from codediff.ir.llvm.core.graph import Block, Node, float_literal, float_value
 from codediff.ir.llvm.transforms.float_simplification import simplify_floats
 from codediff.model.guards import Guard
@@ -44,7 +45,7 @@ class FastMath(NumbaEdit):
             if node.op == "call":
                 node.name = _FAST_CALLS.get(node.name, node.name)
             elif node.op == "fdiv" and node.type == "float":
-                node.become("call", *node.args, name="__nv_fast_fdividef")
+                node.become("call", *node.args, name=FAST_DIVISION)
         return ()
 
     def label(self, value: Any) -> str:

@@ -66,7 +66,7 @@ class Case:
         target = call(run_cell(self.kernel.source)["k"])[tuned.launch.grid, tuned.launch.block](
             *tuned.arguments
         )
-        self.compilation = code_for(target, "ptx")._compilation
+        self.compilation = code_for(target, "bytecode")._compilation  # "ptx" would build its lines too
         self.subject = Subject(self.compilation.frontend, Resources(registers=40))
         module = self.compilation.module
         self.calls = [launch.call() for launch in self.launches]

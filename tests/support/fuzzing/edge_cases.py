@@ -315,7 +315,7 @@ CASES = {
 }
 
 
-def differences(case, machine):
+def differences(case, machine, each_alone=True):
     """Runs it under each exact edit alone, all of them, and all but one. Also counts the launches compared."""
     driverless.install()
     pools = [Pool() for _ in case.variants]
@@ -331,7 +331,7 @@ def differences(case, machine):
         )
 
     expected, found, compared = [run(original, number) for number in range(len(calls))], [], 0
-    for recipe in _recipes(Subject(frontend)):
+    for recipe in _recipes(Subject(frontend), each_alone):
         try:
             module = compilation.varied(recipe=recipe).module
         except Refused:
@@ -357,12 +357,14 @@ def _parameters(frontend, values):
     )
 
 
-def _recipes(subject):
+def _recipes(subject, each_alone):
     exact = [edit for edit in edits().values() if isinstance(edit, SourceEdit) and edit.is_exact]
     offered = [(edit, edit.step(offers[0])) for edit in exact if (offers := edit.offers(subject))]
     facts = Recipe().with_steps(*(step for edit, step in offered if edit.is_fact and not edit.specializes))
     everything = Recipe().with_steps(*(step for _, step in offered))
     alone = [Recipe((step,)) for _, step in offered]
+    if not each_alone:
+        return dict.fromkeys([facts, everything, everything.without("constants")])
     return dict.fromkeys(
         [
             *alone,

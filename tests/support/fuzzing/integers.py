@@ -87,7 +87,7 @@ class Integers(Expressions):
         count = self.pick(
             "(n * 16 - 16)", "(n + 59)", "s", "(int64(u) * 10)", "(m.shape[1] * 4)", f"({self.key()} & 127)"
         )
-        return [self.digested(self.shifted(self.pick(count, count, self.integer(1).text)))]
+        return [self.digested(self.shifted(self.pick(count, count, f"(i + {self.integer(1).text})")))]
 
     def shifting_loop(self):
         """An edit that fixes the loop's length makes each trip's count a constant."""

@@ -7,6 +7,7 @@ python -m tests.support.fuzzing.sweep 0 100 --edit unroll --topics indexing over
 
 import argparse
 import functools
+import gc
 import multiprocessing
 import os
 import sys
@@ -24,6 +25,7 @@ _INTERPRETED_LAUNCHES = 5  # of each recipe; a GPU runs them all
 @functools.cache
 def _machine(on_gpu):
     warnings.simplefilter("ignore")
+    gc.set_threshold(200_000)  # collecting takes a fifth of a compile's time otherwise
     return Gpu() if on_gpu else Interpreter()
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from numba.cuda import dispatcher
-from numba.cuda.cudadrv import nvrtc
+from numba.cuda.cudadrv import nvrtc, nvvm
 
 from codediff.frontends.numba.gpu.constants import Constants
 from codediff.frontends.numba.gpu.gathering import Gatherer
@@ -57,7 +57,9 @@ class NumbaCompile(Linked):
         self._callees = isolation.dispatchers  # kept, so that their typed IR can be read
         cap = options.get("max_registers")
         flags = (f"-maxrregcount={cap}",) if cap else ()
-        super().__init__(Target(entry, cc, self.library._lto, self.library._nvvm_options, flags, inputs))
+        super().__init__(
+            Target(entry, nvvm.compile_ir, cc, self.library._lto, self.library._nvvm_options, flags, inputs)
+        )
 
     @property
     def has_own_lines(self) -> bool:

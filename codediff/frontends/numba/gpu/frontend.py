@@ -92,7 +92,7 @@ class NumbaCuda(Frontend):
         return replace(module, guards=(*self._guards, *module.guards))
 
     def draft(self) -> Draft | None:
-        from codediff.frontends.numba.gpu.llvm.edited import first_draft
+        from codediff.frontends.numba.gpu.llvm.joined import first_draft
 
         return self._draft or first_draft(self._compiled)
 
@@ -108,7 +108,6 @@ class NumbaCuda(Frontend):
         return varied
 
     def parameter_values(self) -> dict[int, int]:
-        """Those passed by value, read as signed integers; none if the call has types for arguments."""
         from codediff.frontends.numba.gpu import arguments
 
         if self.job.call.args is None:
@@ -174,7 +173,7 @@ class NumbaCuda(Frontend):
     def _linked(self) -> "Linked":
         from codediff.frontends.numba.gpu.llvm.edited import edited
 
-        return edited(self._compiled, self._draft) if self._draft else self._compiled
+        return edited(self._draft) if self._draft else self._compiled
 
     @functools.cached_property
     def _compiled(self) -> "NumbaCompile":

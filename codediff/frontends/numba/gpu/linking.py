@@ -1,11 +1,9 @@
 """From LLVM IR to the binary, by the steps that Numba takes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from numba.cuda.cudadrv import nvrtc, nvvm
 
 from codediff.ir import ptx
 from codediff.model.binary import Build, PtxModule
@@ -22,6 +20,7 @@ class Target:
     """All but the kernel's own code."""
 
     entry: str
+    nvvm: Callable[..., bytes]  # the compiler's own `compile_ir`
     cc: tuple[int, int, str]
     lto: bool
     nvvm_options: Mapping[str, Any]
@@ -33,10 +32,10 @@ class Target:
         return "sm_{}{}{}".format(*self.cc)
 
     def compile(self, modules: Sequence[str]) -> bytes:
-        options = {**self.nvvm_options, "arch": nvrtc.get_arch_option(*self.cc)}
+        options = {**self.nvvm_options, "arch": self.arch.replace("sm", "compute")}
         if self.lto:
-            return bytes(nvvm.compile_ir(list(modules), **options, **{"gen-lto": None}))
-        return bytes(nvvm.compile_ir(list(modules), **options).strip(b"\0").strip())
+            return bytes(self.nvvm(list(modules), **options, **{"gen-lto": None}))
+        return bytes(self.nvvm(list(modules), **options).strip(b"\0").strip())
 
     def ptx(self, compiled: bytes) -> str:
         """What the linker compiles: after link-time optimisation, where that is on."""

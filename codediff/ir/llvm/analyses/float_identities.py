@@ -2,10 +2,7 @@
 
 from collections.abc import Hashable
 
-from codediff.ir.llvm.core.graph import (
-    Function,
-    Node,
-)
+from codediff.ir.llvm.core.graph import Function, Node
 from codediff.ir.llvm.core.patterns import match
 
 
@@ -14,7 +11,7 @@ def lookalikes(function: Function) -> dict[Node, list[Node]]:
     groups: dict[Hashable, list[Node]] = {}
     found: dict[Node, list[Node]] = {}
     for node in function.nodes():
-        if node.type in ("float", "double") and (node.is_pure or node.op == "load"):
+        if node.type in ("float", "double", "i16") and (node.is_pure or node.op == "load"):
             operands = [found[arg][0] if arg in found else arg for arg in node.args]
             key = (
                 node.op,
@@ -25,6 +22,10 @@ def lookalikes(function: Function) -> dict[Node, list[Node]]:
             found[node] = groups.setdefault(key, [])
             found[node].append(node)
     return found
+
+
+def is_sum(node: Node) -> bool:
+    return node.op in ("fadd", "fsub") and not is_negation(node)
 
 
 def is_negation(node: Node) -> bool:

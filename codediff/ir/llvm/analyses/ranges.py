@@ -15,6 +15,7 @@ from codediff.ir.llvm.analyses.branch_conditions import Facts, facts_of, unexten
 from codediff.ir.llvm.analyses.control_flow import ControlFlow, implied
 from codediff.ir.llvm.analyses.loops import recurrence
 from codediff.ir.llvm.core.graph import Block, Function, Node, const
+from codediff.support import budget
 
 _FREE_CHANGES = 2  # of a phi, before its range jumps to the next threshold
 _FACTS_CHAINED = 3
@@ -129,6 +130,7 @@ class Ranges:
                 ):
                     readers[read].add(node)
         while stale:
+            budget.spend(len(self._nodes) // 50)
             for node, block in (pair for pair in self._nodes if pair[0] in stale):
                 stale.remove(node)
                 old, new = self._known.get(node), self._evaluate(node, block)
@@ -167,6 +169,7 @@ class Ranges:
         return self._operands[node]
 
     def _evaluate(self, node: Node, block: Block) -> Interval:
+        budget.spend()
         whole = whole_range(node.bits)
         if node.op in ("phi", "select"):
             later = self.flow.block_of  # a value from further on counts once it has a range
@@ -230,6 +233,7 @@ class Ranges:
 
     def _follows(self, goal: Affine[Node], facts: list[Affine[Node]], depth: int) -> bool:
         """Whether it is at least 0: by the intervals, or after taking away facts, which are."""
+        budget.spend(1 + len(facts) * len(goal.terms) // 8)
         if sum(factor * self.of(node)[factor < 0] for node, factor in goal.terms.items()) >= -goal.constant:
             return True
         for node, factor in goal.terms.items() if depth else ():

@@ -7,7 +7,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from codediff.ir.intervals import Interval
 from codediff.ir.llvm.core import types
@@ -27,15 +27,20 @@ CASTS |= {"ptrtoint", "inttoptr", "addrspacecast"}
 TERMINATORS = frozenset({"br", "ret", "unreachable"})
 LEAVES = frozenset({"param", "const", "literal", "global"})  # the values that stand in no block
 _PURE = INTEGER_OPS | FLOAT_OPS | PINNED_OPS | CASTS
-_PURE |= {"icmp", "fcmp", "select", "offset", "special", "trips", "more", "extractvalue", "insertvalue"}
+_PURE |= {
+    "icmp",
+    "fcmp",
+    "select",
+    "offset",
+    "special",
+    "trips",
+    "more",
+    "opaque",
+    "extractvalue",
+    "insertvalue",
+}
 _PURE_CALL = re.compile(r"__nv_\w+|llvm\.(fabs|fma|sqrt|copysign|floor|ceil|ct(pop|lz|tz))\.\w+")
 UNROLL_FULLY, NO_UNROLLING = -1, 1
-
-
-class Unpinned(NamedTuple):
-    """Marks a sum whose FMA contraction is left to NVVM, and so must be checked in each build."""
-
-    operand: int | None  # the one that the original fuses; None if the original has no such sum
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -47,6 +52,8 @@ class Node:
     - `special` reads the register `name`, such as tid.x.
     - `atomic(pointer, values...)` does `operation`, by an instruction or by a call of `name`.
     - `fma(a, b, c)` and `add_rn(a, b)` are sums that NVVM cannot round otherwise. They call `name`.
+    - Arithmetic on floats may have the type i16. `name` is then their format, f16 or bf16.
+    - `opaque(value)` is that integer, of which NVVM and the passes know nothing.
     - `trips(start, stop, step)` is the length that Numba gives a `range`.
     - `more(left, value, start, stop, step)` is `left > 0` in a loop over that range, at the item `value`.
     - `other` is any instruction that is not understood. `name` is its opcode.
@@ -68,7 +75,8 @@ class Node:
     unroll: int = 0  # on the terminator of a loop's header: a factor, UNROLL_FULLY, or 0 for NVVM's choice
     text: str = ""  # of an `other`, with each operand's number between two NULs
     hidden_by: "Node | None" = None  # a parameter that is 0, which hides a conversion's operand from NVVM
-    unpinned: Unpinned | None = None
+    # Of an operation whose fusion is left to the compilers: the operand that the original fuses, or one for each copy.
+    unpinned: tuple[int, ...] = ()
     place: Place | None = None
     origin: Origin = ()
 

@@ -6,6 +6,14 @@ from codediff.ir.llvm.core import intrinsics, types
 from codediff.ir.llvm.core.graph import CASTS, LEAVES, PINNED_OPS, Block, Function, Node
 
 INVARIANT = "invariant"  # the flag of a load from memory that never changes
+_HALF_INSTRUCTIONS = {
+    "fadd": "add",
+    "fsub": "sub",
+    "fmul": "mul",
+    "fneg": "neg",
+    "fma": "fma.rn",
+    "add_rn": "add.rn",
+}
 
 
 def parameters(function: Function) -> str:
@@ -69,7 +77,14 @@ def _numbered(function: Function, param: str, block: str, value: str) -> dict[No
 def _callee(node: Node) -> str:
     if node.op == "special":
         return intrinsics.SPECIAL + node.name
-    return node.name if node.op in ("call", "atomic") or node.op in PINNED_OPS else ""
+    return node.name if node.op in ("call", "atomic") or (node.op in PINNED_OPS and not node.bits) else ""
+
+
+def _assembly(node: Node, instruction: str, operands: str) -> str:
+    """One PTX instruction on integer registers."""
+    places, register = range(len(node.args) + 1), {16: "h", 32: "r", 64: "l"}[node.bits]
+    text, constraints = ", ".join(f"${n}" for n in places), ",".join(register for _ in places)
+    return f'call {node.type} asm "{instruction} {text};", "={constraints}"({operands}) nounwind readnone'
 
 
 def _aligned(node: Node) -> str:
@@ -111,6 +126,10 @@ class _Printer:
             case "other":
                 pieces = node.text.split("\0")  # text and operand numbers take turns
                 yield "".join(plain[int(piece)] if at % 2 else piece for at, piece in enumerate(pieces))
+            case "opaque":
+                yield _assembly(node, f"mov.b{node.bits}", listed)
+            case _ if node.bits and node.op in _HALF_INSTRUCTIONS:
+                yield _assembly(node, f"{_HALF_INSTRUCTIONS[node.op]}.{node.name}", listed)
             case _ if _callee(node):
                 yield _call(node, listed)
             case "atomic":

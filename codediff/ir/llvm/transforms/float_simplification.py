@@ -31,8 +31,7 @@ _IDENTITIES = Rules(
 
 
 @verified
-def simplify_floats(function: Function) -> dict[Node, Node]:
-    """Returns, for each cast that became an operation in float32, the float64 operation that it replaces."""
+def simplify_floats(function: Function) -> None:
     values: dict[Node, Node] = {}
     for node in function.nodes():
         if node.type in _TYPES and node.op != "phi":
@@ -40,15 +39,14 @@ def simplify_floats(function: Function) -> dict[Node, Node]:
             if simpler := _constant(node) or _IDENTITIES.rewritten(node):
                 values[node] = simpler
     function.substitute(values)
-    users, shrunk = function.use_lists(), {}
+    users = function.use_lists()
     for node in function.nodes():
         if node.op == "fptrunc" and node.type == "float":
             wide = node.args[0]
             operands = [narrow for arg in wide.args if (narrow := _as_float32(arg))]
             if wide.op in ("fadd", "fsub", "fmul") and len(users[wide]) == 1 and len(operands) == 2:
-                shrunk[node] = wide
                 node.become(wide.op, *operands)
-    return shrunk
+                node.origin, node.unpinned = wide.origin, wide.unpinned
 
 
 def _constant(node: Node) -> Node | None:

@@ -1,15 +1,16 @@
 """Pins FMA contraction: which products are fused into which sums, so that an edited kernel rounds as the original does.
 
 NVVM and ptxas fuse `a * b + c` or not by where the two operations end up, which any edit may change. So this
-runs before the edits, and every copy that they make of a sum inherits its rounding.
+runs before the edits, and every copy that they make of a sum inherits its rounding. What cannot be written out
+is left to the compilers and checked in each build, so that only the edits that change it are refused.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from codediff.ir.llvm.analyses import float_identities
-from codediff.ir.llvm.analyses.contraction_matching import NEITHER, BuiltSum, Matcher
+from codediff.ir.llvm.analyses.contraction import NEITHER, Contractions, Rounding, fusable, is_quotient
 from codediff.ir.llvm.analyses.verifier import verified
-from codediff.ir.llvm.core.graph import Block, Function, Node, Unpinned, float_value, literal
+from codediff.ir.llvm.core.graph import Function, Node, literal
 from codediff.ir.llvm.transforms.cleanup import eliminate_dead_code
 from codediff.ir.llvm.transforms.float_simplification import simplify_floats
 from codediff.model.errors import Refused
@@ -19,109 +20,99 @@ _UNFUSED_FLUSHING = "llvm.nvvm.add.rn.ftz.f"
 _FUSED = {"float": "llvm.fma.f32", "double": "llvm.fma.f64"}
 
 
-def may_round_otherwise(function: Function) -> bool:
-    matcher = Matcher(function, {})
-    return any(matcher.may_fuse(arg) for node in function.nodes() if _is_sum(node) for arg in node.args)
-
-
 @verified
-def pin_contractions(function: Function, built_sums: Sequence[BuiltSum]) -> None:
-    """`built_sums` are those of the kernel's own build. A sum whose product is hidden is marked `unpinned`."""
+def pin_contractions(
+    function: Function, is_fastmath: bool, read_original: Callable[[Collection[Node]], Contractions]
+) -> None:
+    """`read_original` tells what the kernel's own build does with some operations."""
     marks = (node for node in function.nodes() if node.op == "bitcast" and node.type == node.args[0].type)
     function.substitute({node: node.args[0] for node in marks})
-    matcher, choices = Matcher(function, simplify_floats(function)), dict[Node, int]()
+    simplify_floats(function)
     eliminate_dead_code(function)
-    sums = {node: block for block in function.blocks for node in block.nodes if _is_sum(node)}
-    copies = matcher.assign(list(sums), built_sums)
-    for node, seen in copies.items():
-        if not any(map(matcher.may_fuse, node.args)):
-            continue
-        if (at := _choice(matcher, node, seen)) is not None:
-            if at == NEITHER or at in _products(node):
-                choices[node] = at
-            else:
-                node.unpinned = Unpinned(at)
-        elif any(map(_is_zero, node.args)):
-            continue
-        elif seen:
-            raise _refusal(node, "is not rounded in one known way by the kernel's own build")
+    if not (nodes := fusable(function, is_fastmath)):
+        return
+    added: dict[Node, list[Node]] = {}
+    for node, copies in read_original(nodes).of(function, nodes).items():
+        if (operands := _fused_operands(copies)) is None:
+            raise _refusal(node, "is rounded by the kernel's own build in a way that codediff cannot read")
+        if operands == (NEITHER,):
+            added[node] = _keep_apart(node, copies[0].flushes)
         else:
-            node.unpinned = Unpinned(None)
-    for node, at in choices.items():
-        if at == NEITHER:
-            first, second = node.args
-            second = _negated(sums[node], node, second) if node.op == "fsub" else second
-            name = _UNFUSED_FLUSHING if copies[node][0].flushes else _UNFUSED[node.type]
-            node.become("add_rn", first, second, name=name)
-        else:
-            _fuse(sums[node], node, at)
-    eliminate_dead_code(function)
+            node.unpinned = operands
+    _insert(function, added)
+    _fuse_products(function)
 
 
 @verified
 def pin_exposed(function: Function) -> list[Node]:
-    """Pins the sums whose product the edits have brought to light. Returns those that a build must be checked for."""
-    sums = {node: block for block in function.blocks for node in block.nodes if node.unpinned}
-    if sums:
+    """Pins the sums whose product the edits have brought to light. Returns what a build must be checked for."""
+    if any(node.unpinned for node in function.nodes()):
         simplify_floats(function)
-    for node, block in sums.items():
-        at = node.unpinned.operand if node.unpinned and node in block.nodes and _is_sum(node) else NEITHER
-        if at is not None and at in _products(node):
-            _fuse(block, node, at)
-        if at == NEITHER or not _is_sum(node) or (at is None and not _products(node)):
-            node.unpinned = None
-    eliminate_dead_code(function)
+        _fuse_products(function)
     return [node for node in function.nodes() if node.unpinned]
 
 
-def check_contractions(function: Function, left: Sequence[Node], built_sums: Sequence[BuiltSum]) -> None:
-    """Refuses a build of the function that does not round the unpinned sums as the original does."""
-    matcher = Matcher(function, {})
-    own, fitting = (find(left, built_sums) for find in (matcher.by_origin, matcher.assign))
-    for node in left:
-        at = node.unpinned.operand if node.unpinned else None
-        if own[node] if at is None else fitting[node] and _choice(matcher, node, fitting[node]) != at:
+def check_contractions(function: Function, unpinned: Sequence[Node], built: Contractions) -> None:
+    """Refuses a build of the function that does not round the unpinned operations as the original does."""
+    for node, copies in built.of(function, unpinned).items():
+        if _fused_operands(copies) != node.unpinned:
             raise _refusal(node, "may be rounded in another way with these edits")
 
 
-def _choice(matcher: Matcher, node: Node, seen: Sequence[BuiltSum]) -> int | None:
-    """The operand that every copy is fused with, or NEITHER. A loop's unrolled copies need not agree."""
-    found = {at for built in seen for at in matcher.fused_operands(node, built)}
-    possible = {at for at in found if at == NEITHER or matcher.may_fuse(node.args[at])}
-    return possible.pop() if len(possible) == 1 else None
+def _fused_operands(copies: Sequence[Rounding]) -> tuple[int, ...] | None:
+    """One for all the copies if they agree, else one for each."""
+    operands = tuple(copy.fused for copy in copies if copy.fused is not None)
+    return None if len(operands) < len(copies) else operands[:1] if len(set(operands)) == 1 else operands
 
 
 def _refusal(node: Node, fault: str) -> Refused:
+    kind, line = "quotient" if is_quotient(node) else "sum", f" at line {node.place[1]}" if node.place else ""
     return Refused(
-        f"The sum{f' at line {node.place[1]}' if node.place else ''} {fault}, so results might change in the last bit.",
+        f"The {kind}{line} {fault}, so results might change in the last bit.",
         "Write it with cuda.fma, leave an edit before NVVM out, or add an inexact one such as fastmath.",
     )
 
 
-def _fuse(block: Block, node: Node, at: int) -> None:
-    product, is_negated = float_identities.unsigned(node.args[at])
-    operands, subtracts = [*product.args, node.args[1 - at]], node.op == "fsub"
-    for place, negates in ((0, is_negated != (subtracts and at == 1)), (2, subtracts and at == 0)):
-        if negates:
-            operands[place] = _negated(block, node, operands[place])
-    node.become("fma", *operands, name=_FUSED[node.type])
+def _keep_apart(node: Node, flushes: bool) -> list[Node]:
+    """Makes the node one that nothing is fused into. Returns the new instructions that it needs."""
+    first, second = node.args
+    if is_quotient(node):  # adding -0 changes no divisor, and ptxas does not look through it
+        node.args[1] = node.derive(
+            "add_rn", node.type, second, literal(node.type, "-0.0"), name=_UNFUSED_FLUSHING
+        )
+        return [node.args[1]]
+    negations = [_negated(node, second)] if node.op == "fsub" else []
+    name = _UNFUSED_FLUSHING if flushes else _UNFUSED.get(node.type, node.name)
+    node.become("add_rn", first, *(negations or [second]), name=name)
+    return negations
 
 
-def _negated(block: Block, user: Node, value: Node) -> Node:
-    negation = user.derive("fsub", user.type, literal(user.type, "-0.0"), value)
-    block.nodes.insert(block.nodes.index(user), negation)
-    return negation
+def _fuse_products(function: Function) -> None:
+    """Writes out each unpinned sum whose copies are all fused with one operand, where that is a product."""
+    added: dict[Node, list[Node]] = {}
+    for node in function.nodes():
+        if len(node.unpinned) != 1 or not float_identities.is_sum(node):
+            continue
+        at, subtracts = node.unpinned[0], node.op == "fsub"
+        product, is_negated = float_identities.unsigned(node.args[at])
+        if product.op == "fmul":
+            operands, added[node] = [*product.args, node.args[1 - at]], []
+            for place, negates in ((0, is_negated != (subtracts and at == 1)), (2, subtracts and at == 0)):
+                if negates:
+                    operands[place] = _negated(node, operands[place])
+                    added[node].append(operands[place])
+            node.become("fma", *operands, name=_FUSED.get(node.type, node.name))
+            node.unpinned = ()
+    _insert(function, added)
+    eliminate_dead_code(function)
 
 
-def _products(node: Node) -> list[int]:
-    """Which of a sum's operands are products."""
-    return [at for at, arg in enumerate(node.args) if float_identities.unsigned(arg)[0].op == "fmul"]
+def _negated(user: Node, value: Node) -> Node:
+    if user.bits:  # a 16-bit float
+        return user.derive("fneg", user.type, value, name=user.name)
+    return user.derive("fsub", user.type, literal(user.type, "-0.0"), value)
 
 
-def _is_sum(node: Node) -> bool:
-    return node.op in ("fadd", "fsub") and node.type in _UNFUSED and not float_identities.is_negation(node)
-
-
-def _is_zero(node: Node) -> bool:
-    """As in a real number times a complex one. The sum is then rounded once, fused or not."""
-    return any(float_value(part) == 0 for part in (node.args if node.op == "fmul" else [node]))
+def _insert(function: Function, before: dict[Node, list[Node]]) -> None:
+    for block in function.blocks:
+        block.nodes = [each for node in block.nodes for each in (*before.get(node, ()), node)]

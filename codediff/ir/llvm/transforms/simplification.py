@@ -7,6 +7,7 @@ from codediff.ir.llvm.analyses.control_flow import ControlFlow
 from codediff.ir.llvm.analyses.verifier import verified
 from codediff.ir.llvm.core.graph import (
     COMMUTATIVE,
+    FLOAT_OPS,
     INTEGER_CASTS,
     INTEGER_OPS,
     Block,
@@ -17,6 +18,7 @@ from codediff.ir.llvm.core.graph import (
 )
 from codediff.ir.llvm.core.patterns import Rule, Rules
 from codediff.ir.llvm.transforms.cleanup import drop_trivial_phis, eliminate_dead_code, sort_blocks
+from codediff.support import budget
 
 _IDENTITIES = Rules(
     *(Rule((op, "x", 0), "x") for op in ("add", "sub", "or", "xor", "shl", "ashr", "lshr")),  # x + 0 = x
@@ -49,6 +51,7 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 def simplify(function: Function) -> None:
     size = None
     while size != (size := (len(function.blocks), sum(len(node.args) + 1 for node in function.nodes()))):
+        budget.spend(size[1] // 3)
         _fold(function)
         sort_blocks(function)
         drop_trivial_phis(function)
@@ -98,7 +101,7 @@ def _fold(function: Function) -> None:
                 node.args.reverse()
             if (simpler := simplified(node, node.args)) is not None:
                 values[node] = simpler
-            elif node.is_pure and (node.bits or node.is_pointer):
+            elif node.is_pure and (node.bits or node.is_pointer) and node.op not in FLOAT_OPS:
                 key = node.op, node.type, node.name, node.predicate, node.scale, node.position, *node.args
                 equal = next((old for old, home in seen.get(key, ()) if flow.dominates(home, block)), None)
                 if equal is None:

@@ -1,13 +1,17 @@
 """A Numba kernel as the edits before NVVM see it. Importing this does not import Numba."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from codediff.ir.llvm.analyses.contraction_matching import BuiltSum
+from codediff.frontends.numba.gpu.llvm.original import Original
 from codediff.ir.llvm.core.graph import Function
-from codediff.ir.llvm.transforms.fma_contraction import may_round_otherwise, pin_contractions
+from codediff.ir.llvm.core.syntax import Unreadable
+from codediff.support import budget, collector
 from codediff.support.memo import Memo
+
+_log = logging.getLogger("codediff")
 
 
 @dataclass(frozen=True)
@@ -44,22 +48,21 @@ class Draft:
     function: Function  # never changed: an edit works on a copy
     arrays: tuple[ArrayParameters, ...]
     integers: tuple[int, ...]  # the parameters that are integer arguments
-    built_sums: Callable[[], Sequence[BuiltSum]]  # compiles the original, to see how it rounds
+    original: Original
     fastmath: bool = False  # for NVVM's own options
-    is_exact: bool = False  # it has been `pinned`, and no inexact edit has followed
+    is_exact: bool = False  # its rounding has been pinned, and no inexact edit has followed
     # A search asks for the same again and again.
     once: Memo = field(default_factory=Memo, init=False, repr=False)
 
-    def pinned(self) -> "Draft":
-        """The draft with its FMA contraction fixed as the original has it, from which exact edits start."""
-
-        def pin() -> Draft:
-            draft = self.fork(is_exact=True)
-            if may_round_otherwise(draft.function):
-                pin_contractions(draft.function, self.built_sums())
-            return draft
-
-        return self if self.is_exact else self.once("pinned", pin)
-
     def fork(self, **changes: Any) -> "Draft":
         return replace(self, function=self.function.copy(), **changes)
+
+
+def readable(name: str, read: Callable[[], Draft]) -> Draft | None:
+    """A kernel's first draft; None if the IR cannot express it, or it takes too much work."""
+    try:
+        with budget.bounded(), collector.paused():
+            return read()
+    except (Unreadable, budget.TooMuchWork) as reason:
+        _log.info("%s gets no edits before NVVM: %s", name, reason)
+        return None

@@ -2,36 +2,42 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from numba.cuda import types
 
-from codediff.frontends.numba.gpu.llvm import debug_info
-from codediff.frontends.numba.gpu.llvm.draft import ArrayParameters, Draft
+from codediff.frontends.numba.gpu.compiled import NumbaCompile
+from codediff.frontends.numba.gpu.llvm import debug_info, half_arithmetic, probing
+from codediff.frontends.numba.gpu.llvm.draft import ArrayParameters, Draft, readable
 from codediff.frontends.numba.gpu.llvm.inlining import Callee, inlined
+from codediff.frontends.numba.gpu.llvm.original import Original
 from codediff.ir.intervals import whole_range
-from codediff.ir.llvm.analyses.contraction_matching import BuiltSum
-from codediff.ir.llvm.analyses.control_flow import ControlFlow
 from codediff.ir.llvm.core import printing
-from codediff.ir.llvm.core.graph import FLOAT_OPS, Function, Node, Place
-from codediff.ir.llvm.core.printing import INVARIANT
+from codediff.ir.llvm.core.graph import FLOAT_OPS, Function
 from codediff.ir.llvm.core.syntax import Unreadable
 from codediff.ir.llvm.core.types import Layout
 from codediff.ir.llvm.transforms.canonicalisation import canonicalise
 
 _GLOBAL = re.compile(r'@"([^"]*)"')
-_NUMBERED = FLOAT_OPS | {"fptrunc", "call"}
+_NUMBERED = FLOAT_OPS | {"call"}
 _KEPT_METADATA = ("nvvmir.version", "nvvm.annotations")
 
 
-class JoinedModule:
-    def __init__(self, kernel: Any) -> None:
-        self._kernel = kernel
-        self.modules: list[Any] = list({id(module): module for module in kernel.library.modules}.values())
+def first_draft(compiled: NumbaCompile) -> Draft | None:
+    """None for a debug build, whose user wants the code as it was written."""
+    if not compiled.is_kernel or compiled.has_own_lines or not compiled.target.nvvm_options.get("opt"):
+        return None
+    return compiled.once("draft", lambda: readable(compiled.entry, lambda: _Joined(compiled).first_draft()))
+
+
+class _Joined(Original):
+    def __init__(self, compiled: NumbaCompile) -> None:
+        self._compiled, self._kernel = compiled, (kernel := compiled.kernel)
+        self._modules: list[Any] = list({id(module): module for module in kernel.library.modules}.values())
         self._globals: dict[str, str] = {}  # variables, and the functions that are only declared
         self._defined: dict[str, Callee] = {}
-        for number, module in enumerate(self.modules):
+        for number, module in enumerate(self._modules):
             own = {v.name for v in module.global_values if v.linkage in ("internal", "private")}
             respell = functools.partial(
                 _respelt, {name: f"{name}.{number}" for name in own & self._globals.keys()}
@@ -45,12 +51,14 @@ class JoinedModule:
                     )
         self._entry = self._defined[kernel.entry_name]
         every = (i for f, _ in self._defined.values() for block in f.blocks for i in block.instructions)
-        self.origins = {id(i): n for n, i in enumerate((i for i in every if i.opname in _NUMBERED), 2)}
+        self._numbers = {id(i): n for n, i in enumerate((i for i in every if i.opname in _NUMBERED), 2)}
+        definition = getattr(self._entry.function, debug_info.LOCATION, ("", 1))
+        super().__init__(compiled.target, definition, len(self._modules[0].metadata))
 
-    def first_draft(self, built_sums: Callable[[], Sequence[BuiltSum]]) -> Draft:
-        structs = (each for module in self.modules for each in module.get_identified_types().values())
+    def first_draft(self) -> Draft:
+        structs = (each for module in self._modules for each in module.get_identified_types().values())
         layout = Layout({str(each): each.structure_repr() for each in structs if not each.is_opaque})
-        function = inlined(self._entry, self._defined, self.origins, layout)
+        function = inlined(self._entry, self._defined, self._numbers, layout)
         arrays, integers, count = list[ArrayParameters](), list[int](), 0
         code = self._kernel.py_func.__code__
         for name, type in _leaves(code.co_varnames, self._kernel.argtypes):
@@ -68,30 +76,22 @@ class JoinedModule:
         if count != len(function.params):
             raise Unreadable("an argument has a type of the user's own")
         function.limits = {at: (0, whole_range(64)[1]) for array in arrays for at in array.sizes}
+        if self.target.lto:  # else each stays a call, and nothing is fused
+            half_arithmetic.lift(function, ("f16", "bf16") if self.target.cc >= (9, 0) else ("f16",))
         canonicalise(function)
-        return Draft(function, tuple(arrays), tuple(integers), built_sums)
+        return Draft(function, tuple(arrays), tuple(integers), self)
 
-    def text(self, function: Function, place_of: Callable[[Node], Place | None] | None = None) -> str:
-        """With line information, if `place_of` is given."""
-        module, kernel = self.modules[0], self._entry.function
-        metadata = debug_info.Metadata(len(module.metadata))
-        definition = getattr(kernel, debug_info.LOCATION, ("", 1))
-        scope = metadata.subprogram(kernel.name, *definition) if place_of else ""
+    def ptx(self) -> str:
+        return self._compiled.module(False).text
 
-        unrolled = {
-            latch.terminator: metadata.unrolling(factor, number)
-            for number, loop in enumerate(ControlFlow(function).loops)
-            if (factor := loop.header.terminator.unroll)
-            for latch in loop.latches
-        }
+    def numbered_modules(self) -> list[str]:
+        return [
+            debug_info.with_lines(module, lambda value: probing.numbered(self._numbers.get(id(value))))
+            for module in self._modules
+        ]
 
-        def attachments(node: Node) -> str:
-            line = f", !dbg {metadata.location(scope, *place_of(node) or definition)}" if place_of else ""
-            if INVARIANT in node.flags:
-                return f"{line}, !invariant.load {metadata.node('!{}')}"
-            return f"{line}, !llvm.loop {unrolled[node]}" if node in unrolled else line
-
-        body = printing.body(function, attachments)
+    def module_around(self, function: Function, body: str, attachment: str) -> str:
+        module, kernel = self._modules[0], self._entry.function
         header = f"define void {kernel.get_reference()}({printing.parameters(function)})"
         named = {name: module.namedmetadata[name].operands for name in _KEPT_METADATA}
         text = "\n".join(
@@ -99,16 +99,15 @@ class JoinedModule:
                 f'target triple = "{module.triple}"',
                 f'target datalayout = "{module.data_layout}"',
                 *dict.fromkeys(
-                    t.get_declaration() for m in self.modules for t in m.get_identified_types().values()
+                    t.get_declaration() for m in self._modules for t in m.get_identified_types().values()
                 ),
                 *self._needed(body, printing.declarations(function)),
-                f"{header}{scope and f' !dbg {scope}'}\n{{\n{body}\n}}",
+                f"{header}{attachment}\n{{\n{body}\n}}",
                 *(
                     f"!{name} = !{{{', '.join(n.get_reference() for n in nodes)}}}"
                     for name, nodes in named.items()
                 ),
                 *(str(node).strip() for nodes in named.values() for node in nodes),
-                metadata.text(),
             )
         )
         # The annotations name the kernel with its type, to which an edit may have added parameters.

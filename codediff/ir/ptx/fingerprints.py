@@ -1,0 +1,71 @@
+"""Value numbers that hold from one build to another, so that an instruction can be found by what it computes."""
+
+import math
+import struct
+from collections.abc import Callable
+
+from codediff.ir.ptx.operands import Address, Float, Group, Operand, Register
+from codediff.ir.ptx.statements import Statement
+from codediff.ir.ptx.values import Value, Values
+
+FLOAT_TYPES = frozenset({"f16", "bf16", "f32", "f64"})
+PRIME = 2**61 - 1
+_ROUNDS = 2  # the second tells apart the values that loops carry
+_ZERO_FACTOR = 0x1234_5678_9ABC_DEF  # stands for 0 in a product, which is not the same for every other factor
+
+
+class Fingerprints:
+    """Sums and products of floats are worked out modulo `PRIME`, and all else is hashed. So neither fusing, nor the
+    order of operands, nor the place of a negation changes a fingerprint.
+
+    `number` gives the value that a constant stands for.
+    """
+
+    def __init__(self, values: Values, number: Callable[[Float], float]) -> None:
+        self._values, self._number, self._known = values, number, dict[Value, int]()
+        for _ in range(_ROUNDS):
+            for value in values.all:
+                self._known[value] = self._of_value(value) % PRIME
+
+    def terms(self, statement: Statement) -> tuple[int, int]:
+        """The two that an `add`, `sub` or `fma` adds up. A `div` counts as a sum."""
+        *factors, last = self._operands(statement)
+        return _product(factors), (-last if statement.opcode == "sub" else last) % PRIME
+
+    def _operands(self, statement: Statement) -> list[int]:
+        return [self._of_operand(statement, operand) for operand in statement.operands[1:]]
+
+    def _of_value(self, value: Value) -> int:
+        if (statement := value.statement) is None:
+            return hash(frozenset(self._known.get(way, 0) for way in (value.merged or {}).values()))
+        opcode, parts = statement.opcode, self._operands(statement)
+        types, result = FLOAT_TYPES.intersection(statement.modifiers), statement.writes.index(value.register)
+        if (opcode == "mov" and not result) or (opcode == "cvt" and len(types) == 2):
+            return parts[0]
+        if types and opcode in ("add", "sub", "fma", "div"):
+            return sum(self.terms(statement))
+        if types and opcode in ("mul", "neg"):
+            return _product(parts) if opcode == "mul" else -parts[0]
+        return hash((opcode, result, *sorted(min(part, PRIME - part) for part in parts)))
+
+    def _of_operand(self, statement: Statement, operand: Operand) -> int:
+        match operand:
+            case Register(name):
+                return self._known.get(self._values.read_by[statement][name], 0)
+            case Float() if math.isfinite(number := self._number(operand)):
+                above, below = number.as_integer_ratio()
+                return above * pow(below, -1, PRIME) % PRIME
+            case Address(base, offset):
+                return hash((self._of_operand(statement, base), offset)) % PRIME
+            case Group(items):
+                return hash(tuple(self._of_operand(statement, item) for item in items)) % PRIME
+        return hash(repr(operand)) % PRIME
+
+
+def value_of(constant: Float) -> float:
+    packed = constant.pattern.to_bytes(constant.bits // 8)
+    return float(struct.unpack(">f" if constant.bits == 32 else ">d", packed)[0])
+
+
+def _product(factors: list[int]) -> int:
+    return math.prod(factor or _ZERO_FACTOR for factor in factors) % PRIME if factors[1:] else factors[0]
