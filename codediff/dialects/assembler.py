@@ -8,8 +8,8 @@ from typing import ClassVar
 from codediff.dialects.base import (
     Dialect,
     Flow,
-    called_first,
     distinct_names,
+    in_call_order,
     locator,
     split_operands,
     user_frames,
@@ -33,7 +33,7 @@ class Assembler(Dialect):
         return _family(self.FAMILIES, instruction.opcode)[1]
 
     def flow(self, line: Line) -> Flow:
-        """For a line that is no instruction."""
+        """The data flow of a label or a directive. Each language adds that of its instructions."""
         is_label = line.text.startswith(".L")
         return Flow(".L:", writes=(line.text[:-1],), effect="control") if is_label else Flow(line.text)
 
@@ -45,7 +45,7 @@ class Assembler(Dialect):
             name: [s for i in body if not rows[i].startswith(".") for s in _SYMBOL.findall(rows[i])]
             for name, body in bodies.items()
         }
-        shown = called_first(code.entry, uses)
+        shown = in_call_order(code.entry, uses)
         used = dict.fromkeys(symbol for name in shown for symbol in (name, *uses[name]))
         names = distinct_names([symbol for symbol in used if not symbol.startswith(".LBB")], _readable)
         jumps = [
@@ -123,7 +123,7 @@ class _Sources:
         self._by_name = {path.rpartition("/")[2]: path for path in self._files.values()}
 
     def at(self, directive: str) -> list[Source | None]:
-        """A `.loc`'s own place, then the callers that its comment lists."""
+        """The source line of a `.loc`, then the callers that its comment lists."""
         own = re.search(r"\.loc\s+(\d+)\s+(\d{1,9})", directive)
         places = [(self._files.get(own[1]), own[2])] if own else []
         places += [

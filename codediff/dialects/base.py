@@ -74,7 +74,7 @@ class Flow(NamedTuple):
 
 
 class Dialect:
-    """Plain text. A language overrides what it knows better."""
+    """A language's reader. This one reads plain text, and each language overrides what it knows better."""
 
     assigns_once = False  # each name has one writer, which a reader may precede
 
@@ -160,7 +160,7 @@ def distinct_names(symbols: Iterable[str], readable: Callable[[str], str]) -> di
     return names
 
 
-def called_first(entry: str | None, uses: Mapping[str, Iterable[str]]) -> list[str]:
+def in_call_order(entry: str | None, uses: Mapping[str, Iterable[str]]) -> list[str]:
     """The entry, then what it calls, in order of first use; every function if the entry is not among them.
 
     Compilers print functions in an order that can vary from run to run.

@@ -58,7 +58,7 @@ def control_flow(document: Document) -> ControlFlow:
 def basic_blocks(
     lines: Sequence[Line], indices: list[int], flow_at: Callable[[int], Flow | None]
 ) -> dict[Block, range]:
-    """The first is empty, so that nothing jumps to it."""
+    """The listing's basic blocks. The first is empty, so that nothing jumps to the entry."""
     starts, labelled, jumps = [indices[0]] * 2, dict[str, int](), dict[int, Flow]()
     for index in indices:
         if (flow := flow_at(index)) is None:

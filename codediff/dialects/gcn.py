@@ -141,7 +141,7 @@ def _effect(opcode: str, kind: str) -> Effect | None:
 
 
 def _most_waves(arch: str) -> int:
-    """What one SIMD unit can hold."""
+    """The most waves that one SIMD unit can hold."""
     if re.match("gfx9(0a|[45])", arch):
         return 8
     if arch.startswith("gfx1"):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pygments.lexer import Lexer
 
-from codediff.dialects.base import called_first, distinct_names, locator, opcode_table, user_frames
+from codediff.dialects.base import distinct_names, in_call_order, locator, opcode_table, user_frames
 from codediff.dialects.lexers import IrLexer
 from codediff.dialects.ssa import Ssa
 from codediff.model.code import Code, Line, Referent, Source
@@ -78,7 +78,7 @@ class Llvm(Ssa):
             ).items()
             if name in bodies or not _is_numbas_own(name)
         }
-        reached = called_first(code.entry, uses) if code.entry in bodies else list(bodies)
+        reached = in_call_order(code.entry, uses) if code.entry in bodies else list(bodies)
         shown = [name for name in reached if name in bodies]
         used = dict.fromkeys(name for user in reached for name in uses.get(user, ()))
         names = distinct_names(used, _readable)
@@ -104,7 +104,7 @@ class Llvm(Ssa):
 
 
 def _is_numbas_own(variable: str) -> bool:
-    """These hold addresses and file names."""
+    """Whether a global is Numba's bookkeeping, which holds addresses and file names."""
     return "pickle" in variable or "NumbaEnv" in variable
 
 
@@ -117,7 +117,7 @@ def _with_referent(line: Line, row: str, entry: str | None) -> Line:
 
 
 def _readable(symbol: str) -> str:
-    """Numba puts addresses and counters in its constants' names."""
+    """A symbol without the addresses and counters that Numba puts in its constants' names."""
     name = re.sub(r"[._]?\d{7,}.*|^(_cudapy_[cs]mem|__conststring_).*", r"\1", short_name(symbol))
     return name if re.fullmatch(r"[\w.$-]+", name) else f'"{name}"'
 

@@ -66,7 +66,7 @@ class Mlir(Ssa):
         names = distinct_names(_SYMBOL.findall(code.text), short_name)
 
         def places(location: str, depth: int = 0) -> Iterator[tuple[str, int]]:
-            """A call site names the callee first, so these come innermost first."""
+            """Each file and line of a location, innermost first, since a call site names the callee first."""
             for match in _PLACE.finditer(location) if depth < 32 else ():
                 yield from (
                     [(match[1], int(match[2]))] if match[2] else places(aliases.get(match[0], ""), depth + 1)

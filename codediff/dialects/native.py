@@ -106,7 +106,7 @@ class Native(Assembler):
 
 
 def _names(operands: list[str]) -> list[str]:
-    """One name for all widths of a register."""
+    """The registers in these operands, with one name for all widths of a register."""
     found = _NAME.finditer(" ".join(operands))
     return [f"mm{m[2]}" if m[1] else m[3] or m[5] or m[6] or m[0] for m in found]
 

@@ -34,7 +34,7 @@ class Typed(Ssa):
         return IrLexer()
 
     def read(self, code: Code) -> Iterator[Line]:
-        """Temporaries and labels are named after bytecode offsets, which any edit shifts."""
+        """The lines, with temporaries and labels renumbered: their names are bytecode offsets, which any edit shifts."""
         lines = [line for line in super().read(code) if not line.text.lstrip().startswith("del ")]
         labels = {
             line.text[6:-1]: f"$L{n}"

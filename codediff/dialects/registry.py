@@ -31,7 +31,7 @@ _OWN = {"llvm", "mlir", "native", "gcn", "spirv", "python", *_MODULES}
 
 @functools.cache
 def dialect(language: str) -> Dialect:
-    """Ours, another package's, or plain text."""
+    """A language's dialect: ours, another package's, or plain text."""
     if language in _OWN:
         module = importlib.import_module(f"codediff.dialects.{_MODULES.get(language, language)}")
         return cast(Dialect, module.DIALECTS[language])

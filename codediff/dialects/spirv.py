@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pygments.lexer import Lexer
 
-from codediff.dialects.base import called_first, locator, opcode_table, user_frames
+from codediff.dialects.base import in_call_order, locator, opcode_table, user_frames
 from codediff.dialects.lexers import SpirvLexer
 from codediff.dialects.ssa import Ssa
 from codediff.model.code import Code, Line
@@ -76,7 +76,7 @@ class Spirv(Ssa):
                 uses.setdefault(owner, []).extend(rest.split())
             elif opcode == "OpEntryPoint" and f'"{code.entry}"' in rest.split():
                 entry = rest.split()[1]
-        shown, numbers, source = {None, *called_first(entry, uses)}, dict[str, str](), None
+        shown, numbers, source = {None, *in_call_order(entry, uses)}, dict[str, str](), None
         for (index, result, opcode, rest), owner in zip(rows, owners, strict=True):
             if opcode in ("OpLine", "OpNoLine", "OpFunction"):
                 file, line = [*rest.split(), "", ""][:2]

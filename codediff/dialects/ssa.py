@@ -1,4 +1,4 @@
-"""What languages in static single assignment form share: each value has one name and one maker."""
+"""What languages in static single assignment form share: each value has one name and one definition."""
 
 import re
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ class Ssa(Dialect):
     def line(
         self, text: str, index: int, function: str | None, frames: tuple[Source | None, tuple[Source, ...]]
     ) -> Line:
-        """An instruction, or a directive if no operation is found in it."""
+        """A line of the text: an instruction, or a directive if no operation is found in it."""
         match = self.OPCODE.match(self._halves(text)[1].lstrip())
         if match is None:
             return Line(text, role="directive", function=function, raw_index=index)

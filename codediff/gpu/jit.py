@@ -51,7 +51,7 @@ def build(module: PtxModule, recipe: Recipe, route: str, device: int | None = No
         except Fault as fault:
             raise Error(f"The driver's compiler failed: {fault}.", "Try route='ptxas'.") from None
 
-    (driver, log, product), notes = ptxas.at_own_version(module.text, "the driver", compile_text)
+    (driver, log, product), notes = ptxas.at_supported_version(module.text, "the driver", compile_text)
     called = None if module.links else ptx.reachable(module.text, module.entry)
     origin = Origin(module.arch, route, driver, notes)
     if route == "driver_link":

@@ -36,7 +36,7 @@ class ArrayLayout:
 
     @property
     def order(self) -> Literal["C", "F"] | None:
-        """None unless it is contiguous."""
+        """The array's order in memory; None unless it is contiguous."""
         for order, axes in ("C", range(len(self.shape))[::-1]), ("F", range(len(self.shape))):
             steps = itertools.accumulate(
                 (self.shape[axis] for axis in axes), operator.mul, initial=self.dtype.itemsize
@@ -133,7 +133,7 @@ def describe_array(value: Any) -> ArrayLayout:
 
 
 def _of_tensor(value: Any) -> ArrayLayout:
-    """Also of `triton.reinterpret`, which gives its `base` another type of the same size."""
+    """The layout of a tensor, or of `triton.reinterpret`, which gives its `base` another type of the same size."""
     tensor = value if hasattr(value, "is_cuda") else value.base
     name, size = str(value.dtype).removeprefix("torch."), tensor.element_size()
     name = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}.get(name, name)

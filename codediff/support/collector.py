@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """While millions of small objects are made, it would walk them again and again, and free none."""
+    """Stops the collector, which would walk millions of new small objects again and again, and free none."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -69,7 +69,7 @@ def _replace(target: Path, data: bytes) -> None:
 
 
 def _write_unnamed(draft: Path, data: bytes) -> bool:
-    """Linux can name a file once it is whole, so that a process killed while writing leaves nothing."""
+    """Writes the draft with no name until it is whole, so that a killed process leaves nothing. Only Linux can."""
     try:
         with os.fdopen(os.open(draft.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb") as file:
             _write(file, data)
@@ -94,7 +94,7 @@ def _drafts_here() -> str:
 
 
 def _remove_abandoned(folder: Path) -> None:
-    """Drafts whose writer was killed. On another machine, only their age tells."""
+    """Deletes the drafts whose writer was killed. For another machine's, only their age tells."""
     for draft in folder.glob(".codediff-*.part"):
         writer = draft.name.removeprefix(_drafts_here()).partition("-")[0]
         with contextlib.suppress(OSError):  # another's, or just renamed

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 def full_label(name: str, variant: str) -> str:
-    """`variant` is a signature, a config or an architecture."""
+    """A kernel's name with its variant, which is a signature, a config or an architecture."""
     return f"{name} ({variant})" if variant else name
 
 

@@ -132,7 +132,7 @@ def python_module(name: str) -> tuple[str, ...]:
 
 
 def python_path() -> dict[str, str]:
-    """So that a child finds what this process finds, from any working folder."""
+    """The variable by which a child process finds the modules that this one finds, from any working folder."""
     folders = [*(Path(entry).absolute() for entry in sys.path if entry), Path(__file__).parents[2]]
     return {"PYTHONPATH": os.pathsep.join(map(str, folders))}
 

@@ -18,11 +18,11 @@ _COMPUTE_MODES = {2: "prohibited", 3: "exclusive-process"}
 
 
 class Incompatible(Error):
-    """It is there, and does not work with the rest."""
+    """A part of CUDA is installed, and does not work with the rest."""
 
 
 def check_driver() -> str:
-    """A binary runs on any driver of its compiler's major release, or of a later one."""
+    """Checks that the driver is of the compiler's major release or a later one, which its binaries need."""
     device.require_gpu()
     major, minor = device.driver_version()
     name, release = _newest_compiler()
@@ -59,7 +59,7 @@ def check_gpus() -> str:
 
 
 def _newest_compiler() -> tuple[str, int]:
-    """Of the two that make binaries, with its major release."""
+    """The newer of ptxas and nvJitLink, with its major release."""
     ptxas = tools.find("ptxas")
     return max(
         (str(ptxas), ptxas.version[0]), (nvjitlink.name(), nvjitlink.version()[0]), key=lambda pair: pair[1]
@@ -67,7 +67,7 @@ def _newest_compiler() -> tuple[str, int]:
 
 
 def _move_to_cuda_12() -> str:
-    """CUDA 13's wheels have other names, so pip would leave them, and they would still be preferred."""
+    """The commands that move to CUDA 12. They uninstall CUDA 13's wheels, which pip would leave and we would prefer."""
     installed = {package.name for package in importlib.metadata.distributions()}
     newer = [name for name in _CUDA_13_WHEELS if name in installed]
     removal = f"Run: pip uninstall -y {' '.join(newer)}\n" if newer else ""

@@ -39,7 +39,7 @@ class Cubin:
 
     @property
     def functions(self) -> list[str]:
-        """Those that have a section of their own, kernels included."""
+        """The functions that have a section of their own, kernels included."""
         return [symbol.name for symbol in self.image.symbols if symbol.is_function and self.code(symbol.name)]
 
     @property
@@ -51,11 +51,11 @@ class Cubin:
         return self.image.content(f".text.{entry}")
 
     def code_digest(self) -> str:
-        """Equal for equal instructions, whatever the symbols are called."""
+        """A digest of the instructions, whatever the symbols are called."""
         return self._digest_of(r"\.text\.")
 
     def data_digest(self) -> str:
-        """Equal for equal constants and initialised globals, which instructions only point at."""
+        """A digest of the constants and initialised globals, which instructions only point at."""
         return self._digest_of(r"\.nv\.(constant[23]|global\.init)\b")
 
     def _digest_of(self, pattern: str) -> str:
@@ -63,7 +63,7 @@ class Cubin:
         return digest(*sorted(sections[name].content for name in sections if re.match(pattern, name)))
 
     def identity(self, entry: str) -> str:
-        """Equal for binaries that run alike: their code, data, relocations and attributes are equal.
+        """A digest that is equal for binaries whose code, data, relocations and attributes are equal.
 
         A symbol counts by what it points at, since Numba's names change with every compile.
         """
@@ -109,7 +109,7 @@ class Cubin:
                 yield keys[words(value)[0]], attribute, words(value)[1]
 
     def resources(self, entry: str) -> Resources:
-        """All that a cubin tells; it does not record spills."""
+        """A kernel's registers and memory. A cubin does not record spills."""
         stated = self._attributes_by_symbol([symbol.name for symbol in self.image.symbols])
         figures = {attribute: value for name, attribute, value in stated if name == entry}
         stack = figures.get(Attribute.MIN_STACK_SIZE, _UNKNOWN_STACK)

@@ -17,7 +17,7 @@ DEFAULT_AMD_ARCH = "gfx942"
 
 @functools.cache
 def gpu_count() -> int:
-    """This initialises CUDA, after which CUDA_VISIBLE_DEVICES is not read again. It makes no context."""
+    """The number of GPUs. Asking initialises CUDA, which then reads CUDA_VISIBLE_DEVICES no more. It makes no context."""
     try:
         cu.Init(0)
         return int(cu.DeviceGetCount())
@@ -27,7 +27,7 @@ def gpu_count() -> int:
 
 
 def surely_has_no_gpu() -> bool:
-    """Whether that is plain without initialising CUDA, which a program may want to do itself, and later."""
+    """Whether the lack of a GPU is plain without initialising CUDA, which a program may want to do itself."""
     return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not _has_driver()
 
 
@@ -62,7 +62,7 @@ def device_of(address: int) -> int | None:
 
 
 def holder_of(addresses: Iterable[int], usual: int | None) -> int | None:
-    """The one GPU that holds them all; `usual` if there is no such."""
+    """The one GPU that holds all these addresses; `usual` if there is no such GPU."""
     holders = set()
     for address in addresses:
         if (holder := device_of(address)) is not None:
@@ -74,7 +74,7 @@ def holder_of(addresses: Iterable[int], usual: int | None) -> int | None:
 
 @contextlib.contextmanager
 def entered(ordinal: int) -> Iterator[None]:
-    """In that GPU's primary context, which all libraries share."""
+    """Makes a GPU's primary context current, which all libraries share."""
     cu.CtxPushCurrent(cu.DevicePrimaryCtxRetain(ordinal))
     try:
         yield
@@ -137,7 +137,7 @@ def cuda_arch(requested: str | None) -> str:
 
 
 def capability(arch: str) -> tuple[int, int]:
-    """(9, 0) for "sm_90" and "sm_90a"."""
+    """An architecture's compute capability: (9, 0) for "sm_90" and "sm_90a"."""
     return divmod(int(arch.removeprefix("sm_").rstrip("af")), 10)
 
 

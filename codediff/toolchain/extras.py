@@ -12,7 +12,7 @@ _FRAMEWORKS = ("torch", "cudf-cu12", "cudf-cu13")
 
 
 def cuda_major() -> int:
-    """12 where packages for CUDA 12 are installed or the driver is too old for 13."""
+    """The major release of CUDA to install: 12 where its packages are installed or the driver is too old for 13."""
     if any(re.search(r"-(cu12|cuda12x)$", name) for name in _installed() if "cutlass" not in name):
         return 12
     return 12 if 0 < _driver_major() < 13 else 13
@@ -42,7 +42,7 @@ def _installed() -> set[str]:
 
 
 def _driver_major() -> int:
-    """0 without a driver. Asking for the version does not initialise CUDA."""
+    """The major release of CUDA that the driver knows; 0 without one. Asking does not initialise CUDA."""
     try:
         from cuda.bindings import driver
 

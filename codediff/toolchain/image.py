@@ -104,8 +104,8 @@ class Image:
                 sizes[ordinal] = bits >> 18 if attribute == Attribute.KPARAM_INFO else bits & 0xFFFF
         return [size for _, size in sorted(sizes.items())]
 
-    def launch_rules(self, entry: str) -> dict[str, str]:
-        """In words, all that the driver is told about how to launch a kernel."""
+    def launch_attributes(self, entry: str) -> dict[str, str]:
+        """A kernel's launch attributes in words: all that the driver is told about how to launch it."""
         rules = dict.fromkeys(_LAUNCH_RULES.values(), "none")
         for attribute, value in self.attributes(f".nv.info.{entry}"):
             if attribute in _LAUNCH_RULES:

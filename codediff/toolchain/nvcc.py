@@ -23,7 +23,7 @@ _CODE_OPTION = re.compile(
 
 
 def build(module: PtxModule, recipe: Recipe, assembler: Tool | None, deadline: float | None = None) -> Build:
-    """nvcc's second half. The first is `compile_source`, so that both can be steered."""
+    """Runs nvcc from PTX to a cubin. `compile_source` makes the PTX, so that each half can take an ACF."""
     compiler = tools.find("nvcc")
     assembler = assembler or tools.find("ptxas", compiler.path.removesuffix("nvcc") + "ptxas")
     built = ptxas.assemble(module, recipe, assembler, deadline=deadline)
@@ -98,7 +98,7 @@ def to_ptx(source: CudaSource, arch: str, acf: bytes | None = None, deadline: fl
 
 
 def _plain(flag: str) -> str:
-    """Other options could make nvcc run a program, or have its shell read the value."""
+    """The flag, if it only affects code. Others could make nvcc run a program, or have its shell read the value."""
     if not _CODE_OPTION.fullmatch(flag):
         raise Error(
             f"Route 'nvcc' does not pass on the option {flag!r}.",

@@ -32,7 +32,10 @@ def disassemble(cubin: bytes, annotated: bool = False) -> str:
 
 
 def _with_every_call_site(text: str, cubin: bytes) -> str:
-    """nvdisasm prints a place only where its innermost line changes, so it misses the second of two calls in a row."""
+    """The disassembly with each inlined call marked.
+
+    nvdisasm prints a place only where its innermost line changes, so it misses the second of two calls in a row.
+    """
     try:
         table = line_table.frames_by_address(Cubin(cubin).image)
     except line_table.DAMAGE:  # nvdisasm's own places are still of use
@@ -68,7 +71,7 @@ def live_registers(cubin: bytes, entry: str) -> dict[int, int]:
 
 
 def _run(cubin: bytes, flags: tuple[str, ...]) -> str:
-    """With the newest nvdisasm that still knows the cubin's architecture."""
+    """The output of the newest nvdisasm that still knows the cubin's architecture."""
     arch = f"sm_{Cubin(cubin).sm}"
     release = tools.last_release_for(arch)
     candidates = tools.installed("nvdisasm")

@@ -39,7 +39,10 @@ def include_folders() -> list[str]:
 def compile(
     source: str, file: str, options: Sequence[str], expression: str | None = None, others: Sequence[str] = ()
 ) -> NvrtcOutput:
-    """`expression` names an instance of a template, which would otherwise not be compiled; so do `others`."""
+    """Compiles a source to PTX and a cubin.
+
+    `expression` names an instance of a template, which would otherwise not be compiled; so do `others`.
+    """
     api = _bindings()
     _, program = api.nvrtcCreateProgram(source.encode(), file.encode(), 0, [], [])
     try:

@@ -61,13 +61,13 @@ def assemble(
         log, _, cubin = packed.partition(b"\0")
         return cubin, log.decode()
 
-    (cubin, log), notes = at_own_version(module.text, tool, compile_text)
+    (cubin, log), notes = at_supported_version(module.text, tool, compile_text)
     called: frozenset[str] | None = ptx.reachable(module.text, module.entry)
     if relocatable and is_kernel and (module.links or not missing):
         objects = [("kernel.cubin", cubin)]
         for name, content in module.links:
             if name.endswith(".ptx"):
-                (content, more), _ = at_own_version(content.decode(), tool, compile_text)
+                (content, more), _ = at_supported_version(content.decode(), tool, compile_text)
                 name, log, called = f"{name}.cubin", log + more, None
             objects.append((name, content))
         cubin = _link(objects, module.arch, tool)
@@ -87,7 +87,7 @@ def default(module: PtxModule, relocatable: bool) -> Tool:
 
 
 def for_arch(arch: str) -> list[Tool]:
-    """Each installed ptxas that compiles for it, the preferred first; an error if there is none."""
+    """Each installed ptxas that compiles for an architecture, the preferred first; an error if there is none."""
     candidates = tools.installed("ptxas") or [tools.find("ptxas")]
     name = arch.rstrip("af")
     if able := [tool for tool in candidates if name in (architectures(tool) or [name])]:
@@ -127,7 +127,9 @@ def _link(objects: list[tuple[str, bytes]], arch: str, tool: Tool) -> bytes:
     return cache.cached(("nvlink", tool, arch, *files.values()), make)
 
 
-def at_own_version(text: str, tool: object, compile_text: Callable[[str], T]) -> tuple[T, tuple[str, ...]]:
+def at_supported_version(
+    text: str, tool: object, compile_text: Callable[[str], T]
+) -> tuple[T, tuple[str, ...]]:
     """Compile PTX; if it is newer than the tool, try it at the tool's version and return a note."""
     try:
         return compile_text(text), ()
@@ -172,8 +174,8 @@ def for_acf(acf: bytes) -> Tool:
     raise AcfRefused(" ".join(dict.fromkeys(refusal.cause for refusal in refusals)), refusals[0].fix)
 
 
-def knows(tool: Tool, flag: str) -> bool:
-    """The search's flags are those of CUDA 13, so an older ptxas is asked."""
+def supports_flag(tool: Tool, flag: str) -> bool:
+    """Whether a ptxas takes one of the search's flags. Those are CUDA 13's, so an older ptxas is asked."""
     if tool.version >= (13,):
         return True
     try:
@@ -203,7 +205,7 @@ def _flags(module: PtxModule, recipe: Recipe, relocatable: bool) -> tuple[str, .
 
 
 def _run(tool: Tool, flags: tuple[str, ...], text: str, acf: bytes | None, deadline: float | None) -> bytes:
-    """The log, a NUL and the cubin."""
+    """Runs ptxas, and returns its log, a NUL and the cubin."""
     if acf and tool.version < FIRST_WITH_ACFS:
         raise AcfRefused(f"{tool} is too old for ACFs, which need 13.3 or later.", install_extra("acf"))
     files = {
@@ -253,6 +255,6 @@ def architectures(tool: Tool) -> list[str]:
 
 
 def check_arch(arch: str) -> None:
-    """That some installed ptxas knows it."""
+    """Raises unless some installed ptxas knows the architecture."""
     if tools.installed("ptxas"):
         for_arch(arch)

@@ -38,7 +38,7 @@ def _link(module: PtxModule, recipe: Recipe) -> Build:
         f"-arch={module.arch}",
         *(f if "maxrregcount" in f else f"-Xptxas={f}" for f in passed),
     ]
-    (cubin, log), notes = ptxas.at_own_version(
+    (cubin, log), notes = ptxas.at_supported_version(
         module.text,
         nvjitlink.name(),
         lambda text: nvjitlink.link([("kernel.ptx", ptx.to_ascii(text)), *module.links], flags),

@@ -35,7 +35,7 @@ class Tool:
 
 
 def installed(name: str) -> list[Tool]:
-    """Every working copy, the preferred first.
+    """Every working copy of a tool, the preferred first.
 
     NVIDIA's wheels lead, because they match the wheels that Numba compiles with. Triton's own copies
     come last. Within each group the newest leads.
@@ -51,7 +51,7 @@ def installed(name: str) -> list[Tool]:
 
 
 def find(name: str, choice: str | None = None) -> Tool:
-    """The preferred copy, or the one that `choice` names by path or by version."""
+    """A tool's preferred copy, or the one that `choice` names by path or by version."""
     if choice is not None and not re.fullmatch(r"\d+(\.\d+)*", choice):
         path = Path(choice).expanduser().absolute()
         tool = _probe(name, path / name if os.path.isdir(path) else path)  # noqa: PTH112 - never raises

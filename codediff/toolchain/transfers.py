@@ -53,7 +53,7 @@ def device_buffer(size: int, stream: int) -> Iterator[int]:
 
 @functools.cache
 def _pool(ordinal: int) -> Any:
-    """It keeps freed memory up to a bound. The driver takes that back for any allocation that would fail."""
+    """A GPU's memory pool, which keeps freed memory up to a bound. The driver takes that back when it runs short."""
     properties = cu.types.CUmemPoolProps()
     properties.allocType = cu.types.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = cu.types.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
@@ -125,7 +125,7 @@ class _Staging(Direct):
 
     @contextlib.contextmanager
     def _moving(self) -> Iterator[Any]:
-        """All moves have ended when it is left, even by an interrupt, since the arrays may then be freed."""
+        """Yields a way to start copies, and waits for them all, even after an interrupt: the arrays may then be freed."""
         moves = []
 
         def move(target: int, source: int, size: int) -> Any:

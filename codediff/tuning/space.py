@@ -44,7 +44,9 @@ class Space:
         if tool.version < _FIRST_WITH_SHARED_SPILLS:  # an older ptxas only warns of the pragma
             self._edits = [edit for edit in self._edits if edit.name != "shared_spills"]
         rows = flags.rows(settings.objective, settings.inexact)
-        self._rows = tuple(filter(None, (tuple(f for f in row if ptxas.knows(tool, f)) for row in rows)))
+        self._rows = tuple(
+            filter(None, (tuple(f for f in row if ptxas.supports_flag(tool, f)) for row in rows))
+        )
         self._subject = functools.cache(self._subject_for)
         self._offers = functools.cache(self._offers_of)
 

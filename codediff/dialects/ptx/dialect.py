@@ -56,7 +56,10 @@ def used_by(module: Module, entry: str | None) -> list[str]:
 
 
 def _readable(symbol: str) -> str:
-    """A function's own variables end in their name; Numba numbers its arrays and strings afresh each time."""
+    """A symbol's short name.
+
+    A function's own variables end in their name; Numba numbers its arrays and strings afresh each time.
+    """
     if symbol.startswith("_ZZ"):
         tails = (match for match in re.finditer(r"E(\d{1,3})(?=(\w+))", symbol))
         symbol = next(
@@ -89,7 +92,7 @@ class _Cleaner:
                 yield from self._function(module.definitions[name])
 
     def _is_for_all(self, item: Item) -> bool:
-        """A statement that the parser does not know may matter to any kernel. Stray words do not."""
+        """Whether an item may matter to any kernel, as a header or a statement that the parser does not know may."""
         text = self._module.code_of(item).strip() if item.kind == "unknown" else ""
         return item.kind in _HEADER or text.startswith(".") or text.endswith(";")
 
@@ -165,7 +168,7 @@ class _Cleaner:
 
 
 def _is_damaged(statement: Statement) -> bool:
-    """A new opcode or directive can be shown and compared; a missing semicolon or stray text cannot."""
+    """Whether a statement has stray text or lacks its semicolon. An unknown opcode or directive is not damage."""
     if statement.kind != "instruction":
         return not statement.text.startswith(".")
     return any(re.search(r"[\w\]]\s*\n\s*[@\w]", operand) for operand in statement.written)

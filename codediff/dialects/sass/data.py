@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from codediff.dialects.sass.flow import access_bytes, flow
-from codediff.dialects.sass.spelling import plain_spelling
+from codediff.dialects.sass.spelling import canonical_form
 from codediff.dialects.sass.text import Section
 from codediff.model.code import Instruction, Referent
 from codediff.support.cache import digest
@@ -35,7 +35,7 @@ class Data:
         self._held.clear()
 
     def referent(self, instruction: Instruction, symbols: Sequence[str], section: Section) -> Referent | None:
-        """`symbols` are those that its text names."""
+        """The data or function that an instruction refers to. `symbols` are those that its text names."""
         found = [self._of_symbol(self._symbols.get(name) or Symbol(name)) for name in symbols]
         operands = instruction.operands
         if self._image:
@@ -59,14 +59,14 @@ class Data:
         )
 
     def indexed_digest(self) -> str | None:
-        """Of all that the instructions may read at run-time indices; None if that is nothing."""
+        """A digest of the data that instructions may read at run-time indices; None if there is none."""
         parts = [
             part for bank, section in sorted(self._indexed.items()) for part in self._whole(bank, section)
         ]
         return digest(*parts) if parts else None
 
     def _remember(self, instruction: Instruction, found: list[Referent]) -> None:
-        """A function's address is loaded through a register that has just been given its place in the bank."""
+        """Tracks the registers that hold an offset in a constant bank, through which a function's address is loaded."""
         operands = instruction.operands
         for written in flow(instruction).writes if self._held else ():
             self._held.pop(written, None)
@@ -74,7 +74,7 @@ class Data:
             self._held.clear()
         if instruction.predicate or len(operands) < 2:
             return
-        if (plain := plain_spelling(instruction)).opcode in ("MOV", "UMOV"):
+        if (plain := canonical_form(instruction)).opcode in ("MOV", "UMOV"):
             if _NUMBER.fullmatch(value := plain.operands[-1].replace("URZ", "0x0").replace("RZ", "0x0")):
                 self._held[operands[0]] = int(value, 16)
         elif instruction.kind == "constant" and found:
@@ -112,7 +112,7 @@ class Data:
             yield digest(offset, *self._of_symbol(target, addend))
 
     def _pointers(self, section: str | None, start: int, end: int) -> list[tuple[int, Symbol, int]]:
-        """Those that start in these bytes, in order."""
+        """The pointers that start in these bytes, in order."""
         found = (
             self._image.sections[section].relocations
             if self._image and section in self._image.sections

@@ -11,8 +11,8 @@ from codediff.dialects.base import (
     Dialect,
     Flow,
     Surroundings,
-    called_first,
     distinct_names,
+    in_call_order,
     locator,
     user_frames,
 )
@@ -84,7 +84,7 @@ class Sass(Dialect):
                     data.start_block()
                 else:
                     data.referent(_parse(_ANNOTATION.sub("", text), address, None)[1], (), section)
-        return Surroundings(image.launch_rules(shown[0].name), data.indexed_digest())
+        return Surroundings(image.launch_attributes(shown[0].name), data.indexed_digest())
 
 
 def _image(code: Code) -> Image | None:
@@ -95,7 +95,7 @@ def _reachable(code: Code) -> list[Section]:
     """The entry's section, then those that it calls, or whose address is in data that it names."""
     sections = sass_text.parse(code.text).sections
     uses: dict[str, Iterator[str]] = {name: _named(section, code) for name, section in sections.items()}
-    return [sections[name] for name in called_first(code.entry, uses)]
+    return [sections[name] for name in in_call_order(code.entry, uses)]
 
 
 def _named(section: Section, code: Code) -> Iterator[str]:
@@ -113,7 +113,7 @@ def _starts_function(statement: Statement, section: Section) -> bool:
 
 
 def _readable(symbol: str) -> str:
-    """A subroutine's symbol is `$caller$callee`, or `$__internal_N_$helper`."""
+    """A symbol's short name. A subroutine's symbol is `$caller$callee`, or `$__internal_N_$helper`."""
     if symbol.startswith("$") and symbol.count("$") > 1:
         symbol = symbol.split("$", 2)[2]
     return short_name(symbol)

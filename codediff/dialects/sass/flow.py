@@ -5,7 +5,7 @@ import re
 
 from codediff.dialects.base import Access, Effect, Flow
 from codediff.dialects.sass.operands import MEMORY, access_bytes, is_understood, result_count, widths
-from codediff.dialects.sass.spelling import plain_spelling
+from codediff.dialects.sass.spelling import canonical_form
 from codediff.model.code import Instruction
 
 __all__ = ["access_bytes", "flow"]
@@ -61,7 +61,7 @@ def flow(instruction: Instruction) -> Flow:
 
 @functools.lru_cache(maxsize=65536)
 def _operand_flow(fields: tuple[str, tuple[str, ...], tuple[str, ...], str | None, str]) -> Flow:
-    instruction = plain_spelling(Instruction(*fields))
+    instruction = canonical_form(Instruction(*fields))
     opcode, modifiers, operands, predicate = instruction[:4]
     guard = predicate[1:] if predicate and predicate[-1] != "T" else None
     key = " ".join([_NAME.sub(_mask, predicate or ""), opcode, *modifiers, *map(_masked, operands)])
@@ -95,7 +95,7 @@ def _call(instruction: Instruction, found: Flow) -> Flow:
 
 
 def _has_condition(opcode: str, modifiers: tuple[str, ...], operands: tuple[str, ...]) -> bool:
-    """A jump may depend on an operand, or on whether the warp has diverged."""
+    """Whether a jump depends on an operand, or on whether the warp has diverged."""
     if opcode in ("BRA", "JMP"):
         return len(operands) > 1 or bool({"DIV", "CONV"}.intersection(modifiers))
     return bool(operands) and bool(re.match(r"!?U?P\d|CC\.", operands[0]))
@@ -159,7 +159,7 @@ def _effect(instruction: Instruction) -> Effect | None:
 
 @functools.lru_cache(maxsize=65536)
 def _names(operand: str, width: int, only_aligned: bool = False) -> tuple[str, ...]:
-    """Every register or label that it names."""
+    """Every register or label that an operand names."""
     names: list[str] = []
     for match in _NAME.finditer(operand):
         if match[1] not in ("R", "UR"):

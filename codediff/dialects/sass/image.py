@@ -19,7 +19,7 @@ _Items = list[tuple[int, int, str]]  # each value's offset, its width and its te
 
 @functools.lru_cache(maxsize=4)
 def image_of(disassembly: str) -> Image | None:
-    """None for text of the code alone."""
+    """The data sections of a disassembly; None if it has only code."""
     text = parse(disassembly)
     if not any(name.startswith(".nv.info.") for name in text.data):
         return None

@@ -156,7 +156,7 @@ USETMAXREG | Changes how many registers the warp owns
 
 
 def classify(opcode: str) -> tuple[str, str | None]:
-    """The kind and the description. A leading U marks the same operation on the warp's shared registers."""
+    """An opcode's kind and description. A leading U marks the same operation on the uniform registers."""
     if opcode in OPCODES:
         return OPCODES[opcode]
     if opcode.startswith("U") and opcode[1:] in OPCODES:

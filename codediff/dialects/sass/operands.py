@@ -22,7 +22,7 @@ _WIDE_TYPES = frozenset({"F64", "S64", "U64", "64"})
 
 
 class Widths(NamedTuple):
-    """Registers for each operand; the last of a list repeats."""
+    """How many registers each operand stands for. The last number of a list repeats."""
 
     results: tuple[int, ...] = (1,)
     sources: tuple[int, ...] = (1,)
@@ -30,18 +30,18 @@ class Widths(NamedTuple):
 
 
 def is_understood(instruction: Instruction) -> bool:
-    """Textures had other operands before Volta."""
+    """Whether an instruction's operands can be told apart. Textures had other operands before Volta."""
     is_old = instruction.opcode in _TEXTURES and _OLD_TEXTURE.search(", ".join(instruction.operands))
     return classify(instruction.opcode)[1] is not None and not is_old
 
 
 def access_bytes(instruction: Instruction) -> int:
-    """How much one thread loads or stores."""
+    """The bytes that one thread loads or stores."""
     return _access_bytes(instruction.opcode, instruction.modifiers)
 
 
 def result_count(opcode: str, operands: tuple[str, ...]) -> int:
-    """Predicate results stand before the first register result, or right after it."""
+    """How many operands are results. Predicates stand before the first register result, or right after it."""
     if not operands or opcode in _NO_RESULT or operands[0].endswith("]"):
         return 0
     if opcode == "FCHK" or len(operands) == 1:
@@ -122,7 +122,7 @@ def _widths(opcode: str, modifiers: tuple[str, ...], kind: str) -> Widths:
 
 
 def _matrix_widths(opcode: str, modifiers: tuple[str, ...]) -> Widths:
-    """A warp's 32 threads share each matrix."""
+    """The registers of a tensor-core instruction's fragments. A warp's 32 threads share each matrix."""
     shapes = (re.fullmatch(r"(8|16|64)x?(8|\d+(?=x))x?(\d{1,3})", modifier) for modifier in modifiers)
     rows, columns, depth = map(int, next((shape.groups() for shape in shapes if shape), (16, 8, 16)))
     sum_type = next((modifier for modifier in modifiers if modifier in ("F16", "F32")), None)
@@ -139,7 +139,10 @@ def _matrix_widths(opcode: str, modifiers: tuple[str, ...]) -> Widths:
 
 
 def _texture_widths(instruction: Instruction) -> Widths:
-    """The first result takes the channels past the second. The coordinates come first, then the rest."""
+    """The registers of a texture instruction's operands.
+
+    The first result takes the channels past the second. The coordinates come first, then the rest.
+    """
     opcode, modifiers, operands = instruction[:3]
     shape = next(
         (operand for operand in operands if re.fullmatch(r"(?:ARRAY_)?(?:[123]D|CUBE)", operand)), "3D"

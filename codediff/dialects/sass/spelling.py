@@ -17,7 +17,7 @@ _SPELT = frozenset({"IMAD", "IADD3", "IADD", "VIADD", "MOV", "SHF", "LEA", "HFMA
 _WORD = 2**32
 
 
-def plain_spelling(instruction: Instruction) -> Instruction:
+def canonical_form(instruction: Instruction) -> Instruction:
     """The same operation as a `MOV`, an `IADD3` or a `LEA`; else the instruction as it is."""
     opcode, modifiers, operands = instruction[:3]
     if opcode not in _SPELT or len(operands) < 2:
@@ -70,7 +70,7 @@ def _unsigned(operand: str) -> str:
 
 
 def _two_halves(sources: list[str]) -> str | None:
-    """`-RZ * RZ + (high, low)` loads a constant that is printed as two 16-bit floats."""
+    """The constant that `-RZ * RZ + (high, low)` loads, which is printed as two 16-bit floats."""
     if len(sources) != 4 or sources[:2] != ["-RZ", "RZ"] or not all(map(_HALF.fullmatch, sources[2:])):
         return None
     halves = [float(half) for half in sources[2:]]

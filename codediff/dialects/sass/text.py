@@ -63,7 +63,7 @@ class Section:
 
 @dataclass
 class Disassembly:
-    """One module, for one architecture."""
+    """The disassembly of one module, for one architecture."""
 
     arch: str | None = None
     sections: dict[str, Section] = field(default_factory=dict)
@@ -183,7 +183,7 @@ def _is_malformed(text: str) -> bool:
 
 
 def _tritons_schedule(control: str) -> int:
-    """From `wait mask:read scoreboard:write scoreboard:yield:stall`."""
+    """The scheduling bits, from Triton's `wait mask:read scoreboard:write scoreboard:yield:stall`."""
     waits, read, write, yields, stall = control.split(":")
     scoreboards = int(write.replace("-", "7")) | int(read.replace("-", "7")) << 3
     return int(stall, 16) | (yields != "Y") << 4 | scoreboards << 5 | int(waits.replace("-", "0")) << 11

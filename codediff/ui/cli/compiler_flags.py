@@ -27,7 +27,7 @@ def add_to(command: argparse.ArgumentParser) -> None:
 
 
 def parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
-    """As argparse does; but an option's value may itself be a flag, and files may stand between options."""
+    """Parses as argparse does; but an option's value may itself be a flag, and files may stand between options."""
     words: list[str] = []
     for word in arguments:
         if words and _WITH_FLAGS.fullmatch(words[-1]) and words[0] != "run":

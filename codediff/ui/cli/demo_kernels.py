@@ -13,7 +13,7 @@ SERIES = 1 << 18
 
 
 def standardise(series: Any, scores: Any) -> None:
-    """It holds more values than its register cap allows."""
+    """A kernel that holds more values than its register cap allows."""
     i = cuda.grid(1)
     if i < series.shape[1]:
         own = cuda.local.array(SAMPLES, float64)

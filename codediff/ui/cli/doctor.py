@@ -1,4 +1,4 @@
-"""What was found, what works, and the command that fixes the rest."""
+"""`codediff doctor`: which tools were found, which of them work, and the command that fixes the rest."""
 
 import importlib.metadata
 import importlib.util

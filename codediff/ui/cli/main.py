@@ -76,7 +76,7 @@ def _complain(error: codediff.Error) -> int:
 
 @contextlib.contextmanager
 def _printing() -> Iterator[None]:
-    """A reader that stops early, as `head` does, is no failure and leaves the exit status as it is."""
+    """Guards standard output. A reader that stops early, as `head` does, leaves the exit status as it is."""
     try:
         yield
         sys.stdout.flush()
@@ -174,7 +174,7 @@ def _status(parsed: argparse.Namespace, results: Sequence[Any], gate: Gate | Non
 
 
 def _check_output(output: str, parsed: argparse.Namespace) -> None:
-    """Before the work, which may take minutes."""
+    """Refuses a bad `--output` before the work, which may take minutes."""
     names = parsed.files
     if any(_is_same_file(name, output) for name in names):
         raise codediff.Error(f"--output would overwrite the input {output}.", "Name another file.")
@@ -198,7 +198,7 @@ def _is_same_file(first: str, second: str) -> bool:
 
 
 def _target(name: str, language: str | None) -> Path | SourceFile:
-    """A path; or what comes through a pipe, as with `-` or the shell's `<(cuobjdump -sass a.out)`."""
+    """An argument's path; or the source that comes through a pipe, as with `-` or `<(cuobjdump -sass a.out)`."""
     try:
         if name != "-" and not Path(name).is_fifo():
             return Path(name)
@@ -236,7 +236,7 @@ def _results(command: str, files: list[Path | SourceFile], options: dict[str, An
 
 
 def _name_exports(tunings: Sequence[codediff.Tuning], files: Sequence[str]) -> None:
-    """In the working folder, under names that no file has. Each result's command then reads those files."""
+    """Gives each search's files a name that is free in the working folder. Its printed command reads those files."""
     taken = (
         {path.stem for suffix in ("ptx", "acf") for path in Path().glob(f"*.{suffix}")} if tunings else set()
     )
