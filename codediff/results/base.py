@@ -5,9 +5,9 @@ import json
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from codediff.render import html, markdown, terminal
 from codediff.render.blocks import Block
@@ -17,6 +17,9 @@ _INLINE_TEXT = 60_000
 
 
 class Result(ABC):
+    # Set by the notebook extension: it gives the words by which a pasted line reaches a result.
+    _name_of: ClassVar[Callable[["Result"], str] | None] = None
+
     @abstractmethod
     def _blocks(self) -> Iterable[Block]: ...
 

@@ -154,9 +154,13 @@ class Capture(Result):
         timeline = self._recorder.ledger.timeline if self.computed else None
         report = self._summarised(), timeline, self.partial, self.findings, libraries.notes()
         yield from capture_view.view(capture_view.Report(*report))
-        if self._commands:
+        commands, name_of = self._commands, Result._name_of
+        if commands:
             yield from next_step.blocks(
-                self._commands, self.kernels, self.split, bool(self._recorder.rehearsals())
+                next_step.Commands.in_notebook(name_of(self)) if name_of else commands,
+                self.kernels,
+                self.split,
+                bool(self._recorder.rehearsals()),
             )
 
 

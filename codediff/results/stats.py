@@ -1,8 +1,8 @@
 """The statistics of one kernel, and tables of several."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 from codediff.analysis.statistics import Figures, changes
 from codediff.model.errors import Error
@@ -18,12 +18,10 @@ class Stats(Result, Figures):
 
     log: str = ""  # the compiler's
     _compilation: Compilation | None = field(default=None, compare=False)
-    # Set by the notebook extension: it gives the words by which a magic there reaches this kernel.
-    _name_of: ClassVar[Callable[["Stats"], str] | None] = None
 
     @property
     def _target(self) -> Target | None:
-        name_of = Stats._name_of
+        name_of = Result._name_of
         if not (name_of and self._compilation and any(finding.fix for finding in self.findings)):
             return None
         return Target(name_of(self), _can_be_launched(self._compilation))

@@ -78,6 +78,16 @@ def test_what_cannot_be_launched_is_not_offered_for_timing(shell, capsys):
     assert line.startswith("%code_diff")
 
 
+@pytest.mark.parametrize(
+    "start", ["%%cuda_capture\n", "%%cuda_capture mine\n", "with codediff.capture() as other:\n  "]
+)
+def test_a_captures_next_step_names_that_capture(shell, start):
+    cell = f"{start}scale[4096, 256](single, 0.1)" + "\nother" * start.startswith("with")
+    captured = run(shell, cell)
+    variable = str(captured).split()[-1]
+    assert captured.computed or shell.user_ns[variable] is captured
+
+
 def test_a_capture_its_table_and_its_tuning_agree_on_names(shell):
     captured = shell.user_ns["run"]
     table, tuned = codediff.cuda_stats(captured), codediff.tune(captured, budget=2, search_space=False)

@@ -6,7 +6,6 @@ import contextlib
 import keyword
 import re
 import sys
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,6 @@ from IPython.core.magic import no_var_expand
 
 from codediff.api.programs import capture
 from codediff.model.errors import Error, unknown
-from codediff.render.views import next_step
 from codediff.results.capture import Capture
 from codediff.ui.notebook import magic_line
 
@@ -38,7 +36,7 @@ def register(shell: Any) -> None:
         try:
             if cell is None:
                 raise Error("%cuda_capture is for a whole cell.", _USAGE)
-            name, run = _read(line, cell, shell.user_ns)
+            name, run = _read(line, shell.user_ns)
         except Error as error:
             print(f"codediff: {error}", file=sys.stderr)
             return asyncio.sleep(0) if cell and _awaits(shell, cell) else None
@@ -69,22 +67,23 @@ def _awaits(shell: Any, cell: str) -> bool:
     return bool(shell.should_run_async(cell, transformed_cell=shell.transform_cell(cell)))
 
 
-async def _run_awaiting(shell: Any, code: Any, name: str, run: Capture) -> Capture:
+async def _run_awaiting(shell: Any, code: Any, name: str | None, run: Capture) -> Capture:
     with _recording(shell, name, run):
         await eval(code, shell.user_global_ns, shell.user_ns)
     return run
 
 
 @contextlib.contextmanager
-def _recording(shell: Any, name: str, run: Capture) -> Iterator[None]:
+def _recording(shell: Any, name: str | None, run: Capture) -> Iterator[None]:
     try:
         with run:
             yield
     finally:  # what was launched before an exception is still of use
-        shell.user_ns[name] = run
+        if name:
+            shell.user_ns[name] = run
 
 
-def _read(line: str, cell: str, variables: dict[str, Any]) -> tuple[str, Capture]:
+def _read(line: str, variables: dict[str, Any]) -> tuple[str | None, Capture]:
     named = re.match(r"\s*(\w+)(?:\s+(?![\s=])|\s*$)", line)
     request = magic_line.read(line[named.end() if named else 0 :], variables)
     name = named and named[1]
@@ -92,12 +91,7 @@ def _read(line: str, cell: str, variables: dict[str, Any]) -> tuple[str, Capture
         raise Error("%%cuda_capture takes the name of one variable, and options.", _USAGE)
     for option in request.options.keys() - {"max_bytes"}:
         raise unknown("option", option, ["max_bytes"])
-    name = (
-        name or f"_run_{zlib.crc32(cell.encode(errors='replace')) % 16**5:05x}"
-    )  # for the line that it offers
-    run = capture(**request.options)
-    run._commands = next_step.Commands.in_notebook(name)
-    return name, run
+    return name, capture(**request.options)
 
 
 def _compiled(shell: Any, cell: str) -> Any:

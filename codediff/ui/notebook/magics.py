@@ -12,7 +12,7 @@ from codediff.api import inspection, measurement
 from codediff.frontends.numba.gpu import driverless
 from codediff.model.errors import Error
 from codediff.render.segments import printable
-from codediff.results.stats import Stats
+from codediff.results.base import Result
 from codediff.ui.notebook import capture_magic, completion, magic_line, running_cell
 from codediff.ui.notebook.naming import Namer
 from codediff.ui.notebook.signatures import SIGNATURES
@@ -113,7 +113,7 @@ _MAGICS = (code_for, code_diff, cuda_stats, cuda_tune, cuda_bench, cuda_profile)
 def register(shell: Any) -> None:
     driverless.install()
     namer = Namer(shell)
-    Stats._name_of = namer.name_of
+    Result._name_of = namer.name_of
     for function in _MAGICS:
         shell.register_magic_function(_as_magic(shell, function, namer), "line_cell", function.__name__)
     capture_magic.register(shell)

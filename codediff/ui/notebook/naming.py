@@ -1,6 +1,6 @@
-"""Finds the words by which a pasted line reaches the very kernel that a finding is about.
+"""Finds the words by which a pasted line reaches the very kernel or capture that it is offered for.
 
-They are the user's own where those still mean that kernel. Otherwise the result is put in a hidden variable.
+They are the user's own where those still mean it. Otherwise the result is put in a hidden variable.
 """
 
 import json
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from codediff.api.options import options_by_side
 from codediff.pipeline.compilation import Compilation
+from codediff.results.base import Result
 from codediff.results.capture import Capture
 from codediff.results.kernel_table import KernelTable
 from codediff.results.stats import Stats, StatsTable
@@ -42,39 +43,41 @@ class Namer:
                 read = {name: variables[name] for name in names if name in variables}
                 self._wordings[stats._compilation] = _Wording(" ".join(words), read)
 
-    def name_of(self, stats: Stats) -> str:
+    def name_of(self, result: Result) -> str:
         passing = running_cell.names_to_be_rebound(self._shell)
         lasting = {
             name: value
             for name, value in self._shell.user_ns.copy().items()
             if name not in passing and not _OUTPUT_HISTORY.fullmatch(str(name))
         }
-        wording = stats._compilation and self._wordings.get(stats._compilation)
+        compilation = result._compilation if isinstance(result, Stats) else None
+        wording = compilation and self._wordings.get(compilation)
         if wording and all(
             lasting.get(name, _UNDEFINED) is value for name, value in wording.variables.items()
         ):
             return wording.text
-        return next(_holders(stats, lasting), None) or self._hide(stats)
+        return next(_holders(result, lasting), None) or self._hide(result)
 
-    def _hide(self, stats: Stats) -> str:
+    def _hide(self, result: Result) -> str:
         """Running the same cell again gives the same name, so a pasted line survives Restart and Run All."""
         cell, count = self._last_hidden
         count = count + 1 if cell == self._shell.execution_count else 1
         self._last_hidden = self._shell.execution_count, count
         digest = zlib.crc32(f"{count} {running_cell.source(self._shell)}".encode(errors="replace"))
-        stem = re.sub(r"[^A-Za-z0-9]+", "_", stats.kernel.partition("(")[0]).strip("_")[:30]
+        subject = result.kernel.partition("(")[0] if isinstance(result, Stats) else "run"
+        stem = re.sub(r"[^A-Za-z0-9]+", "_", subject).strip("_")[:30]
         name = f"_{stem}_{digest % 16**5:05x}"
-        self._shell.push({name: stats}, interactive=False)
+        self._shell.push({name: result}, interactive=False)
         return name
 
 
-def _holders(stats: Stats, variables: Mapping[str, Any]) -> Iterator[str]:
+def _holders(result: Result, variables: Mapping[str, Any]) -> Iterator[str]:
     for name, value in variables.items():
-        if value is stats:
+        if value is result:
             yield name
         elif issubclass(type(value), StatsTable):  # isinstance would ask the user's lazy objects for a class
             keys = map(_quoted, value.labels) if isinstance(value, KernelTable) else range(len(value))
-            yield from (f"{name}[{key}]" for key, side in zip(keys, value, strict=True) if side is stats)
+            yield from (f"{name}[{key}]" for key, side in zip(keys, value, strict=True) if side is result)
 
 
 def _sides(result: Any, request: Request) -> Iterator[tuple[Stats, dict[str, str], str]]:
