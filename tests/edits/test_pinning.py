@@ -110,7 +110,10 @@ def test_limits_settle_what_the_compiler_took_for_granted():
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("for _ in range(n): i += 0x61C8864680B583EB; y[0] += i < 0", "signed arithmetic at line 6"),
+        (
+            "for _ in range(n): i += 0x61C8864680B583EB; y[cuda.grid(1)] += i < 0",
+            "signed arithmetic at line 6",
+        ),
         ("y[i] = int64(x[i]) * 6 // 3", "signed arithmetic at line 6 may overflow"),
         (
             "for r in range(4): y[i] += int64(x[i]) >> (64 - r * 8)",
@@ -158,10 +161,10 @@ for j in range(n):
 
 
 def test_a_sum_that_is_rounded_in_two_ways_refuses_only_the_edits_that_change_it():
-    target = job("s, u = x[0], x[1]\nfor j in range(4):\n  s += u\n  u = x[j] * x[2]\ny[i] = s")
-    assert "ld.global.nc" in code_for(target, "ptx", edits="no_alias").text
+    body = "s, u = x[0], x[1]\nfor j in range({}):\n  s += u\n  u = x[j] * x[2]\ny[i] = s"
+    assert "ld.global.nc" in code_for(job(body.format(4)), "ptx", edits="no_alias").text
     with pytest.raises(Refused, match="sum at line 8 may be rounded in another way"):
-        code_for(target, "ptx", edits={"loops": True, "unroll": 2})
+        code_for(job(body.format("n")), "ptx", edits={"loops": True, "unroll": 2})
 
 
 def test_an_edit_that_would_take_too_long_is_left_out(monkeypatch):
