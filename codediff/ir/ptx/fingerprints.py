@@ -68,4 +68,5 @@ def value_of(constant: Float) -> float:
 
 
 def _product(factors: list[int]) -> int:
-    return math.prod(factor or _ZERO_FACTOR for factor in factors) % PRIME if factors[1:] else factors[0]
+    is_copy = len(factors) == 1 or 1 in factors or PRIME - 1 in factors
+    return math.prod(factor if factor or is_copy else _ZERO_FACTOR for factor in factors) % PRIME
