@@ -68,7 +68,7 @@ def tune_program(
 
 def _lies_in_kernel(error: Error, kernel: CapturedKernel, run: Capture) -> bool:
     """A wrong option or a missing GPU does not, and would fail every kernel alike."""
-    names_it = re.search(rf"\b(kernel|baseline|{re.escape(kernel.name)})\b", error.cause)
+    names_it = re.search(rf"\b(kernel|baseline|{re.escape(kernel.name)})(\b|__)", error.cause)
     return bool(names_it) and (run.computed or "GPU" not in error.fix)
 
 

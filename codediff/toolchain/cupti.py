@@ -5,13 +5,14 @@ So the buffers are taken here, and read as arrays by the binding's layouts.
 """
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import importlib.metadata
 import logging
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -62,16 +63,18 @@ class Cupti:
         self._lent: dict[int, Any] = {}
         self._sizes: dict[int, int] = {}  # of each kind's records
         self._deliver: Callable[[Records], None] | None = None
-        self._calls: list[tuple[str, int]] = []
         self.has_lost_records = False
         atexit.register(self.stop)  # CUPTI would call back into an interpreter that is gone
 
-    def api_calls(self) -> Iterator[tuple[str, int, str]]:
-        """The API, the number and the name of each call that can be recorded."""
-        for api in _APIS:
-            yield from (
-                (api, int(call), call.name) for call in getattr(self.binding, f"{api.lower()}_api_trace_cbid")
-            )
+    @functools.cached_property
+    def api_calls(self) -> dict[tuple[str, int], str]:
+        """The name of each call that can be recorded, by its API and its number."""
+        return {
+            (api, int(call)): call.name
+            for api in _APIS
+            for call in getattr(self.binding, f"{api.lower()}_api_trace_cbid")
+            if call.name.startswith("cu")
+        }
 
     def is_taken(self) -> bool:
         """Subscribing is how its clients tell each other. To stay subscribed would break a profiler that starts later."""
@@ -85,9 +88,14 @@ class Cupti:
 
     def start(self, calls: Iterable[tuple[str, int]], deliver: Callable[[Records], None]) -> None:
         """Records all work on the GPU, and those API calls. `deliver` is called on any thread."""
-        self._deliver, self._calls, self.has_lost_records = deliver, list(calls), False
+        self._deliver, self.has_lost_records, cupti = deliver, False, self.binding
         self._library.cuptiActivityRegisterCallbacks(*self._callbacks)
-        self._switch(True)
+        for kind in _LAYOUTS:
+            cupti.activity_enable(cupti.ActivityKind[kind])
+        # Once CUDA is initialised, to enable single calls has no effect. So the others are disabled.
+        for api, number in self.api_calls.keys() - calls:
+            with contextlib.suppress(cupti.cuptiError):  # the binding may be newer than the library
+                getattr(cupti, f"activity_enable_{api.lower()}_api")(number, False)
 
     def drain(self, seconds: float) -> bool:
         """Delivers all records once the GPU has completed them. Unlike a synchronisation, this breaks no graph."""
@@ -102,7 +110,8 @@ class Cupti:
 
     def stop(self) -> None:
         if self._deliver:
-            self._switch(False)
+            for kind in _LAYOUTS:
+                self.binding.activity_disable(self.binding.ActivityKind[kind])
             self.binding.activity_flush_all(_FORCED)
             self.abandon()
 
@@ -111,13 +120,6 @@ class Cupti:
         self._deliver = None
         _abandoned.extend(self._lent.values())
         self._lent.clear()
-
-    def _switch(self, on: bool) -> None:
-        cupti = self.binding
-        for kind in _LAYOUTS.keys() - _APIS:
-            (cupti.activity_enable if on else cupti.activity_disable)(cupti.ActivityKind[kind])
-        for api, number in self._calls:
-            getattr(cupti, f"activity_enable_{api.lower()}_api")(number, on)
 
     def _lend(self, address: Any, size: Any, most_records: Any) -> None:
         buffer = np.empty(_BUFFER_BYTES, np.uint8)

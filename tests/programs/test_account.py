@@ -248,6 +248,7 @@ def test_the_count_equals_pytorchs_profilers_and_the_two_do_each_other_no_harm()
             program()
         assert 1 + sum(other.launches for other in after.others) == count, after
         with codediff.capture() as around:
+            x.add_(1)
             assert profiled() == count
         assert "Another profiler" in around.partial and around["k"].launches == 1, around
     """)

@@ -12,6 +12,7 @@ from numba import cuda
 
 import codediff
 from codediff import Error, call, capture, code_diff, code_for, cuda_stats
+from codediff.programs.account import ledger
 from codediff.toolchain.device import gpu_arch
 from tests.support.cells import kernel, run_cell
 
@@ -113,7 +114,10 @@ def test_a_copy_in_a_loop_is_a_finding(program):
     assert "cuda.to_device" in finding.message and "[4, 256](data, 1.0)" in finding.source.text
 
 
-def test_memory_does_not_grow_with_launches(program):
+def test_memory_does_not_grow_with_launches(program, monkeypatch):
+    monkeypatch.setattr(ledger, "MOST_EVENTS", 100)
+    monkeypatch.setattr(ledger, "_SAMPLED_WORK", 8)
+
     def peak(launches):
         gc.collect()  # it empties the free lists, whose objects would go uncounted
         tracemalloc.start()

@@ -1,6 +1,7 @@
 """CUPTI on a machine with no driver: the binding's own layouts and names, and records that a test writes."""
 
 import ctypes
+import sys
 import threading
 import time
 import types
@@ -27,6 +28,7 @@ class StandInCupti:
         self.session = cupti.Cupti(binding, self)
         self.session.is_taken = lambda: self.is_taken
         driver = types.SimpleNamespace(cuDeviceGetCount=lambda: (self.call("cuDeviceGetCount") * 0, 1))
+        monkeypatch.delitem(sys.modules, "torch.autograd.profiler", raising=False)  # it was not PyTorch's
         monkeypatch.setattr(activity.cupti, "load", lambda: self.session)
         monkeypatch.setattr(activity, "surely_has_no_gpu", lambda: False)
         monkeypatch.setattr(activity, "cu", types.SimpleNamespace(types=driver))

@@ -1,8 +1,10 @@
 """Turns CUPTI's records into an account's events, for every capture that is open."""
 
+import contextlib
 import ctypes
 import functools
 import re
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -10,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from codediff.frontends.interception import Direction
+from codediff.frontends.interception import Direction, swapped
 from codediff.model.errors import Error
 from codediff.programs.account.events import CALL, NOBODY, WORK, Floats, Kind, Table, of_kind
+from codediff.support.imports import when_imported
 from codediff.toolchain import cupti
 from codediff.toolchain.device import surely_has_no_gpu
 from codediff.toolchain.driver import cu
@@ -26,6 +29,7 @@ _CALLS = {
 _DIRECTIONS: dict[int, Direction] = {1: "host_to_device", 2: "device_to_host"}  # by CUPTI's numbers
 _PINNED = 2
 _PATIENCE, _CLOCK_TOLERANCE = 10.0, 1e-3  # seconds
+_PYTORCHS_PROFILER = "torch.autograd.profiler"
 _TAKEN = "Another profiler has taken CUPTI, which serves one at a time."
 
 
@@ -41,6 +45,7 @@ class CopyClass(NamedTuple):
 
 _labels: dict[Symbol | CopyClass, int] = {}
 _open: list["Trace"] = []
+_while_open = contextlib.ExitStack()
 _lock, _labelling = threading.RLock(), threading.Lock()
 
 
@@ -70,16 +75,17 @@ class Trace:
         if surely_has_no_gpu():
             raise Error("There is no GPU here.")
         session = cupti.load()
-        if not _open and session.is_taken():
+        if not _open and _is_taken(session):
             raise Error(_TAKEN)
         self._started, self._first_stamp = _clocks()
         _open.append(self)
         if len(_open) == 1:
+            _while_open.callback(when_imported(_PYTORCHS_PROFILER, _give_way_to_pytorch))
             session.start(_call_kinds(), _distribute)
 
     def _leave(self) -> None:
         session = cupti.load()
-        is_taken = session.is_taken()
+        is_taken = _is_taken(session)
         try:
             asked = time.perf_counter()
             is_idle = bool(cu.types.cuDeviceGetCount()[0])  # CUDA has not even been initialised
@@ -88,6 +94,7 @@ class Trace:
         finally:
             _open.remove(self)
             if not _open:
+                _while_open.close()
                 session.abandon() if is_taken else session.stop()
         if not (is_taken or is_drained):
             raise Error(f"The GPU was still at work {_PATIENCE:.0f} s after the capture's end.")
@@ -108,6 +115,27 @@ class Trace:
         calls, work = _calls(records, seconds), _work(records, seconds)
         self._marked = np.max(of_kind(calls, Kind.CAPTURE)["start"], initial=self._marked)
         self._deliver(calls[calls["start"] >= self._started], work[work["start"] >= self._started])
+
+
+def _is_taken(session: cupti.Cupti) -> bool:
+    """PyTorch's profiler stays subscribed after its end. It shows by the clock that it leaves, which counts cycles."""
+    profiler = sys.modules.get(_PYTORCHS_PROFILER)
+    has_run = abs(session.binding.get_timestamp() - time.time_ns()) > 1e12
+    return session.is_taken() and not (profiler and has_run and not profiler._is_profiler_enabled)
+
+
+def _give_way_to_pytorch() -> None:
+    """Its profiler would lose the records that go to a buffer of ours, so every trace ends before it starts."""
+    profile = sys.modules[_PYTORCHS_PROFILER].profile
+    prepare = profile._prepare_trace
+
+    def stop_then_prepare(*args: Any, **kwargs: Any) -> Any:
+        for trace in list(_open):
+            trace.stop()
+            trace.obstacle = _TAKEN
+        return prepare(*args, **kwargs)
+
+    _while_open.enter_context(swapped(profile, "_prepare_trace", stop_then_prepare))
 
 
 def _obstacle_in(step: Callable[[], None]) -> str | None:
@@ -137,7 +165,7 @@ def _distribute(records: cupti.Records) -> None:
 def _call_kinds() -> dict[tuple[str, int], Kind]:
     return {
         (api, number): kind
-        for api, number, name in cupti.load().api_calls()
+        for (api, number), name in cupti.load().api_calls.items()
         for kind, pattern in _CALLS.items()
         if re.match(pattern, name)
     }
