@@ -2,7 +2,8 @@
 
 The levers interact and none always helps, so they are searched in stages. First come the user's constants, then all
 the facts at once, then rounds of single moves from the leaders. After that CompileIQ evolves ACFs on the best
-recipe, and beside each generation the leaders go on moving, since a good ACF tends to stay good.
+recipe, and beside each generation the leaders go on moving, since a good ACF tends to stay good. While no ACF
+pays, the moves get ever more of the trials.
 """
 
 import itertools
@@ -16,12 +17,13 @@ from codediff.model.recipe import Recipe
 from codediff.tuning.compileiq import AcfSource, Proposal
 from codediff.tuning.moves import Experience, Move
 from codediff.tuning.space import Space
-from codediff.tuning.state import FAILED, Record, State
+from codediff.tuning.state import FAILED, LEAST_GAIN, Record, State
 
 _OPENING = {"spills": (3,), "time": (11, 9, 8)}  # moves in each round before the first generation
 _STILL_GAINING = 0.97  # a round that takes the best score below this earns another
 _MOVES_PER_GENERATION = 6
 _ROUND_WITHOUT_ACFS = 8
+_LONGEST_PAUSE = 16  # rounds between two generations
 _SPLIT_GENERATIONS = 2  # in which ACFs also get all the facts, whatever ptxas's defaults made of those
 _LEADERS = 3
 _COST_OF_A_SETTING = 0.01
@@ -103,8 +105,14 @@ class Strategy:
                 and self._best_score() < before * _STILL_GAINING
             ):
                 rounds.append(count)
+        pause = 0  # rounds of moves between two generations
         while generation := self._generation(first):
             yield generation + self._new(self._moves(), _MOVES_PER_GENERATION)
+            pause = 0 if self._acfs_pay() else min(2 * pause or 2, _LONGEST_PAUSE)
+            yield from itertools.islice(self._rounds_of_moves(), pause)
+        yield from self._rounds_of_moves()
+
+    def _rounds_of_moves(self) -> Iterator[list[Recipe]]:
         while moves := self._new(self._moves(), _ROUND_WITHOUT_ACFS):
             yield moves
 
@@ -140,9 +148,16 @@ class Strategy:
                 return fresh
         return []
 
+    def _acfs_pay(self) -> bool:
+        """Against spills they are the main lever, though many generations may pass before one gains."""
+        return self._state.objective == "spills" or self._ranked()[0].recipe.has_acf
+
     def _ranked(self) -> list[Record]:
-        """The baseline comes last in a tie, since its compiler may not be the candidates'."""
-        return self._state.ranked([*self._known[1:], self._known[0]])
+        """An ACF or a flag leads only if it pays. The baseline comes last in a tie, since its compiler may be another."""
+        ranked = self._state.ranked([*self._known[1:], self._known[0]])
+        if self._state.objective == "spills":
+            return ranked
+        return sorted(ranked, key=lambda record: (record.time or 0) * LEAST_GAIN**record.recipe.controls)
 
     def _best_score(self) -> float:
         return self._state.relative_score(self._ranked()[0])

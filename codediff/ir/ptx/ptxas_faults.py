@@ -6,7 +6,7 @@ Whether ptxas goes wrong depends on the code around it, so the user's own build 
 from codediff.ir.ptx.flow import Loop
 from codediff.ir.ptx.intervals import Range
 from codediff.ir.ptx.module import Function, parse
-from codediff.ir.ptx.operands import Register
+from codediff.ir.ptx.operands import Integer, Register
 from codediff.ir.ptx.ranges import ranges_of
 from codediff.ir.ptx.statements import Statement
 from codediff.ir.ptx.values import Value, values_of
@@ -93,6 +93,9 @@ class _Reader:
         return self._range(statement, position) == Range(number, number)
 
     def _range(self, statement: Statement, position: int) -> Range:
+        """Most are literals, and the ranges of a big kernel take seconds to work out."""
+        if isinstance(literal := statement.operands[position], Integer) and abs(literal.value) < 2**15:
+            return Range(literal.value, literal.value)
         return ranges_of(self._function).operand(statement, position, f"s{statement.modifiers[-1][1:]}")
 
 
