@@ -31,19 +31,23 @@ def with_fault(kernel):
     return "\n".join([*lines[:at], f"{indent}cuda.atomic.add(totals, 1, 1)", *lines[at:]])
 
 
-def outcomes(seed):
+def built(seed):
+    """A kernel's first call, its binary, and the faulty one."""
     kernel = random_kernel(seed, ["indexing", "cold", *["math"] * (seed % 2)], on_gpu=True)
     first = random_launches(kernel, False)[0]
-    sound, faulty = (
-        one_side(
-            call(run_cell(source)["k"])[first.launch.grid, first.launch.block](*first.arguments), {}, "cuda"
-        ).compilation
-        for source in (kernel.source, with_fault(kernel))
+    shape = first.launch.grid, first.launch.block
+    calls = (
+        call(run_cell(source)["k"])[shape](*first.arguments) for source in (kernel.source, with_fault(kernel))
     )
-    own, words = built_kernel(sound), []
-    with session_on(workload_of([sound], Measuring()), own) as gpu:
+    sound, faulty = (one_side(each, {}, "cuda").compilation for each in calls)
+    return workload_of([sound], Measuring()), built_kernel(sound), built_kernel(faulty)
+
+
+def outcomes(seed):
+    (copied, own, faulty), words = built(seed), []
+    with session_on(copied, own) as gpu:
         checks, start = Checks(own, [gpu], seed), time.monotonic()
-        for each in (built_kernel(faulty), own):
+        for each in (faulty, own):
             result = checks.check(each)
             words.append("rejected" if result.fault else "withheld" if result.unreached else "passed")
     print(f"seed {seed}: faulty {words[0]}, sound {words[1]}, {time.monotonic() - start:.1f} s", flush=True)

@@ -1,7 +1,6 @@
 """Checks and times binaries. It lives in the worker, where a bad one can do no harm."""
 
 import contextlib
-import os
 import statistics
 import time
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from codediff.gpu.messages import Agreement, LargestError, Outcome, Samples, Set
 from codediff.gpu.outputs import Difference
 from codediff.gpu.sandbox import Sandbox
 from codediff.gpu.tracing import Mode
+from codediff.gpu.turns import alone_on_the_gpu
 from codediff.gpu.workload import Binary, Input, Workload
 from codediff.model.errors import Error
 from codediff.support.process import default_deadline
@@ -23,25 +23,8 @@ _CLEAR_LOSS = 1.03
 _SETTLED = 0.002  # relative noise
 _WARM_UP_SECONDS = 0.2  # an idle GPU runs at a fraction of its clock
 _LAUNCHES_PER_BATCH = 32  # the driver's queue must hold a whole batch
+_BETWEEN_INPUTS = 0.05  # seconds, in which the next one is derived
 _RELOADS = 6  # where a module lands in memory shifts its time a little, so comparisons use several places
-
-
-@contextlib.contextmanager
-def _alone_on_the_gpu() -> Iterator[None]:
-    """Workers that name the same file in CODEDIFF_GPU_LOCK take turns, so that none disturbs another's timing."""
-    if not (path := os.environ.get("CODEDIFF_GPU_LOCK")):
-        yield
-        return
-    import filelock
-
-    try:
-        held = filelock.FileLock(path).acquire(poll_interval=0.002)
-    except OSError as error:
-        raise Error(
-            f"CODEDIFF_GPU_LOCK is {path!r}: {error.strerror}.", "Name a file that can be written."
-        ) from None
-    with held:
-        yield
 
 
 class Rig:
@@ -49,9 +32,9 @@ class Rig:
         self._context, self._workload, self._baseline_binary = Context(workload.device), workload, baseline
         self._context.check_arch(arch)
         self._patience = default_deadline()
-        with _alone_on_the_gpu():
+        with alone_on_the_gpu():
             self._memory = Memory(self._context, workload)
-        with _alone_on_the_gpu(), _blamed_on_the_kernel():
+        with alone_on_the_gpu(), _blamed_on_the_kernel():
             self._baseline = self._memory.load(baseline)
             self._checker = Checker(self._memory, workload, lambda: self._run(self._baseline))
             self._written = self._checker.written
@@ -75,15 +58,15 @@ class Rig:
             (*checker.widest_tolerance,),
         )
 
-    @_alone_on_the_gpu()
-    def trace(self, arguments: Input, traced: Binary, mode: Mode) -> int | None:
+    @alone_on_the_gpu(_BETWEEN_INPUTS)
+    def trace(self, arguments: Input, traced: Binary, mode: Mode) -> int:
         return self._sandbox.trace(arguments, traced, mode)
 
-    @_alone_on_the_gpu()
+    @alone_on_the_gpu(_BETWEEN_INPUTS)
     def verify(self, arguments: Input, binary: Binary, own: Binary, traced: Binary | None) -> Agreement:
         return self._sandbox.verify(arguments, binary, own, traced)
 
-    @_alone_on_the_gpu()
+    @alone_on_the_gpu()
     def race(self, binary: Binary, bar: float) -> Outcome:
         """Check a candidate, then time it: briefly, if it is clearly behind the best ratio so far."""
         self._return_to_given_arguments()
@@ -103,7 +86,7 @@ class Rig:
         kernel.unload()
         return Outcome(statistics.median(ratios) if ratios else None, fault, largest)
 
-    @_alone_on_the_gpu()
+    @alone_on_the_gpu()
     def compare(self, binaries: Sequence[Binary], seconds: float, like_baseline: bool = True) -> Samples:
         """Time the baseline and these in turns, until their ratios settle or the time is up."""
         self._return_to_given_arguments()

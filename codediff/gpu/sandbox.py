@@ -36,7 +36,7 @@ class Sandbox:
         self._kept_for: str | None = None  # the input on which the kept outputs were made
         self._is_entered = False
 
-    def trace(self, arguments: Input, traced: Binary, mode: Mode) -> int | None:
+    def trace(self, arguments: Input, traced: Binary, mode: Mode) -> int:
         self._enter(arguments)
         return self._trace(traced, mode)
 
@@ -79,7 +79,7 @@ class Sandbox:
         self._kept_for = None
         self._trace(traced, Mode.STRICT)
         self._memory.keep()
-        return self._trace(traced, Mode.REVERSED) is not None and not self._fault()
+        return bool(self._trace(traced, Mode.REVERSED)) and not self._fault()
 
     def _fault(self, slack: float = 1) -> str | None:
         allowed = {
@@ -87,7 +87,7 @@ class Sandbox:
         }
         return Outputs(self._memory, self._memory.input.plan.views, allowed).difference().fault
 
-    def _trace(self, traced: Binary, mode: Mode) -> int | None:
+    def _trace(self, traced: Binary, mode: Mode) -> int:
         address, size = self._kernel(traced).variable(tracing.VARIABLE)
         cu.MemcpyHtoD(address, struct.pack("<IIQ", 0, mode, self._pages).ljust(size, b"\0"), size)
         self._write_pages()
@@ -95,10 +95,10 @@ class Sandbox:
             self._run(traced, address + tracing.DEADLINE, self._patience if mode & Mode.TRUSTING else None)
         except DriverError:  # the launch was refused, as a cooperative one of too many blocks is
             cu.CtxSynchronize()
-            return None
+            return 0
         trace = download(address, size).tobytes()
         is_stopped = any(trace[tracing.STOPPED : tracing.MODE])
-        return None if is_stopped else int.from_bytes(trace[tracing.HITS :], "little")
+        return 0 if is_stopped else int.from_bytes(trace[tracing.HITS :], "little")
 
     def _write_pages(self) -> None:
         """A page that a buffer no longer reaches keeps an older span, so the table is cleared first."""

@@ -50,12 +50,12 @@ class Session:
         answer: Samples = self._ask("compare", binaries, seconds, like_baseline)
         return answer
 
-    def trace(self, arguments: Input, traced: Binary, mode: Mode) -> int | None:
-        """A bit for each probe that an instrumented binary reaches; None unless it runs cleanly."""
+    def trace(self, arguments: Input, traced: Binary, mode: Mode) -> int:
+        """A bit for each probe that an instrumented binary reaches; 0 unless it runs cleanly."""
         try:
-            answer: int | None = self._ask("trace", arguments, traced, mode)
+            answer: int = self._ask("trace", arguments, traced, mode)
         except Fault:
-            return None
+            return 0
         return answer
 
     def verify(self, arguments: Input, binary: Binary, own: Binary, traced: Binary | None) -> Agreement:

@@ -178,11 +178,7 @@ class Tuning(Result):
     def unchecked(self) -> list[Source]:
         """The source lines, each with its `file`, `line` and `text`, that have code which no check reached."""
         state = self._state
-        checks = [
-            record.check
-            for record in (state.baseline, *state.records)
-            if record.check and not record.check.fault
-        ]
+        checks = [r.check for r in (state.baseline, *state.records) if r.check and r.check.inputs]
         if not checks:
             return list(trials.in_order(trials.source_lines(self._base).values()))
         return list(trials.in_order(line for check in checks for line in check.unchecked))

@@ -31,8 +31,8 @@ class Evaluator(Protocol):
     def compare(self, binaries: Sequence[Binary]) -> Samples:
         """Time the baseline and these afresh, in turns. It raises `Fault` if one takes the worker down."""
 
-    def trace(self, arguments: Input, traced: Binary, mode: Mode) -> int | None:
-        """A bit for each probe that an instrumented binary reaches; None unless it runs cleanly."""
+    def trace(self, arguments: Input, traced: Binary, mode: Mode) -> int:
+        """A bit for each probe that an instrumented binary reaches; 0 unless it runs cleanly."""
 
     def verify(self, arguments: Input, binary: Binary, own: Binary, traced: Binary | None) -> Agreement:
         """Compare a binary with the user's `own` on one input."""

@@ -11,6 +11,7 @@ from codediff import apply, call, load, tune
 from codediff.api.options import one_side
 from codediff.pipeline.launching import Measuring, workload_of
 from codediff.tuning.checks.standalone import built_kernel, check_and_time
+from examples.benchmark_kernels import lbm
 from tests.support.cells import kernel, run_cell
 
 pytestmark = pytest.mark.gpu
@@ -43,7 +44,11 @@ def test_an_acf_that_breaks_a_power_is_never_served(samples, condition, cold):
     k, acf = power_if(condition), samples / "breaks_pow.acf"
     tuning = tune(call(k)[16, 256](X, 0, X * 0), budget=0, acf=acf, search_space=False)
     assert "is not launched" in tuning.notes[-1]
-    assert bool(tuning.unchecked) == ("values of y differ" not in tuning.notes[-1])
+    is_out_of_reach = "50_000_000" in condition
+    assert ("values of y differ" in tuning.notes[-1], bool(tuning.unchecked)) == (
+        not is_out_of_reach,
+        is_out_of_reach,
+    )
     arguments = ((24, 256), *cold, cold[0] * 0)
     np.testing.assert_array_equal(output(tuning.kernel, *arguments), output(k, *arguments))
 
@@ -86,6 +91,24 @@ def test_an_old_file_whose_winner_is_wrong_gives_right_values(samples, tmp_path,
             got = output(product if way == "apply" else tuning.kernel, shape, a, b, a * 0, as_angle)
         np.testing.assert_array_equal(got, expected)
     assert applied.served if way == "apply" else tuning.recommended.number != tuning.best.number
+
+
+def test_the_panel_confirms_fewer_spills_and_says_what_was_checked(search_spaces, monkeypatch, tmp_path):
+    capped, shape = cuda.jit(lbm, max_registers=64), (64, 256)
+    arguments = RANDOM.random((27, 1 << 14)) + 0.5, np.zeros((27, 1 << 14)), 1.2
+    monkeypatch.chdir(tmp_path)
+    shell = pytest.importorskip("IPython").InteractiveShell.instance()
+    shell.run_line_magic("reload_ext", "codediff")
+    shell.user_ns["job"] = call(capped)[shape](*arguments)
+    tuning = shell.run_cell("%cuda_tune budget=20 confirm=False wait=False job").result
+    tuning.wait()
+    tuning.panel.buttons["Confirm on GPU"].click()
+    tuning.wait()
+    shell.clear_instance()
+    assert tuning.verdict != "not measured"
+    assert tuning.best.stats.spill_stores < tuning.baseline.stats.spill_stores
+    assert "which reached all of its code" in " ".join(str(tuning).split())
+    np.testing.assert_array_equal(output(tuning.kernel, shape, *arguments), output(capped, shape, *arguments))
 
 
 def test_a_race_that_only_derived_inputs_have_rejects_nothing():

@@ -55,9 +55,10 @@ def summary(state: State, activity: str = "") -> Iterator[Block]:
         yield Note(f"{trials}{tally}. {'' if activity else state.ending}")
     if state.setup and state.confirmation and state.confirmation.number:
         yield Note(f"On {state.setup.gpu}, {state.setup.driver}. Its results are {state.setup.method}.")
-    if not activity and (state.recommended.number or state.recommended.recipe):
-        later = " `kernel` checks it at its first launch." if state.recommended.needs_check else ""
-        yield Note(wording.what_was_checked(state.recommended) + later)
+    shown = state.recommended if state.recommended.number else state.best
+    if not activity and (shown.number or shown.recipe) and not shown.obstacle:
+        is_due = shown.needs_check and shown.number == state.recommended.number
+        yield Note(wording.what_was_checked(shown) + " `kernel` checks it at its first launch." * is_due)
     yield from _what_it_brought(state)
     yield from (Note(note, "warning") for note in wording.notes(state))
 

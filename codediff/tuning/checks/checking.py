@@ -80,20 +80,20 @@ class Checks:
             return CheckResult(1, fault)
         builds = (functools.partial(self._traced, each.module) for each in (self._own, kernel))
         own, traced = process.in_parallel(*builds)
-        known, end, followed_up = list(self._clean), time.monotonic() + next(self._seconds), 0
-        swept = self._trace(known[0], kernel, Mode.SWEEP) if traced.routines else None
-        coverage = Coverage[_Case](traced, swept)
+        known, followed_up = list(self._clean), 0
+        swept = self._trace(known[0], kernel, Mode.SWEEP)  # the clock starts once the GPU is ours
+        coverage, end = Coverage[_Case](traced, swept), time.monotonic() + next(self._seconds)
         for case in itertools.chain(known, self._new_cases(coverage, known[0]) if own.cubin else ()):
             is_new = case not in self._clean
             if case.arguments.changes and time.monotonic() > end:
                 break
-            if not self._applies(case, kernel) or (is_new and self._trace(case, self._own) is None):
+            if not self._applies(case, kernel) or (is_new and not self._trace(case, self._own)):
                 continue
             self._clean[case] = None
             if (agreement := self._verify(case, kernel)).fault:
                 self._revealing.append(case)
                 return CheckResult(len(coverage) + 1, case.described(agreement.fault))
-            opens_code = agreement.is_usable and coverage.add(case, self._trace(case, kernel) or 0)
+            opens_code = agreement.is_usable and coverage.add(case, self._trace(case, kernel))
             if opens_code and is_new and not case.arguments.fills and followed_up < _MOST_FOLLOWED_UP:
                 others = list(case.deriver.with_other_values(case.arguments))
                 self._waiting.extendleft(case._replace(arguments=each) for each in reversed(others))
@@ -136,10 +136,10 @@ class Checks:
             return False
         return kernel.artifact.objection(case.deriver.facts(case.arguments)) is None
 
-    def _trace(self, case: _Case, kernel: BuiltKernel, mode: Mode | None = None) -> int | None:
+    def _trace(self, case: _Case, kernel: BuiltKernel, mode: Mode | None = None) -> int:
         binary = self._traced_binary(case, kernel)
         usual = Mode.STRICT if case.arguments.changes else Mode.TRUSTING
-        return case.gpu.trace(case.arguments, binary, mode or usual) if binary else None
+        return case.gpu.trace(case.arguments, binary, mode or usual) if binary else 0
 
     def _verify(self, case: _Case, kernel: BuiltKernel) -> Agreement:
         binary, own = (binary_for(each.artifact, case.arguments.plan.launch) for each in (kernel, self._own))

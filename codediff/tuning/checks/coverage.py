@@ -29,13 +29,13 @@ class Traced:
 
 
 class Coverage(Generic[InputT]):
-    def __init__(self, traced: Traced, swept: int | None) -> None:
+    def __init__(self, traced: Traced, swept: int) -> None:
         """`swept` has the probes that a sweep of the math routines reached. Their others are dead code."""
         self.probes = traced.probes
         self._live = [
             number
             for number, probe in enumerate(self.probes)
-            if swept is None or swept >> number & 1 or probe.function not in traced.routines
+            if not swept or swept >> number & 1 or probe.function not in traced.routines
         ]
         self._inputs: list[tuple[InputT, int]] = []
         self._hits = Counter[int | None]()

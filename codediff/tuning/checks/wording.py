@@ -10,6 +10,10 @@ _LINES_NAMED = 3
 
 def what_was_checked(record: Record) -> str:
     check = record.check
+    if check is None and record.time and record.number:
+        return (
+            "It was compared with the baseline on the tuned call, and has not been checked on other inputs."
+        )
     if check is None:
         return "It has not been checked against your kernel on a GPU."
     if check.fault:
