@@ -18,7 +18,6 @@ from codediff.programs.hooks import Listener, hooks, host_line
 from codediff.programs.series import Series
 from codediff.programs.typical_launch import Budget, TypicalLaunch
 from codediff.toolchain.device import gpu_count
-from codediff.toolchain.driver import is_capturing, relaxed_capture_mode
 
 _LISTED_TRANSFERS = 1000  # later ones are added up by line
 _MOST_KEYS = 1000
@@ -161,10 +160,9 @@ class Recorder(Listener):
         started, is_typical = time.perf_counter(), kernel.typical.is_bettered_by(size)
         if not (is_typical or self.trace.obstacle):
             return None
-        launched, has_gpu = describe(), gpu_count() > 0
-        if is_typical and not (has_gpu and is_capturing(launched.stream)):
-            with relaxed_capture_mode() if has_gpu else contextlib.nullcontext():
-                kernel.typical.keep(size, launched, has_gpu)
+        launched = describe()
+        if is_typical:
+            kernel.typical.keep(size, launched)
             for recorder in list(_recording):
                 recorder.ledger.add_span(Kind.CAPTURE, started, OURS)
         return self._stopwatch(launched.stream, report, hold=True)

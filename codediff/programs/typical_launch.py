@@ -11,11 +11,17 @@ from codediff.model.errors import Error
 from codediff.model.job import Call
 from codediff.programs.arguments import Arguments
 from codediff.programs.series import Series
+from codediff.toolchain.device import gpu_count
+from codediff.toolchain.driver import is_capturing, relaxed_capture_mode
 
 _COPYING_SHARE = 0.03  # of the program's time, for copying a kernel's arguments again
 _NOT_COMPUTED = Error(
     "It was captured without a GPU, so its arguments were never computed.",
     "Running it needs an NVIDIA GPU: capture the program on a machine with one.",
+)
+_IN_GRAPH = Error(
+    "It was only recorded into a CUDA graph, so its arguments could not be read.",
+    "Launch it once outside the graph, inside the capture.",
 )
 # What the driver, the system, NumPy and PyTorch raise for an array that they cannot read or make.
 _UNCOPIED = (Error, OSError, ValueError, TypeError, RuntimeError)
@@ -67,14 +73,24 @@ class TypicalLaunch:
             return self._weight(size) > 1.5 * self._weight(self._size)
         return self._after == 1 or self._by_size[size].count >= 8 * self._after
 
-    def keep(self, size: int, launched: Launched, has_gpu: bool) -> None:
+    def keep(self, size: int, launched: Launched) -> None:
+        if not gpu_count():
+            self._keep(size, launched, _NOT_COMPUTED)
+        elif not is_capturing(launched.stream):
+            with relaxed_capture_mode():
+                self._keep(size, launched, None)
+        elif self._size < 0:  # until a launch runs, whose arrays can be read
+            self._keep(size, launched, _IN_GRAPH)
+            self._size = -1
+
+    def _keep(self, size: int, launched: Launched, lack: Error | None) -> None:
         started, is_first = time.perf_counter(), self._size < 0
         self._size, self._after, self.rehearsal = size, self._by_size[size].count, launched.rehearsal
         if not isinstance(launched.call, Call):
             return
         try:
             arguments = Arguments(launched.call)
-            lack = self._budget.reserve(self, arguments.size) if has_gpu else _NOT_COMPUTED
+            lack = lack or self._budget.reserve(self, arguments.size)
             call = arguments.without_values() if lack else arguments.copied(launched.stream)
             call = replace(call, lacks_values=lack)
             self.call = launched.retype(call) if launched.retype else call

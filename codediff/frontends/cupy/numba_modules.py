@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from codediff.frontends.cupy.extension_types import calls_through
 from codediff.frontends.interception import Seen, Watcher, watched
+from codediff.frontends.launching import reason_for
 from codediff.toolchain.device import surely_has_no_gpu
 from codediff.toolchain.driver import cu
 from codediff.toolchain.symbols import is_numbas
@@ -35,18 +36,18 @@ def intercept(watcher: Watcher) -> Iterator[None]:
     def get_function(module: Any, name: str) -> Any:
         function = Function.__new__(Function) if is_absent else real_get_function(module, name)
         if module in loaded:
-            with (
-                contextlib.suppress(Exception),
-                watcher.compiling(),
-            ):  # the library's dispatcher may soon be gone
-                _meet(function, name, loaded[module])
+            try:
+                with watcher.compiling():
+                    _meet(function, name, loaded[module])  # the library's dispatcher may soon be gone
+            except Exception as error:
+                reason_for(error)
         return function
 
     def read(
-        function: Any, grid: Any, block: Any, args: Any, shared_mem: int = 0, stream: Any = None
+        function: Any, grid: Any, block: Any, args: Any, shared_mem: int = 0, stream: Any = None, **more: Any
     ) -> Seen | None:
         kernel = _functions[function] if function in _functions else _meet(function, None, None)
-        if kernel is None or not kernel.takes(args):
+        if kernel is None or more or not kernel.takes(args):
             return None
         config = grid, block, 0 if is_absent else _handle(stream), shared_mem
         return Seen(

@@ -105,9 +105,8 @@ class Trace:
 
     def _receive(self, records: cupti.Records) -> None:
         now, stamp = _clocks()
-        rate = (now - self._started) / (
-            stamp - self._first_stamp
-        )  # another client may have changed its clock
+        # A tick is a nanosecond, unless another client has changed CUPTI's clock.
+        rate = (now - self._started) / (stamp - self._first_stamp)
 
         def seconds(stamps: Any) -> Floats:
             return np.asarray(self._started + (stamps.astype(np.int64) - self._first_stamp) * rate)
