@@ -1,6 +1,6 @@
-"""What `capture` and `apply` add to a launch, and what whole programs gain. It needs a GPU.
+"""What whole programs gain. It needs a GPU.
 
-python benchmarks/programs.py launches | example | stumpy [--budget N]
+python benchmarks/programs.py jacobi | example | stumpy [--budget N]
 """
 
 import argparse
@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,83 +19,41 @@ import codediff
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "heat_program.py"
 STUMPY_LENGTHS = (15_000,), (1_000_000, 10_000)  # a series against itself, and a long one against a short one
-LAUNCHES, ROUNDS = 2000, 9
-RAW = 'extern "C" __global__ void raw_axpy(const float* x, float* y, float a) { y[threadIdx.x] += a * x[threadIdx.x]; }'
 
 
 @cuda.jit
-def numba_axpy(x, y, a):
-    i = cuda.grid(1)
-    if i < y.size:
-        y[i] += a * x[i]
+def relax(old, new):
+    j, i = cuda.grid(2)
+    if 0 < i < old.shape[0] - 1 and 0 < j < old.shape[1] - 1:
+        new[i, j] = (old[i - 1, j] + old[i + 1, j] + old[i, j - 1] + old[i, j + 1]) * np.float32(0.25)
 
 
-def launchers():
-    """For each compiler that is installed, a function that makes one small launch."""
-    x, y = cuda.to_device(np.ones(1 << 15, np.float32)), cuda.to_device(np.ones(1 << 15, np.float32))
-    yield "Numba", lambda: numba_axpy[128, 256](x, y, 2.0)
-    with contextlib.suppress(ImportError):
-        import torch
-        import triton
-        import triton.language as tl
-
-        @triton.jit
-        def triton_axpy(x, y, a, BLOCK: tl.constexpr):
-            at = tl.arange(0, BLOCK)
-            tl.store(y + at, tl.load(y + at) + a * tl.load(x + at))
-
-        globals()["tl"] = tl  # where Triton looks for it
-        p, q = torch.ones(256, device="cuda"), torch.ones(256, device="cuda")
-        yield "Triton", lambda: triton_axpy[(1,)](p, q, 2.0, BLOCK=256)
-    with contextlib.suppress(ImportError):
-        import cupy
-
-        raw, u, v = cupy.RawKernel(RAW, "raw_axpy"), cupy.ones(256, "f4"), cupy.ones(256, "f4")
-        a = np.float32(2)
-        yield "CuPy", lambda: raw((1,), (256,), (u, v, a))
+def jacobi():
+    """On two NumPy arrays of 4 MB, which each launch copies."""
+    old = np.zeros((1024, 1024), np.float32)
+    old[0] = 1
+    new = old.copy()
+    for _ in range(200):
+        relax[(32, 128), (32, 8)](old, new)
+        old, new = new, old
+    return old
 
 
-def keep_a_winner(launch, folder):
-    """These kernels are too small to gain, so a trial is made the winner, with its guards."""
-    with codediff.capture() as run:
-        launch()
-    tuning = codediff.tune(run[0], objective="time", budget=4, search_space=False, confirm=False)
-    state = tuning._state
-    trial = max(
-        (state.baseline, *(r for r in state.records if r.status == "ok")), key=lambda r: len(r.build.guards)
-    )
-    state.objective, state.records = "spills", [replace(trial, number=1)]
-    state.baseline = replace(state.baseline, resources=replace(state.baseline.resources, spill_stores=4))
-    tuning.save(Path(folder) / "winner.tuning")
-
-
-def host_time(launch, context):
-    with context as result:
-        launch()
-        cuda.synchronize()
+def quick_launches(name, program, rounds=3):
+    """With no search. The time under `apply` includes its start and its end."""
+    program()
+    times, outputs = {contextlib.nullcontext: [], codediff.apply: []}, []
+    for context in [*times] * rounds:
         started = time.perf_counter()
-        for _ in range(LAUNCHES):
-            launch()
-        seconds = time.perf_counter() - started
-    cuda.synchronize()
-    return seconds / LAUNCHES, result
-
-
-def launches():
-    print("Compiler  plain µs  capture  apply, served  apply, not served")
-    for name, launch in launchers():
-        with tempfile.TemporaryDirectory() as store, tempfile.TemporaryDirectory() as empty:
-            keep_a_winner(launch, store)
-            modes = (
-                contextlib.nullcontext,
-                codediff.capture,
-                lambda: codediff.apply(store),
-                lambda: codediff.apply(empty),
-            )
-            rounds = [[host_time(launch, mode()) for mode in modes] for _ in range(ROUNDS)]
-        assert rounds[0][2][1].served == LAUNCHES + 1, rounds[0][2][1]
-        plain, *others = (statistics.median(one[n][0] for one in rounds) for n in range(len(modes)))
-        print(f"{name:8}  {plain * 1e6:8.1f}", *(f"{seconds / plain:10.2f}×" for seconds in others))
+        with context():
+            outputs.append(program())
+        times[context].append(time.perf_counter() - started)
+    before, after = map(statistics.median, times.values())
+    print(
+        f"{name}: {before:.3f} s, and {after:.3f} s under apply(); {before / after:.2f} times as fast; "
+        f"equal output: {all(np.array_equal(output, outputs[0]) for output in outputs)}",
+        flush=True,
+    )
 
 
 def run_example(rounds, *command):
@@ -129,6 +86,7 @@ def matrix_profile(budget):
     timed(np.random.default_rng(0).random(200))
     for lengths in STUMPY_LENGTHS:
         series = [np.random.default_rng(length).random(length) for length in lengths]
+        quick_launches(f"{lengths} points", lambda series=series: timed(*series)[1])
         before, expected = timed(*series)
         with codediff.capture() as run:
             timed(*series)
@@ -147,12 +105,12 @@ def matrix_profile(budget):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("launches", "example", "stumpy"))
+    parser.add_argument("what", choices=("jacobi", "example", "stumpy"))
     parser.add_argument("--budget", type=int, default=48)
     parser.add_argument("--rounds", type=int, default=3000, help="of the example")
     parsed = parser.parse_args()
-    if parsed.what == "launches":
-        launches()
+    if parsed.what == "jacobi":
+        quick_launches("Jacobi", jacobi)
     elif parsed.what == "example":
         example(parsed.budget, parsed.rounds)
     else:

@@ -1,5 +1,6 @@
 """The one way in which codediff loads a binary on a GPU, and launches a kernel."""
 
+import copy
 import ctypes
 import functools
 import itertools
@@ -61,27 +62,42 @@ class LoadedBinary:
         device: int,
         cooperative: bool = False,
         carveout: int | None = None,
-        jit_options: tuple[int, list[Any], list[Any]] = (0, [], []),
+        max_registers: int | None = None,
     ) -> None:
-        self.entry, self._device, self._cooperative = entry, device, cooperative
-        count, names, values = jit_options
-        self._library = cu.LibraryLoadData(image, names, values, count, [], [], 0)
-        self._kernel = cu.LibraryGetKernel(self._library, entry.encode())
-        self.function = cu.types.CUfunction(int(self._kernel))
-        self._shared_allowed, self._lock = 0, threading.Lock()
+        self._device, self._cooperative = device, cooperative
+        options = {cu.types.CUjit_option.CU_JIT_MAX_REGISTERS: max_registers} if max_registers else {}
+        self._library = cu.LibraryLoadData(
+            image + b"\0", [*options], [*options.values()], len(options), [], [], 0
+        )
+        self._choose(entry)
         if carveout is not None:
             self._set("PREFERRED_SHARED_MEMORY_CARVEOUT", carveout)
+
+    def _choose(self, entry: str) -> None:
+        self.entry, self._kernel = entry, cu.LibraryGetKernel(self._library, entry.encode())
+        self._function = cu.types.CUfunction(int(self._kernel))
+        self._shared_allowed, self._lock = 0, threading.Lock()
+
+    def with_entry(self, entry: str) -> "LoadedBinary":
+        """Another kernel of the same library."""
+        other = copy.copy(self)
+        other._choose(entry)
+        return other
+
+    def in_context(self) -> Any:
+        """The kernel as a function of the current context, into which this loads it now."""
+        return cu.KernelGetFunction(self._kernel)
 
     def unload(self) -> None:
         cu.LibraryUnload(self._library)
 
-    def variable(self, name: str) -> tuple[int, int] | None:
-        """Its address and size; None if this build has no use for it."""
+    def variable(self, name: str) -> tuple[int, int]:
+        """Its address and size; zeros if this build has no use for it."""
         failed, address, size = cu.types.cuLibraryGetGlobal(self._library, name.encode())
-        return None if failed else (int(address), size)
+        return (0, 0) if failed else (int(address), size)
 
     def address_of(self, variable: str, size: int) -> int:
-        address, own_size = self.variable(variable) or (0, 0)
+        address, own_size = self.variable(variable)
         if own_size != size:
             raise Error(
                 f"The variable {variable} has {own_size} bytes in the tuned binary, and {size} in the kernel."
@@ -94,7 +110,7 @@ class LoadedBinary:
             if launch.shared > self._shared_allowed:
                 self._set("MAX_DYNAMIC_SHARED_SIZE_BYTES", launch.shared)
                 self._shared_allowed = launch.shared
-        return bind_launch(self.function, launch, self._cooperative, stream)
+        return bind_launch(self._function, launch, self._cooperative, stream)
 
     def launch(self, launch: Launch, parameters: Parameters, stream: Any) -> None:
         (status,) = self.bind(launch, stream)(parameters.address, 0)

@@ -2,17 +2,19 @@
 
 The driver moves such memory through a pinned buffer on one thread. Here several threads do, while the GPU takes
 the pieces that are ready. The user's own memory is never pinned: that would make the program's own asynchronous
-copies of it return before they have read it, and its own pinning fail.
+copies of it return before they have read it, and its own pinning fail. Nor is it pinned for one launch,
+since unpinning waits for all work on the GPU.
 """
 
 import contextlib
 import ctypes
 import functools
+import itertools
 import mmap
 import os
+import queue
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,42 +80,83 @@ class Direct:
 
 class _Piece(NamedTuple):
     host: int
+    slot: int  # in the pinned buffer
     gpu: int
     size: int
+
+
+class _Movers:
+    """Threads that copy within the host's memory. A thread pool's futures would add a quarter to a launch's time."""
+
+    def __init__(self) -> None:
+        self._waiting = queue.SimpleQueue[tuple[int, int, _Piece] | None]()
+        self._moved, self._pending = queue.SimpleQueue[_Piece](), 0
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(_THREADS)]
+        for thread in self._threads:
+            thread.start()
+
+    def start(self, target: int, source: int, piece: _Piece) -> None:
+        self._waiting.put((target, source, piece))
+        self._pending += 1
+
+    def finished(self) -> Iterator[_Piece]:
+        while self._pending:
+            self._pending -= 1
+            yield self._moved.get()
+
+    def stop(self) -> None:
+        """It returns once the copies that were started have ended."""
+        for _ in self._threads:
+            self._waiting.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    def _work(self) -> None:
+        for target, source, piece in iter(self._waiting.get, None):
+            ctypes.memmove(target, source, piece.size)
+            self._moved.put(piece)
 
 
 class _Staging(Direct):
     """Takes large pageable arrays through its pinned buffer. Only the caller's thread talks to the driver."""
 
     def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, _PIECE * _PIECES)
+        self._memory, self._movers = mmap.mmap(-1, _PIECE * _PIECES), _Movers()
         start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         self._slots = range(start, start + len(self._memory), _PIECE)
-        self._threads = ThreadPoolExecutor(_THREADS, "codediff-copy")
 
     def upload(self, copies: Copies, stream: int) -> None:
         super().upload([copy for copy in copies if not _is_staged(copy[0])], stream)
-        for number, batch in enumerate(self._batches(copies)):
+        for number, (own, *others) in enumerate(self._batches(copies)):
             if number:
                 cu.StreamSynchronize(stream)  # the slots are used again
-            with self._moving() as move:
-                moves = [move(slot, piece.host, piece.size) for slot, piece in batch]
-                for moved, (slot, piece) in zip(moves, batch, strict=True):
-                    moved.result()
-                    cu.MemcpyHtoDAsync(piece.gpu, slot, piece.size, stream)
+            for piece in others:
+                self._movers.start(piece.slot, piece.host, piece)
+            ctypes.memmove(own.slot, own.host, own.size)
+            for piece in itertools.chain([own], self._movers.finished()):
+                cu.MemcpyHtoDAsync(piece.gpu, piece.slot, piece.size, stream)
 
     def download(self, copies: Copies, stream: int) -> None:
         for batch in self._batches(copies):
-            with self._moving() as move:
-                for slot, piece in batch:
-                    cu.MemcpyDtoHAsync(slot, piece.gpu, piece.size, stream)
-                    cu.StreamSynchronize(stream)
-                    move(piece.host, slot, piece.size)
+            for piece in batch:
+                cu.MemcpyDtoHAsync(piece.slot, piece.gpu, piece.size, stream)
+                cu.StreamSynchronize(stream)
+                if piece is batch[-1]:
+                    ctypes.memmove(piece.host, piece.slot, piece.size)
+                else:
+                    self._movers.start(piece.host, piece.slot, piece)
+            list(self._movers.finished())
         super().download([copy for copy in copies if not _is_staged(copy[0])], stream)
 
-    def _batches(self, copies: Copies) -> Iterator[list[tuple[int, _Piece]]]:
+    def recover(self) -> None:
+        """After an error or an interrupt: no thread may go on with an array that its owner is free to drop."""
+        stopped, self._movers = self._movers, _Movers()
+        stopped.stop()
+
+    def _batches(self, copies: Copies) -> Iterator[list[_Piece]]:
+        slots = itertools.cycle(self._slots)
         pieces = [
-            _Piece(buffer.address + at, address + at, min(_PIECE, buffer.size - at))
+            _Piece(buffer.address + at, next(slots), address + at, min(_PIECE, buffer.size - at))
             for buffer, address in copies
             if _is_staged(buffer)
             for at in range(0, buffer.size, _PIECE)
@@ -121,21 +164,7 @@ class _Staging(Direct):
         if pieces and _is_pageable(self._slots[0]):  # at first, and after a context's reset
             cu.MemHostRegister(self._slots[0], len(self._memory), cu.types.CU_MEMHOSTREGISTER_PORTABLE)
         for first in range(0, len(pieces), _PIECES):
-            yield list(zip(self._slots, pieces[first : first + _PIECES], strict=False))
-
-    @contextlib.contextmanager
-    def _moving(self) -> Iterator[Any]:
-        """Yields a way to start copies, and waits for them all, even after an interrupt: the arrays may then be freed."""
-        moves = []
-
-        def move(target: int, source: int, size: int) -> Any:
-            moves.append(self._threads.submit(ctypes.memmove, target, source, size))
-            return moves[-1]
-
-        try:
-            yield move
-        finally:
-            wait(moves)
+            yield pieces[first : first + _PIECES]
 
 
 _the_staging, _in_use = functools.cache(_Staging), threading.Lock()
@@ -149,6 +178,9 @@ def staging() -> Iterator[Direct]:
         return
     try:
         yield _the_staging()
+    except BaseException:
+        _the_staging().recover()
+        raise
     finally:
         _in_use.release()
 

@@ -20,8 +20,13 @@ EITHER = "y[i] = (b[i] if use_b else a[i]) + 1\ny[i] += b[i] if use_b else a[i]"
 @pytest.fixture
 def served(monkeypatch):
     """The launches of tuned binaries, as opposed to the user's own."""
-    launches, real = [], LoadedBinary.launch
-    monkeypatch.setattr(LoadedBinary, "launch", lambda *args: launches.append(real(*args)))
+    launches, real = [], LoadedBinary.bind
+
+    def bind(*args):
+        send = real(*args)
+        return lambda *more: launches.append(more) or send(*more)
+
+    monkeypatch.setattr(LoadedBinary, "bind", bind)
     return launches
 
 
@@ -203,9 +208,9 @@ def test_repeated_launches_take_each_calls_own_values(served):
     tuned = untried(call(raw)((1,), (1,), (arrays[0], 1.0, 0))).kernel
     for n in range(6):
         tuned((1,), (1,), (arrays[n % 2], np.float32(n), n // 2))
-    assert ([y.tolist() for y in arrays], len(served)) == ([[0, 2, 4], [1, 3, 5]], 1)
+    assert ([y.tolist() for y in arrays], len(served)) == ([[0, 2, 4], [1, 3, 5]], 6)
     tensors = [torch.full((128,), float(n), device="cuda") for n in range(3)]
     tuned = untried(call(run_cell(TRITON)["times"])[(1,)](tensors[0], FACTOR=5)).kernel
     for x in tensors:
         tuned[(1,)](x, FACTOR=5)
-    assert ([x[7].item() for x in tensors], len(served)) == ([0, 5, 10], 2)
+    assert ([x[7].item() for x in tensors], len(served)) == ([0, 5, 10], 9)

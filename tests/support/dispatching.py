@@ -3,9 +3,11 @@
 import json
 from dataclasses import replace
 
+from codediff import tune
 from codediff.api.options import one_side
 from codediff.model.artifact import Artifact
 from codediff.runtime.dispatch import tuned_kernel
+from codediff.tuning.state import Check
 
 
 class Subject:
@@ -27,3 +29,13 @@ class Subject:
         return self.kernel(
             replace(self.interface, details=json.loads(json.dumps(details)), live=None), **changes
         )
+
+
+def keep_a_winner(target, folder):
+    """Saves a result whose winner is the baseline's own binary, so that only the launching can differ."""
+    tuning = tune(target, objective="spills", budget=0, search_space=False, confirm=False)
+    state = tuning._state
+    state.records = [replace(state.baseline, number=1, time=0.5, check=Check(1))]
+    resources = replace(state.baseline.resources, spill_stores=4)
+    state.baseline = replace(state.baseline, time=1.0, resources=resources)
+    tuning.save(folder / f"{state.name[:40]}.tuning")

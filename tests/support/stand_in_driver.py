@@ -14,7 +14,7 @@ from numba.cuda.cudadrv.devicearray import DeviceNDArray
 from numba.cuda.cudadrv.driver import MemoryPointer
 
 from codediff.runtime import dispatch
-from codediff.toolchain import device
+from codediff.toolchain import device, transfers
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.driver import cu
 from codediff.toolchain.loaded_binary import LoadedBinary
@@ -47,11 +47,13 @@ class StandInDriver:
         self.gpus, self.version, self.compute_mode = gpus, version, compute_mode
         self.launches, self.copies, self.synchronised, self.attributes, self.variables = [], [], [], {}, {}
         self._libraries, self._kernels, self._thread = [], [None], threading.local()
+        self.pooled = {}
         self.capturing = set()  # the streams that record a graph
         self._free = itertools.count(1 << 24, 1 << 24)
         monkeypatch.setattr(cu, "__dict__", {"types": self})
         monkeypatch.setattr(device, "gpu_count", inspect.unwrap(device.gpu_count))
         monkeypatch.setattr(dispatch, "_shared_binary", functools.cache(LoadedBinary))
+        monkeypatch.setattr(transfers, "_pool", functools.cache(transfers._pool.__wrapped__))
         if "cupy" in sys.modules:  # it would ask the real driver
             monkeypatch.setattr("cupy.cuda.get_current_stream", lambda: 0)
         for module in ("frontends.numba.gpu.launch.launcher", "pipeline.launching"):
@@ -140,8 +142,32 @@ class StandInDriver:
         self.copies.append((target, source, size, stream))
         return (OK,)
 
+    def cuMemPoolCreate(self, properties):
+        return OK, "pool"
+
+    def cuDeviceTotalMem(self, gpu):
+        return OK, _GPU_BYTES
+
+    def cuMemAllocFromPoolAsync(self, size, pool, stream):
+        """Host memory, so that copies are real."""
+        memory = np.full(size, 0xCD, np.uint8)
+        self.pooled[memory.ctypes.data] = memory
+        return OK, memory.ctypes.data
+
+    def cuMemFreeAsync(self, address, stream):
+        del self.pooled[address]
+
+    def cuMemcpyHtoDAsync(self, target, source, size, stream):
+        self.copies.append((target, source, size, stream))
+        ctypes.memmove(target, source, size)
+        return (OK,)
+
+    cuMemcpyDtoHAsync = cuMemcpyHtoDAsync
+    cuMemPoolSetAttribute = cuMemHostRegister = lambda *_: (OK,)
+    cuuint64_t = int
+
     def cuLibraryLoadData(self, cubin, *options):
-        self._libraries.append(cubin)
+        self._libraries.append(cubin[:-1])  # less the zero that ends PTX
         return OK, len(self._libraries) - 1
 
     def cuLibraryUnload(self, library):

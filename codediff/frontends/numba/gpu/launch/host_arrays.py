@@ -10,6 +10,7 @@ from codediff.frontends.numba.gpu.launch.packing import HostArray
 from codediff.ir.ptx.module import parse
 from codediff.ir.ptx.pointers import pointers_of
 from codediff.model.errors import Error
+from codediff.support.memo import while_alive
 from codediff.toolchain import transfers
 from codediff.toolchain.driver import cu
 from codediff.toolchain.loaded_binary import WORD
@@ -19,6 +20,7 @@ _ALIGNMENT = 512
 _BYTES_PER_CHARACTER, _BYTES_PER_COPY = 4096, 100_000
 
 
+@while_alive
 def unwritten_parameters(kernel: Any) -> frozenset[int]:
     """The parameters of a compiled Numba kernel that point at arrays which it is sure never to write."""
     arrays = frozenset(Spans(kernel.argument_types).pointers)
@@ -43,18 +45,17 @@ class HostArrays:
         # The kernel's code is read only once copying back has cost as much as that will.
         self._budget = kernel and _BYTES_PER_CHARACTER * len(kernel.library.get_asm_str())
 
-    def launch(self, values: Sequence[Any], stream: Any, launch: Callable[[Sequence[Any]], bool]) -> bool:
+    def launch(self, values: Sequence[Any], stream: int, launch: Callable[[Sequence[Any]], bool]) -> bool:
         """False if nothing was launched, and the arrays are as they were."""
-        handle = int(stream.handle)
         buffers = [transfers.HostBuffer.of(values[place].array) for place in self._parameters]
         # Numba takes no NumPy array on another stream; and of two aliases, it lets the later one win.
-        if handle or _overlap(buffers):
+        if stream or _overlap(buffers):
             return False
         self._read_code_once_it_pays(buffers)
         *offsets, size = itertools.accumulate(
             (-(-b.size // _ALIGNMENT) * _ALIGNMENT for b in buffers), initial=0
         )
-        with transfers.device_buffer(size, handle) as start:
+        with transfers.device_buffer(size, stream) as start:
             moved, copies, results = list(values), [], []
             for (place, parameter), buffer, offset in zip(
                 self._parameters.items(), buffers, offsets, strict=True
@@ -65,12 +66,12 @@ class HostArrays:
                 if parameter not in self._unwritten or not buffer.is_pageable:
                     results.append(copies[-1])
             with transfers.staging() as staging:
-                staging.upload(copies, handle)
+                staging.upload(copies, stream)
                 if not launch(moved):
                     return False
                 with KernelRaised.wrapping():
-                    staging.download(results, handle)
-                    cu.StreamSynchronize(handle)
+                    staging.download(results, stream)
+                    cu.StreamSynchronize(stream)
         return True
 
     def _read_code_once_it_pays(self, buffers: Sequence[transfers.HostBuffer]) -> None:

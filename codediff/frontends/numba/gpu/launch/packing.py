@@ -27,19 +27,14 @@ _MOST_LAYOUTS = 4096
 _NUMBERS = frozenset({bool, int, float, *(np.dtype(code).type for code in "?bBhHiIlLqQfd")})
 _INTEGER_FORMATS = {8: "b", 16: "h", 32: "i", 64: "q"}
 _FLOAT_FORMATS = {16: "e", 32: "f", 64: "d"}
+UNORDERED = -1  # DLPack's stream for which no array is waited for
 _pack_address = struct.Struct("<Q").pack
 
-_Reader = Callable[[Any, Any, list[Any]], object]  # (argument, stream, values to add to), giving its kind
+_Reader = Callable[[Any, int, list[Any]], object]  # (argument, stream, values to add to), giving its kind
 
 
 class NotUnderstood(Exception):
     """The launch must go Numba's own way."""
-
-
-class Unordered:
-    """In place of a stream, where nothing is to wait for the arrays. The handle is DLPack's."""
-
-    handle = -1
 
 
 class Layout(NamedTuple):
@@ -60,7 +55,7 @@ class HostArray(NamedTuple):
     layout: Layout
 
 
-def read(args: Sequence[Any], stream: Any, values: list[Any]) -> list[object]:
+def read(args: Sequence[Any], stream: int, values: list[Any]) -> list[object]:
     """Each argument's kind. It also orders `stream` after the work of the arrays' own libraries, as Numba does."""
     kinds: list[object] = []
     for value in args:
@@ -128,7 +123,7 @@ _layouts = BoundedDict[object, Layout](_MOST_LAYOUTS)
 _kinds: dict[Any, int] = {}  # a number for each Numba type, which is quicker to hash
 
 
-def _learn(key: object, value: Any, marshalled: Any, stream: Any, address: int) -> Layout:
+def _learn(key: object, value: Any, marshalled: Any, stream: int, address: int) -> Layout:
     """`marshalled` is what Numba would take the array's parameters from."""
     numba_type, words = typeof(value), list[Any]()
     _Kernel._prepare_args(
@@ -173,14 +168,14 @@ def _reader_for(kind: type) -> _Reader:
 def _tensor_reader(torch: Any) -> _Reader:
     current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
-    def read_tensor(tensor: Any, stream: Any, values: list[Any]) -> object:
+    def read_tensor(tensor: Any, stream: int, values: list[Any]) -> object:
         gpu, address = tensor.get_device(), tensor.data_ptr()
         if gpu < 0 or current_stream is None:
             raise NotUnderstood
         key = tensor.dtype, tensor.shape, tensor.stride(), tensor.requires_grad, tensor.is_conj(), gpu
         kind, before, after = _layouts.get(key) or _learn(key, tensor, tensor, stream, address)
-        if int(stream.handle) not in (current_stream(gpu), Unordered.handle):
-            StridedMemoryView.from_dlpack(tensor, stream_ptr=stream.handle)  # it makes the stream wait
+        if stream not in (current_stream(gpu), UNORDERED):
+            StridedMemoryView.from_dlpack(tensor, stream_ptr=stream)  # it makes the stream wait
         values.append(before + _pack_address(address) + after)
         return kind
 
@@ -190,21 +185,21 @@ def _tensor_reader(torch: Any) -> _Reader:
 def _cupy_reader(cupy: Any) -> _Reader:
     current_stream = cupy.cuda.get_current_stream
 
-    def read_array(array: Any, stream: Any, values: list[Any]) -> object:
+    def read_array(array: Any, stream: int, values: list[Any]) -> object:
         key, address = (array.dtype, array.shape, array.strides), array.data.ptr
         kind, before, after = _layouts.get(key) or _learn(key, array, array, stream, address)
-        if (int(stream.handle) or LEGACY_STREAM) not in (
+        if (stream or LEGACY_STREAM) not in (
             current_stream().ptr or LEGACY_STREAM,
-            Unordered.handle,
+            UNORDERED,
         ):
-            StridedMemoryView.from_dlpack(array, stream_ptr=stream.handle)  # it makes the stream wait
+            StridedMemoryView.from_dlpack(array, stream_ptr=stream)  # it makes the stream wait
         values.append(before + _pack_address(address) + after)
         return kind
 
     return read_array
 
 
-def _read_host_array(value: Any, stream: Any, values: list[Any]) -> object:
+def _read_host_array(value: Any, stream: int, values: list[Any]) -> object:
     is_record = type(value) is np.void
     if is_record and value.base is None:  # what Numba copies back goes to a temporary
         raise NotUnderstood
@@ -215,29 +210,29 @@ def _read_host_array(value: Any, stream: Any, values: list[Any]) -> object:
     key = type(value), array.dtype, array.dtype.isalignedstruct, array.shape, array.strides, flags.writeable
     layout = _layouts.get(key)
     if layout is None:
-        view = devicearray._make_strided_memory_view(array, stream_ptr=-1)
+        view = devicearray._make_strided_memory_view(array, stream_ptr=UNORDERED)
         layout = _learn(key, value, view, stream, array.ctypes.data)
     values.append(HostArray(array, layout))
     return HostArray, layout.kind
 
 
-def _read_device_record(record: Any, stream: Any, values: list[Any]) -> object:
+def _read_device_record(record: Any, stream: int, values: list[Any]) -> object:
     kind, words = vars(record).get("_codediff_packed") or _pack_device_array(record)
     values.append(words)
     return kind
 
 
-def _read_complex(value: Any, stream: Any, values: list[Any]) -> object:
+def _read_complex(value: Any, stream: int, values: list[Any]) -> object:
     values += value.real, value.imag
     return type(value)
 
 
-def _read_bytes(value: Any, stream: Any, values: list[Any]) -> object:
+def _read_bytes(value: Any, stream: int, values: list[Any]) -> object:
     values.append(value.tobytes())
     return type(value), value.dtype
 
 
-def _refuse(value: Any, stream: Any, values: list[Any]) -> object:
+def _refuse(value: Any, stream: int, values: list[Any]) -> object:
     raise NotUnderstood
 
 

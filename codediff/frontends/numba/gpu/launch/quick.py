@@ -4,6 +4,7 @@ The first launch with each kind of arguments goes Numba's own way, which compile
 launch that is not understood here, or that the driver refuses.
 """
 
+import functools
 import logging
 import struct
 from collections.abc import Callable, Hashable, Sequence
@@ -69,7 +70,7 @@ class QuickLauncher:
         """As `CUDADispatcher.call`."""
         values: list[Any] = []
         try:
-            kinds = packing.read(args, config.stream, values)
+            kinds = packing.read(args, _stream_of(config), values)
             plan = self._plans.get(self._key(kinds))
             if plan and not config.pre_launch_callbacks and plan.launch(values, config):
                 return
@@ -140,14 +141,14 @@ class _Plan:
 
     def _launch_with_copies(self, values: Sequence[Any], config: Any) -> bool:
         assert self._host_arrays is not None
-        return self._host_arrays.launch(values, config.stream, lambda moved: self._launch(moved, config))
+        return self._host_arrays.launch(values, _stream_of(config), lambda moved: self._launch(moved, config))
 
     def _selector_of(self, tuned: Tuned | None) -> tuple[Tuned | None, Selector | None]:
         layout = set(self._spans.indices) - set(self._spans.pointers)
         return tuned, tuned.selector(self._parameters, layout) if tuned else None
 
     def _bind_own(self, config: Any) -> BoundLaunch:
-        send = bind_launch(self._function, _checked(config), self._own.cooperative, config.stream.handle)
+        send = bind_launch(self._function, _checked(config), self._own.cooperative, _stream_of(config))
         return self._own_launches.remember(config, send)
 
     def _pack(self, config: Any) -> Packed:
@@ -156,7 +157,12 @@ class _Plan:
             int.from_bytes(buffer[WORD * n : WORD * n + size], "little", signed=True) if size < WORD else word
             for n, (size, word) in enumerate(zip(self._sizes, memoryview(buffer).cast("q"), strict=False))
         ]
-        return Packed(LaunchFacts(_checked(config), values, self._spans(values)), int(config.stream.handle))
+        return Packed(LaunchFacts(_checked(config), values, self._spans(values)), _stream_of(config))
+
+
+@functools.lru_cache(128)  # as many as Numba keeps
+def _stream_of(config: Any) -> int:
+    return int(config.stream.handle)
 
 
 def _checked(config: Any) -> Launch:
@@ -177,7 +183,7 @@ class QuickForAll:
     def call(self, forall: Any, args: Sequence[Any]) -> None:
         values: list[Any] = []
         try:
-            kinds = packing.read(args, packing.Unordered, values)
+            kinds = packing.read(args, packing.UNORDERED, values)
             context = int(cu.types.cuCtxGetCurrent()[1])
             key = forall.dispatcher, forall.thread_per_block, forall.sharedmem, context, *kinds
             known, is_usual = self._known.get(key), not forall.ntasks or packing.has_huge_integer(values)
