@@ -22,6 +22,7 @@ class Lanes(NamedTuple):
     space: str
     size: int  # bytes for each lane
     offsets: tuple[int | None, ...]  # in bytes, from about the array's start; None for a lane that is idle
+    region: Region | None = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Access:
     ideal: float | None = None
     collisions: float | None = None  # of an atomic: the most lanes of a request that have one address
     _lanes: Lanes | None = field(default=None, repr=False, compare=False)  # its costliest request
-    _statement: Statement | None = field(default=None, repr=False, compare=False)
+    _site: Site | None = field(default=None, repr=False, compare=False)
 
 
 def accesses_of(
@@ -66,15 +67,17 @@ def accesses_of(
         if space not in ("global", "shared", "constant", "generic"):
             continue
         if request and site.size and space != "generic" and site not in run.unknown:
-            requests, _, cost, ideal, _, collisions, *_ = run.traffic[site]
+            requests, _, cost, ideal, *_ = traffic = run.traffic[site]
             start = region.start // _ROW * _ROW if region else 0
-            lanes = Lanes(space, site.size, tuple(a if a is None else a - start for a in request.addresses))
+            lanes = Lanes(
+                space, site.size, tuple(a if a is None else a - start for a in request.addresses), region
+            )
             array = region.name or names.get(region) if region else None
             figures = (cost / ideal, array, requests, cost / requests, ideal / requests)
-            met = collisions / requests if site.is_atomic else None
-            accesses.append(Access(source, space, site.store, bits, *figures, met, lanes, site.statement))
+            met = traffic.collisions / requests if site.is_atomic else None
+            accesses.append(Access(source, space, site.store, bits, *figures, met, lanes, site))
         elif site in run.unknown or (source, site.store) not in followed:
-            accesses.append(Access(source, space, site.store, bits, _statement=site.statement))
+            accesses.append(Access(source, space, site.store, bits, _site=site))
     return accesses
 
 

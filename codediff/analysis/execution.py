@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
@@ -11,14 +12,15 @@ from codediff.analysis.evidence import Evidence
 from codediff.analysis.loops import Loop, loops_of
 from codediff.analysis.occupancy import MAX_THREADS, WARP
 from codediff.analysis.warps import remembering
+from codediff.analysis.warps.memory import ArrayArgument
 from codediff.analysis.warps.requests import Traffic
 from codediff.analysis.warps.running import Run, Trips, Visits
 from codediff.analysis.warps.sites import Site, joined, sites_of
 from codediff.analysis.warps.traffic import LINE, SECTOR
-from codediff.analysis.weights import FollowedLoop, Profile, Reach, Weights, key_of, weigh
+from codediff.analysis.weights import FollowedLoop, Profile, Reach, Weights, key_of, landmarks, weigh
 from codediff.dialects.control_flow import control_flow
 from codediff.dialects.sass.flow import access_bytes
-from codediff.ir import cfg, ptx
+from codediff.ir import ptx
 from codediff.ir.ptx import flow
 from codediff.ir.ptx.module import Function, parse
 from codediff.ir.ptx.statements import Statement
@@ -37,6 +39,39 @@ class Execution:
         self.functions = parse(code.text).reached_functions(code.entry) if code and code.entry else []
         self.is_debug = bool(code and ptx.is_debug(code.text))
         self.kernel: Function | None = self.functions[0] if self.functions else None
+
+    @property
+    def is_launched(self) -> bool:
+        """Whether its warps could be followed under a whole launch, on a GPU that is known."""
+        return bool(self.evidence.launch and self.evidence.gpu and self.run.visits)
+
+    @functools.cached_property
+    def language(self) -> str:
+        """What its author wrote: numba, triton or cpp; empty for any other."""
+        frontend, source = self.evidence.frontend, self.first_source
+        is_cpp = frontend == "cuda_cpp" or (source and source.file.endswith((".cu", ".cuh", ".cpp", ".h")))
+        return "numba" if "numba" in frontend else "triton" if self.evidence.ttir else "cpp" if is_cpp else ""
+
+    @property
+    def is_ufunc(self) -> bool:
+        """Numba wrote the kernel and its launch around the user's function."""
+        return bool(self.kernel and re.search("__(gufunc|vectorized)_", self.kernel.name))
+
+    @property
+    def may_use_shared_memory(self) -> bool:
+        """Without a launch, only a declaration tells of dynamic shared memory."""
+        text = self.evidence.ptx.code.text if self.evidence.ptx else None
+        return bool(self.evidence.shared or text is None or re.search(r"\.extern\s+\.shared", text))
+
+    @property
+    def arrays(self) -> list[ArrayArgument]:
+        return [each for each in self.evidence.arguments or () if isinstance(each, ArrayArgument)]
+
+    def array_named(self, name: str | None) -> ArrayArgument | None:
+        return next((array for array in self.arrays if name and array.name == name), None)
+
+    def sources_in(self, loop: Loop) -> set[Source | None]:
+        return {self.lines[index].source for index in loop._lines}
 
     def source_of(self, statement: Statement) -> Source | None:
         """Its own line or, as in SASS, the last before it: what the optimiser moves often has none."""
@@ -58,7 +93,7 @@ class Execution:
         launch = self.evidence.launch
         own = [access for access in self.accesses if access.space in (space, "generic")]
         doubts = [
-            key for key in self.run.unknown if isinstance(key, cfg.Loop) or key.space in (space, "generic")
+            key for key in self.run.unknown if not isinstance(key, Site) or key.space in (space, "generic")
         ]
         if doubts or not (launch and self.run.traffic):
             return None
@@ -76,7 +111,10 @@ class Execution:
                 size = visits.lanes * (site.size or 0)
                 sectors, lines = (max(visits.warps, size / unit) for unit in (SECTOR, LINE))
                 cost = {"shared": lines, "const": visits.warps}.get(site.space, sectors)
-                assumed[site] = Traffic(*visits, cost, cost, lines, visits.warps, sectors, size, visits.warps)
+                warps, lanes, _ = visits
+                assumed[site] = Traffic(
+                    warps, lanes, cost, cost, lines, lines, warps, sectors, sectors, size, warps
+                )
         return assumed
 
     @functools.cached_property
@@ -110,10 +148,11 @@ class Execution:
         doubtful = {
             way for block in self.run.undecided for way in block.successors if not way.predecessors[1:]
         }
+        open_ended = {block.loop for block in self.run.undecided} & self.run.unknown
         for block in self.graph.order if self.run.visits else ():
-            if block.dominator in doubtful or block.loop in self.run.unknown:
+            if block.dominator in doubtful or block.loop in open_ended:
                 doubtful.add(block)
-            count, lanes = self.run.visits.get(block, (0, 0))
+            count, lanes, _ = self.run.visits.get(block, Visits(0, 0, 0))
             for source in map(self.source_of, block.instructions if count else ()):
                 sums[source][0] += count
                 sums[source][1] += lanes
@@ -148,15 +187,27 @@ class Execution:
             if not self.is_slow_path(first) and (shown := listed.get(self._indices.get(first) or -1)):
                 trips = self.run.trips.get(loop, Trips(0, 0))
                 reach = self._reach(loop.own, trips.made)
-                followed = FollowedLoop(shown, *trips, loop not in self.run.unknown, reach)
+                followed = FollowedLoop(
+                    shown,
+                    *trips,
+                    loop not in self.run.unknown,
+                    reach,
+                    landmarks(shown, self.evidence.ptx.lines),
+                )
                 loops[key_of(shown)].append(followed)
-        return Profile(loops, self._reach((b for b in self.graph.order if b.loop is None), 1))
+        tries = {
+            access.source: (access.collisions or 1) if access.space == "shared" else 0
+            for access in self.accesses
+            if access._site and access._site.is_atomic
+            if access.space != "generic" or not self.may_use_shared_memory
+        }
+        return Profile(loops, self._reach((b for b in self.graph.order if b.loop is None), 1), tries)
 
     def _reach(self, blocks: Iterable[flow.Block], passes: float) -> Reach:
         visits = defaultdict(list)
         for block in blocks if passes else ():
             for statement in itertools.filterfalse(self.is_slow_path, block.instructions):
-                visits[self.source_of(statement)].append(self.run.visits.get(block, Visits(0, 0)).warps)
+                visits[self.source_of(statement)].append(self.run.visits.get(block, Visits(0, 0, 0)).warps)
         return {source: sum(counts) / len(counts) / passes for source, counts in visits.items()}
 
     def executed(self, counts: Callable[[Instruction], bool]) -> Counter[Source | None]:

@@ -162,14 +162,15 @@ def with_traffic(figures: Figures, execution: Execution) -> Figures:
 
 def measure(evidence: Evidence) -> Figures:
     machine, live, execution = evidence.machine, evidence.live, Execution(evidence)
+    findings = find(execution)
     figures = replace(
         with_traffic(headline_figures(evidence), execution),
         ptx=ptx_usage(evidence.ptx) if evidence.ptx else None,
-        findings=find(execution),
+        findings=findings,
         functions=tuple(_functions(evidence)),
         accesses=tuple(execution.accesses),
         loops=tuple(execution.loops),
-        limit=limit_of(execution),
+        limit=None if any(finding.kind == "launch" for finding in findings) else limit_of(execution),
         active_lanes=execution.mean_active_lanes,
     )
     if machine is None:

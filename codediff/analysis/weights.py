@@ -32,12 +32,16 @@ class FollowedLoop(NamedTuple):
     entries: float
     is_known: bool
     reach: Reach
+    landmarks: int
 
 
 @dataclass(frozen=True)
 class Profile:
     loops: Mapping[LoopKey, Sequence[FollowedLoop]] = field(default_factory=dict)
     reach: Reach = field(default_factory=dict)  # outside all loops
+    # ptxas makes a loop of an atomic that shared memory lacks. These are its tries on each line, or 0 if the
+    # address lies elsewhere.
+    tries: Reach = field(default_factory=dict)
 
 
 class Weights(NamedTuple):
@@ -56,9 +60,20 @@ def key_of(loop: Loop) -> LoopKey:
     return loop.source or loop.depth
 
 
+def landmarks(loop: Loop, lines: Sequence[Line]) -> int:
+    """Its barriers and global accesses, of which each stage has as many in an iteration."""
+    found = (lines[index].instruction for index in loop._lines)
+    return sum(instruction.kind in ("barrier", "global") for instruction in found if instruction)
+
+
+def is_shared_swap(line: Line) -> bool:
+    """A compare-and-store, which only shared memory has."""
+    return line.instruction is not None and "CAST" in line.instruction.modifiers
+
+
 def weigh(document: Document, profile: Profile) -> Weights:
     loops, graph, lines = loops_of(document), control_flow(document), document.lines
-    paces, runs = _paces(loops, profile), list[float]()
+    paces, runs = _paces(loops, lines, profile), list[float]()
     innermost: dict[int, int] = {}
     for position, (loop, pace) in enumerate(zip(loops, paces, strict=True)):
         outer = 1 if loop._parent is None else runs[loop._parent]
@@ -102,14 +117,24 @@ def _scale_by_calls(lines: Sequence[Line], weights: list[float]) -> None:
                 calls[instruction.operands[-1]] += weights[index]  # type: ignore[assignment]
 
 
-def _paces(loops: Sequence[Loop], profile: Profile) -> list[_Pace]:
+def _paces(loops: Sequence[Loop], lines: Sequence[Line], profile: Profile) -> list[_Pace]:
     versions, paces = defaultdict(list), dict[int, _Pace]()
     for position, loop in enumerate(loops):
-        versions[key_of(loop)].append(position)
+        swaps = [lines[index] for index in loop._lines if is_shared_swap(lines[index])]
+        if (
+            swaps
+            and not any(other._parent == position for other in loops)
+            and swaps[0].source in profile.tries
+        ):
+            paces[position] = _Pace(profile.tries[swaps[0].source], None, True, {})
+        else:
+            versions[key_of(loop)].append(position)
     for key, positions in versions.items():
         own, followed = [loops[position] for position in positions], profile.loops.get(key, ())
         if len(own) == len(followed):
-            found = list(map(_paired, own, followed))
+            found = [
+                _paired(loop, landmarks(loop, lines), each) for loop, each in zip(own, followed, strict=True)
+            ]
         elif followed:
             found = _shared_out(own, followed)
         else:
@@ -118,10 +143,12 @@ def _paces(loops: Sequence[Loop], profile: Profile) -> list[_Pace]:
     return [paces[position] for position in range(len(loops))]
 
 
-def _paired(loop: Loop, followed: FollowedLoop) -> _Pace:
+def _paired(loop: Loop, own_landmarks: int, followed: FollowedLoop) -> _Pace:
     """ptxas keeps the order of the loops, but may unroll one that has a constant count."""
     is_longer = loop.instructions > 1.5 * followed.listed.instructions
     copies = max(1, loop.unrolled / followed.listed.unrolled) if is_longer else 1
+    if is_longer and followed.landmarks:
+        copies = max(1, own_landmarks // followed.landmarks)
     trips = followed.trips / followed.entries / copies if followed.entries else 0
     return _Pace(trips, followed.entries, followed.is_known, followed.reach)
 

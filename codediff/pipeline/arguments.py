@@ -35,6 +35,13 @@ def arguments_of(compilation: Compilation) -> tuple[Argument, ...] | None:
         return None
 
 
+def is_cooperative(compilation: Compilation) -> bool:
+    try:
+        return bool(compilation.frontend.interface().details.get("cooperative"))
+    except Error:  # a file has no way of being launched
+        return False
+
+
 def _array(pointer: Pointer, has_values: bool) -> ArrayArgument:
     layout = describe_array(pointer.array)
     low, high = layout.span
@@ -42,7 +49,9 @@ def _array(pointer: Pointer, has_values: bool) -> ArrayArgument:
     misalignment = layout.address % _ALLOCATION if layout.on_device else 0
     reader = _Reader(pointer, layout) if is_readable else None
     element = layout.dtype.itemsize if layout.dtype.kind in "iu" else 0
-    return ArrayArgument(pointer.name, high - low, misalignment, reader, element)
+    return ArrayArgument(
+        pointer.name, high - low, misalignment, reader, element, layout.shape, layout.strides
+    )
 
 
 class _Reader:

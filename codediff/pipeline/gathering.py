@@ -9,8 +9,9 @@ from typing import Any
 
 from codediff.analysis.evidence import Evidence
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings import overhead
+from codediff.analysis.findings.arithmetic import overhead
 from codediff.analysis.gpus import gpu_for
+from codediff.analysis.occupancy import MAX_REGISTERS
 from codediff.dialects.registry import dialect, read
 from codediff.edits.ptx_rewriting import uncapped
 from codediff.ir import ptx
@@ -19,7 +20,7 @@ from codediff.model.code import Code, Document
 from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
 from codediff.pipeline import remedies
-from codediff.pipeline.arguments import arguments_of
+from codediff.pipeline.arguments import arguments_of, is_cooperative
 from codediff.pipeline.compilation import Compilation
 from codediff.support import process
 from codediff.toolchain import nvdisasm, ptxas
@@ -122,6 +123,7 @@ def _from_ptx(compilation: Compilation) -> dict[str, Any]:
         "data_types": frontend.data_types(),
         "wide_values": frontend.wide_values,
         "arguments": arguments_of(compilation),
+        "is_cooperative": is_cooperative(compilation),
         "offered": functools.partial(remedies.offered, compilation),
         "edited": functools.cache(functools.partial(_edited, compilation)),
         "cap": register_cap(compilation),
@@ -179,13 +181,23 @@ def _live_registers(cubin: bytes, entry: str) -> dict[int, int]:
 
 
 def _uncapped(compilation: Compilation) -> Resources | None:
+    """Under a cap, ptxas may spill though the cap is what it would take unasked. So this finds a cap that is enough."""
+
+    def built(*options: str) -> Resources:
+        return ptxas.assemble(
+            module, Recipe(ptxas_options=options), tool, relocatable=module.relocatable
+        ).resources
+
     try:
         module = uncapped(compilation.module)
         tool = compilation.tool or ptxas.default(module, module.relocatable)
-        return ptxas.assemble(module, Recipe(), tool, relocatable=module.relocatable).resources
+        free = built()
+        caps = range(free.registers or 0, MAX_REGISTERS, 8) if not free.spills else ()
+        enough = next((cap for cap in caps if not built(f"--maxrregcount={cap}").spills), free.registers)
     except Error as error:
         log.debug("The kernel does not build without its cap: %s", error.cause)
         return None
+    return replace(free, registers=enough)
 
 
 def _as_whole_program(compilation: Compilation) -> Resources | None:

@@ -24,6 +24,7 @@ from codediff.render.blocks import describe
 from codediff.render.segments import Fold, Segment, printable
 from codediff.render.source_lines import DiffSources, ListingSources
 from codediff.render.views import remedy
+from codediff.render.views.by_hand import by_hand_parts
 
 SIDE_BY_SIDE_FROM = 100  # columns
 _COLOURS = {
@@ -85,6 +86,9 @@ class _Printer:
                     if item._lanes:
                         yield from (f"  {row}" for row in lanes.as_text(item._lanes))
                         yield from self._wrap(lanes.caption(item._lanes), "  ")
+                    for text, is_code in by_hand_parts(item, items):
+                        code = (f"    {printable(line)}" for line in text.splitlines())
+                        yield from code if is_code else self._wrap(text, "  ")
                     yield from (f"    {printable(line)}" for line in remedy.lines(item.fix, target))
             case blocks.Section(title, inner):
                 if any(not isinstance(part, blocks.Chart) for part in inner):

@@ -61,3 +61,15 @@ def read_build(cubin: bytes, log: str, entry: str, called: Collection[str] | Non
         shared=built.shared,
         constant=built.constant,
     )
+
+
+def remedy_for(log: str) -> str | None:
+    """For the failures that ptxas and the linkers report alike."""
+    if "too much global constant data" in log:
+        return (
+            "Constant memory holds 64 KiB, and Numba copies into it each global NumPy array that a kernel reads, as "
+            "well as each cuda.const.array_like. Pass the large ones as arguments, or in C++ declare them __device__."
+        )
+    if re.search("(?i)undefined reference|unresolved extern", log):
+        return "Link every function that the kernel calls."
+    return None

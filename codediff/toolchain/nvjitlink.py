@@ -7,6 +7,7 @@ from typing import Any
 from codediff.model.errors import Error
 from codediff.support.process import excerpt
 from codediff.toolchain.extras import install_cuda, not_loaded
+from codediff.toolchain.logs import remedy_for
 
 _INPUT_TYPES = {
     ".cubin": "CUBIN",
@@ -49,7 +50,7 @@ def link(inputs: Sequence[tuple[str, bytes]], options: Sequence[str]) -> tuple[b
         is_too_old = "newer version of nvJitLink" in log
         raise Error(
             f"{name()} failed:\n{excerpt(log) or error}",
-            install_cuda() if is_too_old else "Link every function that the kernel calls.",
+            install_cuda() if is_too_old else remedy_for(log) or "Correct what the log names.",
         ) from None
     finally:
         api.destroy(handle)

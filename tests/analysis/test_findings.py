@@ -183,9 +183,11 @@ def test_a_grid_that_leaves_the_gpu_idle():
 
 
 def test_a_compare_and_swap_loop():
-    assert lines("cuda.atomic.add(x.real, i & 15, y[i])", complex64[::1], X) == [
-        ("slow_atomic", "cuda.atomic.add(x.real, i & 15, y[i])")
+    assert lines("cuda.atomic.max(x, i & 15, y[i])", X, X) == [
+        ("slow_atomic", "cuda.atomic.max(x, i & 15, y[i])")
     ]
+    # Its loop is only for an address in shared memory.
+    assert lines("cuda.atomic.add(x.real, i, y[i])", complex64[::1], X) == []
     source = (
         "__global__ void k(int* x, int n) { for (int j = 0; j < n; j++) x[j + n] = atomicCAS(x + j, 0, 1); }"
     )

@@ -12,9 +12,9 @@ OVERHEADS = {"loop_overhead", "index_overhead"}
 EXPECTED = {  # the weightiest, and the rest
     "matmul": ("uncoalesced", {*OVERHEADS, "fp64"}),
     "jacobi": ("uncoalesced", set()),
-    "convolve": ("loop_overhead", OVERHEADS),
+    "convolve": ("loop_overhead", {*OVERHEADS, "no_reuse"}),
     "forces": ("fp64", {"small_grid"}),
-    "nearest": ("uncoalesced", OVERHEADS),
+    "nearest": ("loop_overhead", {*OVERHEADS, "uncoalesced"}),
     "sparse_product": ("uncoalesced", set()),
     "option_price": ("fp64", set()),
 }
@@ -46,7 +46,7 @@ def test_its_cpp_form_has_no_overhead_and_no_fp64(name):
     _, grid, block, arguments = everyday_kernels.CASES[name]()
     sizes = (*arguments[0].shape, *everyday_kernels.TWIN_EXTRAS.get(name, ()))
     stats = cuda_stats(call(everyday_kernels.TWINS)[grid, block](*arguments, *sizes), entry=name)
-    assert {finding.kind for finding in stats.findings} <= {"uncoalesced", "small_grid"}
+    assert {finding.kind for finding in stats.findings} <= {"uncoalesced", "small_grid", "no_reuse"}
     assert all(access.ratio for access in stats.accesses)
 
 
@@ -84,7 +84,7 @@ def test_the_tiled_matmul_gets_nothing():
 def test_the_overheads_figures_are_those_of_its_fix():
     job = everyday("convolve")
     before = cuda_stats(job)
-    loop, index = before.findings
+    loop, index, _ = before.findings
     assert loop.source.text.strip() == "for q in range(size):"
     assert index.source.text.strip().startswith("total +=")
     after = cuda_stats(job, **loop.fix)

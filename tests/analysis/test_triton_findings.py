@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from codediff import call, cuda_stats
+from tests.support.advice import Program
+from tests.support.cells import run_cell
 
 triton = pytest.importorskip("triton")
 import triton.language as tl  # noqa: E402
@@ -25,6 +27,13 @@ def bump(x, n):
     i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
     value = tl.load(x + i, i < n)
     tl.store(x + i, value + 1, i < n)
+
+
+@triton.jit
+def row_sums(x, y, n: tl.constexpr, B: tl.constexpr):
+    at, mask = tl.program_id(0) * n + tl.arange(0, B), tl.arange(0, B) < n
+    row = tl.load(x + at, mask, other=0)
+    tl.store(y + at, row / tl.sum(row, 0), mask)
 
 
 def job(data=H, k=1024, n=64, bk=32, **options):
@@ -70,6 +79,45 @@ def test_a_spill_is_advised_on_in_tritons_terms():
     spill = next(f for f in cuda_stats(job(n=128, num_warps=1), arch="sm_80").findings if f.kind == "spill")
     assert "num_warps=2" in spill.message
     assert "launch bounds" not in spill.message
+
+
+def test_a_constexpr_does_not_silence_narrow_accesses_but_padding_ends_them():
+    def narrow(n):
+        return cuda_stats(call(row_sums)[(256,)](F, F.copy(), n, 4096)).findings
+
+    assert "to 4016" in narrow(4001)[0].by_hand
+    assert narrow(4016) == []
+
+
+def test_a_tile_that_covers_a_row_is_not_simply_made_smaller():
+    stats = cuda_stats(call(row_sums)[(8,)](F, F.copy(), 1 << 17, 1 << 17, num_warps=16))
+    spill = next(finding for finding in stats.findings if finding.kind == "spill")
+    assert "Nothing steps by `B`" in spill.by_hand and "smaller tiles" not in spill.message
+
+
+def test_a_sum_needs_no_fence_and_a_ticket_keeps_it():
+    source = """@triton.jit
+def k(x, out):
+    i = tl.program_id(0) * 256 + tl.arange(0, 256)
+    tl.atomic_add(out + i, tl.load(x + i))
+"""
+
+    def stats(text):
+        return cuda_stats(
+            call(run_cell(text, {"triton": triton, "tl": tl, "__name__": "cell"})["k"])[(4096,)](F, F.copy())
+        )
+
+    (fence,) = stats(source).findings
+    relaxed = stats(Program(source, "", dict).following(fence.by_hand).source)
+    assert (fence.kind, relaxed.findings, relaxed.opcodes.get("MEMBAR")) == ("atomic_fence", [], None)
+    assert (
+        stats(
+            source.replace(
+                "tl.atomic_add(out + i, tl.load(x + i))", "tl.store(x + i, tl.atomic_add(out + i, 1))"
+            )
+        ).findings
+        == []
+    )
 
 
 def test_amd_has_widths_and_a_limit_on_lds():

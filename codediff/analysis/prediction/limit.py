@@ -1,6 +1,7 @@
 """The predicted time of a launch, and the unit of the hardware that sets it."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from codediff.analysis.execution import Execution
@@ -18,9 +19,8 @@ CAUSES = {
 }
 LAUNCH_SECONDS = 4e-6  # what an empty kernel takes between two events
 _DRAM_EFFICIENCY = 0.88  # of the data sheet's bandwidth
-_L2_CYCLES = 1.0  # for each sector that one multiprocessor moves
-_ATOMIC_CYCLES = 2.0  # likewise, for each pass of an atomic
-_TURN_CYCLES = 3.0  # between two atomics on one cache line
+_ATOMIC_CYCLES = 2.5  # for each sector that one multiprocessor updates
+_TURN_CYCLES = 1.45  # between two atomics in one slice of L2
 _BLOCK_CYCLES = 160  # between the starts of two blocks on one multiprocessor
 _WARP_CYCLES = 300  # from a warp's end until another has taken its place
 _L2_LATENCY, _DRAM_LATENCY, _FENCE_LATENCY = 250, 450, 1000  # cycles, each on top of the level above
@@ -33,7 +33,9 @@ class Limit:
     by: str  # a key of `times`
     times: dict[str, float]  # the seconds that each cause would take alone
     gpu: str  # for which it is predicted
-    is_guess: bool = False  # much of the time is in loops whose trips are not known
+    is_guess: bool = (
+        False  # the arrays are not given, or much of the time is in loops whose trips are not known
+    )
 
     @property
     def busiest_unit(self) -> str:
@@ -46,15 +48,21 @@ class Limit:
 
 
 def limit_of(execution: Execution) -> Limit | None:
-    if (demand := demand_of(execution)) is None:
+    if not execution.is_launched or (demand := demand_of(execution)) is None:
         return None
     times = times_of(demand)
     by = max(times, key=times.__getitem__)
-    return Limit(seconds_of(demand), by, times, demand.gpu.name, bool(execution.guessed_loops))
+    return Limit(
+        seconds_of(demand), by, times, demand.gpu.name, bool(execution.guessed_loops) or not execution.arrays
+    )
 
 
 def seconds_of(demand: Demand) -> float:
-    return LAUNCH_SECONDS + float(sum(time**_OVERLAP for time in times_of(demand).values()) ** (1 / _OVERLAP))
+    return LAUNCH_SECONDS + _overlapped(times_of(demand).values())
+
+
+def _overlapped(times: Iterable[float]) -> float:
+    return float(sum(time**_OVERLAP for time in times) ** (1 / _OVERLAP))
 
 
 def times_of(demand: Demand) -> dict[str, float]:
@@ -64,13 +72,13 @@ def times_of(demand: Demand) -> dict[str, float]:
     through_l1 = memory.l1 + code.local
     through_banks = memory.shared + code.shuffles
     l1 = through_l1 + through_banks  # shared memory is a part of L1
+    l2 = memory.l2 + code.local * demand.l2_per_local
     cycles = {
         "dram": all_warps * memory.dram / (gpu.bandwidth * _DRAM_EFFICIENCY) * gpu.clock,
-        "cache": warps
-        * max(l1 if through_l1 > through_banks else through_l1, memory.l2 * _L2_CYCLES, memory.constant),
+        "cache": warps * max(l1 if through_l1 > through_banks else through_l1, l2, memory.constant),
         "shared": warps * (through_banks if through_l1 > through_banks else l1),
         "fp64": warps * code.fp64,
-        "issue": warps * max(code.issue, code.integer, code.fp32, code.special, code.tensor),
+        "issue": warps * max(_overlapped([code.issue, code.integer]), code.fp32, code.special, code.tensor),
         "atomics": max(warps * memory.atomics * _ATOMIC_CYCLES, all_warps * memory.hottest * _TURN_CYCLES),
         "latency": _latency(demand, blocks, l1),
     }
@@ -80,7 +88,7 @@ def times_of(demand: Demand) -> dict[str, float]:
 def _latency(demand: Demand, blocks: int, l1: float) -> float:
     """The cycles that the waves of blocks take if no warp ever waits for another."""
     code, memory = demand.code, demand.memory
-    from_dram = min(1, memory.dram / (memory.l2 * SECTOR)) if memory.l2 else 0
+    from_dram = min(1, memory.dram / (memory.sectors * SECTOR)) if memory.sectors else 0
     stalls = min(code.waits, memory.misses) * (_L2_LATENCY + from_dram * _DRAM_LATENCY)
     warp = code.serial + l1 + memory.constant + stalls + code.fences * _FENCE_LATENCY
     waves = max(1, blocks / demand.resident)

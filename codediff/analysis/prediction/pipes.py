@@ -84,6 +84,8 @@ def _pipe_cycles(instruction: Instruction, pipes: Pipes) -> dict[str, float]:
         return {"fp32": WARP / pipes.fp32}
     if kind in ("special", "convert"):
         return {"special": WARP / _SPECIAL_LANES}
+    if kind == "barrier":
+        return {"special": 2}
     if kind == "local":
         return {"local": max(1, access_bytes(instruction) / 4)}
     return {"shuffles": 1} if opcode == "SHFL" else {}

@@ -28,6 +28,8 @@ class ArrayArgument:
     misalignment: int = 0  # bytes past the boundary at which an allocation starts
     read: Reader | None = None
     element: int = 0  # bytes of an integer element; 0 for other types
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()  # in bytes
 
 
 Argument = bytes | ArrayArgument | None  # None where its value is not known

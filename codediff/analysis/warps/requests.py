@@ -11,6 +11,8 @@ from codediff.analysis.warps.sample import Sample
 from codediff.analysis.warps.sites import Site
 
 _SLOT_BITS = 18  # of the hash table that stands for the blocks' L1 caches
+_LOOKUPS = 4  # the lines that L1 finds in one pass
+SLICE = 512  # consecutive bytes that one slice of L2 holds
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # for Fibonacci hashing
 
 
@@ -21,12 +23,20 @@ class Traffic(NamedTuple):
     lanes: float
     cost: float  # sectors of global memory, passes through shared memory, or addresses of constant memory
     ideal: float
-    lines: float = 0  # L1 looks up one cache line at a time
+    lines: float = 0  # of the cache
+    passes: float = 0  # through L1, whose banks are those of shared memory
     collisions: float = 0  # the most lanes of an atomic that have one address
+    turns: float = 0  # the same for each sector, summed
     # The rest count only what no warp of the block had touched before.
     new_sectors: float = 0
     new_bytes: float = 0
     misses: float = 0  # requests with a new sector
+
+    def coalesced(self) -> "Traffic":
+        """If each request cost only the ideal."""
+        lines = max(self.requests, self.ideal * traffic.SECTOR / traffic.LINE)
+        sectors = min(self.new_sectors, self.new_bytes / traffic.SECTOR)
+        return self._replace(cost=self.ideal, lines=lines, passes=lines, new_sectors=sectors)
 
 
 FIRST_TOUCHES = slice(Traffic._fields.index("new_sectors"), None)
@@ -43,40 +53,50 @@ class Requests:
         self.costliest: dict[Site, Request] = {}
         self._blocks = sample.blocks.astype(np.uint64)[:, None]
         self._touched = np.zeros(1 << _SLOT_BITS, np.uint64)
-        self._updated: dict[Site, list[Any]] = defaultdict(list)
+        self._updated: dict[Region | None, list[Any]] = defaultdict(list)
 
     def count(self, site: Site, region: Region | None, addresses: Any, active: Any) -> Any:
         """A row for each field of `Traffic`, with a column for each warp."""
         size, space = site.size or 1, region.space if region else site.space
-        rows = np.zeros((len(Traffic._fields), len(active)))
         lanes = active.sum(axis=1)
-        rows[0], rows[1] = lanes > 0, lanes
+        found = {"requests": lanes > 0, "lanes": lanes}
         if site.is_atomic:
-            rows[5] = traffic.collisions(addresses, active)
+            found["collisions"], found["turns"] = traffic.collisions(addresses, active)
         if space == "shared":
-            rows[2:4] = traffic.passes(addresses, active, size, site.store, site.is_atomic)
+            found["cost"], found["ideal"] = traffic.passes(
+                addresses, active, size, site.store, site.is_atomic
+            )
         elif space == "const":
-            rows[2:4] = traffic.distinct(addresses, active)[1].sum(axis=1), rows[0]
+            found["cost"], found["ideal"] = traffic.distinct(addresses, active)[1].sum(axis=1), lanes > 0
         else:
             # The compiler narrows a load whose upper bytes are not used, and no layout could save those.
-            rows[2:5] = traffic.sectors(addresses, active, max(size, region.element if region else 0))
-            new = self._first_touches(addresses // traffic.SECTOR, active, site.store)
-            fresh = self._first_touches(addresses, active, 2 + site.store)
-            rows[FIRST_TOUCHES] = new, size * fresh, new > 0
+            width = max(size, region.element if region else 0)
+            found["cost"], found["ideal"], found["lines"] = traffic.sectors(addresses, active, width)
+            found["passes"] = found["lines"]
+            if found["lines"].max() > 1:
+                in_banks, _ = traffic.passes(addresses, active, size, site.store)
+                found["passes"] = np.clip(in_banks, found["lines"] / _LOOKUPS, found["lines"])
+            found["new_sectors"] = self._first_touches(addresses // traffic.SECTOR, active, site.store)
+            found["new_bytes"] = size * self._first_touches(addresses, active, 2 + site.store)
+            found["misses"] = found["new_sectors"] > 0
             if site.is_atomic:
                 warps, _ = np.nonzero(active)
-                self._updated[site].append((addresses[active] // traffic.LINE, self._blocks[warps, 0]))
-        self._keep_costliest(site, region, addresses, active, rows[5 if site.is_atomic else 2] + rows[2])
-        return rows
+                self._updated[region].append(
+                    np.stack([addresses[active] // SLICE, self._blocks[warps, 0].astype(int)])
+                )
+        self._keep_costliest(site, region, addresses, active, found["cost"] + found.get("collisions", 0))
+        return np.array([found.get(name, 0 * lanes) for name in Traffic._fields], float)
 
-    def hottest_shares(self) -> dict[Site, float]:
-        """For each global atomic, the share of its updates that go to the cache line that blocks contend for most."""
-        shares = {}
-        for site, updates in self._updated.items():
-            lines, blocks = map(np.concatenate, zip(*updates, strict=True))
-            _, first, inverse, counts = np.unique(lines, True, True, True)
-            is_contended = np.bincount(inverse, blocks != blocks[first][inverse]) > 0
-            shares[site] = float(counts[is_contended | ~self._blocks.any()].max(initial=0) / len(lines))
+    def hottest_shares(self) -> dict[Region | None, float]:
+        """For each global array, the share of the whole grid's atomics that go to its busiest slice of L2."""
+        shares, others = {}, int(self._blocks[-1, 0])
+        for region, updates in self._updated.items():
+            slices, blocks = np.concatenate(updates, axis=1)
+            _, places, counts = np.unique(slices, return_inverse=True, return_counts=True)
+            visitors = np.bincount(np.unique(places * (others + 1) + blocks) // (others + 1))
+            # A slice that only one sampled block updates is that block's own, and no other block waits for it.
+            reach = (visitors - 1) / others if others else 1
+            shares[region] = float((counts * reach).max() / len(slices))
         return shares
 
     def _first_touches(self, units: Any, active: Any, kind: int) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codediff.analysis.occupancy import WARP
-from codediff.analysis.warps.memory import Memory
+from codediff.analysis.warps.memory import Memory, Region
 from codediff.analysis.warps.paths import Evaluator, Missing, Path
 from codediff.analysis.warps.requests import FIRST_TOUCHES, Request, Requests, Traffic
 from codediff.analysis.warps.sample import Sample, by_warp
@@ -23,7 +23,7 @@ from codediff.ir.ptx.statements import Statement
 
 _STEPS = 10_000  # instructions, after which every loop is left as soon as its pace is known
 _INNER_TRIPS, _OUTER_TRIPS, _UNEVEN_TRIPS, _FEWEST_TRIPS = 16, 4, 32, 3
-GUESSED_TRIPS = 8  # of a loop that ends on a value that is not known
+GUESSED_TRIPS = 4  # of a loop that ends on a value that is not known
 
 # A column for each warp: a site's `Traffic`, a block's `Visits`, or a loop's `Trips`.
 _Tally = dict[Site | Block | Loop, Any]
@@ -32,6 +32,7 @@ _Tally = dict[Site | Block | Loop, Any]
 class Visits(NamedTuple):
     warps: float
     lanes: float  # summed over the visits
+    packed: float  # the warps that would do, if a block's lanes at work were neighbours
 
 
 class Trips(NamedTuple):
@@ -47,7 +48,7 @@ class Run:
     visits: dict[Block, Visits] = field(default_factory=dict)
     trips: dict[Loop, Trips] = field(default_factory=dict)
     costliest: dict[Site, Request] = field(default_factory=dict)
-    hottest: dict[Site, float] = field(default_factory=dict)  # see `Requests.hottest_shares`
+    hottest: dict[Region | None, float] = field(default_factory=dict)  # see `Requests.hottest_shares`
     unknown: set[Site | Loop] = field(default_factory=set)  # whose addresses or trips nothing tells
     undecided: set[Block] = field(default_factory=set)  # whose branch was taken both ways
     # Instructions, over the average warp's: of a block's busiest warp on average, and of the busiest of all.
@@ -74,7 +75,9 @@ def run(
             work += len(key.instructions) * columns[0]
     if mean := work @ sample.shares:
         busiest = work.reshape(sample.blocks[-1] + 1, -1).max(axis=1)[sample.blocks]
-        result.block_skew, result.grid_skew = float(busiest @ sample.shares / mean), float(work.max() / mean)
+        result.block_skew = float(busiest @ sample.shares / mean)
+        # A few trips make a poor sample of a single block, so only the first may stand far out.
+        result.grid_skew = max(float(busiest[0] / mean), min(float(work.max() / mean), 2 * result.block_skew))
     result.costliest, result.hottest = runner.requests.costliest, runner.requests.hottest_shares()
     return result
 
@@ -105,7 +108,7 @@ class _Runner:
         self._tests = {loop: exit_tests(loop) for loop in graph.loops}
         self._waiting = {graph.order[0]: Path(sample.exists, {})}
         self._gaps: Gaps = dict.fromkeys(test for tests in self._tests.values() for test in tests)
-        self._steps = 0
+        self._steps, self._blocks = 0, sample.blocks[-1] + 1
 
     def through(self, loop: Loop | None) -> _Tally:
         """One trip of a loop, or the whole function."""
@@ -159,7 +162,9 @@ class _Runner:
 
     def _block(self, block: Block, path: Path, tally: _Tally) -> None:
         at_work = by_warp(path.lanes).sum(axis=1)
-        tally[block] = np.array([at_work > 0, at_work], float)
+        by_block = at_work.reshape(self._blocks, -1)
+        packed = (-(-by_block.sum(axis=1) // WARP) / by_block.shape[1]).repeat(by_block.shape[1])
+        tally[block] = np.array([at_work > 0, at_work, packed])
         for statement in block.instructions:
             for site in self._sites.get(statement, ()):
                 self._request(site, path, tally)

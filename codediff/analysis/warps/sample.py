@@ -36,6 +36,8 @@ def sample_of(grid: Dim3 | None, block: Dim3) -> Sample:
         random, others = np.random.default_rng(0), count - 1
         spread = [(random.permutation(others) + random.random(others)) / others for _ in sizes]
         places = tuple(np.append(0, at * size).astype(int) for at, size in zip(spread, sizes, strict=True))
+        longest = places[int(np.argmax(sizes))]
+        longest[1:] += ~np.any(places, axis=0)[1:]  # the first block is there already
         shares = np.append(1 / total, np.full(others, (1 - 1 / total) / others))
     thread = np.tile(np.arange(each * WARP), count)
     lane = thread % WARP

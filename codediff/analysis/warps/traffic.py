@@ -23,12 +23,15 @@ def sectors(addresses: Any, active: Any, size: int) -> tuple[Any, Any, Any]:
     return touched, np.minimum(touched, -(-active.sum(axis=1) * size // SECTOR)), lines
 
 
-def collisions(addresses: Any, active: Any) -> Any:
-    """The most lanes of each warp that have one address."""
+def collisions(addresses: Any, active: Any) -> tuple[Any, Any]:
+    """The most lanes of each warp that have one address; and that figure for each sector, summed."""
     ordered, is_new = distinct(addresses, active)
     lane = np.arange(WARP)
     run_start = np.maximum.accumulate(np.where(is_new, lane, 0), axis=1)
-    return np.where(ordered != _IDLE, lane - run_start + 1, 0).max(axis=1)
+    alike = np.where(ordered != _IDLE, lane - run_start + 1, 0)
+    starts = np.flatnonzero(_starts(ordered // SECTOR))
+    by_sector = np.maximum.reduceat(alike.ravel(), starts)
+    return alike.max(axis=1), np.bincount(starts // WARP, by_sector, len(alike))
 
 
 def passes(

@@ -4,13 +4,14 @@ import base64
 import functools
 import importlib.resources
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from codediff.analysis.findings import Finding
 from codediff.render import blocks, lanes
 from codediff.render.html import diff, listing
 from codediff.render.html.markup import PRE, Budget, Detail, escape
 from codediff.render.views import remedy
+from codediff.render.views.by_hand import by_hand_parts
 
 # With the styles, the script and the plain text beside it, a notebook's output then stays under 1 MB.
 INLINE_BYTES = 880_000
@@ -75,7 +76,7 @@ def _block(block: blocks.Block, budget: Budget) -> str:
         case blocks.Table():
             return _table(block, budget)
         case blocks.Findings(items, target):
-            return f"<ul>{''.join(_finding(item, target, budget) for item in items)}</ul>"
+            return f"<ul>{''.join(_finding(item, items, target, budget) for item in items)}</ul>"
         case blocks.Chart(png, description):
             picture = base64.b64encode(png()).decode()
             budget.left -= len(picture)
@@ -100,7 +101,7 @@ def _with_code(sentence: str) -> str:
     return re.sub(r"`([^`\n]+)`", r"<code><b>\1</b></code>", sentence)
 
 
-def _finding(finding: Finding, target: blocks.Target | None, budget: Budget) -> str:
+def _finding(finding: Finding, among: Sequence[Finding], target: blocks.Target | None, budget: Budget) -> str:
     source = finding.source
     where = (
         f" <small>{escape(blocks.place(source))}</small> <code>{_text(source.text.strip(), budget)}</code>"
@@ -111,7 +112,13 @@ def _finding(finding: Finding, target: blocks.Target | None, budget: Budget) -> 
     picture = "".join(budget.take([lanes.as_html(finding._lanes)])) if finding._lanes else ""
     commands = "\n".join(remedy.lines(finding.fix, target))
     paste = _block(blocks.Note(commands, "command"), budget) if commands else ""
-    return f"<li><b>{escape(finding.kind)}</b>{where}<br>{message}{picture}{paste}</li>"
+    by_hand = "".join(
+        _block(blocks.Note(text, "command"), budget)
+        if is_code
+        else f"<p>{_with_code(_text(text, budget))}</p>"
+        for text, is_code in by_hand_parts(finding, among)
+    )
+    return f"<li><b>{escape(finding.kind)}</b>{where}<br>{message}{picture}{by_hand}{paste}</li>"
 
 
 def _table(table: blocks.Table, budget: Budget) -> str:

@@ -3,7 +3,8 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 
-from codediff.analysis.accesses import merged
+from codediff.analysis.accesses import Access, merged
+from codediff.analysis.prediction.limit import CAUSES, Limit
 from codediff.analysis.statistics import Figures, headlines
 from codediff.model.code import Origin
 from codediff.render import charts
@@ -26,6 +27,7 @@ from codediff.render.blocks import (
 )
 
 _BAR_WIDTH = 12
+_TIME_BAR_WIDTH = 30
 
 
 def origin(figures: Figures) -> str:
@@ -40,6 +42,7 @@ def single(figures: Figures, target: Target | None = None) -> Iterator[Block]:
         (), [(*a, "  ", *b) for a, b in zip(rows[:half], [*rows[half:], ("", "")], strict=False)], "lrllr"
     )
     yield from _occupancy(figures)
+    yield from _limit(figures.limit)
     if figures.findings:
         yield Section("Findings", [Findings(figures.findings, target)])
     if figures.lines and any(line.source for line in figures.lines):
@@ -101,6 +104,9 @@ def several(sides: Sequence[Figures], targets: Sequence[Target | None]) -> Itera
         (label, *(number(v, unit) for v in values), change(values[0], values[-1], unit))
         for label, unit, values in rows
     ]
+    if any(limits := [side.limit for side in sides]):
+        cells.append(("Predicted time", *map(_prediction, limits), ""))
+        cells.append(("Limited by", *(CAUSES[limit.by] if limit else number(None) for limit in limits), ""))
     yield Table(("", *names, "Change"), cells, "lr")
     for name, side, target in zip(names, sides, targets, strict=True):
         if side.findings:
@@ -153,6 +159,32 @@ def _counted(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.items())
 
 
+def _roughly(seconds: float) -> str:
+    return duration(float(f"{seconds:.2g}"))
+
+
+def _prediction(limit: Limit | None) -> str:
+    return f"{'perhaps' if limit.is_guess else 'about'} {_roughly(limit.seconds)}" if limit else number(None)
+
+
+def _limit(limit: Limit | None) -> Iterator[Block]:
+    if limit is None:
+        return
+    guess = (
+        " That is a guess, since the arguments do not tell how much work it does." if limit.is_guess else ""
+    )
+    sentence = (
+        f"On {limit.gpu} it should take {_prediction(limit)}, limited by {CAUSES[limit.by]}.{guess} "
+        "Each bar is the time that one cause would take alone, so only shortening the longest helps much."
+    )
+    rows = [
+        (CAUSES[cause][0].upper() + CAUSES[cause][1:], _roughly(time), "█" * length or "▏")
+        for cause, time in limit.times.items()
+        if (length := round(_TIME_BAR_WIDTH * time / limit.times[limit.by])) or time >= 1e-7
+    ]
+    yield Section("Predicted time", [Note(sentence), Table((), rows, "lrc")])
+
+
 def _occupancy(figures: Figures) -> Iterator[Block]:
     filled = figures.occupancy
     if filled and filled.blocks is not None:
@@ -173,6 +205,7 @@ def _occupancy(figures: Figures) -> Iterator[Block]:
 
 def _by_line(figures: Figures) -> Table:
     most = max((line.live_registers or 0 for line in figures.lines), default=0)
+    has_lanes = any(line.active_lanes for line in figures.lines)
     executed = sum(line.executed for line in figures.lines)
     several_files = len({line.source.file for line in figures.lines if line.source}) > 1
     rows = []
@@ -193,6 +226,7 @@ def _by_line(figures: Figures) -> Table:
                 line.source.text if line.source else NO_SOURCE,
                 f"{line.instructions:,}" if line.instructions else "",
                 f"{share:.0%}" if share >= 0.005 else "",
+                *([f"{line.active_lanes:.0%}" if line.active_lanes else ""] if has_lanes else []),
                 *(f"{n:,}" if n else "" for n in counts),
                 *peak,
             )
@@ -202,13 +236,14 @@ def _by_line(figures: Figures) -> Table:
         "Source",
         "Instr.",
         "Of a run",
+        *(["Lanes"] if has_lanes else []),
         "FP64",
         "Local",
         "Global",
         "Shared",
         *(("Live", "registers") if most else ()),
     )
-    return Table(headers, rows, "rcrrrrrrrd")
+    return Table(headers, rows, "rcrrrrrrr" + "r" * has_lanes + "d")
 
 
 def _loops(figures: Figures) -> Iterator[Section]:
@@ -227,11 +262,17 @@ def _loops(figures: Figures) -> Iterator[Section]:
         yield Section("Loops", [Table(headers, rows, "cr")])
 
 
+def _access_label(access: Access) -> str:
+    verb = "atomic" if access.collisions else "store" if access.store else "load"
+    meeting = f", {access.collisions:.3g} lanes on one address" if (access.collisions or 0) >= 2 else ""
+    return " ".join(filter(None, (access.space, verb, access.array))) + meeting
+
+
 def _accesses(figures: Figures) -> Iterator[Section]:
     rows = [
         (
             source_label(access.source),
-            " ".join(filter(None, (access.space, "store" if access.store else "load", access.array))),
+            _access_label(access),
             *map(number, (access.bits, access.cost, access.ideal, access.ratio)),
         )
         for access in merged(figures.accesses)
@@ -243,6 +284,8 @@ def _accesses(figures: Figures) -> Iterator[Section]:
         hint = (
             "For their sectors and bank conflicts, give a launch and arrays, as in kernel[grid, block](x, y)."
         )
+        if any(finding.kind == "debug_build" for finding in figures.findings):
+            hint = "A debug build passes its addresses through memory, so its accesses cannot be followed."
         yield Section("Memory accesses", [Note(hint)], open=False)
 
 

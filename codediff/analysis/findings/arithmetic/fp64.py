@@ -1,19 +1,18 @@
 """Float32 data that is computed in float64, and where that starts."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from codediff.analysis.costs import costs_of
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, listed
-from codediff.analysis.prediction.pipes import is_fp64
+from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, in_language, listed
+from codediff.analysis.prediction.pipes import Costs, is_fp64
+from codediff.analysis.prediction.what_if import WhatIf
+from codediff.analysis.rewrites.expressions import float32_literals
 from codediff.analysis.wide_values import moves_float64, wide_values
 from codediff.dialects.definitions import callee_sources
-from codediff.model.code import Source
+from codediff.model.code import Instruction, Source
 from codediff.model.wide_values import WideValue
-from codediff.toolchain.device import capability
-
-_WITH_FAST_FP64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
 
 
 def find(execution: Execution) -> Iterator[Finding]:
@@ -30,21 +29,60 @@ def find(execution: Execution) -> Iterator[Finding]:
         named = callee_sources(evidence.machine, (value.source for value in values if value.source))
         for value in values:
             value.source = value.source and named.get(value.source, value.source)
-    runs, sizes = execution.executed(is_fp64), Counter[Source | None]()
+    sizes = Counter[Source | None]()
     for line, weight in zip(execution.lines, execution.weights, strict=True):
         if weight and line.instruction and is_fp64(line.instruction):
             sizes[line.source] += 1
-    cycles = 1 if capability(evidence.origin.arch or "sm_90") in _WITH_FAST_FP64 else 16
     findings = []
     for start, origin, reached in _spreads(values):
         lines = {value.source for value in reached}
         if not lines.isdisjoint(arithmetic):
             source = start.source if origin.is_argument else origin.source
             message = _message(execution, origin, source, reached, sum(sizes[line] for line in lines))
-            weight = costs_of(execution).share(cycles * sum(runs[line] for line in lines))
             fix = {"edits": "float32"} if evidence.offered(["float32"]) else None
-            findings.append(Finding("fp64", message, source or start.source, fix, weight))
-    yield from sorted(findings, key=lambda finding: -finding.weight)[:MOST_OF_A_KIND]
+            by_hand, gain = _by_hand(execution, reached), _gain(execution, lines)
+            findings.append(Finding("fp64", message, source or start.source, fix, by_hand=by_hand, gain=gain))
+    yield from sorted(findings, key=lambda finding: -(finding.gain or 1))[:MOST_OF_A_KIND]
+
+
+def _gain(execution: Execution, lines: set[Source | None]) -> float | None:
+    """Conversions go. The arithmetic stays, but a mathematical function needs about half as much in float32."""
+
+    def kept(instruction: Instruction, source: Source | None) -> float:
+        is_wide = source in lines and is_fp64(instruction)
+        return 1 if not is_wide else 0.5 if instruction.kind == "fp64" else 0
+
+    def off_the_fp64_pipe(costs: Costs) -> Costs:
+        return costs._replace(
+            fp64=costs.fp64 * sum(runs[line] for line in runs.keys() - lines) / runs.total()
+        )
+
+    runs = execution.executed(is_fp64)
+    return WhatIf.of(execution).code(kept).costs(off_the_fp64_pipe).gain
+
+
+def _by_hand(execution: Execution, reached: list[WideValue]) -> str:
+    causes = list(dict.fromkeys(filter(None, (value.cause for value in reached)))) or [
+        reached[0].weak_cause or "it"
+    ]
+    narrow = f"Make {listed(causes)} float32, which rounds more coarsely."
+    arguments = [
+        cause.rpartition(" ")[2].strip("`") for cause in causes if cause.startswith("the argument `")
+    ]
+    passing = "".join(f" Pass `np.float32({name})` for `{name}`." for name in arguments)
+    steps = float32_literals(execution, (value.source for value in reached if value.cause))
+    others = any(not re.fullmatch(r"the (argument `.*|literal [^,]*)", cause) for cause in causes)
+    rest = (
+        " Write `float32(...)` around each number that enters the arithmetic."
+        if others or not (steps or passing)
+        else ""
+    )
+    return in_language(
+        execution,
+        narrow,
+        numba=f"{narrow}{passing}{rest} {f'Import `float32` from numba. {steps}' if steps else ''}".rstrip(),
+        cpp=f"{narrow} Write `0.1f` for `0.1` and `sinf` for `sin`, and declare parameters as `float`.",
+    )
 
 
 def _spreads(values: Sequence[WideValue]) -> list[tuple[WideValue, WideValue, list[WideValue]]]:
@@ -91,16 +129,16 @@ def _message(
     also = (
         f" It also enters through {listed([*more[:4], *(['others'] if more[4:] else [])])}." if more else ""
     )
-    if "numba" not in execution.evidence.frontend:
-        remedy = (
-            "Declare the parameter as a float."
-            if origin.is_argument
-            else "Write 0.1f for 0.1, and sinf for sin."
-        )
-    elif origin.is_argument:
-        remedy = "A Python float is a float64: pass np.float32(...) instead."
-    else:
-        remedy = "Python's numbers have 64 bits: put float32(...) around it."
+    remedy = in_language(
+        execution,
+        "Make it a float32.",
+        numba="A Python float is a float64: pass np.float32(...) instead."
+        if origin.is_argument
+        else "Python's numbers have 64 bits: put float32(...) around it.",
+        cpp="Declare the parameter as a float."
+        if origin.is_argument
+        else "Write 0.1f for 0.1, and sinf for sin.",
+    )
     return (
         f"Float32 data is computed in float64, and that starts with {cause}: {count:,} FP64 instructions follow, "
         f"which many GPUs run up to 64 times slower.{also} {remedy}"

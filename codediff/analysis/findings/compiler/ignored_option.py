@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from codediff.analysis import occupancy as hardware
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding
+from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, capped_by_hand
 from codediff.toolchain.symbols import short_name
 
 PERFORMANCE_LOSS = "Potential Performance Loss"
@@ -24,7 +24,12 @@ def find(execution: Execution) -> Iterator[Finding]:
     if cap and cap < hardware.MIN_REGISTERS:
         others = [text for text in others if "register" not in text]
         problem = f"ptxas raised your cap of {cap} registers to {hardware.MIN_REGISTERS}, its lowest. Ask for that or more."
-        yield Finding("ignored_option", problem, execution.first_source)
+        yield Finding(
+            "ignored_option",
+            problem,
+            execution.first_source,
+            by_hand=capped_by_hand(execution, hardware.MIN_REGISTERS),
+        )
     elif cap and registers and registers > cap:
         reason = (
             "launch bounds override it. Drop one of the two"
@@ -32,6 +37,10 @@ def find(execution: Execution) -> Iterator[Finding]:
             else "a directive in the PTX, or a function that is compiled separately, overrides it"
         )
         problem = f"Your cap of {cap} registers has no effect, and the kernel takes {registers}: {reason}."
-        yield Finding("ignored_option", problem, execution.first_source)
+        by_hand = f"Remove either the cap of {cap} registers, or what overrides it."
+        by_hand = capped_by_hand(execution, cap) if evidence.block_bound and not evidence.ttir else by_hand
+        yield Finding("ignored_option", problem, execution.first_source, by_hand=by_hand)
     for text in others[:MOST_OF_A_KIND]:
-        yield Finding("ignored_option", f"ptxas warns: {text}. Check that option or directive.")
+        yield Finding(
+            "ignored_option", f"ptxas warns: {text}.", by_hand="Correct or remove that option or directive."
+        )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding
+from codediff.analysis.findings.base import Finding, in_language
 
 _FEW_REGISTERS = 4
 
@@ -22,4 +22,10 @@ def find(execution: Execution) -> Iterator[Finding]:
             next((line.source for line in execution.with_opcode("CALL")), None),
             {"route_1": execution.evidence.origin.route, "route_2": "ptxas"},
             weight=0.5,
+            by_hand=in_language(
+                execution,
+                "Load the PTX as a module, or link it with link-time optimisation.",
+                numba="Write `lto=True` in the kernel's `@cuda.jit(...)`.",
+                cpp="Compile without `-rdc=true`, or add `-dlto` when you compile and when you link.",
+            ),
         )

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import Finding, busiest
+from codediff.analysis.weights import is_shared_swap
 from codediff.dialects.sass.flow import flow
 from codediff.model.code import Instruction, Line, Source
 
-_ADVICE = {
-    "ATOMS": "Shared memory has no such atomic for this type. Combine the values within each warp first, or "
-    "use 32-bit integers.",
-    "ATOMG": "The GPU has no such atomic for this type and operation. Combine the values within each warp or "
-    "block first, or use an atomic that it has, such as an addition, or the maximum of integers.",
-    "ATOM": "The compiler cannot tell which memory it is in, or has no such atomic for this type. Update a "
-    "plain array of real numbers, not a view such as z.real, or combine the values within each block first.",
-}
+_IN_SHARED = "Shared memory has no such atomic for this type: it has them for 32-bit integers."
+_IN_GLOBAL = (
+    "The GPU has no such atomic for this type and operation: it has additions, and the maximum of integers."
+)
+_CAUSES = {"ATOMS": _IN_SHARED, "ATOMG": _IN_GLOBAL, "ATOM": _IN_GLOBAL}
+_BY_HAND = (
+    "Make fewer of them. Keep each thread's own sum, least or greatest value in a variable, and make one atomic with it "
+    "at the kernel's end. For a maximum, first test with a plain read whether the value is larger at all."
+)
 
 
 def find(execution: Execution) -> Iterator[Finding]:
@@ -24,16 +26,19 @@ def find(execution: Execution) -> Iterator[Finding]:
     for loop in execution.loops:
         lines = [execution.lines[index] for index in loop._lines]
         for line in lines:
-            if (found := line.instruction) and found.opcode in _ADVICE and _is_retried(found, lines):
+            if loop.trips == 0 or (is_shared_swap(line) and not execution.may_use_shared_memory):
+                continue  # ptxas's way out for an address in shared memory, which this is not
+            if (found := line.instruction) and found.opcode in _CAUSES and _is_retried(found, lines):
                 swaps[line.source or loop.source] = found.opcode
                 runs[line.source or loop.source] += 1
     for source in busiest(runs):
         yield Finding(
             "slow_atomic",
             "This atomic is a compare-and-swap loop: a thread tries again whenever another got there first, so "
-            f"it slows down sharply where threads share an address. {_ADVICE[swaps[source]]}",
+            f"it slows down sharply where threads share an address. {_CAUSES[swaps[source]]} Combine the values first.",
             source,
             weight=0.4,
+            by_hand=_BY_HAND,
         )
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from codediff.analysis import occupancy as hardware
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, register_cap
+from codediff.analysis.findings.base import Finding, capped_by_hand, register_cap
+from codediff.analysis.findings.compiler.triton_tiles import less_shared_memory
+from codediff.analysis.prediction.what_if import WhatIf
 from codediff.model.code import Source
 
 _FEW_REGISTERS = 4
@@ -24,17 +26,17 @@ def find(execution: Execution) -> Iterator[Finding]:
     if step and registers - step <= _FEW_REGISTERS and not evidence.resources.spills:
         better, fix = evidence.occupancy(registers=step), register_cap(step)
         excess = f"{registers} registers is {registers - step} over a step"
-        advice = f"Try {'maxnreg' if evidence.ttir else 'max_registers'}={step}, and time it."
+        advice, by_hand = f"Try max_registers={step}, and time it.", capped_by_hand(execution, step)
     elif now.limit == "shared memory" and 0 < shared - room <= min(_FEW_BYTES, shared // 20):
         better, fix = evidence.occupancy(shared=room), None
         excess = f"{shared:,} bytes of shared memory is {shared - room:,} over a step"
-        advice = "Try smaller tiles, or a lower num_stages." if evidence.ttir else f"Try {room:,} or fewer."
+        advice, by_hand = f"Try {room:,} or fewer.", less_shared_memory(execution, room)
     else:
         return
     if better and better.ratio > now.ratio:
-        gain = f"without that, occupancy would rise from {now.ratio:.0%} to {better.ratio:.0%}"
-        weight = (1 - now.ratio / better.ratio) / 4  # more warps seldom bring their full share
-        yield Finding("occupancy", f"{excess}: {gain}. {advice}", _peak_source(execution), fix, weight)
+        message = f"{excess}: without that, occupancy would rise from {now.ratio:.0%} to {better.ratio:.0%}. {advice}"
+        gain = WhatIf.of(execution).resident(better.blocks).gain
+        yield Finding("occupancy", message, _peak_source(execution), fix, by_hand=by_hand, gain=gain)
 
 
 def _peak_source(execution: Execution) -> Source | None:

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from codediff.analysis.costs import ISSUED_A_CYCLE, costs_of
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, busiest
+from codediff.analysis.findings.base import Finding, busiest, in_language, with_steps
+from codediff.analysis.prediction.what_if import WhatIf
+from codediff.analysis.rewrites.expressions import unsigned_division
 from codediff.ir.ptx.module import Function
 from codediff.ir.ptx.operands import Register
 from codediff.ir.ptx.statements import Statement
@@ -13,6 +14,7 @@ from codediff.ir.ptx.values import Value, values_of
 from codediff.model.code import Source
 
 _FAST_PATH = 20  # instructions, roughly
+_KEPT = 0.7  # of the line's instructions
 
 
 def find(execution: Execution) -> Iterator[Finding]:
@@ -39,8 +41,30 @@ def find(execution: Execution) -> Iterator[Finding]:
             "long. Divide by a constant, or make both operands unsigned 32-bit integers, which drops the test.",
             place,
             {"edits": "int32"} if execution.evidence.offered(["int32"]) else None,
-            costs_of(execution).share(runs[place] * _FAST_PATH / ISSUED_A_CYCLE) / 2,
+            by_hand=_by_hand(execution, place),
+            gain=_gain(execution, place),
         )
+
+
+def _gain(execution: Execution, place: Source | None) -> float | None:
+    """The fast path stays. What goes is the test, and the work on the upper halves."""
+    return (
+        WhatIf.of(execution)
+        .code(lambda i, source: _KEPT if source == place and i.kind != "global" else 1)
+        .gain
+    )
+
+
+def _by_hand(execution: Execution, place: Source | None) -> str:
+    lead = "If both operands are always from 0 to 2**32 - 1, divide them as unsigned 32-bit integers."
+    plain = in_language(
+        execution,
+        lead,
+        numba=f"{lead} Write `uint32(a) // uint32(b)`, with `uint32` from numba.",
+        cpp=f"{lead} Write `(unsigned) a / (unsigned) b`.",
+        triton=f"{lead} Write `a.to(tl.uint32) // b.to(tl.uint32)`.",
+    )
+    return with_steps(f"{lead} Import `uint32` from numba.", unsigned_division(execution, place), plain)
 
 
 def _divisions(execution: Execution, function: Function) -> Iterator[Statement]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from codediff.analysis.costs import costs_of
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, commonest
+from codediff.analysis.findings.base import Finding, commonest, in_language
+from codediff.analysis.prediction.what_if import WhatIf
 from codediff.ir import ptx
 from codediff.ir.ptx.module import Function
 from codediff.ir.ptx.operands import Register, Symbol
@@ -13,6 +13,15 @@ from codediff.ir.ptx.values import Value, values_of
 from codediff.toolchain.symbols import short_name
 
 _MAKES_AN_ADDRESS = frozenset({"mov", "cvta", "cvt", "add", "sub", "or", "mad", "selp"})
+_CONSTANT_INDICES = "Index the array only with constants, or with the counters of loops of a constant length."
+_IN_NUMBA = (
+    f"{_CONSTANT_INDICES} For `a[n] += v` with a variable `n`, write `for k in range(SIZE): a[k] += v if k == n else 0`. "
+    "Past about 16 elements, give each thread a column of `cuda.shared.array((SIZE, BLOCK), dtype)` instead."
+)
+_IN_CPP = (
+    f"{_CONSTANT_INDICES} For `a[n] += v` with a variable `n`, write `for (int k = 0; k < SIZE; k++) if (k == n) a[k] += v;` "
+    "under `#pragma unroll`. Past about 16 elements, give each thread a column of a `__shared__` array instead."
+)
 
 
 def find(execution: Execution) -> Iterator[Finding]:
@@ -23,7 +32,7 @@ def find(execution: Execution) -> Iterator[Finding]:
     own = accesses(execution)
     loads = [statement for statement in own if statement.opcode == "ld"]
     calls = [call for call in _calls_given_an_address(execution) if not _is_library(call)]
-    weight = costs_of(execution).share(2 * execution.executed(lambda i: i.kind == "local").total())
+    gain = WhatIf.of(execution).code(lambda instruction, _: instruction.kind != "local").gain
     if calls and not any(_is_indexed(execution, statement) for statement in own):
         callee = calls[0].callee
         name = f"`{short_name(callee.name)}`" if isinstance(callee, Symbol) else "a function"
@@ -32,7 +41,13 @@ def find(execution: Execution) -> Iterator[Finding]:
             f"A local variable lives in memory, {frame}. Its address is passed to {name}, which is not "
             "inlined. Let that function be inlined, or pass and return values.",
             execution.source_of(calls[0]),
-            weight=weight,
+            by_hand=in_language(
+                execution,
+                f"Let {name} be inlined, or pass it values and return its results.",
+                numba=f"Give {name} the decorator `@cuda.jit(device=True, forceinline=True)`.",
+                cpp=f"Declare {name} `__forceinline__`, in the kernel's own file.",
+            ),
+            gain=gain,
         )
     elif loads and execution.with_opcode("LDL"):
         yield Finding(
@@ -40,7 +55,8 @@ def find(execution: Execution) -> Iterator[Finding]:
             f"A local array lives in memory, {frame}. An index that is unknown at compile time keeps it out of "
             "registers. Index it with constants or in short fixed loops, or use shared memory.",
             commonest(map(execution.source_of, loads)),
-            weight=weight,
+            by_hand=in_language(execution, _CONSTANT_INDICES, numba=_IN_NUMBA, cpp=_IN_CPP),
+            gain=gain,
         )
 
 

@@ -1,0 +1,1 @@
+"""Instructions that need not run, or could run on a faster unit."""

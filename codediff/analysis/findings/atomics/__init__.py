@@ -1,0 +1,1 @@
+"""Atomics that wait for each other, or for a fence."""

@@ -1,0 +1,1 @@
+"""Registers, and the options that a kernel was built with."""

@@ -1,0 +1,1 @@
+"""Launches that fail, and threads that idle or repeat each other's work."""
