@@ -7,8 +7,10 @@ from typing import Any
 from codediff.gpu import timing
 from codediff.gpu.messages import Samples
 from codediff.pipeline.compilation import Compilation
+from codediff.pipeline.prediction import reached
 from codediff.render.blocks import Block, Note
 from codediff.render.views import tuning_view
+from codediff.render.views.limit_view import reached_note
 from codediff.results.base import Result, plain
 
 
@@ -25,6 +27,8 @@ class Bench(Result):
         self.speedup = self._speedup.estimate if self._speedup else None
         self.interval = self._speedup.interval if self._speedup else None
         self.verdict = self._speedup.verdict if self._speedup else None
+        self._reached = [reached(side, time, self.gpu) for side, time in zip(sides, self.times, strict=True)]
+        self.reached = self._reached[-1]
         self.mismatch = samples.faults[-1]
         self.outputs_match = not self.mismatch if self._speedup and samples.compared[-1] else None
 
@@ -44,11 +48,15 @@ class Bench(Result):
             reason = setup.unrepeatable or "The two kernels' arrays do not correspond."
             check = Note(f"The results were not compared. {reason}", "warning")
         noise = [timing.noise(own) for own in self._samples.times]
-        return tuning_view.bench(
+        yield from tuning_view.bench(
             list(zip(self.kernels, self._origins, strict=True)),
             self.times,
             noise,
             self._speedup,
             check,
             setup,
+        )
+        names = ["The first", "The second"] if self._speedup else ["It"]
+        yield from (
+            reached_note(name, share) for name, share in zip(names, self._reached, strict=True) if share
         )

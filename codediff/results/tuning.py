@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 from codediff.analysis import statistics
 from codediff.analysis.evidence import Evidence
+from codediff.analysis.prediction.limit import Reached
 from codediff.model.code import Origin, Source
 from codediff.model.controls import Controls
 from codediff.model.errors import Error
 from codediff.model.geometry import Dim3
+from codediff.pipeline import prediction
 from codediff.pipeline.compilation import Compilation
 from codediff.render.blocks import Block, Title
 from codediff.render.views import tuning_view
@@ -70,6 +72,11 @@ class Trial(Result):
             )
         )
         return Stats(**vars(figures), _compilation=self._compilation)
+
+    @functools.cached_property
+    def _reached(self) -> Reached | None:
+        setup, time = self._tuning._state.setup, self._record.time
+        return prediction.reached(self._compilation, time, setup.gpu) if setup and time else None
 
     @functools.cached_property
     def _compilation(self) -> Compilation:
@@ -171,6 +178,11 @@ class Tuning(Result):
         return self._state.confirmation.speedup.interval if self._state.confirmation else None
 
     @property
+    def reached(self) -> Reached | None:
+        """The share of the hardware's limit that the recommended build reaches, and the unit that sets that."""
+        return self.recommended._reached
+
+    @property
     def notes(self) -> list[str]:
         return wording.notes(self._state)
 
@@ -241,7 +253,7 @@ class Tuning(Result):
         return self._trials[record.number]
 
     def _blocks(self) -> Iterable[Block]:
-        return tuning_view.view(self._state, self.command)
+        return tuning_view.view(self._state, self.command, self.reached)
 
     def _file_content(self, suffix: str) -> bytes:
         return (

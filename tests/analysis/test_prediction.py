@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from codediff import call, cuda_stats
+from codediff import bench, call, cuda_stats, tune
 from codediff.analysis.gpus import Gpu
 from codediff.api.options import one_side
 from codediff.pipeline import gathering
@@ -35,7 +35,19 @@ def test_an_edit_is_predicted_under_its_own_launch():
     job = LAUNCHES["jacobi"]()
     before, after = predicted(job), predicted(job, edits={"block_shape": (1, 256)})
     assert before.seconds > 2 * after.seconds
-    assert after.busiest_unit == "dram" and 0.5 < after.share(after.seconds) < 1
+    share, unit = after.reached(2 * after.times["dram"])
+    assert (unit, 0.5 < share < 0.6) == ("dram", True)
+    assert after.reached(after.times["dram"] / 2) is None  # as with its data left in L2
+
+
+@pytest.mark.gpu
+def test_a_timing_and_a_tuning_say_how_near_the_limit_they_are():
+    job = call(kernel("for j in range(i, x.size, cuda.gridsize(1)):\n    x[j] += 1"))[4096, 256](
+        np.tile(X, 8)
+    )
+    for result in (bench(job), tune(job, "time", 2)):
+        assert result.reached.unit == "dram" and 0.5 < result.reached.share <= 1
+        assert "limit" in str(result)
 
 
 def test_float64_limits_a_gpu_that_has_little_of_it():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from codediff.analysis.execution import Execution
 from codediff.analysis.prediction.demand import Demand, demand_of
@@ -24,7 +25,13 @@ _TURN_CYCLES = 1.45  # between two atomics in one slice of L2
 _BLOCK_CYCLES = 160  # between the starts of two blocks on one multiprocessor
 _WARP_CYCLES = 300  # from a warp's end until another has taken its place
 _L2_LATENCY, _DRAM_LATENCY, _FENCE_LATENCY = 250, 450, 1000  # cycles, each on top of the level above
+_TOO_FAST = 1.25
 _OVERLAP = 3.0  # the norm that joins the units' times: two equal ones take 1.26 times as long as one
+
+
+class Reached(NamedTuple):
+    share: float  # of the speed of the busiest unit
+    unit: str  # any cause but latency, which more parallel work would hide
 
 
 @dataclass(frozen=True)
@@ -37,14 +44,11 @@ class Limit:
         False  # the arrays are not given, or much of the time is in loops whose trips are not known
     )
 
-    @property
-    def busiest_unit(self) -> str:
-        """Latency is no unit: more parallel work hides it."""
-        return max((cause for cause in self.times if cause != "latency"), key=self.times.__getitem__)
-
-    def share(self, measured: float) -> float:
-        """Of the busiest unit's speed, that a launch of these seconds reached."""
-        return min(1, self.times[self.busiest_unit] / max(measured - LAUNCH_SECONDS, measured / 2))
+    def reached(self, measured: float) -> Reached | None:
+        """None for a guess, and for a time so short that the launch cannot have done the predicted work."""
+        unit = max((cause for cause in self.times if cause != "latency"), key=self.times.__getitem__)
+        share = self.times[unit] / max(measured - LAUNCH_SECONDS, measured / 2)
+        return None if self.is_guess or share > _TOO_FAST else Reached(min(1, share), unit)
 
 
 def limit_of(execution: Execution) -> Limit | None:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from codediff.analysis.accesses import Access, merged
-from codediff.analysis.prediction.limit import CAUSES, Limit
+from codediff.analysis.prediction.limit import CAUSES
 from codediff.analysis.statistics import Figures, headlines
 from codediff.model.code import Origin
 from codediff.render import charts
@@ -25,9 +25,9 @@ from codediff.render.blocks import (
     place,
     source_label,
 )
+from codediff.render.views.limit_view import bars, predicted_time
 
 _BAR_WIDTH = 12
-_TIME_BAR_WIDTH = 30
 
 
 def origin(figures: Figures) -> str:
@@ -42,7 +42,7 @@ def single(figures: Figures, target: Target | None = None) -> Iterator[Block]:
         (), [(*a, "  ", *b) for a, b in zip(rows[:half], [*rows[half:], ("", "")], strict=False)], "lrllr"
     )
     yield from _occupancy(figures)
-    yield from _limit(figures.limit)
+    yield from bars(figures.limit)
     if figures.findings:
         yield Section("Findings", [Findings(figures.findings, target)])
     if figures.lines and any(line.source for line in figures.lines):
@@ -105,7 +105,7 @@ def several(sides: Sequence[Figures], targets: Sequence[Target | None]) -> Itera
         for label, unit, values in rows
     ]
     if any(limits := [side.limit for side in sides]):
-        cells.append(("Predicted time", *map(_prediction, limits), ""))
+        cells.append(("Predicted time", *map(predicted_time, limits), ""))
         cells.append(("Limited by", *(CAUSES[limit.by] if limit else number(None) for limit in limits), ""))
     yield Table(("", *names, "Change"), cells, "lr")
     for name, side, target in zip(names, sides, targets, strict=True):
@@ -157,32 +157,6 @@ def routes(
 
 def _counted(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.items())
-
-
-def _roughly(seconds: float) -> str:
-    return duration(float(f"{seconds:.2g}"))
-
-
-def _prediction(limit: Limit | None) -> str:
-    return f"{'perhaps' if limit.is_guess else 'about'} {_roughly(limit.seconds)}" if limit else number(None)
-
-
-def _limit(limit: Limit | None) -> Iterator[Block]:
-    if limit is None:
-        return
-    guess = (
-        " That is a guess, since the arguments do not tell how much work it does." if limit.is_guess else ""
-    )
-    sentence = (
-        f"On {limit.gpu} it should take {_prediction(limit)}, limited by {CAUSES[limit.by]}.{guess} "
-        "Each bar is the time that one cause would take alone, so only shortening the longest helps much."
-    )
-    rows = [
-        (CAUSES[cause][0].upper() + CAUSES[cause][1:], _roughly(time), "█" * length or "▏")
-        for cause, time in limit.times.items()
-        if (length := round(_TIME_BAR_WIDTH * time / limit.times[limit.by])) or time >= 1e-7
-    ]
-    yield Section("Predicted time", [Note(sentence), Table((), rows, "lrc")])
 
 
 def _occupancy(figures: Figures) -> Iterator[Block]:

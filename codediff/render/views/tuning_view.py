@@ -4,18 +4,22 @@ import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from codediff.analysis.prediction.limit import Reached
 from codediff.gpu.messages import Setup
 from codediff.gpu.timing import Speedup
 from codediff.render import charts
 from codediff.render.blocks import Block, Chart, Note, Section, Table, Title, Tone, duration, number
+from codediff.render.views.limit_view import reached_note
 from codediff.tuning.checks import wording
 from codediff.tuning.state import Record, State
 
 _TRIALS_SHOWN = 10
 
 
-def view(state: State, command: str) -> Iterator[Block]:
+def view(state: State, command: str, reached: Reached | None = None) -> Iterator[Block]:
     yield from summary(state)
+    if reached:
+        yield reached_note("The recommended build", reached)
     if state.records:
         yield chart(state)
         yield Section("The best trials", _best_trials(state), open=False)
