@@ -118,6 +118,9 @@ def inner_loop_change(
     name = f"The inner loop, of {loop.source.in_words}," if loop.source else "The inner loop"
     if before is None or after is None:
         return f"{name} is {'new' if after else 'gone'}."
+    if left.code.work != right.code.work:
+        first, second = (_per_users_thread(side, loop) for side in (left, right))
+        return f"{name} went from {first:.4g} to {second:.4g} instructions an iteration, for each thread of your launch."
     if (before.instructions, before.unrolled) != (after.instructions, after.unrolled):
         sizes = f"{name} went from {before.instructions:,} to {after.instructions:,} instructions a trip"
         if before.unrolled == after.unrolled:
@@ -129,6 +132,18 @@ def inner_loop_change(
     if set(before._lines).isdisjoint(changed_left) and set(after._lines).isdisjoint(changed_right):
         return f"{name} did not change."
     return f"{name} changed, and still takes {before.instructions:,} instructions a trip."
+
+
+def _per_users_thread(document: Document, like: Loop) -> float:
+    """Instructions an iteration. Coarsened code also has the loop for one thread alone, which is the shorter."""
+    loops = [loop for loop in loops_of(document) if not loop.is_remainder]
+    alike = [loop for loop in loops if loop.source == like.source] or [inner_loop(loops) or like]
+    chosen = (
+        max(alike, key=lambda loop: loop.per_iteration)
+        if document.code.work > 1
+        else inner_loop(alike) or like
+    )
+    return chosen.per_iteration / document.code.work
 
 
 def _nested(loops: list[flow.Loop], graph: ControlFlow) -> Iterator[flow.Loop]:

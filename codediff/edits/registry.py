@@ -20,7 +20,7 @@ from codediff.edits.facts import (
     signs,
     vector_loads,
 )
-from codediff.edits.launch import block_shape
+from codediff.edits.launch import block_shape, coarsen, stage
 from codediff.edits.resources import launch_bounds, max_registers, prefetch, shared_spills, unroll
 from codediff.edits.rounding import fastmath, float32
 from codediff.model.errors import unknown
@@ -40,7 +40,9 @@ _PASSES: tuple[Edit[Any], ...] = (
     vector_loads.EDIT,
     float32.EDIT,
     fastmath.EDIT,  # also for what float32 has narrowed
+    stage.EDIT,
     unroll.EDIT,
+    coarsen.EDIT,  # last, so that the others work on one copy of the kernel
     # On PTX, after NVVM.
     fixed_block.EDIT,
     launch_bounds.EDIT,

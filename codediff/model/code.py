@@ -74,6 +74,7 @@ class Code:
     data: str | None = None  # a digest of constants that the text only points at
     cubin: bytes | None = field(default=None, repr=False)  # what the text is a disassembly of
     unused: frozenset[str] = frozenset()  # the cubin's variables that the kernel's PTX never names
+    work: float = 1  # how many threads of the user's launch one thread of this code stands for
 
 
 class Referent(NamedTuple):

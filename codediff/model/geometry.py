@@ -61,6 +61,10 @@ class LaunchMapping(ABC):
             n <= most for n, most in zip(grids, MAX_GRID * 2, strict=True)
         )
 
+    def work(self, block: Dim3) -> float:
+        """How many threads of a launch with this block one real thread runs side by side."""
+        return 1
+
     @property
     def steps(self) -> tuple["LaunchMapping", ...]:
         return (self,)
@@ -110,6 +114,9 @@ class Regrid(LaunchMapping):
     def parameters(self, asked: Launch) -> tuple[bytes, ...]:
         return _words(asked.grid)
 
+    def work(self, block: Dim3) -> float:
+        return math.prod(block + self.merged) / math.prod(self.block + self.split)
+
     def fits(self, asked: Launch) -> bool:
         return max(asked.grid) < 2**30 and super().fits(
             asked
@@ -132,6 +139,9 @@ class _Chain(LaunchMapping):
 
     def fits(self, asked: Launch) -> bool:
         return self.first.fits(asked) and self.second.fits(self.first.launch(asked))
+
+    def work(self, block: Dim3) -> float:
+        return self.first.work(block) * self.second.work(self.first.block)
 
     @property
     def steps(self) -> tuple[LaunchMapping, ...]:

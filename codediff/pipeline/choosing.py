@@ -52,7 +52,8 @@ def with_accepted(
         with_it = without_unsuited(recipe.with_steps(step), kept)
         if ptx_under(compilation, with_it) not in (None, ptx_under(compilation, recipe)):
             recipe = with_it
-    return recipe
+    # Where the user's own edits are refused either way, the reason to show is the one that remains with the steps.
+    return recipe if not before_ptx or ptx_under(compilation, recipe) else together
 
 
 def ptx_under(compilation: Compilation, recipe: Recipe) -> str | None:

@@ -172,6 +172,8 @@ class Compilation:
             code = self._sass(annotated=not cleanup)
         else:
             code = self.frontend.emit(stage)
+        if (mapping := self._edited.mapping) and (asked := self.job.recipe.launch or self.frontend.launch()):
+            code = replace(code, work=mapping.work(asked.block))
         if self.frontend.shows_all_functions:
             code = replace(code, entry=None)
         return registry.read(

@@ -12,7 +12,7 @@ from tests.support.fuzzing.comparison import Case, Report, check
 from tests.support.fuzzing.machines import Gpu, Interpreter
 
 QUICK_SEEDS = range(8)
-EXTRA_TOPICS = [["atomics"], ["barriers"], ["cold"], ["block indices"]]
+EXTRA_TOPICS = [["atomics", "tiles"], ["barriers"], ["cold"], ["block indices", "tiles"]]
 GPU_KERNELS, SHARD = 500, 10
 MACHINES = [Interpreter, pytest.param(Gpu, marks=pytest.mark.gpu)]
 

@@ -83,7 +83,8 @@ class BlockShape(PtxEdit):
         threads = math.prod(recipe.value_of(self.name)[1])
         most_threads, _ = recipe.value_of("launch_bounds") or (threads, None)
         registers = recipe.value_of("max_registers") or 0
-        return threads <= most_threads and registers <= (registers_for(1, threads) or 0)
+        fits = threads <= most_threads and registers <= (registers_for(1, threads) or 0)
+        return fits and recipe.value_of("stage") is None  # whose tiles belong to a block
 
     def apply(self, code: PtxModule, value: Shape) -> Edited[PtxModule]:
         asked, block, axes = shape = real_block(code, value[0]), *value[1:]

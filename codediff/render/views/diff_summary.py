@@ -1,13 +1,16 @@
 """What a diff amounts to, for when the rows are too many to read."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from codediff.analysis.loops import inner_loop_change
 from codediff.analysis.statistics import instructions
 from codediff.diff.comparison import Comparison
 from codediff.model.code import Delta, Document, Source
+
+K = TypeVar("K")
 
 
 class LineChange(NamedTuple):
@@ -25,7 +28,8 @@ def inner_loop(comparison: Comparison) -> str | None:
 
 def mix_changes(left: Document, right: Document) -> list[Delta]:
     before, after = (
-        Counter(instruction.kind for _, instruction in instructions(side)) for side in (left, right)
+        _per_thread(Counter(instruction.kind for _, instruction in instructions(side)), side)
+        for side in (left, right)
     )
     deltas = [
         Delta(kind, before[kind], after[kind]) for kind in {**before, **after} if before[kind] != after[kind]
@@ -49,9 +53,24 @@ def line_changes(left: Document, right: Document, partners: Mapping[Source, Sour
             totals[side][key] += count
             if kind == "local":
                 local[side][key] += count
+    totals, local = ([_per_thread(each[0], left), _per_thread(each[1], right)] for each in (totals, local))
     changes = [
         LineChange(key, (totals[0][key], totals[1][key]), (local[0][key], local[1][key]))
         for key in {**totals[0], **totals[1]}
         if (totals[0][key], local[0][key]) != (totals[1][key], local[1][key])
     ]
     return sorted(changes, key=lambda change: -sum(abs(a - b) for a, b in change[1:]))
+
+
+def work_in_words(left: Document, right: Document) -> str | None:
+    """Says so, where an edit has shared out the work otherwise."""
+    sides = [
+        f"On the {name}, one thread does the work of {side.code.work:.3g} in your launch."
+        for name, side in (("left", left), ("right", right))
+        if side.code.work != 1
+    ]
+    return " ".join((*sides, "These counts are for each thread of your launch.")) if sides else None
+
+
+def _per_thread(counts: Counter[K], side: Document) -> Counter[K]:
+    return Counter({key: math.ceil(count / side.code.work) for key, count in counts.items()})

@@ -64,7 +64,8 @@ def delta_table(deltas: Sequence[Delta]) -> Table:
 
 
 def _summary(comparison: Comparison, is_open: bool) -> Iterator[Block]:
-    parts: list[Block] = []
+    work = diff_summary.work_in_words(comparison.left, comparison.right)
+    parts: list[Block] = [Note(work)] if work else []
     if mix := diff_summary.mix_changes(comparison.left, comparison.right):
         parts.append(Note("Instruction mix: " + ", ".join(f"{kind} {change(a, b)}" for kind, a, b, _ in mix)))
     sources = DiffSources(comparison)

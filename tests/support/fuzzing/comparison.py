@@ -21,6 +21,7 @@ from codediff.model.binary import Resources
 from codediff.model.recipe import Recipe
 from codediff.support.arrays import launch_facts
 from tests.support.cells import run_cell
+from tests.support.fuzzing.forced_values import FORCED
 from tests.support.fuzzing.interpreter.memory import Trap
 from tests.support.fuzzing.kernels import random_kernel
 from tests.support.fuzzing.launches import random_launches
@@ -107,6 +108,9 @@ class Case:
             )
             given = edit.given({"block": block, "axes": axes}, self.subject)
             return offers if _may_be_miscompiled(module) else [*offers[:2], given]
+        if edit.name in FORCED:
+            value = FORCED[edit.name](self.random, self.kernel.dimensions, self.launches[0].launch.block)
+            return [edit.given(value, self.subject)]
         return offers[:1] if edit.is_fact else offers
 
     def sensible(self, steps):
@@ -119,7 +123,13 @@ class Case:
     def module(self, recipe):
         """An edit to PTX may refuse what the edits before it made, as in a search."""
         kept = Recipe(tuple(step for step in recipe.edits if isinstance(edit_named(step.name), SourceEdit)))
-        source = self.compilation.varied(recipe=kept).module
+        try:
+            source = self.compilation.varied(recipe=kept).module
+        except Refused as refusal:  # a forced edit was not offered, and must not cost the others their turn
+            forced = [name for name in FORCED if f"edit {name} " in refusal.cause]
+            if not forced or not recipe.without(*forced):
+                raise
+            return self.module(recipe.without(*forced))
         for step in set(recipe.edits) - set(kept.edits):
             try:
                 edit_ptx(source, Recipe((step,)))

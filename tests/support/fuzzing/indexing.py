@@ -20,6 +20,21 @@ class Indexing(Expressions):
             return [f"for {name} in {part}[:6]:", f"    total += {name}"]
         return [f"for at, {name} in enumerate({part}[:6]):", f"    total += {name} * b[at - 2]"]
 
+    def tile(self):
+        """Loads that threads repeat or scatter, at addresses that move in even steps."""
+        k, x, y = self.name("k"), "cuda.threadIdx.x", "cuda.threadIdx.y"
+        first = f"{self.own.split(',')[0]} % {MATRIX}"
+        limits = self.pick("n", "1, n + 3, 2", f"{x} % 3, n", f"{first} % 7", f"{y} % 2, {x} % 5 + 2")
+        loads = (
+            f"a[{k}]",
+            f"m[{first}, {k}]",
+            f"m[{k}, {y} % 8]",
+            f"b[{x} % 8 * 3 + 2 * {k}]",
+            f"a[20 - {k}]",
+        )
+        loop = [f"for {k} in range({limits}):", f"    total += {self.pick(*loads)} * {self.pick(*loads)}"]
+        return self.pick(loop, loop, loop, [f"total += a[{x} * 9 + {y}] if {x} < 4 else 1"])
+
     def local_array(self):
         name = self.name("own")
         fill = [

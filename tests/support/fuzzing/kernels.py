@@ -40,6 +40,7 @@ TOPICS = {
         "for_loop for_loop for_loop branch while_loop swapping_loop",
         odds=0.6,
     ),
+    "tiles": Topic("tile tile", odds=0.2),
     "atomics": Topic("atomic"),
     "barriers": Topic(prologues="barrier", odds=0.17),
     "block indices": Topic(prologues="place_in_block", odds=0.17),

@@ -30,6 +30,11 @@ def is_collective(node: Node) -> bool:
     return node.op == "call" and bool(_COLLECTIVE_CALL.match(node.name))
 
 
+def is_barrier(node: Node) -> bool:
+    """Whether all the threads of a block meet here."""
+    return node.op == "call" and node.name.startswith("llvm.nvvm.barrier")
+
+
 def is_unknown(node: Node) -> bool:
     """Whether it may touch any memory or wait for other threads: a fence, linked code, most inline assembly."""
     if node.op == "call":

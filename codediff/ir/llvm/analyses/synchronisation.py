@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from codediff.ir.llvm.analyses import loops, memory
 from codediff.ir.llvm.analyses.addresses import may_cross_threads
 from codediff.ir.llvm.analyses.control_flow import ControlFlow
+from codediff.ir.llvm.analyses.memory import is_barrier
 from codediff.ir.llvm.analyses.ranges import Ranges
 from codediff.ir.llvm.analyses.uniformity import THREAD_INDICES, Uniformity, is_shared
 from codediff.ir.llvm.core import intrinsics, types
@@ -17,6 +18,7 @@ from codediff.ir.llvm.core.graph import Function, Node, reached
 _SPECIAL_REGISTER = re.compile(
     r"%(?!dynamic_smem_size)(n?tid|n?ctaid|\w*(id|mask\w*|clock\w*|timer\w*|cluster\w*))\b"
 )
+MOST_SHARED = 48 * 1024  # bytes of static shared memory
 _MOST_PAIRS = 200  # of accesses that are tested for a dependence
 
 
@@ -51,11 +53,6 @@ def spin_loops(flow: ControlFlow) -> Iterator[loops.Loop]:
             ):
                 yield loop
                 break
-
-
-def is_barrier(node: Node) -> bool:
-    """Whether all the threads of a block meet here."""
-    return node.op == "call" and node.name.startswith("llvm.nvvm.barrier")
 
 
 def warp_operation(function: Function) -> Node | None:

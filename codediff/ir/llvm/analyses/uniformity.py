@@ -5,12 +5,12 @@ lockstep: they have taken the same branches since they last met, and load from a
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from codediff.ir.llvm.analyses import memory
 from codediff.ir.llvm.analyses.control_flow import ControlFlow
-from codediff.ir.llvm.core import intrinsics, types
+from codediff.ir.llvm.core import types
 from codediff.ir.llvm.core.graph import TERMINATORS, Block, Function, Node
 
 Coordinates = frozenset[str]  # the names of special registers
@@ -27,10 +27,16 @@ class Region(NamedTuple):
 
 
 class Uniformity:
-    """It follows only the given coordinates, so a branch that depends on none of those counts as uniform."""
+    """It follows only the given coordinates, so a branch that depends on none of those counts as uniform.
+
+    So does a branch for which `is_unanimous` holds: the caller sees to it that threads go past it only together.
+    """
 
     def __init__(
-        self, function: Function, coordinates: Iterable[str] = THREAD_INDICES | BLOCK_INDICES
+        self,
+        function: Function,
+        coordinates: Iterable[str] = THREAD_INDICES | BLOCK_INDICES,
+        is_unanimous: Callable[[Block], bool] = lambda _: False,
     ) -> None:
         self.flow, self.coordinates = ControlFlow(function), frozenset(coordinates)
         self.divergent: dict[Block, Region] = {}  # by the block that ends in the branch
@@ -43,7 +49,7 @@ class Uniformity:
         while self._pending:
             self._spread()
             for block in self.flow.order:
-                if block.condition and self._varies[block.condition]:
+                if block.condition and self._varies[block.condition] and not is_unanimous(block):
                     self._diverge(block)
 
     def varies(self, node: Node) -> Coordinates:
@@ -68,7 +74,7 @@ class Uniformity:
     def _seed(self, node: Node) -> None:
         if node.op == "special":
             self._add(node, THREAD_INDICES if node.name == "laneid" else frozenset({node.name}))
-        elif node.has_effect and node.op not in ("store", *TERMINATORS) and node.name != intrinsics.BARRIER:
+        elif node.has_effect and node.op not in ("store", *TERMINATORS) and not memory.is_barrier(node):
             self._add(node, self.coordinates)  # an atomic or a call is each thread's own
         is_escape = node.op in ("ptrtoint", "insertvalue") or (node.op == "store" and node.args[0].is_pointer)
         for pointer in node.args[: 1 if node.op == "store" else None] if is_escape else ():
@@ -79,7 +85,11 @@ class Uniformity:
         while self._pending:
             node = self._pending.pop()
             for user in self._users.get(node, ()):
-                self._add(user, self._varies[node])
+                # A barrier's count or vote is the same for its whole block.
+                self._add(
+                    user,
+                    self._varies[node] & BLOCK_INDICES if memory.is_barrier(user) else self._varies[node],
+                )
             for array in self._arrays.get(node, ()):
                 self._add_to_array(array, self._varies[node])
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 BARRIER = "llvm.nvvm.barrier0"
+BARRIER_COUNT = "llvm.nvvm.barrier0.popc"  # also counts the threads whose operand is not 0
 SPECIAL = "llvm.nvvm.read.ptx.sreg."  # the register's name follows
 _REGISTERS = re.compile(r"n?(?:tid|ctaid)\.[xyz]|warpsize|laneid")
 _ATOMIC = re.compile(r"llvm\.nvvm\.atomic\.load\.(\w+)\.(f?)[\w.]+|___numba_atomic_(\w+?)_([a-z]+)(?:_hack)?")

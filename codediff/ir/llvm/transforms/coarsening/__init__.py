@@ -1,0 +1,1 @@
+"""Thread coarsening by unroll and interleave: one thread runs several copies of the kernel in lockstep."""
