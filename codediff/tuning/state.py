@@ -26,7 +26,7 @@ class Check:
     """How a binary compared with the user's own kernel, on the user's calls and on inputs derived from them."""
 
     inputs: int = 0
-    fault: str = ""
+    fault: str = ""  # with no inputs, a sentence on why it cannot be checked
     unchecked: tuple[Source, ...] = ()  # the lines with code that none of the inputs reached
 
 
@@ -56,7 +56,7 @@ class Record:
     def obstacle(self) -> str:
         """Why its check keeps it from being launched, if it does."""
         if self.check and self.check.fault:
-            return f"It failed its check: {self.check.fault.rstrip('.')}."
+            return f"It failed its check: {self.check.fault}." if self.check.inputs else self.check.fault
         if self.check and self.check.unchecked and self.recipe.controls:
             controls = "ACF" if self.recipe.has_acf else "flags"
             return f"Only testing speaks for its {controls}, and some of its code went unchecked."

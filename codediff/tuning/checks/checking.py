@@ -99,7 +99,7 @@ class Checks:
                 self._waiting.extendleft(case._replace(arguments=each) for each in reversed(others))
                 followed_up += 1
         if not len(coverage):
-            return CheckResult(0, "there is no input on which the two can be compared")
+            return CheckResult(0, "There is no input on which it can be compared with your kernel.")
         return CheckResult(len(coverage), None, coverage.unreached())
 
     def known_fault(self, kernel: BuiltKernel) -> str | None:

@@ -17,7 +17,7 @@ def what_was_checked(record: Record) -> str:
     if check is None:
         return "It has not been checked against your kernel on a GPU."
     if check.fault:
-        return f"It is wrong: {check.fault}"
+        return record.obstacle
     inputs = "1 input" if check.inputs == 1 else f"{check.inputs} inputs"
     reach = f"all of its code but part of {_named(check.unchecked)}" if check.unchecked else "all of its code"
     return f"It was checked against your kernel on {inputs}, which reached {reach}."

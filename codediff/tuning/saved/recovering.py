@@ -39,6 +39,9 @@ def _with_guards(state: State, record: Record) -> Record:
                 raise Error("Its edits make other code today.")
     except Error as error:
         return replace(
-            record, check=Check(fault=f"an earlier release made it, unsoundly perhaps. {error.cause}")
+            record,
+            check=Check(
+                fault=f"An earlier release made it, and today's analysis cannot confirm its guards. {error.cause}"
+            ),
         )
     return replace(record, build=replace(record.build, guards=guards))

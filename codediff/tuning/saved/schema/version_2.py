@@ -25,7 +25,10 @@ def upgraded(file: dict[str, Any]) -> dict[str, Any]:
 
 def _trial(trial: dict[str, Any]) -> dict[str, Any]:
     """`doubt` said why a binary that came from version 1 must not be launched."""
-    fault = trial["doubt"] and f"an earlier release made it, unsoundly perhaps. {trial['doubt']}"
+    fault = (
+        trial["doubt"]
+        and f"An earlier release made it, and today's analysis cannot confirm its guards. {trial['doubt']}"
+    )
     reshape = trial["reshape"]
     return {
         **trial,
