@@ -245,21 +245,24 @@ def by_source(page: str, sass: Document | None) -> dict[Source | None, dict[str,
 
 def _findings(totals: Mapping[Source | None, Mapping[str, float]]) -> Iterator[Finding]:
     for source, factor in _wasteful(totals, SECTORS):
-        yield Finding(
+        yield _finding(
             "uncoalesced",
-            f"Global accesses here move {factor:.1f} times the sectors that their data needs. Let "
-            "neighbouring threads (threadIdx.x) touch neighbouring elements, or stage the data through "
-            "shared memory.",
+            f"Global accesses here move {factor:.1f} times the sectors that their data needs.",
+            "Let neighbouring threads (threadIdx.x) touch neighbouring elements, or stage the data through shared memory.",
             source,
         )
     for source, factor in _wasteful(totals, PASSES):
-        yield Finding(
+        yield _finding(
             "bank_conflict",
-            f"Shared-memory accesses here take {factor:.1f} times the passes that they need, because "
-            "threads of a warp hit the same bank. Pad the array's last dimension by one, or swizzle the "
-            "index.",
+            f"Shared-memory accesses here take {factor:.1f} times the passes that they need, because threads of a "
+            "warp hit the same bank.",
+            "Pad the array's last dimension by one, or swizzle the index.",
             source,
         )
+
+
+def _finding(kind: str, evidence: str, remedy: str, source: Source | None) -> Finding:
+    return Finding(kind, f"{evidence} {remedy}", source, by_hand=remedy)
 
 
 def _wasteful(

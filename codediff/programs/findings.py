@@ -55,6 +55,7 @@ def _copies_dominate(lines: Sequence[Transfer], split: Mapping[str, float]) -> I
             f"Copies between host and device take {copying * 1e3:,.1f} ms and the kernels "
             f"{computing * 1e3:,.1f} ms, so faster kernels would gain little. {fix}",
             worst.source,
+            by_hand=fix,
         )
 
 
@@ -83,6 +84,7 @@ def _repeated(
             "repeated_copy",
             f"{cause}: {line.count:,} copies, {line.bytes:,} bytes in all. {fix}",
             line.source,
+            by_hand=fix,
         )
 
 
@@ -90,11 +92,12 @@ def _launch_bound(kernels: Sequence[CapturedKernel], split: Mapping[str, float])
     """The GPU ends the kernels sooner than the host can launch the next."""
     most = max(kernels, key=lambda kernel: kernel.launches, default=None)
     if most and most.launches >= _MANY_LAUNCHES and split["launching"] > split["gpu"] + split["copies"]:
+        fix = "Give each launch more work, move the loop into the kernel, fuse kernels, or replay them as a CUDA graph."
         yield Finding(
             "launch_overhead",
             f"The program is bound by launch overhead: the GPU idles for {split['launching'] * 1e3:,.1f} ms while "
             f"the host launches kernels, such as {most.name} {most.launches:,} times, and works for "
-            f"{split['gpu'] * 1e3:,.1f} ms. Give each launch more work, move the loop into the kernel, fuse "
-            "kernels, or replay them as a CUDA graph.",
+            f"{split['gpu'] * 1e3:,.1f} ms. {fix}",
             most.source,
+            by_hand=fix,
         )

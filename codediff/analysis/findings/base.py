@@ -72,7 +72,10 @@ def other_blocks(execution: Execution, block: Dim3) -> str:
     launch = execution.evidence.launch
     assert launch is not None
     other = in_blocks_of(launch, block)
-    test = f"End each thread whose indices are not below {dims_text(launch.extents)}, since the new grid has more. "
+    test = (
+        f"The new grid has a few more threads than the old one's {dims_text(launch.extents)}. Unless the kernel tests its "
+        "indices against its arrays' ends, add such a test. "
+    )
     return ("" if other.extents == launch.extents else test) + launch_text(execution, other)
 
 

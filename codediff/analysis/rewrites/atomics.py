@@ -10,14 +10,16 @@ from codediff.analysis.rewrites.source import (
     bounds_test,
     expression,
     indices_set_by,
+    names_in,
     nodes,
     parsed,
     rewrite,
     source_of_kernel,
+    stored_names,
 )
 from codediff.model.code import Source
 
-MOST_TABLE_BYTES = 32 * 1024
+_MOST_TABLE_BYTES = 32 * 1024
 
 
 def private_sums(execution: Execution, source: Source | None, blocks: int) -> str | None:
@@ -36,7 +38,7 @@ def private_sums(execution: Execution, source: Source | None, blocks: int) -> st
                 return None
         case _:
             return None
-    table = execution.array_named(array)
+    table, fits = execution.array_named(array), ""
     if all(isinstance(each, ast.Constant | ast.Tuple) for each in nodes(index, ast.expr)):
         part, step = kernel.fresh("part"), kernel.fresh("step")
         start, update = f"{part} = {array}.dtype.type(0)", f"{part} += {ast.unparse(value)}"
@@ -45,8 +47,9 @@ def private_sums(execution: Execution, source: Source | None, blocks: int) -> st
                 {part} += cuda.shfl_down_sync(-1, {part}, {step})
             if cuda.laneid == 0:
                 cuda.atomic.add({array}, {ast.unparse(index)}, {part})"""
-    elif table and len(table.shape) == 1 and table.size <= MOST_TABLE_BYTES:
+    elif table and len(table.shape) == 1 and table.size <= _MOST_TABLE_BYTES:
         own, slot = kernel.fresh(f"own_{array}"), kernel.fresh("slot")
+        fits = f"These lines hold the length of `{array}`, {table.shape[0]}. "
         each_slot = f"for {slot} in range(cuda.threadIdx.x, {table.shape[0]}, cuda.blockDim.x):"
         start = f"""
             {own} = cuda.shared.array({table.shape[0]}, {array}.dtype)
@@ -66,7 +69,7 @@ def private_sums(execution: Execution, source: Source | None, blocks: int) -> st
         return None
     kernel.tree.body = [*parsed(start), *kernel.tree.body, *parsed(end)]
     grid = min(blocks, launch.grid[0]), 1, 1
-    return kernel.steps() + (kernel.launch(grid, launch.block) if is_strided else "")
+    return fits + kernel.steps() + (kernel.launch(grid, launch.block) if is_strided else "")
 
 
 def _is_only_use(kernel: KernelSource, array: ast.Name) -> bool:
@@ -84,12 +87,19 @@ def _stride_over_the_grid(kernel: KernelSource, execution: Execution, threads: i
         rewrite(tree, lambda node: expression(name) if ast.unparse(node) == "cuda.grid(1)" else None)
         tree.body[:0] = parsed(f"{name} = cuda.grid(1)")
     in_loops = nodes([*nodes(tree, ast.For), *nodes(tree, ast.While)], ast.Return)
-    if len(indices := kernel.global_indices()) != 1 or in_loops:
+    if (
+        len(indices := kernel.global_indices()) != 1
+        or in_loops
+        or set(stored_names(tree)) & set(kernel.parameters)
+    ):
         return False
     (index,) = indices
     body = [statement for statement in tree.body if not indices_set_by(statement)]
+    longer = [array.name for array in execution.arrays if array.shape[:1] > (threads,)]
     match bounds_test(body):
-        case ast.Compare(ast.Name(name), [ast.Lt()], [end]), guarded if name == index:
+        case ast.Compare(ast.Name(name), [ast.Lt()], [end]), guarded if name == index and names_in(
+            end
+        ).isdisjoint(longer):
             count, body = ast.unparse(end), guarded
         case _:
             sizes = (f"{each.name}.size" for each in execution.arrays if math.prod(each.shape) == threads)

@@ -6,6 +6,7 @@ from codediff.analysis.execution import Execution
 from codediff.analysis.occupancy import WARP
 from codediff.analysis.rewrites.source import (
     KernelSource,
+    bounds_test,
     expression,
     index_names,
     indices_set_by,
@@ -80,12 +81,24 @@ def transposing_tile(execution: Execution) -> str | None:
 
 
 def covering_grid(kernel: KernelSource, extents: Dim3, side: int) -> Dim3 | None:
-    """Of square blocks. It may have more threads only if the kernel tests both its indices before all else."""
-    rest = [statement for statement in kernel.tree.body if not indices_set_by(statement)]
+    """Of square blocks. It may have more threads only if the kernel first tests both its indices against their ends."""
     indices = {name for statement in kernel.tree.body for name in indices_set_by(statement)}
-    match rest:
-        case [ast.If(test, _, [])] | [ast.If(test, [ast.Return()], []), *_] if indices <= names_in(test):
-            return -(-extents[0] // side), -(-extents[1] // side), extents[2]
+    test, _ = bounds_test([statement for statement in kernel.tree.body if not indices_set_by(statement)])
+    match test:
+        case ast.BoolOp(ast.And(), parts):
+            comparison: type[ast.cmpop] = ast.Lt
+        case ast.UnaryOp(ast.Not(), ast.BoolOp(ast.Or(), parts)):
+            comparison = ast.GtE
+        case _:
+            parts, comparison = [], ast.Lt
+    bounded = {
+        ast.unparse([part.left, *part.comparators][-2])
+        for part in parts
+        if isinstance(part, ast.Compare) and isinstance(part.ops[-1], comparison)
+        if names_in(part.comparators[-1]).isdisjoint(indices)
+    }
+    if indices <= bounded:
+        return -(-extents[0] // side), -(-extents[1] // side), extents[2]
     return even_grid(extents, (side, side, 1))
 
 

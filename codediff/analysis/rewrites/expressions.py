@@ -22,17 +22,26 @@ def float32_literals(execution: Execution, sources: Iterable[Source | None]) -> 
 
 
 def unsigned_division(execution: Execution, source: Source | None) -> str | None:
+    """Of several divisions on the line, only those in an index are sure to be of integers."""
+
     def unsigned(node: ast.AST) -> ast.AST | None:
         match node:
-            case ast.BinOp(_, ast.FloorDiv() | ast.Mod() as operator, divisor) if not isinstance(
-                divisor, ast.Constant
-            ):
+            case ast.BinOp(_, ast.FloorDiv() | ast.Mod(), divisor) if not isinstance(divisor, ast.Constant):
                 rewrite(node, unsigned)
-                left, right = (expression(f"uint32({ast.unparse(each)})") for each in (node.left, node.right))
-                return ast.BinOp(left, operator, right)
+                node.left, node.right = (
+                    expression(f"uint32({ast.unparse(each)})") for each in (node.left, node.right)
+                )
+                return node
         return None
 
-    return _rewritten(execution, [source], unsigned)
+    def in_an_index(node: ast.AST) -> ast.AST | None:
+        if isinstance(node, ast.Subscript):
+            rewrite(node, unsigned)
+            return node
+        return None
+
+    is_alone = source and source.text.count("//") + source.text.count("%") == 1
+    return _rewritten(execution, [source], unsigned if is_alone else in_an_index)
 
 
 def spelled_out_membership(execution: Execution, source: Source | None) -> str | None:
@@ -68,7 +77,7 @@ def plain_counters(execution: Execution, source: Source | None, unsigned: bool) 
         else ()
     ):
         parts = subscript.slice.elts if isinstance(subscript.slice, ast.Tuple) else [subscript.slice]
-        if ast.unparse(subscript.value) in kernel.parameters:
+        if (array := execution.array_named(ast.unparse(subscript.value))) and len(array.shape) == len(parts):
             is_plain = [isinstance(part, ast.Name | ast.BinOp | ast.Subscript) for part in parts]
             texts = (
                 f"uint64({ast.unparse(p)})" if plain else ast.unparse(p)

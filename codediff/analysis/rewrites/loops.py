@@ -14,6 +14,7 @@ from codediff.analysis.rewrites.source import (
     parsed,
     source_of_kernel,
     stored_names,
+    stores,
 )
 from codediff.model.code import Source
 
@@ -32,7 +33,9 @@ def count_by_hand(kernel: KernelSource, source: Source | None) -> bool:
         # The counter ends one step further, and the limits are worked out on each trip.
         uses = [[name.id for name in nodes(tree, ast.Name)].count(counter) for tree in (loop, kernel.tree)]
         is_rising = step.isdigit() or step.startswith(("cuda.gridsize", "cuda.blockDim"))
-        is_steady = {counter, *names_in(limits)}.isdisjoint(stored_names(body))
+        changed_here = {*stored_names(body), *(ast.unparse(store.value) for store in stores(body))}
+        read = {counter, *(ast.unparse(each.value) for each in nodes(limits, ast.Subscript))}
+        is_steady = read.isdisjoint(changed_here) and names_in(limits).isdisjoint(stored_names(body))
         if uses[0] == uses[1] and is_rising and is_steady and not nodes(body, ast.Continue):
             first, counted = parsed(
                 f"{counter} = {start}\nwhile {counter} < ({end}):\n    {counter} += {step}"
@@ -54,7 +57,7 @@ def spread_over_the_grid(execution: Execution) -> str | None:
     if test and not (first and first["index"] in (*indices, "cuda.grid(1)")):
         return None
     *before, outer = body
-    is_plain = all(isinstance(s, ast.Assign | ast.Expr) for s in before) and not _stores(before)
+    is_plain = all(isinstance(s, ast.Assign | ast.Expr) for s in before) and not stores(before)
     if not (is_plain and isinstance(outer, ast.For) and _is_parallel(kernel, outer)) or indices & names_in(
         body
     ):
@@ -77,15 +80,11 @@ def spread_over_the_grid(execution: Execution) -> str | None:
     return kernel.steps() + kernel.launch(grid, block)
 
 
-def _stores(tree: ast.AST | list[ast.stmt]) -> list[ast.Subscript]:
-    return [each for each in nodes(tree, ast.Subscript) if isinstance(each.ctx, ast.Store)]
-
-
 def _is_parallel(kernel: KernelSource, loop: ast.For) -> bool:
     """Each trip of a `range` writes elements of its own, reads none of another's, and hands on no variable."""
     match loop:
         case ast.For(ast.Name(counter), ast.Call(ast.Name("range"), [_] | [_, _]), body, []):
-            written = {ast.unparse(store.value): index_names(store) for store in _stores(loop)}
+            written = {ast.unparse(store.value): index_names(store) for store in stores(loop)}
         case _:
             return False
     uses = [each for each in nodes(loop, ast.Subscript) if ast.unparse(each.value) in written]
@@ -111,11 +110,10 @@ def sequential_tree(execution: Execution, source: Source | None) -> str | None:
         text = "\n".join(line for line in lines if "syncthreads" not in line)
         if match := next(filter(None, (pattern.fullmatch(text) for pattern in _TREES)), None):
             gap, thread, array = match["gap"], match["thread"], match["array"]
-            step = [
-                f"if {thread} < {gap}: {array}[{thread}] += {array}[{thread} + {gap}]",
-                "cuda.syncthreads()",
-            ]
-            trip = "\n    ".join(step if "syncthreads" not in ast.unparse(loop.body[0]) else step[::-1])
+            barriers = ["syncthreads" in ast.unparse(statement) for statement in loop.body]
+            test = next(n for n, statement in enumerate(loop.body) if isinstance(statement, ast.If))
+            before, after = ("cuda.syncthreads()" * any(part) for part in (barriers[:test], barriers[test:]))
+            trip = f"{before}\n    if {thread} < {gap}: {array}[{thread}] += {array}[{thread} + {gap}]\n    {after}"
             kernel.replace(start, parsed(f"{gap} = {match['size']} // 2"))
             kernel.replace(loop, parsed(f"while {gap} > 0:\n    {trip}\n    {gap} //= 2"))
             return kernel.steps()

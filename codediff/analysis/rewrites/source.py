@@ -3,6 +3,7 @@
 import ast
 import copy
 import difflib
+import functools
 import itertools
 import linecache
 import re
@@ -22,8 +23,10 @@ _TUPLE_ASSIGNED = re.compile(r"(?m)^( *\w+(?:, \w+)+ = )\(([^()]*)\)$")  # `ast.
 
 class KernelSource:
     def __init__(self, execution: Execution, file: str, function: ast.FunctionDef) -> None:
-        self._execution, self._file, self._original = execution, file, function
-        self.tree = copy.deepcopy(function)
+        self._execution, self._file, self._header_end = execution, file, function.body[0].lineno - 1
+        self._original = copy.copy(function)
+        self._original.body = function.body[ast.get_docstring(function) is not None :]
+        self.tree = copy.deepcopy(self._original)
         self.parameters = [argument.arg for argument in function.args.args]
 
     def statement_at(self, source: Source | None) -> ast.stmt | None:
@@ -73,7 +76,7 @@ class KernelSource:
         indent, old, new = " " * self.tree.col_offset, self._original, self.tree
         if ast.dump(new.args) != ast.dump(old.args):
             changes.append(
-                (old.lineno, old.body[0].lineno - 1, f"{indent}def {new.name}({ast.unparse(new.args)}):")
+                (old.lineno, self._header_end, f"{indent}def {new.name}({ast.unparse(new.args)}):")
             )
         for before, after in zip(old.decorator_list, new.decorator_list, strict=True):
             if ast.dump(before) != ast.dump(after):
@@ -90,7 +93,7 @@ class KernelSource:
         if (own := self._execution.evidence.launch) and own.shared:
             sizes += ["0", str(own.shared)]
         passed = ", ".join((arguments or {}).get(each.arg, each.arg) for each in self.tree.args.args)
-        return f"For these sizes, launch it as:{fenced(f'{self.tree.name}[{comma(sizes)}]({passed})')}"
+        return "For these sizes, launch it as:" + fenced(f"{self.tree.name}[{', '.join(sizes)}]({passed})")
 
 
 def source_of_kernel(execution: Execution, language: str = "numba") -> KernelSource | None:
@@ -98,23 +101,23 @@ def source_of_kernel(execution: Execution, language: str = "numba") -> KernelSou
     first = execution.first_source
     if first is None or execution.language != language or execution.is_ufunc:
         return None
-    try:
-        module = ast.parse("".join(linecache.getlines(first.file)))
-    except (SyntaxError, ValueError):
-        return None
-    for function in nodes(module, ast.FunctionDef):
+    for function in _functions_in("".join(linecache.getlines(first.file))):
         start = min([function.lineno, *(each.lineno for each in function.decorator_list)])
         if function.name == execution.evidence.name and start <= first.line <= (function.end_lineno or 0):
             return KernelSource(execution, first.file, function)
     return None
 
 
+@functools.lru_cache(maxsize=4)
+def _functions_in(text: str) -> list[ast.FunctionDef]:
+    try:
+        return nodes(ast.parse(text), ast.FunctionDef)
+    except (SyntaxError, ValueError):
+        return []
+
+
 def fenced(code: str) -> str:
     return f"\n```\n{code}\n```\n"
-
-
-def comma(items: Sequence[str]) -> str:
-    return ", ".join(items)
 
 
 def parsed(code: str) -> list[ast.stmt]:
@@ -137,6 +140,10 @@ def names_in(tree: ast.AST | Sequence[ast.AST]) -> set[str]:
 
 def stored_names(tree: ast.AST | Sequence[ast.AST]) -> list[str]:
     return [name.id for name in nodes(tree, ast.Name) if isinstance(name.ctx, ast.Store)]
+
+
+def stores(tree: ast.AST | Sequence[ast.AST]) -> list[ast.Subscript]:
+    return [each for each in nodes(tree, ast.Subscript) if isinstance(each.ctx, ast.Store)]
 
 
 def index_names(subscript: ast.Subscript) -> list[str]:

@@ -15,6 +15,7 @@ from codediff.analysis.rewrites.source import (
     parsed,
     rewrite,
     source_of_kernel,
+    stores,
 )
 
 _SIDE = 16
@@ -47,7 +48,7 @@ def tiled_product(execution: Execution) -> str | None:
     is_uniform = names_in([count, *before]).isdisjoint(indices) and all(
         isinstance(s, ast.Assign) for s in before
     )
-    written = {ast.unparse(s.value) for s in nodes(body, ast.Subscript) if isinstance(s.ctx, ast.Store)}
+    written = {ast.unparse(store.value) for store in stores(body)}
     if not (grid and loads and are_tiles and is_uniform and written.isdisjoint(names_in([term, *before]))):
         return None
     tx, ty, start, row, column = map(kernel.fresh, ("tx", "ty", "start", "row", "column"))
@@ -91,8 +92,8 @@ def tiled_product(execution: Execution) -> str | None:
     return kernel.steps() + kernel.launch(grid, (_SIDE, _SIDE, 1))
 
 
-def padded_rows(execution: Execution, array: str | None, padding: int) -> str | None:
-    """Not for a kernel that asks for the array's shape, or hands it on."""
+def padded_rows(execution: Execution, array: str | None, length: int) -> str | None:
+    """Not for a kernel that asks for the array's shape, or hands it on. Numba takes no sum in a shape."""
     if not (kernel := source_of_kernel(execution)):
         return None
     uses = sum(name.id == array for name in nodes(kernel.tree, ast.Name))
@@ -101,12 +102,7 @@ def padded_rows(execution: Execution, array: str | None, padding: int) -> str | 
         match assignment:
             case ast.Assign([ast.Name(name)], ast.Call() as call) if name == array and uses == indexed + 1:
                 given = [*call.args[:1], *(word.value for word in call.keywords if word.arg == "shape")]
-                if given and isinstance(shape := given[0], ast.Tuple) and shape.elts[1:]:
-                    row = shape.elts[-1]
-                    is_number = isinstance(row, ast.Constant)
-                    longer = (
-                        ast.literal_eval(row) + padding if is_number else f"{ast.unparse(row)} + {padding}"
-                    )
-                    shape.elts[-1] = expression(str(longer))
+                if given and isinstance(shape := given[0], ast.Tuple) and len(shape.elts) == 2:
+                    shape.elts[1] = ast.Constant(length)
                     return kernel.steps()
     return None

@@ -18,7 +18,7 @@ _EDITS = ("loops", "signs", "int32")
 _INDEX_COSTS = {"signs": "is tested for being negative", "int32": "has 64 bits"}
 _GAIN = 1.3  # that the edits must promise, once any wasted memory traffic is mended too
 _PART = 0.2  # of the kernel's instructions, that each kind must save
-_MEMBERSHIP = re.compile(r"^(?!\s*for\b)(?!.*\bfor\b).*\bin\s*[(\w]")
+_MEMBERSHIP = re.compile(r"^(?![^#]*\b(for|while)\b)[^#]*\bin\b")
 _WHILE = "Count in a `while` loop, which the optimiser can see through."
 
 

@@ -69,7 +69,7 @@ def _remedy(execution: Execution, access: Access, lanes: Lanes) -> tuple[str, st
         otherwise = otherwise.replace("//", "/") if execution.language == "cpp" else otherwise
     else:
         otherwise = f"Declare {name} with rows of {row + padding} elements in place of {row}. Its indices stay as they are."
-    by_hand = with_steps(f"{remedy}.", padded_rows(execution, access.array, padding), otherwise)
+    by_hand = with_steps(f"{remedy}.", padded_rows(execution, access.array, row + padding), otherwise)
     return f"Neighbouring threads are {distance}. {remedy}.", by_hand
 
 
