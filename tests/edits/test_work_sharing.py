@@ -2,20 +2,22 @@
 
 import functools
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from codediff import Error, call, code_diff, code_for
+from codediff import Error, call, code_diff, code_for, load, tune
 from codediff.edits.applying import edit_ptx
 from codediff.edits.base import Subject
 from codediff.edits.registry import edit_named
 from codediff.frontends.numba.gpu import driverless
 from codediff.model.artifact import Artifact
-from codediff.model.geometry import Launch
+from codediff.model.geometry import Launch, Regrid
 from codediff.model.launch import KernelCall, Pointer, Scalar, dim3
 from codediff.pipeline.choosing import with_chosen
 from codediff.support.arrays import launch_facts
+from codediff.tuning.state import Check
 from tests.support.cells import run_cell
 from tests.support.fuzzing.launches import ALIGNMENT
 from tests.support.fuzzing.machines import Gpu, Interpreter
@@ -53,6 +55,13 @@ def transpose(a, b, c):
     if x >= c.shape[0] or y >= c.shape[1]:
         return
     c[x, y] = b[y, x] + a[x, y]
+
+@cuda.jit
+def strided_transpose(a, b, c):
+    (left, top), (width, height) = cuda.grid(2), cuda.gridsize(2)
+    for y in range(top, c.shape[1], height):
+        for x in range(left, c.shape[0], width):
+            c[x, y] = b[y, x]
 
 @cuda.jit
 def ragged(a, b, c):
@@ -120,6 +129,7 @@ BLOCKS = {
     "product": (4, 4),
     "tiled": (4, 4),
     "transpose": (4, 6),
+    "strided_transpose": (3, 2),
     "shuffled": (32,),
 }  # 4 threads for the others
 
@@ -176,6 +186,7 @@ def merged(factors, merge):
         ("product", {"exact": True, "stage": 8}),
         ("product", merged((2, 2), "blocks") | {"stage": 6}),
         ("transpose", {"exact": True, "stage": True}),
+        ("strided_transpose", {"exact": True, "stage": True}),
         ("ragged", {"exact": True, "stage": 4}),
     ],
     ids=str,
@@ -258,3 +269,39 @@ def test_a_diff_keeps_the_lines_and_counts_for_each_thread_of_the_users_launch()
     assert "On the right, one thread does the work of 4 in your launch." in " ".join(str(diff).split())
     products = {row.right.source.text.strip() for row in diff.rows if row.right and "FFMA" in row.right.text}
     assert products == {"total += a[i, k] * b[k, j]"}
+
+
+def saved_and_loaded(path):
+    """A tuning whose winner is coarsened and in other blocks, which takes two steps of mapping."""
+    target = call(kernels()["product"])[(4, 4), (4, 4)](*arguments(16, 16)[1])
+    edits = merged((2, 3), "blocks") | {"block_shape": (8, 2)}
+    tuning = tune(target, objective="spills", budget=0, search_space=False, confirm=False, edits=edits)
+    state = tuning._state
+    given = state.records[0] if state.records else state.baseline
+    state.records = [replace(given, number=1, time=0.5, check=Check(1))]
+    state.baseline = replace(state.baseline, time=1.0, resources=replace(given.resources, spill_stores=4))
+    tuning.save(path)
+    return given, load(path)
+
+
+def test_a_mapping_is_saved_and_loaded(tmp_path):
+    given, loaded = saved_and_loaded(tmp_path / "product.tuning")
+    (record,) = loaded._state.records
+    assert (record.recipe, record.reshape, len(record.reshape.steps)) == (given.recipe, given.reshape, 2)
+    assert loaded._state.artifact(record).launched_as(Launch((5, 4, 1), (4, 4, 1)))[0] == Launch(
+        (2, 4, 1), (8, 2, 1)
+    )
+
+
+@pytest.mark.gpu
+def test_a_loaded_mapping_is_served_on_another_grid(tmp_path, monkeypatch):
+    tuned = saved_and_loaded(tmp_path / "product.tuning")[1].kernel
+    a, b, c = (array.copy() for array in arguments(19, 14)[1])
+    expected = c + a @ b[:, :14]
+    mapped, parameters = [], Regrid.parameters
+    monkeypatch.setattr(
+        Regrid, "parameters", lambda *given: mapped.append(given[1].grid) or parameters(*given)
+    )
+    tuned[(5, 4), (4, 4)](a, b, c)
+    assert np.array_equal(c, expected)
+    assert (5, 4, 1) in mapped

@@ -15,7 +15,7 @@ from codediff.model.geometry import Dim3
 
 Setting = tuple[Dim3, tuple[str, ...]]  # a factor and a layout for each axis
 _FACTORS = (1, 2, 4, 8)
-_MOST_COPIES, _MOST_OFFERS = 16, 5
+_FEW_COPIES, _MOST_COPIES, _MOST_OFFERS = 4, 16, 5
 _FEWEST_THREADS = 2**14  # that are left; with fewer, most of a GPU is idle
 _ENOUGH_THREADS = 2**17
 _MOST_INSTRUCTIONS = 8000  # more take too long to compile for a search
@@ -51,8 +51,13 @@ def likely_coarsenings(function: Function, subject: Subject, block: Dim3) -> lis
         work = sum(_work(node, factors, rows, uniformity) for node in function.nodes())
         return work / copies * (1 + _COST_OF_A_COPY * copies + idle)
 
-    found = []
-    for factors in sorted(candidates, key=guess)[: 2 * _MOST_OFFERS]:
+    # The guess is rough, so the best along one axis and the best small one come early whatever it says.
+    ranked, found = sorted(candidates, key=guess), []
+    along_one = [factors for factors in ranked if max(factors) == math.prod(factors)]
+    small = [factors for factors in ranked if math.prod(factors) <= _FEW_COPIES]
+    for factors in list(dict.fromkeys((*ranked[:1], *along_one[:1], *small[:1], *ranked)))[
+        : 2 * _MOST_OFFERS
+    ]:
         setting = factors, natural_layouts(function, subject, block, factors)
         plan = plan_for(function, block, setting)
         if plan.size <= _MOST_INSTRUCTIONS and not plan.objection():

@@ -36,16 +36,17 @@ class Stage(WorkSharingEdit):
         before = counted(draft)
         for limits in SIGNS.offers_for(draft, values, subject):
             before = SIGNS.apply(before, limits).code
-        sites = _sites(function := SIGN_PATHS.apply(before, True).code.function.copy(), block)
+        before = SIGN_PATHS.apply(before, True).code
+        sites = before.once((self.name, "sites", block), lambda: _sites(before.function.copy(), block))
         # Where every access goes along y, `block_shape` does better.
-        disagree = sites.transposed and any(map(sites.is_coalesced, _varying_accesses(function, sites)))
+        disagree = sites.transposed and any(map(sites.is_coalesced, _varying_accesses(sites)))
         if not disagree and all(_is_brief(tiled, values) for tiled in sites.loops):
             return ()
         if subject.call and not all(guard.holds(launch_facts(subject.call)) for guard in _guards(sites)):
             return ()
         is_one_row = all(load.rows == 1 for tiled in sites.loops for load in tiled.loads)
         choices = _TRIPS[:1] if not sites.loops else (_ONE_ROW_TRIPS, *_TRIPS) if is_one_row else _TRIPS
-        return [trips for trips in choices if sites.shared_bytes(trips) <= _room(function)][:2]
+        return [trips for trips in choices if sites.shared_bytes(trips) <= _room(before.function)][:2]
 
     def given(self, value: Any, subject: Subject) -> Value:
         return self.asked_block(subject), whole_number(self.name, value, 2, 1024)
@@ -97,10 +98,8 @@ def _room(function: Function) -> int:
     return synchronisation.MOST_SHARED - sum(size + 16 for size in sizes) if all(sizes) else 0
 
 
-def _varying_accesses(function: Function, sites: Sites) -> list[memory.Access]:
-    return [
-        access for access in memory.accesses(function) if "tid.x" in sites.uniformity.varies(access.pointer)
-    ]
+def _varying_accesses(sites: Sites) -> list[memory.Access]:
+    return [access for access in sites.candidates if "tid.x" in sites.uniformity.varies(access.pointer)]
 
 
 def _is_brief(tiled: TiledLoop, values: Values) -> bool:

@@ -7,6 +7,7 @@ inside its array, so nothing on the way to its address overflows, and the widths
 import itertools
 import math
 from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from codediff.ir import intervals
@@ -29,26 +30,26 @@ class Address(NamedTuple):
     offset: Polynomial  # in bytes
 
 
-def address_of(pointer: Node) -> Address:
+def address_of(pointer: Node, firsts: Mapping[Node, Node] | None = None) -> Address:
+    """With `firsts`, which gives some induction variables their first values, it is the first trip's address."""
     offset = Polynomial()
     while pointer.op in ("offset", "addrspacecast"):
         if pointer.op == "offset":
-            offset = offset.plus(polynomial(pointer.args[1]), pointer.scale)
+            offset = offset.plus(polynomial(pointer.args[1], firsts), pointer.scale)
         pointer = pointer.args[0]
     return Address(pointer, offset)
 
 
-def polynomial(node: Node, depth: int = _DEEPEST) -> Polynomial:
+def polynomial(node: Node, firsts: Mapping[Node, Node] | None = None, depth: int = _DEEPEST) -> Polynomial:
     """An index as a sum of products."""
+    node = firsts.get(node, node) if firsts else node
     if node.op == "const":
         return Affine(constant=node.value)
     found = None
-    if (depth and node.op == "sext" and node.args[0].bits >= 32) or (
-        depth and node.op == "trunc" and node.bits >= 32
-    ):
-        found = polynomial(node.args[0], depth - 1)
+    if depth and node.op in ("sext", "trunc") and min(node.bits, node.args[0].bits) >= 32:
+        found = polynomial(node.args[0], firsts, depth - 1)
     elif depth and node.op in ("add", "sub", "mul") and node.bits >= 32:
-        left, right = (polynomial(arg, depth * 3 // 4) for arg in node.args)
+        left, right = (polynomial(arg, firsts, depth * 3 // 4) for arg in node.args)
         found = _product(left, right) if node.op == "mul" else left.plus(right, 1 if node.op == "add" else -1)
     if found is not None and len(found.terms) <= _MOST_TERMS:
         return found

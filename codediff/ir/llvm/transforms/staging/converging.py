@@ -32,7 +32,7 @@ def stage(function: Function, sites: Sites, trips: int) -> None:
     values: dict[Node, Node] = {}
     for n, access in enumerate(sites.transposed):
         builder = Builder(function, sites.flow.block_of[access.node], access.node)
-        values[access.node] = transpose(builder, access, sites.block, f"codediff_transposed{n}")
+        values[access.node] = transpose(builder, access, sites, f"codediff_transposed{n}")
     for n, tiled in enumerate(sites.loops):
         values |= tile_loop(function, tiled, sites.block, trips, f"codediff_tile{n}")
     function.substitute(values)

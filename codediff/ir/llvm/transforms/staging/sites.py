@@ -37,14 +37,16 @@ class Sites:
             function, (f"tid.{axis}" for axis, n in zip("xyz", block, strict=True) if n > 1)
         )
         self.flow = self.uniformity.flow
-        self._accesses = list(memory.accesses(function)) if self.effects.is_understood else []
+        self.candidates = list(memory.accesses(function)) if self.effects.is_understood else []
         self.loops: list[TiledLoop] = []
         self._tiled: set[Block] = set()
         for loop in reversed(self.flow.loops):  # inner ones first
             if self._tiled.isdisjoint(loop.blocks) and (tiled := self._tiled_loop(loop)):
                 self.loops.append(tiled)
                 self._tiled |= loop.blocks
-        self.transposed = list(filter(self._is_transposed, self._accesses))
+        self.transposed = {
+            each: self._firsts(each) or {} for each in self.candidates if self._is_transposed(each)
+        }
 
     @property
     def accesses(self) -> list[memory.Access]:
@@ -66,8 +68,8 @@ class Sites:
         tiles = sum(load.rows * ((trips + 1) * size_of(load.access) + 16) + 48 for load in loads)
         return tiles + sum(x * (y + 1) * z * size_of(access) + 16 for access in self.transposed)
 
-    def is_coalesced(self, access: memory.Access, register: str = "tid.x") -> bool:
-        return _is_short(stride(address_of(access.pointer).offset, register))
+    def is_coalesced(self, access: memory.Access) -> bool:
+        return _is_short(stride(address_of(access.pointer, self._firsts(access)).offset, "tid.x"))
 
     def _tiled_loop(self, loop: loops.Loop) -> TiledLoop | None:
         """Items are loaded ahead of their trips, so the loop must be sure to make those: it has no other way out."""
@@ -94,7 +96,7 @@ class Sites:
     def _tiled_loads(
         self, loop: loops.Loop, counter: Node, inside: set[Node], lengths: frozenset[str]
     ) -> Iterator[TiledLoad]:
-        for access in (each for each in self._accesses if each.node in inside and self._is_movable(each)):
+        for access in (each for each in self.candidates if each.node in inside and self._is_movable(each)):
             home, offset = self.flow.block_of[access.node], address_of(access.pointer).offset
             if (
                 access.writes
@@ -119,24 +121,35 @@ class Sites:
         sources = reached((pointer, *starts), _AFFINE_OPS | {"load", "select"})
         return not sources.keys().isdisjoint(outer.header.phis)
 
+    def _firsts(self, access: memory.Access) -> dict[Node, Node] | None:
+        """The first value of the counter of each grid-stride loop around the access; None if it is in another loop."""
+        block, found = self.flow.block_of[access.node], {}
+        loop = self.flow.loop_of.get(block)
+        while loop:
+            counter = loops.induction(loop)
+            if (
+                block in self._tiled
+                or not counter
+                or self._varies(counter.step)
+                or not self._varies(counter.start)
+            ):
+                return None
+            found[counter.variable], loop = counter.start, loop.parent
+        return found
+
     def _is_transposed(self, access: memory.Access) -> bool:
         """Whether the threads along y, and not those along x, reach neighbouring items."""
-        offset = address_of(access.pointer).offset
-        if min(self.block[:2]) == 1 or (
-            self.flow.block_of[access.node] in self.flow.loop_of and self._is_deep(access)
+        if (
+            min(self.block[:2]) == 1
+            or (firsts := self._firsts(access)) is None
+            or not self._is_movable(access)
         ):
             return False
+        offset = address_of(access.pointer, firsts).offset
+        if any(self._varies(atom) for atom in atoms(offset) - THREAD_INDICES):
+            return False
         x, y = (self._uniform_stride(offset, register) for register in ("tid.x", "tid.y"))
-        is_affine = x is not None and all(isinstance(a, str) or not self._varies(a) for a in atoms(offset))
-        return (
-            is_affine and self._is_movable(access) and _is_short(y) and y != Polynomial() and not _is_short(x)
-        )
-
-    def _is_deep(self, access: memory.Access) -> bool:
-        """Whether it is in a loop other than one over the grid, where two barriers a trip would cost too much."""
-        block = self.flow.block_of[access.node]
-        loop = self.flow.loop_of[block]
-        return block in self._tiled or not self.uniformity.varies(loop.header.terminator)
+        return x is not None and not _is_short(x) and _is_short(y) and y != Polynomial()
 
     def _is_movable(self, access: memory.Access) -> bool:
         """Whether another thread may make the access at another time: nothing else in the kernel would notice."""
@@ -146,7 +159,7 @@ class Sites:
             return False
         if not access.writes:
             return base.position not in self.effects.written
-        is_alone = all(each is access or base not in memory.origins(each.pointer) for each in self._accesses)
+        is_alone = all(each is access or base not in memory.origins(each.pointer) for each in self.candidates)
         return is_alone and not self.effects.reads_elsewhere
 
     def _uniform_stride(self, offset: Polynomial, variable: Atom) -> Polynomial | None:

@@ -1,14 +1,15 @@
 """Writes the code that fills and reads the tiles. Every thread of the block must be there to run it."""
 
+import functools
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from codediff.ir.llvm.analyses import loops, memory
 from codediff.ir.llvm.analyses.addresses import address_of
 from codediff.ir.llvm.core import intrinsics, types
 from codediff.ir.llvm.core.builder import Builder, split_edge
-from codediff.ir.llvm.core.graph import Function, Node, const, reached, shared_array
-from codediff.ir.llvm.transforms.staging.sites import TiledLoad, TiledLoop
+from codediff.ir.llvm.core.graph import Function, Node, const, shared_array
+from codediff.ir.llvm.transforms.staging.sites import Sites, TiledLoad, TiledLoop
 
 Dim3 = tuple[int, int, int]
 _BATCH = 8  # loads that a thread has in flight while it fills a tile
@@ -30,15 +31,15 @@ class _SharedArray:
         return builder.offset(self._array, index, types.scalar_size(self._type), pointer)
 
 
-def transpose(builder: Builder, access: memory.Access, block: Dim3, name: str) -> Node:
+def transpose(builder: Builder, access: memory.Access, sites: Sites, name: str) -> Node:
     """Has each thread make the access of another, so that a warp goes along y. Returns the access's stand-in."""
-    (width, height, depth), node = block, access.node
+    (width, height, depth), node = sites.block, access.node
     x, y, z = (builder.special(f"tid.{axis}") for axis in "xyz")
-    flat = _flat(builder, (0, 1), block)
+    flat = _flat(builder, (0, 1), sites.block)
     other_x, other_y = builder.binary("udiv", flat, height), builder.binary("urem", flat, height)
     pointer = access.pointer
     for own, other in ((x, other_x), (y, other_y)):
-        step = _step(builder, access.pointer, own)
+        step = _step(builder, access.pointer, own, (), sites.transposed[access])
         distance = builder.resized(builder.binary("sub", other, own), "i64")
         pointer = builder.offset(pointer, builder.binary("mul", distance, step), 1)
     tile = _SharedArray(name, (node.args[0] if access.writes else node).type, width * (height + 1) * depth)
@@ -73,7 +74,8 @@ def tile_loop(function: Function, tiled: TiledLoop, block: Dim3, columns: int, n
     )
     builder = Builder(function, before)
     builder.place = header.terminator.place
-    trips = builder.add("trips", counter.type, start, stop, step)
+    steps = builder.binary("udiv", builder.binary("sub", builder.binary("sub", stop, start), 1), step)
+    trips = builder.select(builder.icmp("slt", start, stop), builder.binary("add", steps, 1), 0)
     tiles = [
         _Tile(builder, load, tiled, inside, block, columns, f"{name}.{n}")
         for n, load in enumerate(tiled.loads)
@@ -152,7 +154,7 @@ class _Tile:
         self._start = _byte_offset(
             builder, load.access.pointer, lambda n: _hoisted(builder, n, inside, {counter: start})
         )
-        unit = _step(builder, load.access.pointer, counter, inside)
+        unit = _step(builder, load.access.pointer, counter, inside, {})
         self._step = builder.binary("mul", unit, step.value)
 
     def publish(self, builder: Builder, trips: Node) -> None:
@@ -230,21 +232,22 @@ def _hoisted(builder: Builder, node: Node, inside: Container[Node], made: dict[N
     return made.get(node, node)
 
 
-def _step(builder: Builder, pointer: Node, variable: Node, inside: Container[Node] = ()) -> Node:
+def _step(
+    builder: Builder, pointer: Node, variable: Node, inside: Container[Node], firsts: Mapping[Node, Node]
+) -> Node:
     """The bytes by which an affine address moves when its variable gains 1, in the address's own arithmetic."""
 
-    def is_variable(node: Node) -> bool:
-        return node is variable or (node.op == variable.op == "special" and node.name == variable.name)
-
-    def moves(node: Node) -> bool:
-        return any(map(is_variable, reached([node], ("add", "sub", "mul", "sext", "trunc"))))
-
+    @functools.cache
     def step(node: Node) -> Node:
-        if is_variable(node) or not moves(node):
-            return const(node.type, is_variable(node))
-        if node.op == "mul":
-            fixed, moving = sorted(node.args, key=moves)
-            return builder.binary("mul", step(moving), _hoisted(builder, fixed, inside, {}))
-        return builder.add(node.op, node.type, *map(step, node.args))
+        node = firsts.get(node, node)
+        if node is variable or (node.op == variable.op == "special" and node.name == variable.name):
+            return const(node.type, 1)
+        steps = list(map(step, node.args)) if node.op in ("add", "sub", "mul", "sext", "trunc") else []
+        if all(each.equals(0) for each in steps):
+            return const(node.type, 0)
+        if node.op == "mul":  # only one factor moves
+            moving = steps[0].equals(0)
+            return builder.binary("mul", steps[moving], _hoisted(builder, node.args[not moving], inside, {}))
+        return builder.add(node.op, node.type, *steps)
 
     return _byte_offset(builder, pointer, step)
