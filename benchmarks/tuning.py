@@ -24,7 +24,7 @@ from dataclasses import replace
 import numpy as np
 from numba import cuda
 
-from benchmarks import other_kernels
+from benchmarks import by_hand_kernels, other_kernels
 from codediff import bench, call
 from codediff.api.tuning import open_search
 from codediff.model.geometry import Launch
@@ -37,7 +37,7 @@ from examples import benchmark_kernels, everyday_kernels
 
 PEER_POOL = 32
 EARLY = 32  # trials
-COLUMNS = ("C++", "CompileIQ", "blocks", "early", "exact", "specialize", "inexact")
+COLUMNS = ("C++", "by-hand", "CompileIQ", "blocks", "early", "exact", "specialize", "inexact")
 
 
 def job_of(suite, name):
@@ -60,6 +60,14 @@ def in_cpp(name, job):
     sizes = (*job.args[0].shape, *everyday_kernels.TWIN_EXTRAS.get(name, ()))
     same_loops = call(everyday_kernels.TWINS)[job.config](*job.args, *sizes)
     return bench(job, same_loops, entry_2=name, **tolerance(job)).speedup
+
+
+def by_hand(name, job):
+    """The kernel with its work shared out by hand and `edits="exact"`, with equal outputs; 1 where there is none."""
+    if name not in by_hand_kernels.CASES:
+        return 1.0
+    kernel, grid, block, _ = by_hand_kernels.CASES[name]()
+    return bench(job, call(kernel)[grid, block](*job.args), edits_2="exact").speedup
 
 
 def tolerance(job):
@@ -165,6 +173,8 @@ def measure(options, name):
                 keep("inexact", checked(loose, tolerant))
         if "C++" in wanted:
             keep("C++", in_cpp(name, job))
+        if "by-hand" in wanted:
+            keep("by-hand", by_hand(name, job))
         if "blocks" in wanted:
             keep("blocks", confirmed(blocks_alone(search, gpu), gpu))
         if "CompileIQ" in wanted:
