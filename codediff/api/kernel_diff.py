@@ -20,11 +20,12 @@ from codediff.results.listing import Listing
 from codediff.review import gate, packages
 from codediff.review.pairing import paired
 from codediff.review.progress import reporting
+from codediff.review.summary import NO_KERNELS
 from codediff.support.process import in_parallel
 
 
 def diff_of_many(left: Any, right: Any, options: Mapping[str, Any], progress: bool) -> KernelDiff | None:
-    """None unless both targets are collections of kernels. Python files with no kernel are not."""
+    """None if the targets are single kernels, or Python files that hold no kernel."""
     by_side = options_by_side(options)
     is_wanted = any(map(is_isolated, by_side))
     if not (is_wanted or _are_collections((left, right), by_side)):
@@ -35,21 +36,18 @@ def diff_of_many(left: Any, right: Any, options: Mapping[str, Any], progress: bo
         sides = in_parallel(
             *(functools.partial(build, *pair) for pair in zip((left, right), by_side, strict=True))
         )
-    if all(side.idle_command or not side.rows for side in sides):
-        for error in filter(None, (side.idle_command for side in reversed(sides))):
-            raise error
-    rows = [row for side in reversed(sides) for row in side.rows]
-    are_files = all((path := packages.locate(target)) and path.is_file() for target in (left, right))
-    if are_files and not (rows or is_wanted or options.get("type") or options.get("entry")):
+    are_files = not is_wanted and all(
+        (path := packages.locate(one)) and path.is_file() for one in (left, right)
+    )
+    has_kernels = any(not row.reason.endswith(NO_KERNELS) for side in sides for row in side.rows)
+    if are_files and not (has_kernels or options.get("type") or options.get("entry")):
         return None
-    if not rows and in_repository and not (packages.locate(right) or Path(right)).exists():
+    if error := _lack_of_code(sides, right, options.get("entry")):
         raise Error(
-            f"{right} exists neither here nor in the revision.", f"The working folder is {Path.cwd()}."
+            error.cause, error.fix + '\nTo compare the files themselves, give type="bytecode".' * are_files
         )
-    if not any(row.stats for row in rows):
-        raise nothing_built(rows, options.get("entry"))
     parts = list(_parts(sides, by_side))
-    tables = [KernelTable(side.rows, is_all_configs(options), side.remark) for side in sides]
+    tables = [KernelTable(side.rows, is_all_configs(options)) for side in sides]
     return KernelDiff(
         parts, tables, f"From {sides[0].name} to {sides[1].name}", list(dict.fromkeys(_remarks(sides)))
     )
@@ -66,6 +64,19 @@ def _are_collections(targets: Sequence[Any], by_side: Sequence[Mapping[str, Any]
     if any(stage in python_stages.STAGES for stage in stages) or not all(file.is_file() for file in files):
         return False
     return any(stages) or any(map(packages.imports_a_compiler, files))
+
+
+def _lack_of_code(sides: Sequence[BuiltSide], target: Any, entry: object) -> Error | None:
+    """Why there is nothing to compare. One side may well have no kernels."""
+    rows = [row for side in reversed(sides) for row in side.rows]
+    idle = [side.idle_command for side in sides if side.rows or side.idle_command]
+    if idle and all(idle):
+        return idle[-1]
+    if not rows and not is_collection(target) and not Path(target).exists():
+        return Error(
+            f"{target} exists on neither side.", f"Check the path; the working folder is {Path.cwd()}."
+        )
+    return None if any(row.stats for row in rows) else nothing_built(rows, entry)
 
 
 def _parts(sides: Sequence[BuiltSide], by_side: Sequence[Mapping[str, Any]]) -> Iterator[KernelChange]:
@@ -107,17 +118,14 @@ def _diff(before: Row, after: Row, by_side: Sequence[Mapping[str, Any]]) -> Diff
 
 def _remarks(sides: Sequence[BuiltSide]) -> Iterator[str]:
     """What differs between the two environments, and how the command ended in each."""
-    old, new = (
-        {
-            **side.versions,
-            "assembler": " and ".join(sorted({row.stats.tool or "" for row in side.rows if row.stats})),
-        }
-        for side in sides
-    )
+    old, new = map(_tools, sides)
     if changed := [
-        f"{name} {old[name]} → {new[name]}"
-        for name in old
-        if old[name] and new.get(name) not in (None, "", old[name])
+        f"{name} {old[name]} → {new[name]}" for name in old if new.get(name, old[name]) != old[name]
     ]:
         yield f"The tools differ: {'; '.join(changed)}."
     yield from filter(None, (side.remark for side in sides))
+
+
+def _tools(side: BuiltSide) -> dict[str, str]:
+    assemblers = sorted({row.stats.tool for row in side.rows if row.stats and row.stats.tool})
+    return {**side.versions, **({"assembler": " and ".join(assemblers)} if assemblers else {})}

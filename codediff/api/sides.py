@@ -51,8 +51,8 @@ def built_side(
             )
         rows = rows_of(kernels_of(target, build_options, report).members, build_options, report, with_code)
         return BuiltSide(getattr(target, "__name__", type(target).__name__.lower()), rows)
-    name = " under ".join(
-        map(str, filter(None, (revision or (in_repository and "the working tree") or target, python)))
+    name = str(revision or ("the working tree" if in_repository else target)) + (
+        f" under {python}" if python else ""
     )
     path = packages.locate(target) or Path(target).expanduser()
     tree = str(revisions.working_tree(path)) if in_repository else None
@@ -71,10 +71,14 @@ def built_side(
         revision,
         lambda what, *steps: report(f"{what} in {name}", *steps),
     )
+    return _side_of(response, name, request.command)
+
+
+def _side_of(response: isolation.Response, name: str, command: Sequence[str]) -> BuiltSide:
     built = BuiltSide(name, response.rows, response.versions)
     if response.status is not None and not response.launches:
         idle = Error(
-            f"In {name}, `{shlex.join(request.command)}` ended with status {response.status}, and launched none "
+            f"In {name}, `{shlex.join(command)}` ended with status {response.status}, and launched none "
             f"of the kernels.\n{response.output}".strip(),
             "Give a command that launches them in its own process, and does not skip them for want of a GPU.",
         )

@@ -7,6 +7,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from rich import box
 from rich.cells import cell_len, chop_cells
@@ -128,9 +129,10 @@ class _Printer:
         )
         for column in range(len(block.headers or block.rows[0]) if block.rows else 0):
             header = Text(printable(block.headers[column]) if block.headers else "")
-            table.add_column(
-                header, justify="right" if block.alignment(column) == "r" else "left", overflow="fold"
-            )
+            # The first column names the rows, and a name that is broken cannot be searched for.
+            is_name = column == 0 and max(len(row[0]) for row in block.rows) <= self.width // 3
+            justify: Any = "right" if block.alignment(column) == "r" else "left"
+            table.add_column(header, justify=justify, overflow="fold", no_wrap=is_name)
         for row in block.rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
         output = io.StringIO()

@@ -18,7 +18,8 @@ class GateReport(Result):
         baseline: str,
         changes: Sequence[Change],
         thresholds: Mapping[str, float],
-        details: Sequence[Block] = (),
+        remarks: Sequence[str],
+        details: Sequence[Block],
     ) -> None:
         self._baseline, self._changes, self._thresholds, self._details = (
             baseline,
@@ -26,6 +27,7 @@ class GateReport(Result):
             thresholds,
             details,
         )
+        self._remarks = remarks
         self.worse = [change for change in changes if change.regressions]
 
     def to_dict(self) -> dict[str, Any]:
@@ -40,6 +42,7 @@ class GateReport(Result):
             f"{len(self.worse):,} of {counted(len(judged), 'kernel')} got worse", f"against {self._baseline}"
         )
         yield Note(f"Compared: spills, occupancy, findings, and growth past these thresholds: {allowed}.")
+        yield from map(Note, dict.fromkeys(self._remarks))
         if any(
             len({side.gpu for side in (one.before, one.after) if side and side.gpu}) > 1 for one in judged
         ):

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import os
 import re
 import runpy
 import shlex
@@ -20,7 +21,8 @@ _HARMLESS_FLAGS = ("-u", "-B")
 def run(command: Sequence[str]) -> int:
     """Its exit status. A command that fails has still made the launches before its failure."""
     name, start, arguments = _program(command)
-    if name == "pytest" and importlib.util.find_spec("xdist") and "no:xdist" not in " ".join(arguments):
+    is_xdist_off = "no:xdist" in " ".join(arguments) or os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
+    if name == "pytest" and importlib.util.find_spec("xdist") and not is_xdist_off:
         arguments = [*arguments, "-n0"]  # a capture does not see other processes
     sys.argv, sys.dont_write_bytecode = [name, *arguments], True
     try:

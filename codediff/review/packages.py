@@ -37,7 +37,9 @@ def locate(target: Any) -> Path | None:
     """The Python file or the folder that a path, an importable name or an imported package means."""
     if inspect.ismodule(target):
         return next(map(Path, vars(target).get("__path__", ())), None)
-    if not isinstance(target, os.PathLike) and not (isinstance(target, str) and "\n" not in target):
+    if not isinstance(target, os.PathLike) and not (
+        isinstance(target, str) and target and "\n" not in target
+    ):
         return None
     path = Path(os.path.expanduser(target))  # noqa: PTH111 - unlike Path's, these never raise
     if path.suffix.lower() == ".py" or os.path.isdir(path):  # noqa: PTH112

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from codediff.render.blocks import Note, Table
-from codediff.render.views.capture_view import shortened
+from codediff.render.views.capture_view import counted, shortened
 from codediff.review.gate import FIGURES, Change
 
 _ALWAYS = ("time", "instructions", "registers")
@@ -39,13 +39,17 @@ def regressions(changes: Iterable[Change]) -> Iterator[Note]:
 
 def not_compared(changes: Iterable[Change]) -> Iterator[Note]:
     """Why kernels have no code on a side, unless that is a regression and so already told."""
-    reasons = {}
+    reasons, without_kernels = {}, 0
     for before, after, regressions in changes:
-        if after and after.reason and not regressions:
+        if after and after.holds_no_kernel:
+            without_kernels += 1
+        elif after and after.reason and not regressions:
             reasons[after.label] = after.reason
         elif after and before and before.reason and not after.reason:
             reasons[after.label] = f"Before the change: {before.reason}"
     yield from (Note(f"Not compared: {text}") for text in grouped(reasons))
+    if without_kernels:
+        yield Note(f"{counted(without_kernels, 'module')} with no sign of a kernel did not import.")
 
 
 def grouped(reasons: Mapping[str, str]) -> Iterator[str]:

@@ -180,7 +180,8 @@ def test_limits_refuse_at_once(tmp_path):
         "line.ptx": "a line of over",
         "empty.ptx": "is empty",
         "half.cubin": "not a whole cubin",
-        "": "not a regular file",
+        "": "no kernel here",
+        os.devnull: "not a regular file",
     }
     for name, message in problems.items():
         with pytest.raises(Error, match=message):

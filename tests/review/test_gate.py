@@ -45,10 +45,11 @@ def stats(tmp_path, monkeypatch, capsys):
 def test_each_worse_kernel_fails_and_a_moved_one_passes(stats, tmp_path):
     _, written = stats(GOOD, "--json")
     assert len(written.splitlines()) < 10 and str(tmp_path) not in written
-    assert stats("# moved\n\n" + GOOD.replace("job", "call"), "--json") == (0, written)
     Path("base.json").write_text(written)
-    status, out = stats("\n" + GOOD, "--against", "base.json")
-    assert status == 0 and "Predicted time" in out and out.endswith("No kernel is worse than in base.json.\n")
+    assert stats("# moved\n\n" + GOOD.replace("job", "call"), "--json", "--against", "base.json") == (
+        0,
+        written,
+    )
     strided = GOOD.replace("2 * i", "32 * i")
     status, out = stats(strided, "--against", "base.json", "-o", "report.md")
     assert status == 1 and "k: global sectors grew" in out and "k: predicted time grew" in out
@@ -64,7 +65,8 @@ def test_each_worse_kernel_fails_and_a_moved_one_passes(stats, tmp_path):
 def test_a_baseline_of_the_first_release_still_judges(stats):
     shutil.copy(RELEASED / "base.json", "base.json")
     source = (RELEASED / "kernels.py").read_text()
-    assert stats(source, "--against", "base.json")[0] == 0
+    status, out = stats(source, "--against", "base.json")
+    assert status == 0 and "393,216" in out and out.endswith("No kernel is worse than in base.json.\n")
     status, out = stats(source.replace("2 * i", "32 * i"), "--against", "base.json")
     assert status == 1 and "gather: global sectors grew" in out and "scale:" not in out
     Path("base.json").write_text(json.dumps({"format": 3}))

@@ -10,6 +10,7 @@ from numba import cuda
 from codediff import capture, code_diff
 from codediff.render import markdown
 from codediff.render.blocks import Note, Section, Table
+from codediff.review import transport
 from codediff.toolchain import tools
 from codediff.ui.cli.main import main
 from tests.support.files import write_tree
@@ -64,6 +65,8 @@ def test_two_captures_are_paired_by_name_and_worst_first():
     assert diff.parts[0].name == "worse" and not diff["better"].regressions
     figures = diff.to_dict()["parts"][0]
     assert figures["after"]["sectors"] == 8 * figures["before"]["sectors"]
+    stats = diff._tables[1]["worse"]
+    assert transport.loads(transport.dumps(stats)).to_dict() == stats.to_dict()  # as another process sends it
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_scale():
 def test_fill():
     lib.fill[4, 256](np.ones(1024, "f4"))
 """
-PYTEST = ["--", "pytest", "-p", "no:xdist", "tests/test_gpu.py"]
+PYTEST = ["--", "pytest", "tests/test_gpu.py"]
 
 
 def git(*arguments):

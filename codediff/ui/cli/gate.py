@@ -20,6 +20,7 @@ class Gate:
         self.is_revision = not (against.lower().endswith(".json") or os.path.isfile(against))  # noqa: PTH113 - never raises
         self._baseline = baseline.Baseline(against, []) if self.is_revision else baseline.read(against)
         self._diffs: list[Block] = []
+        self._remarks: list[str] = []
 
     def table_of(self, path: Path, options: Mapping[str, Any]) -> Result:
         """The working tree's kernels. The revision's are built beside them, and become the baseline."""
@@ -28,6 +29,7 @@ class Gate:
         before, after = diff._tables
         self._baseline.kernels.extend(baseline.summaries(before.to_dict()))
         self._diffs += diff._diffs(are_open=False)
+        self._remarks += diff._remarks
         return after
 
     def report(self, results: Sequence[Result], with_details: bool = False) -> GateReport:
@@ -35,4 +37,4 @@ class Gate:
         changes = gate.changes_since(self._baseline, kernels, self._thresholds)
         statistics = (Section("Statistics", list(result._blocks()), open=False) for result in results)
         details = [*self._diffs, *statistics] if with_details else []
-        return GateReport(self._baseline.name, changes, self._thresholds, details)
+        return GateReport(self._baseline.name, changes, self._thresholds, self._remarks, details)

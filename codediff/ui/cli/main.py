@@ -34,17 +34,8 @@ _NO_MEMORY = re.compile(
     r"\nMemoryError|[Cc]annot allocate memory|failed to map segment|can't start new thread"
 )
 _NOT_OPTIONS = (
-    "command",
-    "files",
-    "json",
-    "output",
-    "exit_code",
-    "against",
-    "threshold",
-    "git",
-    "launcher",
-    "compiler_flags",
-)
+    "command", "files", "json", "output", "exit_code", "against", "threshold", "git", "launcher", "compiler_flags",
+)  # fmt: skip
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -64,13 +55,8 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _complain(error: codediff.Error) -> int:
-    print(
-        *map(
-            printable, f"codediff: {error.cause}\n{arguments.spelt_as_flags(error.fix)}".strip().split("\n")
-        ),
-        sep="\n",
-        file=sys.stderr,
-    )
+    message = f"codediff: {error.cause}\n{arguments.spelt_as_flags(error.fix)}".strip()
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
     return 2
 
 
