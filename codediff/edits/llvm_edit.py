@@ -69,7 +69,7 @@ def fix_parameters(draft: Draft, constants: Constants) -> list[Guard]:
 def put_constants(draft: Draft, constants: Constants, nodes: Sequence[Node]) -> list[Guard]:
     """Into these instructions, where the caller sees to it that they are right."""
     known = {integer_parameter(draft.function, at): number for at, number in constants}
-    zero = next((array.parent for array in draft.arrays if array.dimensions is not None), None)
+    zero = next((array.zero for array in draft.arrays if array.dimensions is not None), None)
     is_hidden = zero is not None and mark_conversions(draft.function, nodes, known, zero)
     for node in nodes:
         node.args = [const(arg.type, known[arg]) if arg in known else arg for arg in node.args]

@@ -16,8 +16,9 @@ class Contiguous(NumbaEdit):
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
         used, found = draft.function.used_params(), list[tuple[int, int]]()
         for array in (array for array in draft.arrays if array.is_strided):
-            packed = [at for at in array.strides if values.get(at) == array.item_bytes]
-            found += ((at, array.item_bytes) for at in packed[-1:] if at in used)
+            dense = array.item_bytes // array.stride_unit
+            packed = [at for at in array.strides if values.get(at) == dense]
+            found += ((at, dense) for at in packed[-1:] if at in used)
         return (tuple(found),) if found else ()
 
     def rewrite(self, draft: Draft, value: Constants) -> Sequence[Guard]:

@@ -37,7 +37,8 @@ class Int32(NumbaEdit):
 
 def _span(array: ArrayParameters, values: Values) -> int:
     axes = zip(array.shape, array.strides, strict=True)
-    return array.item_bytes + sum((values.get(n, 1) - 1) * abs(values.get(step, 0)) for n, step in axes)
+    last = sum((values.get(n, 1) - 1) * abs(values.get(step, 0)) for n, step in axes)
+    return array.item_bytes + last * array.stride_unit
 
 
 EDIT = Int32()

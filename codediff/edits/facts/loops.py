@@ -7,6 +7,7 @@ from codediff.edits.base import Subject
 from codediff.edits.llvm_edit import NumbaEdit, Values
 from codediff.frontends.numba.gpu.llvm.draft import Draft
 from codediff.ir.llvm.analyses.control_flow import ControlFlow
+from codediff.ir.llvm.analyses.loops import induction
 from codediff.ir.llvm.transforms.canonical_loops import canonicalise_loop_tests, recognise_counted_loops
 from codediff.ir.llvm.transforms.tail_duplication import thread_jumps
 from codediff.model.guards import Guard
@@ -17,10 +18,7 @@ class Loops(NumbaEdit):
     is_fact = True
 
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
-        before, after = (ControlFlow(each.function).loops for each in (draft, counted(draft)))
-        return (
-            (True,) if [len(loop.blocks) for loop in before] != [len(loop.blocks) for loop in after] else ()
-        )
+        return (True,) if _shapes(draft) != _shapes(counted(draft)) else ()
 
     def rewrite(self, draft: Draft, value: Any) -> Sequence[Guard]:
         thread_jumps(draft.function)
@@ -36,6 +34,10 @@ class Loops(NumbaEdit):
 
 
 EDIT = Loops()
+
+
+def _shapes(draft: Draft) -> list[tuple[int, bool]]:
+    return [(len(loop.blocks), induction(loop) is None) for loop in ControlFlow(draft.function).loops]
 
 
 def counted(draft: Draft) -> Draft:

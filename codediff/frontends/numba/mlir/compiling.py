@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from numba_cuda_mlir import descriptor, mlir_lowering, mlir_optimization
+from numba_cuda_mlir.lowering_utilities import context
 from numba_cuda_mlir.numba_cuda.core import bytecode
 from numba_cuda_mlir.numba_cuda.cudadrv import devices, driver, nvrtc
 from numba_cuda_mlir.numba_cuda.typing.typeof import typeof
@@ -80,7 +81,24 @@ class MlirCompile:
         with self._isolated(Constants({})):
             if stage == "mlir":
                 return str(mlir_lowering.get_mlir_module_str(self.metadata))
-            return str(mlir_optimization.get_llvmir(self._result))
+            # Its `get_llvmir` would parse the MLIR again, which fails for some kernels with line information.
+            module, options = self.metadata["mlir_module"], self.metadata["targetoptions"]
+            with context.get_context():
+                if self._is_llvm_7:
+                    is_lto = options.get("lto", False)
+                    return str(mlir_optimization._call_llvm70_capi(module, options, is_lto, True).decode())
+                kernels = mlir_optimization._get_single_gpu_module(module).operation
+                return str(mlir_optimization.translate_to_llvmir_text(kernels))
+
+    @property
+    def nvvm_options(self) -> dict[str, Any]:
+        """Those that change the PTX. It gives NVVM none where it goes through LLVM 7."""
+        is_fast = self.kernel.targetoptions.get("fastmath") and not self._is_llvm_7
+        return {"fastmath": True} if is_fast else {}
+
+    @property
+    def _is_llvm_7(self) -> bool:
+        return bool(mlir_optimization._needs_llvm70_path(self._chip))
 
     @functools.cached_property
     def module(self) -> PtxModule:
@@ -118,11 +136,9 @@ class MlirCompile:
         def read(_: Any, path: str, how: str = "r") -> str | bytes:
             return Path(path).read_bytes() if "b" in how else Path(path).read_text(encoding="utf-8")
 
-        context = types.SimpleNamespace(
-            device=types.SimpleNamespace(compute_capability=capability(self._chip))
-        )
+        gpu = types.SimpleNamespace(device=types.SimpleNamespace(compute_capability=capability(self._chip)))
         with _compiling, contextlib.ExitStack() as stack:
-            stack.enter_context(replaced(devices, "get_context", lambda *_: context))
+            stack.enter_context(replaced(devices, "get_context", lambda *_: gpu))
             stack.enter_context(replaced(driver, "cached_file_read", read))
             stack.enter_context(replaced(nvrtc, "Program", DriverlessProgram))
             stack.enter_context(

@@ -1,23 +1,29 @@
 """numba-cuda-mlir, Numba CUDA's successor. `frontend="numba_mlir"` takes a kernel of the older one too."""
 
+import copy
 import functools
 import importlib.metadata
 import importlib.util
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from codediff.frontends.base import Frontend, with_spills
 from codediff.frontends.common import python_stages
 from codediff.frontends.common.compiler_errors import explained
 from codediff.frontends.launching import Launcher
+from codediff.frontends.numba.gpu.llvm import debug_info
+from codediff.frontends.numba.gpu.llvm.draft import Draft, readable
+from codediff.frontends.numba.gpu.llvm.edited import edited
 from codediff.frontends.numba.mlir import interception
 from codediff.frontends.numba.mlir.launcher import PLANNED_SHARED, MlirLauncher, bind
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error, install_extra
 from codediff.model.job import Job
-from codediff.model.launch import Interface, KernelCall
+from codediff.model.launch import Interface, KernelCall, Scalar
+from codediff.support.memo import Memo
 from codediff.toolchain.device import capability, cuda_arch
 
 if TYPE_CHECKING:
@@ -50,22 +56,50 @@ class NumbaMlir(Frontend):
         self.ptx_tool = f"numba-cuda-mlir {importlib.metadata.version('numba-cuda-mlir')}"
         self._constants: Mapping[str, Any] = {}
         self._compiles: dict[bool, MlirCompile] = {}
+        self._once = Memo()
+        self._draft: Draft | None = None
 
     def emit(self, stage: str) -> Code:
         if stage in python_stages.STAGES:
             return python_stages.emit(stage, self._function)
         plain, origin = self._compiled(), Origin(self._chip, "numba_mlir", self.ptx_tool)
+        if self._draft and stage == "llvm":
+            linked = edited(self._draft)
+            return Code(linked.llvm(False), stage, self.name, origin, plain.entry, linked.llvm(True))
         with explained(self.name, "numba-cuda-mlir"):
             return Code(
                 plain.text(stage), stage, self.name, origin, plain.entry, self._compiled(True).text(stage)
             )
 
     def locate(self, file: str, line: int) -> Source | None:
+        file, line = debug_info.real_place(file, line)
         return None if re.search(r"[/\\]numba_cuda_mlir[/\\]", file) else super().locate(file, line)
 
     def module(self, lines: bool = False) -> PtxModule:
         with explained(self.name, "numba-cuda-mlir"):
-            return self._compiled(lines).module
+            return edited(self._draft).module(lines) if self._draft else self._compiled(lines).module
+
+    def draft(self) -> Draft | None:
+        from codediff.frontends.numba.mlir.drafting import first_draft
+
+        def read() -> Draft:
+            return first_draft(self._compiled(), lambda: self._compiled(True).text("llvm"))
+
+        return self._draft or self._once("draft", lambda: readable(self.name, read))
+
+    def with_draft(self, draft: Draft) -> "NumbaMlir":
+        varied = copy.copy(self)
+        varied._draft = draft
+        return varied
+
+    def parameter_values(self) -> dict[int, int]:
+        try:
+            parameters = enumerate(self.kernel_call().parameters)
+        except Error:
+            return {}
+        return {
+            n: int.from_bytes(p.data, "little", signed=True) for n, p in parameters if isinstance(p, Scalar)
+        }
 
     def with_parameters(self, values: Mapping[str, Any]) -> "NumbaMlir":
         varied = NumbaMlir(self.job)
@@ -78,6 +112,9 @@ class NumbaMlir(Frontend):
         return "numba_mlir"
 
     def own_build(self, lines: bool = False) -> Build:
+        if self._draft:
+            build = edited(self._draft).build(lines)
+            return replace(build, origin=replace(build.origin, route=self.own_route))
         return with_spills(self._compiled(lines).cubin, self.module(lines), "numba_mlir", linked=True)
 
     def figures(self) -> dict[str, int | None]:

@@ -14,7 +14,7 @@ from codediff.ir.llvm.core.graph import Function, Node, Origin
 
 NEITHER = -1
 FAST_DIVISION = "__nv_fast_fdividef"
-_TRANSPARENT = ("phi", "select", "fpext", "fptrunc", "bitcast", "fneg")
+_TRANSPARENT = ("phi", "select", "fpext", "fptrunc", "bitcast", "fneg", "insertvalue", "extractvalue")
 _EXPONENTIALS = ("__nv_fast_expf", "__nv_fast_exp10f", "__nv_fast_powf", "__nv_exp2f", "__nv_expf")
 
 

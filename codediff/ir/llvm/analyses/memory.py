@@ -8,6 +8,7 @@ from typing import NamedTuple
 from codediff.ir.llvm.core import types
 from codediff.ir.llvm.core.graph import Function, Node
 
+ERROR_CODE = "__numba_cuda_mlir_error_code"  # the global in which that compiler's kernels report an exception
 _COLLECTIVE_CALL = re.compile(r"llvm\.nvvm\.(barrier|bar\.|shfl\.|vote\.|match\.)")
 _HARMLESS_CALL = re.compile(r"__nv_|vprintf$|llvm\.nvvm\.read\.ptx\.sreg\.|llvm\.(ct|bitreverse|convert)")
 _ACTS_ON_OTHERS = re.compile(
@@ -71,9 +72,13 @@ def origins(pointer: Node) -> set[Node]:
 
 
 def is_private(origin: Node) -> bool:
-    """Whether it is local, shared or constant memory, where no argument lies."""
+    """Whether it is local, shared or constant memory or the error code, where no argument lies."""
     if origin.op == "global":
-        return types.address_space(origin.type) in (types.SHARED, types.CONSTANT, types.LOCAL)
+        return origin.name == ERROR_CODE or types.address_space(origin.type) in (
+            types.SHARED,
+            types.CONSTANT,
+            types.LOCAL,
+        )
     return origin.op == "alloca" or (
         origin.op == "literal" and bool(re.search(r"addrspace\([345]\)\*", origin.type + origin.name))
     )

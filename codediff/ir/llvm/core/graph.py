@@ -54,7 +54,7 @@ class Node:
     - `fma(a, b, c)` and `add_rn(a, b)` are sums that NVVM cannot round otherwise. They call `name`.
     - Arithmetic on floats may have the type i16. `name` is then their format, f16 or bf16.
     - `opaque(value)` is that integer, of which NVVM and the passes know nothing.
-    - `trips(start, stop, step)` is the length that Numba gives a `range`.
+    - `trips(start, stop, step)` is the length that Numba gives a `range`; or its true one, with that flag.
     - `more(left, value, start, stop, step)` is `left > 0` in a loop over that range, at the item `value`.
     - `other` is any instruction that is not understood. `name` is its opcode.
     """

@@ -1,6 +1,7 @@
 """Reads LLVM text: what `printing` writes, and what another compiler does, with typed or opaque pointers.
 
 Inline assembly and fences become an `other`, which keeps its text. Any other line that is not understood is an error.
+An instruction's `origin` is the number of its `!dbg` node.
 """
 
 import re
@@ -120,6 +121,7 @@ class _FunctionReader:
             raise Unreadable(f"it has the line {line[:200]}") from None
         for item in attached:
             node.unroll = int(item.split()[1]) if item.startswith("!unroll ") else node.unroll
+            node.origin = (int(item[6:]),) if item.startswith("!dbg ") else node.origin
             node.flags += (INVARIANT,) * item.startswith("!invariant.load")
         if name:
             self._values[unquoted(name)] = node

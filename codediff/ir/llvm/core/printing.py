@@ -6,6 +6,7 @@ from codediff.ir.llvm.core import intrinsics, types
 from codediff.ir.llvm.core.graph import CASTS, LEAVES, PINNED_OPS, Block, Function, Node
 
 INVARIANT = "invariant"  # the flag of a load from memory that never changes
+TRUE_LENGTH = "true_length"  # the flag of a `trips` that is right even where `stop - start` overflows
 _HALF_INSTRUCTIONS = {
     "fadd": "add",
     "fsub": "sub",
@@ -169,6 +170,8 @@ class _NvvmPrinter(_Printer):
         match node.op:
             case "offset":
                 yield from self._offset(node, *(f"{arg.type} {self.plain(arg)}" for arg in node.args))
+            case "trips" if TRUE_LENGTH in node.flags:
+                yield from self._true_length(node, *map(self.plain, node.args))
             case "trips":
                 yield from self._trips(node, *map(self.plain, node.args))
             case "more":
@@ -208,3 +211,39 @@ class _NvvmPrinter(_Printer):
         yield f"{extra} = zext i1 {uneven} to {type}"
         yield f"{count} = add {type} {whole}, {extra}"
         yield f"select i1 {empty}, {type} 0, {type} {count}"
+
+    def _true_length(self, node: Node, start: str, stop: str, step: str) -> Iterator[str]:
+        """A length past the largest signed number becomes that number, since no loop gets so far."""
+        (
+            rises,
+            low,
+            high,
+            back,
+            size,
+            moves,
+            divisor,
+            ordered,
+            has_items,
+            span,
+            last,
+            steps,
+            count,
+            is_huge,
+            most,
+        ) = (f"{self._names[node]}.{n}" for n in range(15))
+        yield f"{rises} = icmp sgt i64 {step}, 0"
+        yield f"{low} = select i1 {rises}, i64 {start}, i64 {stop}"
+        yield f"{high} = select i1 {rises}, i64 {stop}, i64 {start}"
+        yield f"{back} = sub i64 0, {step}"
+        yield f"{size} = select i1 {rises}, i64 {step}, i64 {back}"
+        yield f"{moves} = icmp ne i64 {step}, 0"
+        yield f"{divisor} = select i1 {moves}, i64 {size}, i64 1"
+        yield f"{ordered} = icmp slt i64 {low}, {high}"
+        yield f"{has_items} = and i1 {ordered}, {moves}"
+        yield f"{span} = sub i64 {high}, {low}"
+        yield f"{last} = sub i64 {span}, 1"
+        yield f"{steps} = udiv i64 {last}, {divisor}"
+        yield f"{count} = add i64 {steps}, 1"
+        yield f"{is_huge} = icmp slt i64 {count}, 0"
+        yield f"{most} = select i1 {is_huge}, i64 {2**63 - 1}, i64 {count}"
+        yield f"select i1 {has_items}, i64 {most}, i64 0"

@@ -47,9 +47,13 @@ def hide_conversions(function: Function) -> None:
         for node in list(block.nodes):
             if node.hidden_by:
                 builder, value = Builder(function, block, node), node.args[0]
-                node.args = [
-                    builder.binary("add", value, builder.add("ptrtoint", value.type, node.hidden_by))
-                ]
+                zero = node.hidden_by
+                zero = (
+                    builder.add("ptrtoint", value.type, zero)
+                    if zero.is_pointer
+                    else builder.resized(zero, value.type)
+                )
+                node.args = [builder.binary("add", value, zero)]
 
 
 def _follows(node: Node, sources: Collection[Node]) -> bool:

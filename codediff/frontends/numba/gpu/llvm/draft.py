@@ -25,8 +25,8 @@ class ArrayParameters:
     is_strided: bool = False  # its type does not say that it is contiguous
 
     @property
-    def parent(self) -> int:
-        """The array's Python object, for which a kernel is always given 0."""
+    def zero(self) -> int:
+        """A parameter for which a kernel is always given 0: the array's Python object."""
         return self.pointer - 3
 
     @property
@@ -36,6 +36,11 @@ class ArrayParameters:
     @property
     def strides(self) -> range:
         return range(self.shape.stop, self.shape.stop + len(self.shape))
+
+    @property
+    def stride_unit(self) -> int:
+        """The bytes that a stride counts in."""
+        return 1
 
     @property
     def sizes(self) -> tuple[int, ...]:
