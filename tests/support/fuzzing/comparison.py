@@ -58,7 +58,7 @@ def _may_be_miscompiled(module):
 class Case:
     """One random kernel, with its launches."""
 
-    def __init__(self, seed, machine, topics=None):
+    def __init__(self, seed, machine, topics=None, frontend="numba_cuda"):
         self.kernel = random_kernel(seed, topics, machine.rounds_as_a_gpu)
         self.machine, self.random = machine, random.Random(seed)
         self.launches = random_launches(self.kernel, machine.rounds_as_a_gpu)
@@ -67,10 +67,11 @@ class Case:
         target = call(run_cell(self.kernel.source)["k"])[tuned.launch.grid, tuned.launch.block](
             *tuned.arguments
         )
-        self.compilation = code_for(target, "bytecode")._compilation  # "ptx" would build its lines too
+        self.compilation = code_for(target, "bytecode", frontend=frontend)._compilation  # with no lines
         self.subject = Subject(self.compilation.frontend, Resources(registers=40))
         module = self.compilation.module
-        self.calls = [launch.call() for launch in self.launches]
+        mlir = self.compilation.frontend.interface() if frontend == "numba_mlir" else None
+        self.calls = [launch.mlir_call(mlir) if mlir else launch.call() for launch in self.launches]
         original = machine.load(module, self.compilation.build)  # the binary that Numba itself launches
         self.expected = functools.cache(
             lambda number: self.run(original, number, self.calls[number].launch, ())

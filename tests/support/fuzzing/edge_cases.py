@@ -8,6 +8,7 @@ from codediff import call, code_for
 from codediff.edits.base import SourceEdit, Subject
 from codediff.edits.registry import edits
 from codediff.frontends.numba.gpu import arguments, driverless
+from codediff.frontends.numba.mlir.launcher import bind
 from codediff.model.errors import Refused
 from codediff.model.launch import KernelCall, Pointer
 from codediff.model.recipe import Recipe
@@ -315,12 +316,13 @@ CASES = {
 }
 
 
-def differences(case, machine, each_alone=True):
+def differences(case, machine, each_alone=True, frontend="numba_cuda"):
     """Runs it under each exact edit alone, all of them, and all but one. Also counts the launches compared."""
     driverless.install()
     pools = [Pool() for _ in case.variants]
     launches = [case.arguments(pool, *variant) for pool, variant in zip(pools, case.variants, strict=True)]
-    compilation = code_for(call(run_cell(case.source)["k"])[1, THREADS](*launches[0]), "ptx")._compilation
+    target = call(run_cell(case.source)["k"])[1, THREADS](*launches[0])
+    compilation = code_for(target, "bytecode", frontend=frontend)._compilation
     frontend, original = compilation.frontend, machine.load(compilation.module, compilation.build)
     calls = [KernelCall(frontend.launch(), _parameters(frontend, values)) for values in launches]
 
@@ -349,6 +351,8 @@ def differences(case, machine, each_alone=True):
 
 
 def _parameters(frontend, values):
+    if frontend.id == "numba_mlir":
+        return bind(frontend.interface(), (1, THREADS), dict(enumerate(values))).parameters
     return tuple(
         Pointer(each.name, np.frombuffer(each.array.data, np.uint8))
         if isinstance(getattr(each, "array", None), np.void)

@@ -80,7 +80,7 @@ class Indexing(Expressions):
         return [
             self.pick(
                 f"cuda.atomic.add(totals, {self.index(4, False)}, {value})",
-                f"cuda.atomic.max(totals, -1, {value})",
+                f"cuda.atomic.max(totals, 7, {value})",
                 f"cuda.atomic.xor(totals, 5, {value})",
             )
         ]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from codediff.frontends.numba.mlir.launcher import bind
 from codediff.model.geometry import Launch
 from codediff.model.launch import KernelCall, Pointer, Scalar
 from tests.support.fuzzing.expressions import LIMITS, MATRIX, ROW, TABLE, TOTALS
@@ -32,6 +33,10 @@ class RandomLaunch:
         for part in (results.real, results.imag) if y.dtype.kind == "c" else (results,):
             part[np.isnan(part)] = np.nan
         return memory
+
+    def mlir_call(self, interface):
+        config = self.launch.grid, self.launch.block
+        return bind(interface, config, dict(zip(PARAMETERS, self.arguments, strict=True)))
 
     def call(self):
         """Laid out as Numba does it."""

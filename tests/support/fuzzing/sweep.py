@@ -32,12 +32,17 @@ def _machine(on_gpu):
 def _checked(options, seed):
     report = Report()
     try:
-        case = Case(seed, _machine(options.gpu), options.topics)
+        case = Case(
+            seed, _machine(options.gpu), options.topics, "numba_mlir" if options.mlir else "numba_cuda"
+        )
         usual = case.recipes if options.each else case.two_recipes
         recipes = case.recipes_with(options.edit) if options.edit else usual()
         check(case, recipes, report, None if options.gpu or options.stop is None else _INTERPRETED_LAUNCHES)
-    except Exception:
-        report.differences.append(f"seed {seed} failed: {traceback.format_exc(-3)[-900:]}")
+    except Exception as error:
+        if options.mlir and "numba-cuda-mlir cannot compile" in str(error):  # it lacks some of Python
+            report.refused["It does not compile."] += 1
+        else:
+            report.differences.append(f"seed {seed} failed: {traceback.format_exc(-3)[-900:]}")
     return seed, report
 
 
@@ -48,6 +53,7 @@ def main():
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("stop", type=int, nargs="?", help="the seed after the last")
     parser.add_argument("--gpu", action="store_true", help="in place of the interpreter")
+    parser.add_argument("--mlir", action="store_true", help="compile with numba-cuda-mlir")
     parser.add_argument("--edit", help='only this edit: alone, and with those of edits="exact"')
     parser.add_argument(
         "--each", action="store_true", help="every edit alone and all together, not two recipes"
