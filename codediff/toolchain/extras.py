@@ -1,4 +1,4 @@
-"""Which of the extras `cu12` and `cu13` suits this machine, for messages about a missing part of CUDA."""
+"""Which of the extras for CUDA suits this machine, for messages about a missing part of CUDA."""
 
 import importlib.metadata
 import re
@@ -18,17 +18,23 @@ def cuda_major() -> int:
     return 12 if 0 < _driver_major() < 13 else 13
 
 
-def install_cuda() -> str:
-    """The fix for a missing or mismatched NVIDIA tool or library."""
+def install_cuda(with_numba: bool = False) -> str:
+    """The fix for a missing or mismatched NVIDIA tool or library, or for a missing numba-cuda."""
     if sys.platform == "darwin":
         return (
             "NVIDIA has no compilers for macOS. Text files, saved results and CPU code work here; "
             "for the rest, use Linux, Windows or Colab."
         )
-    installed = _installed()
+    extra = f"{'cu' if with_numba or wants_numba() else 'toolkit'}{cuda_major()}"
     return " ".join(
-        [install_extra(f"cu{cuda_major()}"), *(name for name in _FRAMEWORKS if name in installed)]
+        [install_extra(extra), *sorted(_installed().intersection(_FRAMEWORKS), key=_FRAMEWORKS.index)]
     )
+
+
+def wants_numba() -> bool:
+    """False for a user of other compilers alone, whose NumPy the extras with Numba would hold back."""
+    installed = _installed()
+    return "numba-cuda" in installed or installed.isdisjoint(("numba-cuda-mlir", "triton"))
 
 
 def not_loaded(library: str, error: Exception) -> Error:

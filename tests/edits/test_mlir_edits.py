@@ -18,7 +18,7 @@ def edited(target, stage="ptx", **options):
     return code_for(target, stage, frontend="numba_mlir", edits="exact", **options)
 
 
-@pytest.mark.parametrize("name", ["range of int64", "range of int32", "rows of int32", "negative indices"])
+@pytest.mark.parametrize("name", ["range of int64", "range of int32", "rows of int32", "flat index"])
 def test_exact_edits_change_no_result(name):
     found, compared = differences(CASES[name], Interpreter(), each_alone=False, frontend="numba_mlir")
     assert found == []

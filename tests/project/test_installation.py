@@ -25,6 +25,8 @@ SPILLING = """__global__ void __launch_bounds__(1024, 2) k(double* x) {
         ([], 0, '".[cu13]"'),
         ([], 12, '".[cu12]"'),
         (["torch", "nvidia_cublas_cu12"], 13, '".[cu12]" torch'),
+        (["torch", "triton"], 13, '".[toolkit13]" torch'),  # Numba would hold NumPy back
+        (["numba_cuda_mlir", "numba-cuda"], 13, '".[cu13]"'),
         (["cupy-cuda12x"], 0, '".[cu12]"'),
         (["nvidia-cutlass-dsl-libs-cu12"], 13, '".[cu13]"'),  # CuTe DSL keeps those to itself
     ],

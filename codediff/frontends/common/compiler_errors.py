@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from codediff.model.code import Source
-from codediff.model.errors import Error
+from codediff.model.errors import Error, install_extra
 from codediff.support.process import Stopped
 from codediff.support.text import source_line
 from codediff.toolchain.extras import install_cuda
@@ -29,6 +29,8 @@ def explained(name: str, compiler: str = "Numba") -> Iterator[None]:
     except (Error, Stopped):
         raise
     except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "numba":
+            raise Error(f"Numba, which compiles {name}, is not installed.", install_extra("numba")) from None
         if type(error).__name__ in _MISSING_LIBRARY and "driver library" not in str(error):
             cause = str(error).strip().partition("\n")[0][:200]
             raise Error(

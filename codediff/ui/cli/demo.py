@@ -2,6 +2,7 @@
 
 from codediff.api.inspection import code_diff, cuda_stats
 from codediff.api.tuning import tune
+from codediff.frontends.numba.gpu.frontend import numba_cuda_version
 from codediff.render import terminal
 from codediff.results.diff import Diff
 from codediff.toolchain.device import gpu_arch
@@ -10,6 +11,7 @@ _DIFF_CHARACTERS = 3500
 
 
 def run() -> None:
+    numba_cuda_version()  # its error names the extra that the demo's kernels need
     from codediff.ui.cli.demo_kernels import LOOPING, SPILLING
 
     print("1. A kernel that spills under its register cap:  cuda_stats(job)\n")

@@ -100,15 +100,16 @@ def _numba() -> str:
     try:
         stats = cuda_stats(call(probe)(np.zeros(1, np.float32)))
     except (Error, ImportError) as error:
-        raise Error(getattr(error, "cause", str(error)), extras.install_cuda()) from None
+        raise Error(getattr(error, "cause", str(error)), extras.install_cuda(with_numba=True)) from None
     return f"numba-cuda {importlib.metadata.version('numba-cuda')} compiles for {stats.arch}"
 
 
 def _acf_search() -> str:
+    fix = install_extra("acf" if extras.wants_numba() else "compileiq")
     if not compileiq.is_installed():
-        raise Error("CompileIQ is not installed; edits and flags are still searched.", install_extra("acf"))
+        raise Error("CompileIQ is not installed; edits and flags are still searched.", fix)
     if not any(tool.version[:2] in compileiq.releases() for tool in tools.installed("ptxas")):
-        raise Error(f"{compileiq.what_it_fits()}, which was not found.", install_extra("acf"))
+        raise Error(f"{compileiq.what_it_fits()}, which was not found.", fix)
     version = f"CompileIQ {importlib.metadata.version('compileiq')}"
     if not (mirror := os.environ.get("CIQ_SEARCH_SPACES_DIR")):
         return f"{version}; its search space downloads from GitHub on first use (not tried)"

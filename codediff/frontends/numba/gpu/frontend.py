@@ -277,7 +277,7 @@ def numba_cuda_version() -> str:
         import numba_cuda
     except ModuleNotFoundError:  # as on macOS, where Numba's own `cuda` module still imports
         raise Error(
-            "numba-cuda, which compiles Numba's GPU kernels, is not installed.", install_cuda()
+            "numba-cuda, which compiles Numba's GPU kernels, is not installed.", install_cuda(with_numba=True)
         ) from None
     return str(numba_cuda.__version__)
 

@@ -21,10 +21,10 @@ from numba.cuda.typing import templates
 
 from codediff.frontends.common.patching import replaced
 from codediff.frontends.common.recompile import is_library
+from codediff.frontends.numba.driverless_nvrtc import DriverlessProgram
 from codediff.frontends.numba.gpu.constants import Constants
 from codediff.frontends.numba.gpu.llvm.debug_info import ASKED_FLOAT64, LOCATION
 from codediff.frontends.numba.overloads import PrivateOverloads
-from codediff.toolchain import nvrtc
 from codediff.toolchain.device import capability
 
 
@@ -129,20 +129,3 @@ def _insert_with_location(real: Any, builder: Any, instruction: Any) -> Any:
     for tag in (LOCATION, ASKED_FLOAT64):
         setattr(instruction, tag, getattr(builder, tag, None))
     return real(builder, instruction)
-
-
-class DriverlessProgram:
-    """cuda.core's Program asks for the driver's version before it makes PTX; NVRTC itself does not."""
-
-    def __init__(self, real: Any, source: str, language: str, options: Any) -> None:
-        self._program = real(source, language, options=options)
-        self._source, self._options = source, options
-
-    def compile(self, kind: str, logs: Any) -> Any:
-        from cuda.core import ObjectCode
-
-        if kind != "ptx":
-            return self._program.compile(kind, logs=logs)
-        flags = [flag.decode() for flag in self._options.as_bytes("nvrtc")]
-        text = nvrtc.compile(self._source, self._options.name, flags).ptx
-        return ObjectCode.from_ptx(text.encode(), name=self._options.name)

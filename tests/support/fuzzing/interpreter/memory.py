@@ -14,14 +14,19 @@ class Trap(Exception):
 
 
 class Memory:
-    """Global memory, then each block's shared memory, then each thread's local memory."""
+    """The arrays, the module's own variables, then each block's shared memory, then each thread's local memory."""
 
     def __init__(self, kernel, launch, memory, address, spans):
-        self.address, self.symbols, self.windows, self.sizes = address, {}, {}, {"global": len(memory)}
+        self.address, self.symbols, self.windows, self.sizes = address, {}, {}, {}
         declared = [(0, variable) for variable in kernel.module.variables.values()]
         declared += [(each.scope, variable) for each in kernel.statements for variable in each.variables]
         declared.sort(key=lambda pair: pair[1].size is None)  # dynamic shared memory comes last
         threads, end = np.arange(math.prod(launch.extents), dtype=np.uint64), _padded(len(memory))
+        for _, variable in declared:
+            if variable.space == "global" and not variable.initializer:
+                self.symbols[variable.name] = address + end
+                end += _padded(variable.size)
+        self.sizes["global"] = end
         for space, owners in (("shared", threads // np.uint64(launch.threads)), ("local", threads)):
             size = 0
             for scope, variable in declared:
@@ -33,6 +38,7 @@ class Memory:
             self.sizes[space] = size
             end += size * (int(owners[-1]) + 1)
         self.bytes = np.concatenate([memory, np.full(end - len(memory), _UNWRITTEN, np.uint8)])
+        self.bytes[len(memory) : self.sizes["global"]] = 0
         self.is_valid, self.is_constant, self.is_written = np.zeros((3, end), bool)
         self.is_valid[_padded(len(memory)) :] = True
         for low, high in spans:
