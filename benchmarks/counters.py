@@ -17,13 +17,16 @@ from codediff.pipeline import launching
 from tests.support.access_patterns import LAUNCHES, errors
 
 
+def recorded(compilation):
+    workload = launching.workload_of([compilation], launching.Measuring())
+    binaries = launching.binaries_of([compilation])
+    (recording,), _ = ncu.record(ncu.find(), workload, binaries, compilation.module.arch)
+    return recording
+
+
 def counted(compilation):
     """Rows of a source line, a space, its sectors or passes, and their ideal."""
-    workload, binaries = (
-        launching.workload_of([compilation], launching.Measuring()),
-        launching.binaries_of([compilation]),
-    )
-    (recording,), _ = ncu.record(ncu.find(), workload, binaries, compilation.module.arch)
+    recording = recorded(compilation)
     return [
         [source.text.strip(), space, int(own[name]), int(own[f"{name} Ideal"])]
         for source, own in counters.by_source(recording.instructions, compilation.document("sass")).items()

@@ -76,7 +76,7 @@ class Counters:
 
 
 def read(name: str, raw_page: str, source_page: str, sass: Document | None) -> Counters:
-    metrics = _metrics(raw_page)
+    metrics = metrics_of(raw_page)
 
     def total(*names: str) -> float | None:
         return sum(metrics[name] for name in names) if all(name in metrics for name in names) else None
@@ -146,7 +146,7 @@ def _number(text: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def _metrics(page: str) -> dict[str, float]:
+def metrics_of(page: str) -> dict[str, float]:
     rows = _rows(page)
     whole = len(rows) == 3 and len(rows[0]) == len(rows[2])  # names, units, values
     pairs = zip(rows[0], map(_number, rows[2]), strict=True) if whole else ()

@@ -1,29 +1,26 @@
 """What a kernel does when it is launched, as far as its code, its launch and its arguments tell."""
 
 import functools
-import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
+from codediff.analysis import visits
 from codediff.analysis.accesses import Access, accesses_of, total
 from codediff.analysis.evidence import Evidence
-from codediff.analysis.loops import Loop, loops_of
-from codediff.analysis.occupancy import MAX_THREADS, WARP
+from codediff.analysis.loops import Loop
+from codediff.analysis.occupancy import MAX_THREADS
+from codediff.analysis.ptx_listing import PtxListing
 from codediff.analysis.warps import remembering
 from codediff.analysis.warps.memory import ArrayArgument
-from codediff.analysis.warps.requests import Traffic
-from codediff.analysis.warps.running import Run, Trips, Visits
+from codediff.analysis.warps.running import Run
 from codediff.analysis.warps.sites import Site, joined, sites_of
-from codediff.analysis.warps.traffic import LINE, SECTOR
-from codediff.analysis.weights import FollowedLoop, Profile, Reach, Weights, key_of, landmarks, weigh
-from codediff.dialects.control_flow import control_flow
+from codediff.analysis.weights import Profile, Weights, weigh
 from codediff.dialects.sass.flow import access_bytes
 from codediff.ir import ptx
 from codediff.ir.ptx import flow
 from codediff.ir.ptx.module import Function, parse
-from codediff.ir.ptx.statements import Statement
 from codediff.model.code import Instruction, Line, Source
 from codediff.model.geometry import Dim3
 
@@ -39,6 +36,8 @@ class Execution:
         self.functions = parse(code.text).reached_functions(code.entry) if code and code.entry else []
         self.is_debug = bool(code and ptx.is_debug(code.text))
         self.kernel: Function | None = self.functions[0] if self.functions else None
+        self._listing = PtxListing(evidence.ptx, self.functions)
+        self.source_of, self.is_slow_path = self._listing.source_of, self._listing.is_slow_path
 
     @property
     def is_launched(self) -> bool:
@@ -73,20 +72,12 @@ class Execution:
     def sources_in(self, loop: Loop) -> set[Source | None]:
         return {self.lines[index].source for index in loop._lines}
 
-    def source_of(self, statement: Statement) -> Source | None:
-        """Its own line or, as in SASS, the last before it: what the optimiser moves often has none."""
-        index = self._indices.get(statement)
-        return None if index is None else self._ptx_sources[index]
-
-    def is_slow_path(self, statement: Statement) -> bool:
-        return self._indices.get(statement) in self._slow_ptx
-
     @functools.cached_property
     def accesses(self) -> list[Access]:
         """Those in a function that was not inlined have no figures."""
         called = (site for function in self.functions[1:] for site in sites_of(function))
         others = [site for site in called if not self.is_slow_path(site.statement)]
-        return accesses_of(self._sites, self.run, self.source_of) + accesses_of(others, Run(), self.source_of)
+        return accesses_of(self.sites, self.run, self.source_of) + accesses_of(others, Run(), self.source_of)
 
     def traffic(self, space: str) -> int | None:
         """The whole launch's sectors or passes; None unless every loop and every such access is known."""
@@ -100,22 +91,7 @@ class Execution:
         return round(total(own)[0] * launch.warps)
 
     def accesses_in(self, run: Run) -> list[Access]:
-        return accesses_of(self._sites, run, self.source_of)
-
-    def assumed_traffic(self, run: Run) -> dict[Site, Traffic]:
-        """Accesses whose addresses are not known are taken to be coalesced, and to reuse nothing."""
-        assumed = {}
-        for site in self._sites:
-            visits = run.visits.get(self.graph.block_of[site.statement])
-            if visits and site not in run.traffic and (site in run.unknown or not site.statement.predicate):
-                size = visits.lanes * (site.size or 0)
-                sectors, lines = (max(visits.warps, size / unit) for unit in (SECTOR, LINE))
-                cost = {"shared": lines, "const": visits.warps}.get(site.space, sectors)
-                warps, lanes, _ = visits
-                assumed[site] = Traffic(
-                    warps, lanes, cost, cost, lines, lines, warps, sectors, sectors, size, warps
-                )
-        return assumed
+        return accesses_of(self.sites, run, self.source_of)
 
     @functools.cached_property
     def graph(self) -> flow.Graph:
@@ -141,27 +117,14 @@ class Execution:
             if loop.trips is None and sum(self.weights[index] for index in loop._lines) > least
         ]
 
+    @property
+    def is_guess(self) -> bool:
+        """Much of the run is in loops or behind branches that the arguments do not decide."""
+        return bool(self.guessed_loops) or self.mean_active_lanes is None
+
     @functools.cached_property
     def active_lanes(self) -> dict[Source | None, float]:
-        """The share of a warp's lanes at work on each line, unless that hangs on a branch that is not decided."""
-        sums = defaultdict[Source | None, list[float]](lambda: [0, 0, 0])
-        doubtful = {
-            way for block in self.run.undecided for way in block.successors if not way.predecessors[1:]
-        }
-        open_ended = {block.loop for block in self.run.undecided} & self.run.unknown
-        for block in self.graph.order if self.run.visits else ():
-            if block.dominator in doubtful or block.loop in open_ended:
-                doubtful.add(block)
-            count, lanes, _ = self.run.visits.get(block, Visits(0, 0, 0))
-            for source in map(self.source_of, block.instructions if count else ()):
-                sums[source][0] += count
-                sums[source][1] += lanes
-                sums[source][2] += count * (block in doubtful)
-        return {
-            source: lanes / count / WARP
-            for source, (count, lanes, doubts) in sums.items()
-            if doubts < count / 2
-        }
+        return visits.active_lanes(self.run, self.graph, self._listing) if self.run.visits else {}
 
     @property
     def mean_active_lanes(self) -> float | None:
@@ -178,37 +141,15 @@ class Execution:
         return weigh(machine, self._profile()) if machine else Weights([], [])
 
     def _profile(self) -> Profile:
-        if not (self.run.visits and self.evidence.ptx):
+        if not self.run.visits:
             return Profile()
-        listed = {index: loop for loop in loops_of(self.evidence.ptx) for index in loop._lines}
-        loops = defaultdict(list)
-        for loop in sorted(self.graph.loops, key=lambda loop: loop.header.number):
-            first = next(statement for block in loop.own for statement in block.instructions)
-            if not self.is_slow_path(first) and (shown := listed.get(self._indices.get(first) or -1)):
-                trips = self.run.trips.get(loop, Trips(0, 0))
-                reach = self._reach(loop.own, trips.made)
-                followed = FollowedLoop(
-                    shown,
-                    *trips,
-                    loop not in self.run.unknown,
-                    reach,
-                    landmarks(shown, self.evidence.ptx.lines),
-                )
-                loops[key_of(shown)].append(followed)
         tries = {
             access.source: (access.collisions or 1) if access.space == "shared" else 0
             for access in self.accesses
             if access._site and access._site.is_atomic
             if access.space != "generic" or not self.may_use_shared_memory
         }
-        return Profile(loops, self._reach((b for b in self.graph.order if b.loop is None), 1), tries)
-
-    def _reach(self, blocks: Iterable[flow.Block], passes: float) -> Reach:
-        visits = defaultdict(list)
-        for block in blocks if passes else ():
-            for statement in itertools.filterfalse(self.is_slow_path, block.instructions):
-                visits[self.source_of(statement)].append(self.run.visits.get(block, Visits(0, 0, 0)).warps)
-        return {source: sum(counts) / len(counts) / passes for source, counts in visits.items()}
+        return visits.profile_of(self.run, self.graph, self._listing, tries)
 
     def executed(self, counts: Callable[[Instruction], bool]) -> Counter[Source | None]:
         """How many such instructions a warp runs, by source line."""
@@ -227,7 +168,7 @@ class Execution:
         return next((line.source for line in lines if line.instruction and line.source), None)
 
     @functools.cached_property
-    def _sites(self) -> list[Site]:
+    def sites(self) -> list[Site]:
         if self.kernel is None:
             return []
         widest: dict[object, int] = defaultdict(int)
@@ -247,29 +188,5 @@ class Execution:
         kernel = self.kernel
         if not (kernel and kernel.is_kernel) or math.prod(block) > MAX_THREADS or 0 in (grid or ()):
             return Run()
-        rare = frozenset(filter(self.is_slow_path, kernel.instructions)) if self._slow_ptx else frozenset()
-        return remembering.run(kernel, self._sites, grid, block, self.evidence.arguments, rare)
-
-    @functools.cached_property
-    def _ptx_sources(self) -> list[Source | None]:
-        sources: list[Source | None] = []
-        for _, lines in itertools.groupby(
-            self.evidence.ptx.lines if self.evidence.ptx else (), lambda line: line.function
-        ):
-            sources += itertools.accumulate((line.source for line in lines), lambda last, own: own or last)
-        return sources
-
-    @functools.cached_property
-    def _slow_ptx(self) -> frozenset[int]:
-        return control_flow(self.evidence.ptx).slow if self.evidence.ptx else frozenset()
-
-    @functools.cached_property
-    def _indices(self) -> dict[Statement, int | None]:
-        """Each statement's place in the listing of the PTX."""
-        lines = self.evidence.ptx.lines if self.evidence.ptx else ()
-        by_line = {line.raw_index: index for index, line in enumerate(lines) if line.instruction}
-        return {
-            statement: by_line.get(function.module.line_of(statement.start))
-            for function in self.functions
-            for statement in function.instructions
-        }
+        rare = frozenset(filter(self.is_slow_path, kernel.instructions))
+        return remembering.run(kernel, self.sites, grid, block, self.evidence.arguments, rare)

@@ -1,7 +1,5 @@
 """Each kind of advice, followed to the letter, ends its finding and leaves the results as they were."""
 
-import functools
-
 import numpy as np
 import pytest
 
@@ -11,22 +9,24 @@ from tests.support.cells import kernel, run_cell
 from tests.support.pages import visible
 
 X = np.zeros(N, np.float32)
-SAME_TIME = ("ignored_option", "small_grid", "spill")  # in these examples, something else is the limit
+SAME_TIME = (
+    "ignored_option",
+    "small_grid",
+    "spill",
+    "local_array",
+)  # in these examples, something else is the limit
 
 
-@functools.cache
-def stats_of(source, launch):
-    (example,) = {
-        (p.source, p.launch): p for p in PROGRAMS.values() if (p.source, p.launch) == (source, launch)
-    }.values()
-    return cuda_stats(example.job(), arch="sm_90")
+_known = {}
 
 
 def advised(name):
     """The example's statistics, its finding, and the program that the finding leads to."""
-    stats = stats_of(*PROGRAMS[name][:2])
-    finding = next(finding for finding in stats.findings if finding.kind == name.partition(":")[0])
-    return stats, finding, PROGRAMS[name].following(finding.by_hand)
+    example = PROGRAMS[name]
+    if (key := (example.source, example.launch)) not in _known:
+        _known[key] = cuda_stats(example.job(), arch="sm_90")
+    finding = next(finding for finding in _known[key].findings if finding.kind == name.partition(":")[0])
+    return _known[key], finding, example.following(finding.by_hand)
 
 
 def kinds(job, **options):
@@ -73,6 +73,15 @@ def test_the_lanes_at_work_are_told_by_line():
         255 / 47 / 32
     )  # 255 sums, in 47 passes of a warp
     assert lanes["part[t] = x[cuda.grid(1)]"] == 1
+
+
+def test_a_block_with_too_many_registers_launches_once_they_are_capped():
+    example = PROGRAMS["spill"]._replace(launch="k[256, 1024](x, y)")
+    example = example._replace(
+        source=example.source.replace("(max_registers=32)", "").replace("48", "96").replace("47", "95")
+    )
+    refusal = cuda_stats(example.job(), arch="sm_90").findings[0]
+    assert refusal.kind == "launch" and "launch" not in kinds(example.following(refusal.by_hand).job())
 
 
 def test_a_spill_offers_the_registers_that_it_names():

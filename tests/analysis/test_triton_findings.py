@@ -73,6 +73,7 @@ def test_a_dot_without_tensor_cores():
     (finding,) = cuda_stats(job(F, n=32, bk=16)).findings
     assert (finding.kind, "tl.dot" in finding.source.text) == ("no_tensor_cores", True)
     assert 'input_precision="tf32"' in finding.message
+    assert cuda_stats(job(H, n=32, bk=16)).tensor_shapes  # in float16, as it also says
 
 
 def test_a_spill_is_advised_on_in_tritons_terms():

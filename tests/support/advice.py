@@ -22,6 +22,10 @@ class Program(NamedTuple):
     source: str
     launch: str
     arrays: Callable[[], dict]
+    described: tuple[str, str] = (
+        "",
+        "",
+    )  # where the advice has words and no lines: the old code, and the new
 
     def job(self):
         return self._launched(call, self.arrays())
@@ -39,16 +43,18 @@ class Program(NamedTuple):
         lines, launch = self.source.splitlines(), _LAUNCH.search(by_hand)
         for first, last, code in reversed(_REPLACEMENT.findall(by_hand)):
             lines[int(first) - 1 : int(last or first)] = code.splitlines()
-        return self._replace(source="\n".join(lines) + "\n", launch=launch[1] if launch else self.launch)
+        source = "\n".join(lines).replace(*self.described) + "\n"
+        return self._replace(source=source, launch=launch[1] if launch else self.launch)
 
 
-def program(body, shape, decorator="@cuda.jit", **arrays):
+def program(body, shape, decorator="@cuda.jit", described=("", ""), **arrays):
     """Each array is a function, so that it is made only when it is needed."""
     names, body = ", ".join(arrays), textwrap.indent(inspect.cleandoc(body), "    ")
     return Program(
         f"{decorator}\ndef k({names}):\n{body}\n",
         f"k[{shape}]({names})",
         lambda: {name: make() for name, make in arrays.items()},
+        described,
     )
 
 
@@ -225,6 +231,23 @@ PROGRAMS = {
     "debug_build": program(_COPY, "8192, 256", "@cuda.jit(debug=True, opt=False)", x=whole(N), y=zeros(N)),
     "spill": program(_MANY_VALUES, "1024, 256", "@cuda.jit(max_registers=32)", **_ROWS),
     "ignored_option": program(_COPY, "8192, 256", "@cuda.jit(max_registers=8)", x=whole(N), y=zeros(N)),
+    "local_array": program(
+        """
+        i, counts = cuda.grid(1), cuda.local.array(12, int32)
+        for n in range(12):
+            counts[n] = 0
+        for row in range(x.shape[0]):
+            counts[x[row, i] & 7] += 1
+        y[i] = counts[0] * counts[3] - counts[1] * counts[2]
+        """,
+        "1024, 256",
+        described=(
+            "counts[x[row, i] & 7] += 1",
+            "for n in range(12): counts[n] += 1 if n == x[row, i] & 7 else 0",
+        ),
+        x=whole(8, 1 << 18, dtype=np.int32),
+        y=zeros(1 << 18),
+    ),
     "slow_division": program(
         """
         i = cuda.grid(1)

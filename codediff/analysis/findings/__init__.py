@@ -48,16 +48,19 @@ def _weighed(execution: Execution, finding: Finding) -> Finding:
     if (gain := finding.gain) is None:
         return finding
     weight = max(0, 1 - 1 / gain)
-    guessed = [loop for loop in execution.guessed_loops if finding.source in execution.sources_in(loop)]
     if not execution.is_launched:
         return replace(finding, gain=None, weight=weight)
-    remedy = "The fix" if finding.fix else "Mending it"
+    remedy, is_guess = "The fix" if finding.fix else "Mending it", execution.is_guess
     if gain >= _NOTICEABLE:
-        outlook = f"{remedy} would make the kernel {'perhaps' if execution.guessed_loops else 'about'} {times(gain)} as fast."
+        outlook = (
+            f"{remedy} would make the kernel {'perhaps' if is_guess else 'about'} {times(gain)} as fast."
+        )
     else:
         outlook = f"{remedy} would gain little while something else limits the kernel."
-    if loop := next(iter(guessed or execution.guessed_loops), None):
-        place = f"the loop of {loop.source.in_words}" if loop.source else "a loop"
-        outlook += f" These figures are a guess: the arguments do not tell how often {place} runs, if at all."
-    weight = weight / 2 if guessed else weight
-    return replace(finding, message=f"{finding.message} {outlook}", weight=weight, is_guess=bool(loop))
+    around = [loop for loop in execution.guessed_loops if finding.source in execution.sources_in(loop)]
+    if is_guess:
+        source = next((loop.source for loop in around or execution.guessed_loops), None)
+        code = f"the loop of {source.in_words}" if source else "much of the code"
+        outlook += f" These figures are a guess: the arguments do not tell how often {code} runs, if at all."
+    message = f"{finding.message} {outlook}"
+    return replace(finding, message=message, weight=weight / 2 if around else weight, is_guess=is_guess)

@@ -34,7 +34,9 @@ class Finding:
     gain: float | None = field(
         default=None, compare=False
     )  # the predicted speed-up: of `fix`, if there is one
-    is_guess: bool = field(default=False, repr=False)  # its figures rest on a loop whose trips are not known
+    is_guess: bool = field(
+        default=False, repr=False
+    )  # the arguments do not tell how often much of the code runs
     _lanes: Lanes | None = field(default=None, compare=False, repr=False)  # for a picture
 
 
@@ -158,6 +160,12 @@ def capped_by_hand(execution: Execution, registers: int | None) -> str:
     )
     steps = with_options(execution, max_registers=registers, launch_bounds=None)
     return with_steps(f"Allow each thread {registers} registers.", steps, plain)
+
+
+def sharing_edit(execution: Execution, *names: str) -> dict[str, Any] | None:
+    """The fix with the first of these edits that applies. Each builds on the exact edits' loops and indices."""
+    offered = (name for name in names if execution.evidence.offered([name]))
+    return next(({"edits": ["exact", name]} for name in offered), None)
 
 
 def register_cap(registers: int | None) -> dict[str, Any] | None:

@@ -101,7 +101,7 @@ def memory_demand(
         return _without_arrays(execution, {**run.traffic, **(instead or {})})
     moved = defaultdict[tuple[Region | None, bool], float](float)  # bytes, by array and direction
     hottest = defaultdict[Region | None, float](float)
-    for site, traffic in {**run.traffic, **execution.assumed_traffic(run), **(instead or {})}.items():
+    for site, traffic in {**run.traffic, **_assumed_traffic(execution, run), **(instead or {})}.items():
         region = run.costliest[site].region if site in run.costliest else None
         space = region.space if region else site.space
         if space == "shared":
@@ -128,6 +128,20 @@ def memory_demand(
                 sums["misses"] += missing * traffic.misses
     sums["dram"] = _dram_bytes(execution, moved, launch.warps) / launch.warps
     return Memory(**sums, hottest=max(hottest.values(), default=0))
+
+
+def _assumed_traffic(execution: Execution, run: Run) -> dict[Site, Traffic]:
+    """Accesses whose addresses are not known are taken to be coalesced, and to reuse nothing."""
+    assumed = {}
+    for site in execution.sites:
+        visits = run.visits.get(execution.graph.block_of[site.statement])
+        if visits and site not in run.traffic and (site in run.unknown or not site.statement.predicate):
+            requests, size = visits.warps, visits.lanes * (site.size or 0)
+            sectors, lines = (max(requests, size / unit) for unit in (SECTOR, LINE))
+            cost = {"shared": lines, "const": requests}.get(site.space, sectors)
+            known = Traffic(requests, visits.lanes, cost, cost, lines, lines, requests, sectors)
+            assumed[site] = known._replace(new_sectors=sectors, new_bytes=size, misses=requests)
+    return assumed
 
 
 def _without_arrays(execution: Execution, known: Mapping[Site, Traffic]) -> Memory:

@@ -40,9 +40,7 @@ class Limit:
     by: str  # a key of `times`
     times: dict[str, float]  # the seconds that each cause would take alone
     gpu: str  # for which it is predicted
-    is_guess: bool = (
-        False  # the arrays are not given, or much of the time is in loops whose trips are not known
-    )
+    is_guess: bool = False  # the arrays are not given, or do not tell how often much of the code runs
 
     def reached(self, measured: float) -> Reached | None:
         """None for a guess, and for a time so short that the launch cannot have done the predicted work."""
@@ -56,9 +54,7 @@ def limit_of(execution: Execution) -> Limit | None:
         return None
     times = times_of(demand)
     by = max(times, key=times.__getitem__)
-    return Limit(
-        seconds_of(demand), by, times, demand.gpu.name, bool(execution.guessed_loops) or not execution.arrays
-    )
+    return Limit(seconds_of(demand), by, times, demand.gpu.name, execution.is_guess or not execution.arrays)
 
 
 def seconds_of(demand: Demand) -> float:

@@ -52,7 +52,11 @@ class WhatIf:
 
     def traffic(self, instead: Mapping[Site, Traffic]) -> Self:
         run, launch = self.execution.run, self.execution.evidence.launch
-        return self._with(lambda d: replace(d, memory=memory_demand(self.execution, run, launch, instead)))
+
+        def changed(memory: Memory) -> Memory:  # as large a share of the misses as before goes on to DRAM
+            return memory_demand(self.execution, run, launch, instead)._replace(sectors=memory.sectors)
+
+        return self.memory(changed)
 
     def memory(self, change: Callable[[Memory], Memory]) -> Self:
         return self._with(lambda demand: replace(demand, memory=change(demand.memory)))

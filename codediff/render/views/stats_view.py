@@ -28,6 +28,7 @@ from codediff.render.blocks import (
 from codediff.render.views.limit_view import bars, predicted_time
 
 _BAR_WIDTH = 12
+_NEARLY_ALL = 0.95  # of the lanes
 
 
 def origin(figures: Figures) -> str:
@@ -179,7 +180,7 @@ def _occupancy(figures: Figures) -> Iterator[Block]:
 
 def _by_line(figures: Figures) -> Table:
     most = max((line.live_registers or 0 for line in figures.lines), default=0)
-    has_lanes = any(line.active_lanes for line in figures.lines)
+    has_lanes = any((line.active_lanes or 1) < _NEARLY_ALL for line in figures.lines)
     executed = sum(line.executed for line in figures.lines)
     several_files = len({line.source.file for line in figures.lines if line.source}) > 1
     rows = []

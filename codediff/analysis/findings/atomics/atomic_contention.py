@@ -6,7 +6,14 @@ from collections.abc import Iterator
 
 from codediff.analysis.accesses import Access, merged
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, described, in_language, with_steps
+from codediff.analysis.findings.base import (
+    MOST_OF_A_KIND,
+    Finding,
+    described,
+    in_language,
+    sharing_edit,
+    with_steps,
+)
 from codediff.analysis.prediction.what_if import WhatIf
 from codediff.analysis.rewrites.atomics import private_sums
 from codediff.analysis.warps.requests import SLICE
@@ -66,8 +73,10 @@ def find(execution: Execution) -> Iterator[Finding]:
         mended = WhatIf.of(execution).traffic(combined)
         if mended.gains(_GAIN):
             message, by_hand = _message(execution, worst, updates), _by_hand(execution, worst, blocks)
+            edit = "combine_atomics" if _has_one_address(worst) else "private_atomics"
+            fix = sharing_edit(execution, edit) if worst.space == "global" else None
             findings.append(
-                Finding("atomic_contention", message, worst.source, by_hand=by_hand, gain=mended.gain)
+                Finding("atomic_contention", message, worst.source, fix, by_hand=by_hand, gain=mended.gain)
             )
     yield from sorted(findings, key=lambda finding: -(finding.gain or 1))[:MOST_OF_A_KIND]
 

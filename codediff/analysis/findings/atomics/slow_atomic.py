@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import Finding, busiest
+from codediff.analysis.prediction.what_if import WhatIf
+from codediff.analysis.warps.requests import Traffic
 from codediff.analysis.weights import is_shared_swap
 from codediff.dialects.sass.flow import flow
 from codediff.model.code import Instruction, Line, Source
@@ -14,6 +16,7 @@ _IN_GLOBAL = (
     "The GPU has no such atomic for this type and operation: it has additions, and the maximum of integers."
 )
 _CAUSES = {"ATOMS": _IN_SHARED, "ATOMG": _IN_GLOBAL, "ATOM": _IN_GLOBAL}
+_KEPT = 0.2  # of its cost, once the values are combined or the atomic is a native one
 _BY_HAND = (
     "Make fewer of them. Keep each thread's own sum, least or greatest value in a variable, and make one atomic with it "
     "at the kernel's end. For a maximum, first test with a plain read whether the value is larger at all."
@@ -39,7 +42,19 @@ def find(execution: Execution) -> Iterator[Finding]:
             source,
             weight=0.4,
             by_hand=_BY_HAND,
+            gain=_gain(execution, source) if swaps[source] == "ATOMS" else None,
         )
+
+
+def _gain(execution: Execution, source: Source | None) -> float | None:
+    """Only in shared memory are its tries known: in global memory other warps decide them."""
+    fewer = {
+        site: Traffic(*(_KEPT * count for count in now))
+        for site, now in execution.run.traffic.items()
+        if site.is_atomic and execution.source_of(site.statement) == source
+    }
+    mended = WhatIf.of(execution).traffic(fewer).code(lambda _, line: _KEPT if line == source else 1)
+    return mended.gain if fewer else None
 
 
 def _is_retried(atomic: Instruction, loop: list[Line]) -> bool:

@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from codediff.analysis.accesses import Access
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.arithmetic.overhead import is_bookkeeping
-from codediff.analysis.findings.base import WASTE, Finding, in_language, listed, times, with_steps
+from codediff.analysis.findings.base import (
+    WASTE,
+    Finding,
+    in_language,
+    listed,
+    sharing_edit,
+    times,
+    with_steps,
+)
 from codediff.analysis.prediction.what_if import WhatIf
 from codediff.analysis.rewrites.tiles import tiled_product
 from codediff.analysis.warps.sites import Site
@@ -57,14 +65,16 @@ def find(execution: Execution) -> Iterator[Finding]:
         [f"`{name}`" for name in dict.fromkeys(access.array for access in loads.values()) if name]
         or ["its data"]
     )
+    tile = tiled_product(execution)
     yield Finding(
         "no_reuse",
         f"In this loop a block fetches each element of {arrays} about {times(fetches)}, and uses it once each time. "
         "A tile in shared memory, or several results for each thread, would share those loads.",
         next(iter(loads.values())).source,
+        sharing_edit(execution, "stage", "coarsen") if tile else sharing_edit(execution, "coarsen"),
         by_hand=with_steps(
             "Let the block load a tile of each array into shared memory together, and loop over that.",
-            tiled_product(execution),
+            tile,
             _coarsening(execution, arrays),
         ),
         gain=tiled.gain,

@@ -1,7 +1,7 @@
 """Global accesses whose lanes are spread over more sectors than their data needs."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from codediff.analysis.accesses import Access, merged, total
 from codediff.analysis.execution import Execution
@@ -14,6 +14,7 @@ from codediff.analysis.findings.base import (
     lane_step,
     launch_text,
     other_blocks,
+    sharing_edit,
     takes_other_blocks,
     times,
     wasteful,
@@ -28,6 +29,9 @@ from codediff.analysis.warps.traffic import SECTOR
 from codediff.model.geometry import Dim3, Launch
 
 _WORTH_IT = 0.7  # of the kernel's sectors, that another block must bring them under
+_STAGING_PAYS = (
+    1.5  # the gain of ideal accesses, from which the way through shared memory is worth its barriers
+)
 _TILE = (
     "Turn the data round in a tile of shared memory: a block reads it row by row, waits at a barrier, and writes "
     "it column by column. One more column than it needs keeps the banks apart."
@@ -61,6 +65,7 @@ def find(execution: Execution) -> Iterator[Finding]:
         )
         after = next((a.ratio for a in same if a.ratio and a.ratio < (access.ratio or 0)), None)
         mended = WhatIf.of(execution).traffic(waste.mended(execution)).gain
+        fix: dict[str, Any] | None
         if best and after:
             shape = best.block if best.block[2] > 1 else best.block[:2]
             advice, by_hand = _beyond_the_block(execution, best, mended)
@@ -70,7 +75,12 @@ def find(execution: Execution) -> Iterator[Finding]:
                 best.gain,
             )
         else:
-            (remedy, by_hand), fix, gain = _without_a_block(execution, waste), None, mended
+            (remedy, by_hand), gain = _without_a_block(execution, waste), mended
+            fix = (
+                sharing_edit(execution, "stage")
+                if lane_step(access._lanes) and (gain or 1) >= _STAGING_PAYS
+                else None
+            )
         lines = len({each.source for each in waste.accesses})
         alike = f", and {lines} lines are alike" if lines > 1 else ""
         yield Finding(
