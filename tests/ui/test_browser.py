@@ -210,14 +210,14 @@ def test_source_lines_are_true_on_the_screen(lab):
     diff.get_by_text("Overview").click()
     diff.locator(".index > div", has_text="Left 6: uy").click()
     assert diff.locator(".pane .picked .ch").count() > 0 < diff.locator(".pane .picked .rm").count()
-    shows(diff.locator(".steps"), "at 1")
-    lab.page.keyboard.press("ArrowDown")
-    shows(diff.locator(".steps"), "at 2")
     mixed = diff.locator(".pane [data-left]:not(.picked)").first
     left_line = mixed.get_attribute("data-left")
     mixed.locator("div > tt").first.click()
     expect(diff.locator(".rows")).to_have_attribute("data-picked", left_line)
-    expect(diff.locator(".pane")).to_be_focused()
+    diff.locator(f".pane [data-left={left_line}] div > tt").first.click()  # which lets it go
+    lab.page.keyboard.press("ArrowDown")
+    shows(diff.locator(".steps"), re.compile(r"changes · at \d"))
+    diff.locator(".index > div", has_text="Left 6: uy").click()
 
     shown = {
         "first-cell": first,

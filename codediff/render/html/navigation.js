@@ -58,11 +58,11 @@
   function report(pane) {
     const { stops, summary, at } = pane.tour, bar = pane.parentNode.previousSibling, view = pane.closest(VIEWS);
     const tag = view.dataset.picked;
-    const label = tag && all(pane, `.${tag} > small`)
-      .filter(({ parentNode: run }) => [tagOf(run), run.dataset.left].includes(tag))
-      .sort((a, b) => b.textContent.length - a.textContent.length)[0];  /* a long view spells it out once */
+    const label = tag && (view.querySelector(`.overview .${tag}`)?.lastChild ?? all(pane, `.${tag} > small`)
+      .filter((small) => tagOf(small.parentNode) === tag)
+      .sort((a, b) => b.textContent.length - a.textContent.length)[0]);  /* a long view spells it out once */
     const place = at >= 0 && stops.length > 1 && `at ${at + 1}`;
-    bar.lastChild.textContent = bar.lastChild.title = [summary, place, label?.textContent].filter(Boolean).join(" · ");
+    bar.lastChild.textContent = bar.lastChild.title = [summary, place, label?.textContent?.trim()].filter(Boolean).join(" · ");
     for (const button of all(bar, "button")) button.disabled = !stops.length;
   }
 
