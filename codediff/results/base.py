@@ -18,7 +18,7 @@ _INLINE_TEXT = 60_000
 
 class Result(ABC):
     # Set by the notebook extension: it gives the words by which a pasted line reaches a result.
-    _name_of: ClassVar[Callable[["Result"], str] | None] = None
+    _name_of: ClassVar[Callable[["Result"], str | None]] = lambda _: None
 
     @abstractmethod
     def _blocks(self) -> Iterable[Block]: ...

@@ -154,10 +154,10 @@ class Capture(Result):
         timeline = self._recorder.ledger.timeline if self.computed else None
         report = self._summarised(), timeline, self.partial, self.findings, libraries.notes()
         yield from capture_view.view(capture_view.Report(*report))
-        commands, name_of = self._commands, Result._name_of
-        if commands:
+        variable = Result._name_of(self)
+        if commands := next_step.Commands.in_notebook(variable) if variable else self._commands:
             yield from next_step.blocks(
-                next_step.Commands.in_notebook(name_of(self)) if name_of else commands,
+                commands,
                 self.kernels,
                 self.split,
                 bool(self._recorder.rehearsals()),

@@ -21,10 +21,10 @@ class Stats(Result, Figures):
 
     @property
     def _target(self) -> Target | None:
-        name_of = Result._name_of
-        if not (name_of and self._compilation and any(finding.fix for finding in self.findings)):
+        if not (self._compilation and any(finding.fix for finding in self.findings)):
             return None
-        return Target(name_of(self), _can_be_launched(self._compilation))
+        name = Result._name_of(self)
+        return Target(name, _can_be_launched(self._compilation)) if name else None
 
     def to_dict(self) -> dict[str, Any]:
         """Without the log, whose compile times differ from run to run."""

@@ -171,11 +171,12 @@ def test_an_executed_notebook_holds_each_result_once_and_no_widget(tmp_path):
         f"{line}\nprint('after')",
         f"{line} wait=False\ntuning = {line} wait=False\ntuning.wait()",
         "tuning",
+        "import codediff\ncodediff.tune('k.ptx', budget=1, search_space=False, progress=True);",
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": str(tmp_path)}}).execute()
     assert "widget-view" not in json.dumps(notebook.cells)
-    for cell, results in zip(notebook.cells[1:], (1, 1, 1, 2, 1), strict=True):
+    for cell, results in zip(notebook.cells[1:-1], (1, 1, 1, 2, 1), strict=True):
         shown = [output.data["text/html"] for output in cell.outputs if "data" in output]
         assert len(shown) == results
         assert "The budget is spent" in visible(shown[-1].partition("<details")[0])

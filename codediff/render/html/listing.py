@@ -119,7 +119,7 @@ def _stage_rows(document: Document, painter: Painter[Line]) -> Iterator[str]:
         for position, index in enumerate(run):
             line = document.lines[index]
             start = "\n" if position else end + _run_start(painter.sources, tags, line.source, painter.detail)
-            number = escape(f"{blocks.line_number(line.source) if line.source else '':>3}")
+            number = escape(f" {blocks.line_number(line.source) if line.source else '':>3}")
             number = f"<i>{number}</i>" if painter.detail > Detail.BARE else number
             yield f"{start}{html_rows.caption(marks[index].starts)}{number} {painter.code(document, line)}"
         end = "</div>"

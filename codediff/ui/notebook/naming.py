@@ -43,7 +43,8 @@ class Namer:
                 read = {name: variables[name] for name in names if name in variables}
                 self._wordings[stats._compilation] = _Wording(" ".join(words), read)
 
-    def name_of(self, result: Result) -> str:
+    def name_of(self, result: Result) -> str | None:
+        """None where no cell is showing the result, and no variable holds it."""
         passing = running_cell.names_to_be_rebound(self._shell)
         lasting = {
             name: value
@@ -58,12 +59,14 @@ class Namer:
             return wording.text
         return next(_holders(result, lasting), None) or self._hide(result)
 
-    def _hide(self, result: Result) -> str:
+    def _hide(self, result: Result) -> str | None:
         """Running the same cell again gives the same name, so a pasted line survives Restart and Run All."""
+        if not (source := running_cell.source(self._shell)):
+            return None
         cell, count = self._last_hidden
         count = count + 1 if cell == self._shell.execution_count else 1
         self._last_hidden = self._shell.execution_count, count
-        digest = zlib.crc32(f"{count} {running_cell.source(self._shell)}".encode(errors="replace"))
+        digest = zlib.crc32(f"{count} {source}".encode(errors="replace"))
         subject = result.kernel.partition("(")[0] if isinstance(result, Stats) else "run"
         stem = re.sub(r"[^A-Za-z0-9]+", "_", subject).strip("_")[:30]
         name = f"_{stem}_{digest % 16**5:05x}"
