@@ -1,5 +1,7 @@
 """On a GPU: programs do under `apply()` what they do without it."""
 
+import subprocess
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -151,3 +153,40 @@ def test_a_tuned_cooperative_kernel_that_the_driver_refuses_runs_as_its_own():
     for blocks in (4, most, 4, most):
         tuned[blocks, 256](x, y := np.zeros(blocks * 256))
         assert (y == 100).all()
+
+
+FAULT = """
+import numpy as np, codediff
+from numba import cuda
+
+@cuda.jit
+def store(x, at):
+    x[at] = 1
+
+with codediff.apply():
+    for at in (0, 1, 1 << 40):
+        store[1, 1](np.zeros(4), at)
+"""
+
+
+def test_a_kernels_fault_raises_numbas_error():
+    done = subprocess.run([sys.executable, "-c", FAULT], capture_output=True, text=True)
+    assert "CudaAPIError" in done.stderr.splitlines()[-1], done.stderr
+
+
+def test_a_launch_inside_a_compiled_pytorch_function():
+    import torch
+
+    add = kernel(ADD, "x, y, n")
+
+    def step(x, n):
+        y = x * 2
+        add[1, 256](x, y, n)
+        return y + 1
+
+    def program():
+        torch._dynamo.reset()
+        compiled = torch.compile(step, backend="eager")
+        return [compiled(torch.full((200,), float(n), device="cuda"), n).tolist() for n in range(5)]
+
+    same_under_apply(program, 0)

@@ -103,6 +103,9 @@ def argument_maker(rng, libraries, depth=0):
     what, dtype, ndim = rng.randrange(10 - 2 * depth), rng.choice(DTYPES), rng.randint(1, 3)
     if what < 3:
         library = rng.choice(libraries)
+        if rng.random() < 0.15:
+            make = rng.choice((cuda.managed_array, cuda.mapped_array))
+            return lambda: make((2, rng.randint(1, 3)), dtype, order=rng.choice("CF"))
         return lambda: view_of(library(rng, tuple(rng.choice((2, 3)) for _ in range(ndim)), dtype), rng)
     if what < 5:
         return lambda: rng.choice(NUMBERS)

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numba.cuda.cudadrv.driver import driver
+
 from codediff.frontends.launching import KernelRaised
 from codediff.frontends.numba.gpu.arguments import Spans
 from codediff.frontends.numba.gpu.launch.packing import HostArray
@@ -12,7 +14,6 @@ from codediff.ir.ptx.pointers import pointers_of
 from codediff.model.errors import Error
 from codediff.support.memo import while_alive
 from codediff.toolchain import transfers
-from codediff.toolchain.driver import cu
 from codediff.toolchain.loaded_binary import WORD
 
 _ALIGNMENT = 512
@@ -70,8 +71,10 @@ class HostArrays:
                 if not launch(moved):
                     return False
                 with KernelRaised.wrapping():
-                    staging.download(results, stream)
-                    cu.StreamSynchronize(stream)
+                    try:
+                        staging.download(results, stream)
+                    finally:  # Numba's call, so that a kernel's fault raises Numba's error
+                        driver.cuStreamSynchronize(stream)
         return True
 
     def _read_code_once_it_pays(self, buffers: Sequence[transfers.HostBuffer]) -> None:

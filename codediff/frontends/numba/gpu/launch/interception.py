@@ -68,7 +68,11 @@ def _time_host_code(watcher: Watcher, stack: contextlib.ExitStack) -> None:
 
 def _watched(real: Callable[..., None], watcher: Watcher) -> Callable[..., None]:
     def launch(kernel: Any, args: Any, grid: Any, block: Any, stream: Any = 0, shared: int = 0) -> None:
-        config = grid, block, stream, shared
+        config, route = (grid, block, stream, shared), watcher.routes.get(kernel)
+        if route and not route.tuned:  # a launch that cannot be quick is at least no slower
+            route.count(route.obstacle)
+            real(kernel, args, *config)
+            return
         watcher.launch(
             kernel,
             grid[0] * grid[1] * grid[2],

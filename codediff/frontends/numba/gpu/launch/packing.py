@@ -16,7 +16,7 @@ import numpy as np
 from cuda.core.utils import StridedMemoryView
 from numba.cuda import types
 from numba.cuda.cudadrv import devicearray
-from numba.cuda.cudadrv.devicearray import DeviceNDArray, DeviceRecord
+from numba.cuda.cudadrv.devicearray import DeviceNDArray, DeviceRecord, ManagedNDArray, MappedNDArray
 from numba.cuda.dispatcher import _Kernel
 from numba.cuda.typing.typeof import typeof
 
@@ -216,10 +216,10 @@ def _read_host_array(value: Any, stream: int, values: list[Any]) -> object:
     return HostArray, layout.kind
 
 
-def _read_device_record(record: Any, stream: int, values: list[Any]) -> object:
-    kind, words = vars(record).get("_codediff_packed") or _pack_device_array(record)
+def _read_other_device_array(array: Any, stream: int, values: list[Any]) -> object:
+    kind, words = vars(array).get("_codediff_packed") or _pack_device_array(array)
     values.append(words)
-    return kind
+    return type(array), kind
 
 
 def _read_complex(value: Any, stream: int, values: list[Any]) -> object:
@@ -237,7 +237,7 @@ def _refuse(value: Any, stream: int, values: list[Any]) -> object:
 
 
 _READERS: dict[type, _Reader] = {
-    DeviceRecord: _read_device_record,
+    **dict.fromkeys((DeviceRecord, ManagedNDArray, MappedNDArray), _read_other_device_array),
     **dict.fromkeys((np.ndarray, np.void), _read_host_array),
     **dict.fromkeys((complex, np.complex64, np.complex128), _read_complex),
     **dict.fromkeys((np.float16, np.datetime64, np.timedelta64), _read_bytes),

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from cuda.core import LaunchConfig
 from numba.cuda import dispatcher as numba_dispatcher
 
-from codediff.frontends.launching import UNDECIDED, KernelRaised, Packed, Selector, Tuned
+from codediff.frontends.launching import UNDECIDED, KernelRaised, Packed, Selector, Tuned, reason_for
 from codediff.frontends.numba.gpu.arguments import Spans
 from codediff.frontends.numba.gpu.launch import packing
 from codediff.frontends.numba.gpu.launch.host_arrays import HostArrays
@@ -136,7 +136,10 @@ class _Plan:
             send = self._own_launches.get(config) or self._bind_own(config)
             if send(parameters.address, 0)[0]:
                 return False
-        route.count(reason, quick=True)
+        try:
+            route.count(reason, quick=True)
+        except Exception as error:  # the launch has been made, and must not be made again
+            reason_for(error)
         return True
 
     def _launch_with_copies(self, values: Sequence[Any], config: Any) -> bool:
