@@ -36,6 +36,7 @@ class Evidence:
     block: Dim3 | None = None  # the launch's, or the option's
     gpu: Gpu | None = None  # that the grid must fill: the one at hand, or a common one of this architecture
     arguments: Sequence[Argument] | None = None  # one for each parameter in the PTX
+    is_remapped: bool = False  # an edit changed the launch, so it is not the one that the author would write
     is_cooperative: bool = False  # its blocks wait for each other, so all must run at once
     ttir: Document | None = None  # for a Triton kernel
     # The float64 values, where the front end knows them better than PTX tells.

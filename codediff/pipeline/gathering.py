@@ -123,6 +123,7 @@ def _from_ptx(compilation: Compilation) -> dict[str, Any]:
         "data_types": frontend.data_types(),
         "wide_values": frontend.wide_values,
         "arguments": arguments_of(compilation),
+        "is_remapped": compilation.launch != (compilation.job.recipe.launch or frontend.launch()),
         "is_cooperative": is_cooperative(compilation),
         "offered": functools.partial(remedies.offered, compilation),
         "edited": functools.cache(functools.partial(_edited, compilation)),

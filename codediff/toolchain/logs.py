@@ -7,6 +7,7 @@ from dataclasses import replace
 from codediff.model.binary import FunctionResources, Resources
 from codediff.toolchain.cubin import Cubin
 
+TOO_MUCH_CONSTANT_DATA = "too much global constant data"
 _ENTRY = re.compile(r"Compiling entry function '([^']+)'")
 _BLOCK = re.compile(
     r"Function properties for ([^\s']+)\n[^\n\d]*"
@@ -65,11 +66,8 @@ def read_build(cubin: bytes, log: str, entry: str, called: Collection[str] | Non
 
 def remedy_for(log: str) -> str | None:
     """For the failures that ptxas and the linkers report alike."""
-    if "too much global constant data" in log:
-        return (
-            "Constant memory holds 64 KiB, and Numba copies into it each global NumPy array that a kernel reads, as "
-            "well as each cuda.const.array_like. Pass the large ones as arguments, or in C++ declare them __device__."
-        )
+    if TOO_MUCH_CONSTANT_DATA in log:
+        return "Constant memory holds 64 KiB. Pass its large tables as arguments, from global memory."
     if re.search("(?i)undefined reference|unresolved extern", log):
         return "Link every function that the kernel calls."
     return None

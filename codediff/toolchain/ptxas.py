@@ -120,7 +120,8 @@ def _link(objects: list[tuple[str, bytes]], arch: str, tool: Tool) -> bytes:
             )
             if done.returncode:
                 raise Error(
-                    f"nvlink failed:\n{process.excerpt(done.stderr)}", "Link all that the kernel calls."
+                    f"nvlink failed:\n{process.excerpt(done.stderr)}",
+                    logs.remedy_for(done.stderr) or "Link all that the kernel calls.",
                 )
             return (folder / "linked.cubin").read_bytes()
 
@@ -244,7 +245,11 @@ def _failure(tool: Tool, log: str, status: int, acf: bytes | None) -> Error:
     elif re.search("Unknown (option|function)|for option|argument expected", log) or status == 0:
         fix = "Check ptxas_options against `ptxas --help`."
     else:
-        fix = "Try it without the ACF." if acf else "Correct the PTX, or try another arch= or ptxas=."
+        fix = (
+            "Try it without the ACF."
+            if acf
+            else logs.remedy_for(log) or "Correct the PTX, or try another arch= or ptxas=."
+        )
     return Error(f"{tool} failed:\n{process.excerpt(complaints) or f'it ended with status {status}'}", fix)
 
 

@@ -141,5 +141,5 @@ def test_a_cooperative_grid_must_be_resident():
 
 def test_a_global_array_that_overflows_constant_memory():
     cell = run_cell("TABLE = np.zeros(40_000, np.float32)\n@cuda.jit\ndef k(x):\n    x[0] = TABLE[int(x[1])]")
-    with pytest.raises(Error, match="as arguments"):
+    with pytest.raises(Error, match=r"TABLE \(160,000 bytes\)[^$]*as arguments"):
         cuda_stats(call(cell["k"])(X))

@@ -30,6 +30,7 @@ _CONSTANT_CACHE = 2048  # bytes
 _CONSTANT_CYCLES = 2.2, 27  # for each address of a request: from that cache, and from the level behind it
 # Cycles in which a multiprocessor moves to or from L2: a sector of a whole line; a lone one; any store to a line.
 _SECTOR_CYCLES, _LONE_SECTOR_CYCLES, _STORE_CYCLES = 0.75, 1.8, 3.7
+_BURST = 64  # the fewest bytes that DRAM moves; a store of fewer reads them first
 _FLOAT_TURNS = 2.4  # a float's sum takes that much longer than an integer's before the next can use it
 
 
@@ -107,10 +108,13 @@ def memory_demand(
         if space == "shared":
             sums["shared"] += _shared_passes(site, traffic)
         elif space == "const":
-            sums["constant"] += _constant_cycles(run.costliest.get(site)) * (traffic.cost - traffic.ideal)
+            sums["constant"] += _CONSTANT_CYCLES[_spread(run.costliest.get(site)) > _CONSTANT_CACHE] * (
+                traffic.cost - traffic.ideal
+            )
         elif space != "local":
             first_touched = max(traffic.new_sectors * SECTOR, traffic.new_bytes)
             moved[region, site.store] += first_touched
+            sums["dram"] += first_touched * _random_misses(run.costliest.get(site), site, gpu)
             sums["l1"] += traffic.passes
             if site.is_atomic:
                 sums["atomics"] += traffic.cost
@@ -126,7 +130,7 @@ def memory_demand(
                     _SECTOR_CYCLES, _LONE_SECTOR_CYCLES * traffic.lines / traffic.cost
                 )
                 sums["misses"] += missing * traffic.misses
-    sums["dram"] = _dram_bytes(execution, moved, launch.warps) / launch.warps
+    sums["dram"] += _dram_bytes(execution, moved, launch.warps) / launch.warps
     return Memory(**sums, hottest=max(hottest.values(), default=0))
 
 
@@ -179,9 +183,15 @@ def _grid_stride_loops(execution: Execution) -> set[Source | None]:
     return found
 
 
-def _constant_cycles(request: Request | None) -> float:
+def _spread(request: Request | None) -> int:
     addresses = [address for address in (request.addresses if request else ()) if address is not None]
-    return _CONSTANT_CYCLES[max(addresses, default=0) - min(addresses, default=0) > _CONSTANT_CACHE]
+    return max(addresses, default=0) - min(addresses, default=0)
+
+
+def _random_misses(request: Request | None, site: Site, gpu: Gpu) -> float:
+    """The bytes of DRAM for each byte of a site whose lanes are strewn over more than L2 holds."""
+    spread = _spread(request)
+    return _BURST / SECTOR * (1 + site.store) * (1 - gpu.l2 / spread) if spread > gpu.l2 else 0
 
 
 def _shared_passes(site: Site, traffic: Traffic) -> float:

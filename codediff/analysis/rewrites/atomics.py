@@ -22,7 +22,9 @@ from codediff.model.code import Source
 _MOST_TABLE_BYTES = 32 * 1024
 
 
-def private_sums(execution: Execution, source: Source | None, blocks: int) -> str | None:
+def private_sums(
+    execution: Execution, source: Source | None, blocks: int, has_one_address: bool
+) -> str | None:
     """For `cuda.atomic.add` on one element or on a small table, in a launch along x of at most these blocks."""
     kernel, launch = source_of_kernel(execution), execution.evidence.launch
     if (
@@ -47,7 +49,7 @@ def private_sums(execution: Execution, source: Source | None, blocks: int) -> st
                 {part} += cuda.shfl_down_sync(-1, {part}, {step})
             if cuda.laneid == 0:
                 cuda.atomic.add({array}, {ast.unparse(index)}, {part})"""
-    elif table and len(table.shape) == 1 and table.size <= _MOST_TABLE_BYTES:
+    elif not has_one_address and table and len(table.shape) == 1 and table.size <= _MOST_TABLE_BYTES:
         own, slot = kernel.fresh(f"own_{array}"), kernel.fresh("slot")
         fits = f"These lines hold the length of `{array}`, {table.shape[0]}. "
         each_slot = f"for {slot} in range(cuda.threadIdx.x, {table.shape[0]}, cuda.blockDim.x):"

@@ -97,9 +97,14 @@ class KernelSource:
 
 
 def source_of_kernel(execution: Execution, language: str = "numba") -> KernelSource | None:
-    """None for a kernel in another language, or one whose source is not at hand."""
+    """None for a kernel in another language, one whose source is not at hand, or one that its author does not launch."""
     first = execution.first_source
-    if first is None or execution.language != language or execution.is_ufunc:
+    if (
+        first is None
+        or execution.language != language
+        or execution.is_ufunc
+        or execution.evidence.is_remapped
+    ):
         return None
     for function in _functions_in("".join(linecache.getlines(first.file))):
         start = min([function.lineno, *(each.lineno for each in function.decorator_list)])

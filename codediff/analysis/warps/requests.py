@@ -32,6 +32,9 @@ class Traffic(NamedTuple):
     new_bytes: float = 0
     misses: float = 0  # requests with a new sector
 
+    def scaled(self, factor: float) -> "Traffic":
+        return Traffic(*(factor * count for count in self))
+
     def coalesced(self) -> "Traffic":
         """If each request cost only the ideal."""
         lines = max(self.requests, self.ideal * traffic.SECTOR / traffic.LINE)

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, in_language, listed
+from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, listed
+from codediff.analysis.findings.remedies import in_language
 from codediff.analysis.prediction.pipes import Costs, is_fp64
 from codediff.analysis.prediction.what_if import WhatIf
 from codediff.analysis.rewrites.expressions import float32_literals

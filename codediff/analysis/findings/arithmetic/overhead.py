@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, busiest, listed, with_steps
+from codediff.analysis.findings.base import Finding, busiest, listed
+from codediff.analysis.findings.remedies import with_steps
 from codediff.analysis.loops import Loop
 from codediff.analysis.prediction.demand import demand_of
 from codediff.analysis.prediction.what_if import WhatIf

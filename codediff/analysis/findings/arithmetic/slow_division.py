@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, busiest, in_language, with_steps
+from codediff.analysis.findings.base import Finding, busiest
+from codediff.analysis.findings.remedies import in_language, with_steps
 from codediff.analysis.prediction.what_if import WhatIf
 from codediff.analysis.rewrites.expressions import unsigned_division
 from codediff.ir.ptx.module import Function

@@ -6,17 +6,12 @@ from collections.abc import Iterator
 
 from codediff.analysis.accesses import Access, merged
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import (
-    MOST_OF_A_KIND,
-    Finding,
-    described,
-    in_language,
-    sharing_edit,
-    with_steps,
-)
+from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, described
+from codediff.analysis.findings.remedies import in_language, sharing_edit, with_steps
 from codediff.analysis.prediction.what_if import WhatIf
 from codediff.analysis.rewrites.atomics import private_sums
 from codediff.analysis.warps.requests import SLICE
+from codediff.model.geometry import Launch
 
 _GAIN = 2  # so that a kernel which combines them already is left alone
 _BLOCKS = 4  # for each multiprocessor, that fill it well enough and each add their results once
@@ -34,51 +29,36 @@ _ROUNDING = "Sums of floats then round in another order."
 
 
 def find(execution: Execution) -> Iterator[Finding]:
-    evidence, run = execution.evidence, execution.run
-    launch, gpu = evidence.launch, evidence.gpu
-    by_array = defaultdict(list)
+    launch, gpu, by_array = execution.evidence.launch, execution.evidence.gpu, defaultdict(list)
     for access in execution.accesses:
-        if (
-            access.collisions
-            and access._site
-            and (access.collisions >= 2 or _hottest(execution, access) >= _HOT)
-        ):
+        if access.collisions and (access.collisions >= 2 or _hottest(execution, access) >= _HOT):
             by_array[access.space, access.array].append(access)
-    if not (launch and gpu):
-        return
-    blocks, findings = min(math.prod(launch.grid), _BLOCKS * gpu.multiprocessors), []
-    for accesses in by_array.values():
-        worst = max(merged(accesses), key=lambda access: (access.requests or 0) * (access.collisions or 0))
-        sites = {access._site: run.traffic[access._site] for access in accesses if access._site}
-        updates = launch.warps * sum(traffic.lanes for traffic in sites.values())
-        if worst.space == "shared":
-            combined = {
-                site: now._replace(cost=now.requests, collisions=now.requests) for site, now in sites.items()
-            }
-        else:  # each block updates each address once
-            addresses = (
-                launch.warps
-                * sum(now.new_bytes / (site.size or 1) for site, now in sites.items())
-                / math.prod(launch.grid)
-            )
-            kept = min(1, blocks * addresses / updates)
-            combined = {
-                site: now._replace(
-                    cost=kept * now.cost, collisions=kept * now.collisions, turns=kept * now.turns
-                )
-                for site, now in sites.items()
-            }
-            if evidence.shared and addresses * math.prod(launch.grid) > _ONCE * updates:
-                continue  # the block has combined them already
-        mended = WhatIf.of(execution).traffic(combined)
-        if mended.gains(_GAIN):
-            message, by_hand = _message(execution, worst, updates), _by_hand(execution, worst, blocks)
-            edit = "combine_atomics" if _has_one_address(worst) else "private_atomics"
-            fix = sharing_edit(execution, edit) if worst.space == "global" else None
-            findings.append(
-                Finding("atomic_contention", message, worst.source, fix, by_hand=by_hand, gain=mended.gain)
-            )
-    yield from sorted(findings, key=lambda finding: -(finding.gain or 1))[:MOST_OF_A_KIND]
+    if launch and gpu:
+        blocks = min(math.prod(launch.grid), _BLOCKS * gpu.multiprocessors)
+        found = filter(
+            None, (_finding(execution, accesses, launch, blocks) for accesses in by_array.values())
+        )
+        yield from sorted(found, key=lambda finding: -(finding.gain or 1))[:MOST_OF_A_KIND]
+
+
+def _finding(execution: Execution, accesses: list[Access], launch: Launch, blocks: int) -> Finding | None:
+    """The remedy leaves so many blocks, each of which updates each of its addresses once."""
+    worst = max(merged(accesses), key=lambda access: (access.requests or 0) * (access.collisions or 0))
+    sites = {access._site: execution.run.traffic[access._site] for access in accesses if access._site}
+    updates = sum(traffic.lanes for traffic in sites.values())
+    if worst.space == "shared":
+        kept, fix = 1 / (worst.collisions or 1), None
+    else:
+        first_updates = sum(traffic.new_bytes / (site.size or 1) for site, traffic in sites.items()) / updates
+        if execution.evidence.shared and first_updates > _ONCE:
+            return None  # the block has combined them already
+        kept = first_updates * blocks / math.prod(launch.grid)
+        fix = sharing_edit(execution, "combine_atomics" if _has_one_address(worst) else "private_atomics")
+    mended = WhatIf.of(execution).traffic({site: traffic.scaled(kept) for site, traffic in sites.items()})
+    if not mended.gains(_GAIN):
+        return None
+    message, by_hand = _message(execution, worst, launch.warps * updates), _by_hand(execution, worst, blocks)
+    return Finding("atomic_contention", message, worst.source, fix, by_hand=by_hand, gain=mended.gain)
 
 
 def _hottest(execution: Execution, access: Access) -> float:
@@ -86,7 +66,8 @@ def _hottest(execution: Execution, access: Access) -> float:
 
 
 def _has_one_address(access: Access) -> bool:
-    return len(set(access._lanes.offsets if access._lanes else ()) - {None}) == 1
+    """Whatever the data."""
+    return access._site is not None and access._site.is_uniform
 
 
 def _message(execution: Execution, access: Access, updates: float) -> str:
@@ -114,6 +95,11 @@ def _by_hand(execution: Execution, access: Access, blocks: int) -> str:
         )
     if access.space == "shared":
         return f"Keep a running result in a variable while the index stays the same, or give each warp a copy of {name}."
+    if access._site and "add" not in access._site.statement.modifiers:
+        return (
+            f"Combine the values within each thread or block first, and update {name} once with the result. For a "
+            "maximum or a minimum, first test with a plain read whether the value would change it at all."
+        )
     if _has_one_address(access):
         lead = f"Let each thread sum its own terms, add those up within the warp, and update {name} once for each warp."
         code = in_language(execution, "", numba=_WARP_SUM_IN_NUMBA, cpp=_WARP_SUM_IN_CPP)
@@ -128,5 +114,5 @@ def _by_hand(execution: Execution, access: Access, blocks: int) -> str:
     more_work = (
         f"Launch about {blocks:,} blocks, whose threads loop over the data with a stride of the whole grid."
     )
-    steps = private_sums(execution, access.source, blocks)
+    steps = private_sums(execution, access.source, blocks, _has_one_address(access))
     return with_steps(f"{lead} {_ROUNDING}", steps, f"{lead} {code}{more_work} {_ROUNDING}")

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, with_steps
+from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding
+from codediff.analysis.findings.remedies import with_steps
 from codediff.analysis.prediction.what_if import WhatIf
 from codediff.analysis.rewrites.expressions import relaxed_atomics
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import Finding, busiest
 from codediff.analysis.prediction.what_if import WhatIf
-from codediff.analysis.warps.requests import Traffic
 from codediff.analysis.weights import is_shared_swap
 from codediff.dialects.sass.flow import flow
 from codediff.model.code import Instruction, Line, Source
@@ -49,7 +48,7 @@ def find(execution: Execution) -> Iterator[Finding]:
 def _gain(execution: Execution, source: Source | None) -> float | None:
     """Only in shared memory are its tries known: in global memory other warps decide them."""
     fewer = {
-        site: Traffic(*(_KEPT * count for count in now))
+        site: now.scaled(_KEPT)
         for site, now in execution.run.traffic.items()
         if site.is_atomic and execution.source_of(site.statement) == source
     }

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, in_language, with_steps
+from codediff.analysis.findings.base import Finding
+from codediff.analysis.findings.remedies import in_language, with_steps
 from codediff.analysis.rewrites.expressions import with_options
 
 _OPTIMISED = "Build it without its debug options."

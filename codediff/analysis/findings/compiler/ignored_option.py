@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from codediff.analysis import occupancy as hardware
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, capped_by_hand
+from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding
+from codediff.analysis.findings.remedies import capped_by_hand
 from codediff.toolchain.symbols import short_name
 
 PERFORMANCE_LOSS = "Potential Performance Loss"

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from codediff.analysis import occupancy as hardware
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, capped_by_hand, register_cap
+from codediff.analysis.findings.base import Finding
 from codediff.analysis.findings.compiler.triton_tiles import less_shared_memory
+from codediff.analysis.findings.remedies import capped_by_hand, register_cap
 from codediff.analysis.prediction.what_if import WhatIf
 from codediff.model.code import Source
 

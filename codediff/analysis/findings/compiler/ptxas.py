@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, in_language
+from codediff.analysis.findings.base import Finding
 from codediff.analysis.findings.compiler.ignored_option import PERFORMANCE_LOSS, warnings
+from codediff.analysis.findings.remedies import in_language
 
 
 def find(execution: Execution) -> Iterator[Finding]:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from codediff.analysis import occupancy as hardware
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, busiest, capped_by_hand, in_language, register_cap
+from codediff.analysis.findings.base import Finding, busiest
 from codediff.analysis.findings.compiler.triton_tiles import smaller_tiles
 from codediff.analysis.findings.memory import local_array
+from codediff.analysis.findings.remedies import capped_by_hand, in_language, register_cap
 from codediff.analysis.prediction.what_if import WhatIf
 
 _MOST_WARPS = 16  # past which a Triton thread has too few registers to gain from its smaller share

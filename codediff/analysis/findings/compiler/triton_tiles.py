@@ -3,7 +3,8 @@
 import ast
 
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import in_language, listed
+from codediff.analysis.findings.base import listed
+from codediff.analysis.findings.remedies import in_language
 from codediff.analysis.rewrites.source import names_in, nodes, source_of_kernel
 
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from codediff.analysis.accesses import Access, Lanes
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, described, lane_step, wasteful, with_steps
+from codediff.analysis.findings.base import Finding, described
+from codediff.analysis.findings.memory.waste import lane_step, wasteful
+from codediff.analysis.findings.remedies import with_steps
 from codediff.analysis.findings.threads.divergence import HALVING
 from codediff.analysis.prediction.what_if import WhatIf
 from codediff.analysis.rewrites.loops import sequential_tree

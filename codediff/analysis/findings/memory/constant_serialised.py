@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, in_language, wasteful, with_steps
+from codediff.analysis.findings.base import Finding
+from codediff.analysis.findings.memory.waste import wasteful
+from codediff.analysis.findings.remedies import in_language, with_steps
 from codediff.analysis.prediction.what_if import WhatIf
 from codediff.analysis.rewrites.expressions import table_as_argument
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, commonest, in_language
+from codediff.analysis.findings.base import Finding, commonest
+from codediff.analysis.findings.remedies import in_language
 from codediff.analysis.prediction.what_if import WhatIf
 from codediff.ir import ptx
 from codediff.ir.ptx.module import Function

@@ -6,15 +6,8 @@ from collections.abc import Iterator
 from codediff.analysis.accesses import Access
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.arithmetic.overhead import is_bookkeeping
-from codediff.analysis.findings.base import (
-    WASTE,
-    Finding,
-    in_language,
-    listed,
-    sharing_edit,
-    times,
-    with_steps,
-)
+from codediff.analysis.findings.base import WASTE, Finding, listed, times
+from codediff.analysis.findings.remedies import in_language, sharing_edit, with_steps
 from codediff.analysis.prediction.what_if import WhatIf
 from codediff.analysis.rewrites.tiles import tiled_product
 from codediff.analysis.warps.sites import Site

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, busiest, with_steps
+from codediff.analysis.findings.base import Finding, busiest
+from codediff.analysis.findings.remedies import with_steps
 from codediff.analysis.findings.threads.idle_lanes import is_serial
 from codediff.analysis.occupancy import WARP
 from codediff.analysis.prediction.what_if import WhatIf

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import (
-    Finding,
-    busiest,
+from codediff.analysis.findings.base import Finding, busiest
+from codediff.analysis.findings.remedies import (
     in_blocks_of,
     in_language,
     other_blocks,

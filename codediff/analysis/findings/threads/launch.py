@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from codediff.analysis import occupancy as hardware
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, capped_by_hand, in_language, register_cap
+from codediff.analysis.findings.base import Finding
 from codediff.analysis.findings.compiler.triton_tiles import less_shared_memory
+from codediff.analysis.findings.remedies import capped_by_hand, in_language, register_cap
 from codediff.model.geometry import MAX_GRID, dims_text
 
 _WITHOUT_OPTING_IN = 48 * 1024  # bytes of shared memory; Numba never asks the driver for more

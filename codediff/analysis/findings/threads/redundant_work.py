@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import Finding, in_language, launch_text, with_steps
+from codediff.analysis.findings.base import Finding
+from codediff.analysis.findings.remedies import in_language, launch_text, with_steps
 from codediff.analysis.occupancy import WARP
 from codediff.analysis.prediction.what_if import WhatIf
 from codediff.analysis.rewrites.loops import spread_over_the_grid

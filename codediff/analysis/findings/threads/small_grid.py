@@ -4,14 +4,9 @@ import math
 from collections.abc import Iterator
 
 from codediff.analysis.execution import Execution
-from codediff.analysis.findings.base import (
-    Finding,
-    in_blocks_of,
-    in_language,
-    other_blocks,
-    takes_other_blocks,
-)
+from codediff.analysis.findings.base import Finding
 from codediff.analysis.findings.compiler.triton_tiles import smaller_tiles
+from codediff.analysis.findings.remedies import in_blocks_of, in_language, other_blocks, takes_other_blocks
 from codediff.analysis.findings.threads.idle_lanes import is_serial
 from codediff.analysis.occupancy import WARP
 from codediff.analysis.prediction.what_if import WhatIf

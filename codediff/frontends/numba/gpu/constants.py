@@ -1,12 +1,17 @@
 """Other values for the globals and closure variables that a kernel reads, without touching the user's objects."""
 
+import contextlib
 import dis
+import inspect
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from codediff.frontends.common.recompile import is_library
 from codediff.model.errors import Error
+from codediff.toolchain.logs import TOO_MUCH_CONSTANT_DATA
 
 
 class Constants:
@@ -37,6 +42,26 @@ class Constants:
                 f"{kernel} and its device functions read no global or closure variable {', '.join(unread)}.",
                 f"They read: {', '.join(sorted(self._read)) or 'none'}.",
             )
+
+
+@contextlib.contextmanager
+def naming_large_tables(function: Any) -> Iterator[None]:
+    """Nothing in the source tells that a global array ends up in constant memory, and the linker knows no names."""
+    try:
+        yield
+    except Error as error:
+        if TOO_MUCH_CONSTANT_DATA not in error.cause:
+            raise
+        read = inspect.getclosurevars(function)
+        arrays = {
+            name: a for name, a in {**read.globals, **read.nonlocals}.items() if isinstance(a, np.ndarray)
+        }
+        sizes = ", ".join(f"{name} ({array.nbytes:,} bytes)" for name, array in arrays.items())
+        raise Error(
+            f"{error.cause}\nNumba copies each global array that a kernel reads into constant memory"
+            f"{f': here {sizes}' if sizes else ''}.",
+            error.fix,
+        ) from None
 
 
 def _globals_read(code: types.CodeType) -> Iterator[str]:

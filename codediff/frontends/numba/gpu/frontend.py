@@ -15,6 +15,7 @@ from codediff.frontends.common.host_functions import advising_capture
 from codediff.frontends.common.recompile import RecentCompiles
 from codediff.frontends.launching import Launcher
 from codediff.frontends.numba.gpu import typed_values, ufuncs
+from codediff.frontends.numba.gpu.constants import naming_large_tables
 from codediff.frontends.numba.gpu.launch import interception
 from codediff.frontends.numba.gpu.llvm import debug_info
 from codediff.frontends.numba.gpu.llvm.draft import Draft
@@ -123,7 +124,7 @@ class NumbaCuda(Frontend):
         return "numba" if self._compiled.is_kernel else None
 
     def own_build(self, lines: bool = False) -> Build:
-        with explained(self.name):
+        with naming_large_tables(self._function), explained(self.name):
             build = self._linked.build(lines)
         build = replace(build, guards=(*self._guards, *build.guards))
         if not (lines or self._draft or self._constants) and self._launches_other_code(build):
