@@ -14,7 +14,8 @@ from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 from codediff.support.text import from_utf8
 from codediff.toolchain.device import check_runs_on, device_attribute, driver_version, gpu_name, require_gpu
-from codediff.toolchain.driver import DriverError, cu, function_attribute, launch_kernel
+from codediff.toolchain.driver import DriverError, cu
+from codediff.toolchain.loaded_binary import LoadedBinary, Parameters
 
 _LOG_BYTES = 1 << 18
 
@@ -26,22 +27,22 @@ class Hung(Exception):
 class Kernel:
     """A loaded binary, with its arguments."""
 
-    def __init__(self, function: Any, plan: Plan, values: Sequence[bytes], module: Any = None) -> None:
-        self.function, self.module = function, module
+    def __init__(self, binary: LoadedBinary, plan: Plan, values: Sequence[bytes]) -> None:
+        self._binary = binary
+        self.function = binary.in_context()  # loading it later could wait for the gate that holds the stream
         # Its variables, each as its address, the address of its first value, and its size.
         self._written: dict[str, tuple[int, int, int]] = {}
         self.bind(plan, values)
 
     def bind(self, plan: Plan, values: Sequence[bytes]) -> None:
-        self._plan = plan
-        self._values = [ctypes.create_string_buffer(value, len(value)) for value in values]
-        self._pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, self._values))
+        self._plan, self._parameters = plan, Parameters(list(map(len, values)))
+        self._parameters.fill(*values)
 
     def set_variables(self) -> None:
         """As the user's module has them."""
         for variable, content in self._plan.variables:
-            failed, address, size = cu.types.cuModuleGetGlobal(self.module, variable.name.encode())
-            if failed:  # this build has no use for it
+            address, size = self.variable(variable.name)
+            if not address:  # this build has no use for it
                 continue
             if content is not None:
                 if size != len(content):
@@ -50,13 +51,12 @@ class Kernel:
                     )
                 cu.MemcpyHtoD(address, content, size)
             if variable.written:
-                self._written[variable.name] = int(address), int(cu.MemAlloc(size)), size
+                self._written[variable.name] = address, int(cu.MemAlloc(size)), size
                 cu.MemcpyDtoD(self._written[variable.name][1], address, size)
 
     def variable(self, name: str) -> tuple[int, int]:
         """Its address and its size."""
-        address, size = cu.ModuleGetGlobal(self.module, name.encode())
-        return int(address), size
+        return self._binary.variable(name)
 
     def reset_variables(self, stream: Any) -> None:
         for address, first, size in self._written.values():
@@ -66,18 +66,13 @@ class Kernel:
         """Those that it may write."""
         return {name: download(address, size).tobytes() for name, (address, _, size) in self._written.items()}
 
-    def attribute(self, name: str) -> int:
-        return int(cu.FuncGetAttribute(function_attribute(name), self.function))
-
     def launch(self, stream: Any) -> None:
-        launch_kernel(
-            self.function, self._plan.launch, self._plan.cooperative, stream, ctypes.addressof(self._pointers)
-        )
+        self._binary.launch(self._plan.launch, self._parameters, stream)
 
     def unload(self) -> None:
         for _, first, _ in self._written.values():
             cu.MemFree(first)
-        cu.ModuleUnload(self.module)
+        self._binary.unload()
 
 
 class Context:
@@ -87,9 +82,8 @@ class Context:
         self.stream = cu.StreamCreate(0)
         self.name = gpu_name(ordinal)
         self.driver = "driver {}.{}".format(*driver_version())
-        self._helpers = cu.ModuleLoadData(
-            importlib.resources.files(__package__).joinpath("helpers.ptx").read_bytes() + b"\0"
-        )
+        helpers = importlib.resources.files(__package__).joinpath("helpers.ptx").read_bytes()
+        self._ordinal, self._helpers = ordinal, LoadedBinary(helpers, "gate", ordinal)
         host = cu.MemHostAlloc(4, cu.types.CU_MEMHOSTALLOC_DEVICEMAP)
         self._open = ctypes.c_uint32.from_address(int(host))
         self._gate = self._helper("gate", 1, 1, int(cu.MemHostGetDevicePointer(host, 0)))
@@ -102,26 +96,12 @@ class Context:
     def check_arch(self, arch: str) -> None:
         check_runs_on(arch, self.arch)
 
-    def compile(self, binary: Binary) -> tuple[Any, str]:
-        """Load a module as a program would, and return it with the log of the driver's compiler."""
-        options = JitOptions(binary.max_registers)
-        try:
-            return cu.ModuleLoadDataEx(binary.image + b"\0", *options.arguments), options.log
-        except DriverError as error:
-            raise options.explain(error) from None
-
     def load(self, binary: Binary, plan: Plan, values: Sequence[bytes]) -> Kernel:
-        module, _ = self.compile(binary)
-        kernel = Kernel(cu.ModuleGetFunction(module, binary.entry.encode()), plan, values, module)
+        loaded = LoadedBinary(
+            binary.image, binary.entry, self._ordinal, plan.cooperative, plan.carveout, binary.max_registers
+        )
+        kernel = Kernel(loaded, plan, values)
         _check_parameters(kernel, [len(value) for value in values])
-        if plan.launch.shared:
-            cu.FuncSetAttribute(
-                kernel.function, function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES"), plan.launch.shared
-            )
-        if plan.carveout is not None:
-            cu.FuncSetAttribute(
-                kernel.function, function_attribute("PREFERRED_SHARED_MEMORY_CARVEOUT"), plan.carveout
-            )
         kernel.set_variables()
         return kernel
 
@@ -186,9 +166,7 @@ class Context:
 
     def _helper(self, name: str, blocks: int, threads: int, *words: int) -> Kernel:
         plan = Plan(Launch((blocks, 1, 1), (threads, 1, 1)), ())
-        return Kernel(
-            cu.ModuleGetFunction(self._helpers, name.encode()), plan, [w.to_bytes(8, "little") for w in words]
-        )
+        return Kernel(self._helpers.with_entry(name), plan, [w.to_bytes(8, "little") for w in words])
 
 
 class JitOptions:

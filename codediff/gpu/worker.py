@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from codediff.gpu import messages
-from codediff.gpu.context import Context, Hung, JitOptions, Kernel
+from codediff.gpu.context import Context, Hung, JitOptions
 from codediff.gpu.memory import Memory
 from codediff.gpu.rig import Rig
-from codediff.gpu.workload import Binary, Plan, Workload
+from codediff.gpu.workload import Binary, Workload
 from codediff.model.binary import Resources
 from codediff.model.errors import Error
-from codediff.model.geometry import Launch
-from codediff.toolchain.driver import DriverError, cu
+from codediff.toolchain.driver import DriverError, cu, function_attribute
 
 _LINK_INPUTS = {"ptx": "PTX", "cubin": "CUBIN", "a": "LIBRARY", "o": "OBJECT", "fatbin": "FATBINARY"}
 
@@ -35,18 +34,23 @@ class Requests:
         """The driver's name, its log, and the kernel's attributes."""
         context = Context(device)
         context.check_arch(arch)
-        module, log = context.compile(binary)
-        kernel = Kernel(
-            cu.ModuleGetFunction(module, binary.entry.encode()), Plan(Launch((1, 1, 1), (1, 1, 1)), ()), []
-        )
+        options = JitOptions(binary.max_registers)
+        try:  # as a module, since a library is compiled lazily and writes no log
+            module = cu.ModuleLoadDataEx(binary.image + b"\0", *options.arguments)
+        except DriverError as error:
+            raise options.explain(error) from None
+        function = cu.ModuleGetFunction(module, binary.entry.encode())
         names = {
             "registers": "NUM_REGS",
             "stack": "LOCAL_SIZE_BYTES",
             "shared": "SHARED_SIZE_BYTES",
             "constant": "CONST_SIZE_BYTES",
         }
-        figures: dict[str, Any] = {field: kernel.attribute(name) for field, name in names.items()}
-        return context.driver, log, Resources(**figures)
+        figures: dict[str, Any] = {
+            field: int(cu.FuncGetAttribute(function_attribute(name), function))
+            for field, name in names.items()
+        }
+        return context.driver, options.log, Resources(**figures)
 
     def link(
         self, inputs: list[tuple[str, bytes]], max_registers: int | None, arch: str, device: int

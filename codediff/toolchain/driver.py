@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from codediff.model.errors import Error
-from codediff.model.geometry import Launch
 
 PLAIN_SHARED_BYTES = 48 * 1024  # static and dynamic together; for more, a kernel must ask the driver
 LEGACY_STREAM = 1  # the default stream that all threads share, whatever 0 has been set to mean
@@ -66,12 +65,3 @@ def relaxed_capture_mode() -> Iterator[None]:
         yield
     finally:
         cu.ThreadExchangeStreamCaptureMode(usual)
-
-
-def launch_kernel(function: Any, shape: Launch, cooperative: bool, stream: Any, parameters: int) -> None:
-    """`parameters` is the address of an array of pointers to their values."""
-    arguments = (function, *shape.grid, *shape.block, shape.shared, stream, parameters)
-    if cooperative:
-        cu.LaunchCooperativeKernel(*arguments)
-    else:
-        cu.LaunchKernel(*arguments, 0)
