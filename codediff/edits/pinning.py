@@ -41,8 +41,10 @@ def _pin_integers(first: Draft, tiers: tuple[Limits, ...]) -> Edited[Draft]:
     else:
         defined_integers.write_out_conclusions(function, undefined.overflows, own(), digest)
         if not wraps(function, undefined.overflows):
-            fix = "Work it out with unsigned integers, such as numba.uint64, which always wrap."
-            raise defined_integers.refusal("signed arithmetic", undefined.overflows[0], "may overflow", fix)
+            *earlier, last = undefined.overflows
+            culprit = next((node for node in earlier if not wraps(function, [node])), last)
+            fix = "Convert its operands to numba.int32 if they are small, or to numba.uint64, which always wraps."
+            raise defined_integers.refusal("signed arithmetic", culprit, "may overflow", fix)
     defined_integers.hide_counts(function, undefined)
     simplify(function)
     return edited

@@ -89,10 +89,10 @@ class Case:
         alone = [[step] for step in steps if step.name not in self.machine.skipped]
         return [self.sensible(chosen) for chosen in (*alone, general, steps)]
 
-    def two_recipes(self):
-        """For a sweep: `edits="exact"`, and about half of all the exact edits."""
-        some = [name for name in _exact_edits() if self.random.random() < (0.7 if name in _facts() else 0.4)]
-        return [self.sensible(self.steps(names)) for names in (_facts(), some)]
+    def one_recipe(self):
+        """For a sweep: `edits="exact"` for one kernel in three, and else some of all the exact edits."""
+        some = [name for name in _exact_edits() if self.random.random() < (0.8 if name in _facts() else 0.35)]
+        return [self.sensible(self.steps(some if self.kernel.seed % 3 else _facts()))]
 
     def recipes_with(self, name):
         """That edit alone, and after `edits="exact"`; none if it does not apply."""

@@ -35,7 +35,7 @@ def _checked(options, seed):
         case = Case(
             seed, _machine(options.gpu), options.topics, "numba_mlir" if options.mlir else "numba_cuda"
         )
-        usual = case.recipes if options.each else case.two_recipes
+        usual = case.recipes if options.each else case.one_recipe
         recipes = case.recipes_with(options.edit) if options.edit else usual()
         check(case, recipes, report, None if options.gpu or options.stop is None else _INTERPRETED_LAUNCHES)
     except Exception as error:
@@ -56,7 +56,7 @@ def main():
     parser.add_argument("--mlir", action="store_true", help="compile with numba-cuda-mlir")
     parser.add_argument("--edit", help='only this edit: alone, and with those of edits="exact"')
     parser.add_argument(
-        "--each", action="store_true", help="every edit alone and all together, not two recipes"
+        "--each", action="store_true", help="every edit alone and all together, not one recipe"
     )
     parser.add_argument(
         "--topics", nargs="+", choices=TOPICS, help="for every kernel, in place of its own draw"

@@ -16,6 +16,7 @@ from codediff.ir.llvm.core.patterns import match
 
 SHIFTS = ("shl", "ashr", "lshr")
 _MODULAR = ("add", "sub", "mul", "shl", "phi", "select")
+_CONSTANT_PATHS = INTEGER_OPS | INTEGER_CASTS | {"phi", "select"}
 _BLIND = ("offset", "trunc", "store", "atomic")  # none depends on what is known of its operands' signs
 _FROM_THE_END = ("select", ("slt", "index", 0), ("add", "index", "size"), "index")
 
@@ -62,9 +63,6 @@ def is_known_when_compiling(value: Node, ranges: Ranges) -> bool:
     return all(node.op == "const" or node.op in _CONSTANT_PATHS for node in inputs) and all(
         counter and all(end.op == "const" for end in counter[1:]) for counter in counters
     )
-
-
-_CONSTANT_PATHS = INTEGER_OPS | INTEGER_CASTS | {"phi", "select"}
 
 
 def _looks_at_signs(node: Node) -> bool:

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from codediff.ir.affine import Affine
 from codediff.ir.intervals import whole_range
 from codediff.ir.llvm.analyses import overflow
-from codediff.ir.llvm.analyses.ranges import Ranges
 from codediff.ir.llvm.analyses.verifier import verified
 from codediff.ir.llvm.core.builder import Builder
 from codediff.ir.llvm.core.graph import INTEGER_CASTS, INTEGER_OPS, Function, Node, const
@@ -25,12 +24,8 @@ from codediff.model.errors import Refused
 Digest = Callable[[Function], str]  # of the PTX that NVVM makes of a function
 _UNSIGNED = {"ashr": "lshr", "sdiv": "udiv", "srem": "urem", "sext": "zext", "sitofp": "uitofp"}
 _MIRRORED = {"slt": "sgt", "sgt": "slt", "sle": "sge", "sge": "sle", "eq": "eq", "ne": "ne"}
-_WITHOUT_THE_ONE = {
-    ("sle", 1): "slt",
-    ("sgt", 1): "sge",
-    ("slt", -1): "sle",
-    ("sge", -1): "sgt",
-}  # x + 1 <= y is x < y
+# x + 1 <= y is x < y, and so on.
+_WITHOUT_THE_ONE = {("sle", 1): "slt", ("sgt", 1): "sge", ("slt", -1): "sle", ("sge", -1): "sgt"}
 
 
 class Undefined(NamedTuple):
@@ -54,7 +49,7 @@ def find_undefined(function: Function) -> Undefined:
         node.origin = (number,)
     thread_jumps(copy)
     recognise_counted_loops(copy)
-    ranges: Ranges = canonicalise_loop_tests(copy)
+    ranges = canonicalise_loop_tests(copy)
     shifts = list(overflow.wide_shifts(ranges))
     folded = [shift for shift in shifts if overflow.is_known_when_compiling(shift.args[1], ranges)]
     found = overflow.observed_overflows(copy, ranges), shifts, folded
@@ -65,11 +60,11 @@ def drop_nsw(function: Function, overflows: Sequence[Node], own: str, digest: Di
     """Drops `nsw` from those operations, if the digest of the PTX then stays `own`. Returns whether it did."""
     for node in overflows:
         node.flags = ()
-    if is_same := digest(function) == own:
-        return is_same
+    if digest(function) == own:
+        return True
     for node in overflows:
         node.flags = ("nsw",)
-    return is_same
+    return False
 
 
 @verified
