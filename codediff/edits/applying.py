@@ -13,6 +13,7 @@ from codediff.model.binary import PtxModule
 from codediff.model.geometry import chained
 from codediff.model.guards import Guard
 from codediff.model.recipe import Recipe, Step
+from codediff.support import budget
 
 
 def source_part(recipe: Recipe) -> Recipe:
@@ -51,7 +52,8 @@ def edit_ptx(module: PtxModule, recipe: Recipe) -> PtxModule:
 
 @functools.lru_cache(maxsize=256)  # most candidates of a search differ in their ACF or flags alone
 def _after(module: PtxModule, step: Step) -> PtxModule:
-    edited = edit_named(step.name).apply(module, step.value)
+    with budget.bounded():
+        edited = edit_named(step.name).apply(module, step.value)
     return with_terms(edited.code, edited)
 
 

@@ -12,6 +12,7 @@ from codediff.ir.ptx.ptxas_faults import refuse_miscompiled
 from codediff.ir.ptx.statements import Statement
 from codediff.model.binary import PtxModule
 from codediff.model.geometry import Dim3
+from codediff.support import budget
 
 Change = tuple[int, int, str]  # what takes the place of the text between two offsets
 
@@ -41,7 +42,8 @@ def understood_kernel(module: PtxModule) -> Function:
 def if_useful(edit: PtxEdit, module: PtxModule, value: Any) -> tuple[Any, ...]:
     """The value as the edit's only offer, unless the edit would refuse it or change nothing."""
     try:
-        return (value,) if edit.apply(module, value).code.text != module.text else ()
+        with budget.bounded():
+            return (value,) if edit.apply(module, value).code.text != module.text else ()
     except Refused:
         return ()
 

@@ -12,9 +12,9 @@ from codediff.model.launch import Pointer
 from codediff.support.arrays import launch_facts
 from codediff.toolchain.device import gpu_arch
 from tests.support.cells import kernel
-from tests.support.fuzzing.edge_cases import Pool
 from tests.support.fuzzing.interpreter.memory import Trap
 from tests.support.fuzzing.machines import Gpu, Interpreter
+from tests.support.fuzzing.variants import Pool
 from tests.support.ptx_text import module_around
 
 LANES = np.arange(64) % 32

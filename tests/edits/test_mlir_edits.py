@@ -7,8 +7,9 @@ from numba import cuda
 from codediff import call, code_for
 from examples.everyday_kernels import convolve
 from tests.support.cells import kernel
-from tests.support.fuzzing.edge_cases import CASES, differences
+from tests.support.fuzzing.edge_cases import CASES
 from tests.support.fuzzing.machines import Interpreter
+from tests.support.fuzzing.variants import differences
 
 pytest.importorskip("numba_cuda_mlir")
 IMAGE = np.zeros((64, 64), np.float32)

@@ -16,7 +16,7 @@ from codediff.model.recipe import Recipe
 from codediff.support.arrays import launch_facts
 from examples.everyday_kernels import convolve
 from tests.support.cells import kernel, run_cell
-from tests.support.fuzzing import edge_cases
+from tests.support.fuzzing import edge_cases, variants
 from tests.support.fuzzing.machines import Gpu, Interpreter
 from tests.support.kinds import KINDS, LAUNCH
 
@@ -54,7 +54,7 @@ def sign_tests(target, edits):
 
 @pytest.mark.parametrize("name", [name for name, case in edge_cases.CASES.items() if not case.needs_gpu])
 def test_exact_edits_change_no_result(name):
-    differences, compared = edge_cases.differences(edge_cases.CASES[name], Interpreter())
+    differences, compared = variants.differences(edge_cases.CASES[name], Interpreter())
     assert differences == []
     assert compared
 
@@ -62,7 +62,7 @@ def test_exact_edits_change_no_result(name):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", edge_cases.CASES)
 def test_exact_edits_change_no_result_on_a_gpu(name):
-    differences, compared = edge_cases.differences(edge_cases.CASES[name], Gpu())
+    differences, compared = variants.differences(edge_cases.CASES[name], Gpu())
     assert differences == []
     assert compared
 
@@ -173,7 +173,7 @@ def test_fastmath_reaches_device_functions_and_narrowed_code():
 
 @pytest.mark.parametrize("exponent", [2.0, 0.5, -1.5, -1.0, 1.0, 3.0])
 def test_fastmath_multiplies_small_powers_out(exponent):
-    pool = edge_cases.Pool()
+    pool = variants.Pool()
     x = pool.of(np.arange(1.0, 65))
     edited = compiled(launched(f"x[i] **= {exponent}", x, parameters="x"), "fastmath")
     asked = edited.kernel_call()

@@ -10,8 +10,9 @@ from codediff.model.errors import Refused
 from codediff.model.guards import Within
 from codediff.support import budget
 from tests.support.cells import run_cell
-from tests.support.fuzzing.edge_cases import MAX, MIN, THREADS, Case, differences
+from tests.support.fuzzing.edge_cases import MAX, MIN
 from tests.support.fuzzing.machines import Gpu, Interpreter
+from tests.support.fuzzing.variants import THREADS, Case, differences
 
 X = np.zeros(64, np.float32)
 WIDE = [MAX, MIN, MAX - 1, 2**62 + 5, -(2**62) - 9, 2**32 - 1, 3037000500, -1]

@@ -9,7 +9,6 @@ from codediff.ir.llvm.core.graph import INTEGER_CASTS, INTEGER_OPS, Function, No
 from codediff.model.errors import Refused
 from codediff.model.geometry import Launch
 from codediff.model.guards import ExtentsAtMost, Guard, Within
-from codediff.support import budget
 
 Limits = tuple[tuple[int | str, int, int], ...]  # (parameter or axis, least, most)
 _AXES = ("x", "y", "z")
@@ -68,7 +67,6 @@ def _index_inputs(function: Function) -> list[int | str]:
     tests = [node for node in function.nodes() if node.op == "icmp"]
     for test in tests:
         compared = reached([test], _ARITHMETIC)
-        budget.spend(len(compared))
         if any(node in inputs and node.op != "const" for node in compared):
             inputs |= compared
     positions = {node.position for node in inputs if node.op == "param" and node.bits > 1}

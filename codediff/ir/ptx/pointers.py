@@ -13,7 +13,7 @@ from codediff.ir.ptx.module import Function, Module
 from codediff.ir.ptx.operands import Address, Group, Operand, Register, Symbol
 from codediff.ir.ptx.statements import Statement
 from codediff.ir.ptx.values import Values, values_of
-from codediff.support import collector
+from codediff.support import budget, collector
 
 Base = int | str  # a kernel's parameter by position, or a module's variable by name
 OWN_MEMORY = "shared or local memory"  # the base of a generic address in one of those
@@ -204,6 +204,7 @@ def _solve(rules: list[tuple[Hashable, _Rule, list[Hashable]]]) -> dict[Hashable
                 origins[source] = source if isinstance(source, Origin) else _NUMBER
     pending = deque(range(len(rules)))
     while pending or (stuck := [target for target in targets if target not in origins]):
+        budget.spend()
         if (
             not pending
         ):  # a cycle that nothing enters, such as the parameters of a function that only calls itself

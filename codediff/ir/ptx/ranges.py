@@ -13,7 +13,7 @@ from codediff.ir.ptx.module import Function
 from codediff.ir.ptx.operands import Integer, Register, Special
 from codediff.ir.ptx.statements import Statement
 from codediff.ir.ptx.values import Value, Values, values_of
-from codediff.support import collector
+from codediff.support import budget, collector
 
 _SPECIAL = {
     **{f"%tid.{axis}": Range(0, 1023) for axis in "xyz"},
@@ -138,6 +138,7 @@ class Ranges:
         places = {value: place for place, value in enumerate(order)}
         pending, waiting, rises = list(range(len(order))), set(order), Counter[Value]()
         while pending:
+            budget.spend()
             waiting.remove(value := order[heapq.heappop(pending)])
             old = self._ranges.get(value)
             candidates = [*filter(None, [old]), *self._candidates(value)]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from codediff.ir.cfg import Cfg
 from codediff.ir.llvm.core.graph import Block, Function, Node
 from codediff.ir.llvm.core.patterns import match
+from codediff.support import budget
 
 Condition = tuple[Node, bool]
 
@@ -15,6 +16,7 @@ class ControlFlow(Cfg[Block]):
         super().__init__(
             function.blocks[0], lambda block: block.successors[::-1]
         )  # the true side comes first
+        budget.spend(len(function.blocks))
         self._conditions: dict[Block, tuple[Condition, ...]] = {}
 
     @functools.cached_property

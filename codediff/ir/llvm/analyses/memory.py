@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from codediff.ir.llvm.core import types
 from codediff.ir.llvm.core.graph import Function, Node
+from codediff.support import budget
 
 ERROR_CODE = "__numba_cuda_mlir_error_code"  # the global in which that compiler's kernels report an exception
 _COLLECTIVE_CALL = re.compile(r"llvm\.nvvm\.(barrier|bar\.|shfl\.|vote\.|match\.)")
@@ -68,6 +69,7 @@ def origins(pointer: Node) -> set[Node]:
             waiting += parts
         elif node.op != "literal" or node.name not in ("null", "undef"):  # Numba clears its variables
             found.add(node)
+    budget.spend(len(seen) // 10)
     return found
 
 

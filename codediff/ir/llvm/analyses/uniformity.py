@@ -12,6 +12,7 @@ from codediff.ir.llvm.analyses import memory
 from codediff.ir.llvm.analyses.control_flow import ControlFlow
 from codediff.ir.llvm.core import types
 from codediff.ir.llvm.core.graph import TERMINATORS, Block, Function, Node
+from codediff.support import budget
 
 Coordinates = frozenset[str]  # the names of special registers
 THREAD_INDICES = frozenset({"tid.x", "tid.y", "tid.z"})
@@ -47,6 +48,7 @@ class Uniformity:
         for node in self.flow.block_of:
             self._seed(node)
         while self._pending:
+            budget.spend()
             self._spread()
             for block in self.flow.order:
                 if block.condition and self._varies[block.condition] and not is_unanimous(block):
@@ -83,6 +85,7 @@ class Uniformity:
 
     def _spread(self) -> None:
         while self._pending:
+            budget.spend()
             node = self._pending.pop()
             for user in self._users.get(node, ()):
                 # A barrier's count or vote is the same for its whole block.

@@ -11,6 +11,7 @@ from typing import Any
 
 from codediff.ir.intervals import Interval
 from codediff.ir.llvm.core import types
+from codediff.support import budget
 
 Place = tuple[str, int]  # the user's file and line
 Origin = tuple[int, ...]  # numbers for the calls that lead to one of Numba's own instructions, and for that
@@ -288,4 +289,5 @@ def reached(roots: Iterable[Node], through: Iterable[str] | None = None) -> dict
             if arg not in seen:
                 seen[arg] = None
                 waiting.append(arg)
+    budget.spend(len(seen) // 10)
     return seen
