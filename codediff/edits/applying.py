@@ -8,7 +8,7 @@ from codediff.edits.base import Edited, PtxEdit, SourceEdit
 from codediff.edits.pinning import pinned
 from codediff.edits.registry import edit_named, edits
 from codediff.frontends.base import Frontend
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.model.binary import PtxModule
 from codediff.model.geometry import chained
 from codediff.model.guards import Guard

@@ -8,7 +8,7 @@ from typing import Any
 from codediff.edits.base import Edited, Refused, SourceEdit, Subject
 from codediff.edits.facts.bounds import integer_parameter
 from codediff.edits.pinning import pinned
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.core.graph import Node, const
 from codediff.ir.llvm.transforms.opaque_constants import mark_conversions
 from codediff.ir.llvm.transforms.simplification import simplify

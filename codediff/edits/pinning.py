@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from codediff.edits.base import Edited
 from codediff.edits.facts.bounds import Limits, assume, tiers_for
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.core.graph import Function, Node
 from codediff.ir.llvm.transforms import defined_integers
 from codediff.ir.llvm.transforms.fma_contraction import pin_contractions

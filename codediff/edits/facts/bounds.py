@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir import intervals
 from codediff.ir.intervals import whole_range
 from codediff.ir.llvm.core.graph import INTEGER_CASTS, INTEGER_OPS, Function, Node, reached

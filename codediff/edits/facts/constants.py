@@ -5,7 +5,7 @@ from typing import Any
 
 from codediff.edits.base import Subject
 from codediff.edits.llvm_edit import Constants, NumbaEdit, Values, fix_parameters
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.model.guards import Guard
 
 

@@ -7,7 +7,7 @@ from codediff.edits.base import Subject
 from codediff.edits.facts.bounds import Limits, assume
 from codediff.edits.facts.limits import limits_for
 from codediff.edits.llvm_edit import NumbaEdit, Values
-from codediff.frontends.numba.gpu.llvm.draft import ArrayParameters, Draft
+from codediff.frontends.numba.nvvm.draft import ArrayParameters, Draft
 from codediff.ir.llvm.transforms.canonical_loops import canonicalise_loop_tests
 from codediff.ir.llvm.transforms.narrowing import MOST_BYTES, narrow
 from codediff.model.guards import Guard, SpanAtMost

@@ -4,7 +4,7 @@ from codediff.edits.base import Subject
 from codediff.edits.facts.bounds import Limits, assume, tiers_for
 from codediff.edits.facts.loops import counted
 from codediff.edits.llvm_edit import Values
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir import intervals
 from codediff.ir.llvm.core.graph import Function
 from codediff.ir.llvm.transforms.range_simplification import decide_comparisons, is_sign_test

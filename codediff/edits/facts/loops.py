@@ -5,7 +5,7 @@ from typing import Any
 
 from codediff.edits.base import Subject
 from codediff.edits.llvm_edit import NumbaEdit, Values
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.analyses.control_flow import ControlFlow
 from codediff.ir.llvm.analyses.loops import induction
 from codediff.ir.llvm.transforms.canonical_loops import canonicalise_loop_tests, recognise_counted_loops

@@ -6,7 +6,7 @@ from typing import Any
 
 from codediff.edits.base import Refused, Subject
 from codediff.edits.llvm_edit import NumbaEdit, Values
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.analyses.memory import Effects, origins
 from codediff.ir.llvm.core.printing import INVARIANT
 from codediff.model.guards import Disjoint, Guard

@@ -9,7 +9,7 @@ from typing import Any
 from codediff.edits.base import Subject
 from codediff.edits.facts.bounds import integer_parameter
 from codediff.edits.llvm_edit import Constants, NumbaEdit, Values, put_constants
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.core.builder import Builder
 from codediff.ir.llvm.core.graph import INTEGER_CASTS, INTEGER_OPS, Block, clone_blocks, reached
 from codediff.model.guards import Guard

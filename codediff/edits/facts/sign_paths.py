@@ -7,7 +7,7 @@ from codediff.edits.base import Subject
 from codediff.edits.facts.loops import counted
 from codediff.edits.facts.signs import EDIT as SIGNS
 from codediff.edits.llvm_edit import NumbaEdit, Values
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.transforms.loop_versioning import version_loops
 from codediff.model.guards import Guard
 from codediff.model.recipe import Recipe

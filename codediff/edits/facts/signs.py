@@ -8,7 +8,7 @@ from codediff.edits.facts.bounds import Limits, assume
 from codediff.edits.facts.limits import limits_for
 from codediff.edits.facts.loops import counted
 from codediff.edits.llvm_edit import NumbaEdit, Values
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.transforms.range_simplification import decide_comparisons, is_sign_test
 from codediff.model.guards import Guard
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from codediff.edits.base import Subject
 from codediff.edits.llvm_edit import NumbaEdit, Values
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.analyses.memory import Effects
 from codediff.model.guards import Guard, MultipleOf
 from codediff.support.arrays import launch_facts

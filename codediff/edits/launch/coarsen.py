@@ -9,7 +9,7 @@ from codediff.edits.facts.loops import counted
 from codediff.edits.launch.likely_coarsenings import Setting, likely_coarsenings, natural_layouts, plan_for
 from codediff.edits.launch.work_sharing import Value, WorkSharingEdit
 from codediff.edits.llvm_edit import Values
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.analyses.memory import is_collective
 from codediff.ir.llvm.core.graph import Function
 from codediff.ir.llvm.transforms.coarsening.interleaving import interleave

@@ -9,7 +9,7 @@ from codediff.edits.facts.sign_paths import EDIT as SIGN_PATHS
 from codediff.edits.facts.signs import EDIT as SIGNS
 from codediff.edits.launch.work_sharing import Value, WorkSharingEdit
 from codediff.edits.llvm_edit import Values
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.analyses import memory, synchronisation
 from codediff.ir.llvm.analyses.addresses import address_of
 from codediff.ir.llvm.core.graph import INTEGER_CASTS, Function, reached

@@ -6,7 +6,7 @@ from typing import Any
 
 from codediff.edits.base import Refused, Subject
 from codediff.edits.llvm_edit import NumbaEdit, Values
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.analyses.synchronisation import obstacle
 from codediff.model.errors import Error
 from codediff.model.geometry import Dim3, is_legal_block

@@ -6,7 +6,7 @@ from typing import Any
 from codediff.edits.base import Subject
 from codediff.edits.facts.loops import counted
 from codediff.edits.llvm_edit import NumbaEdit, Values
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.analyses import loops
 from codediff.ir.llvm.analyses.control_flow import ControlFlow
 from codediff.ir.llvm.analyses.loops import MOST_UNROLLED, Loop, is_short

@@ -9,7 +9,7 @@ from typing import Any
 from codediff.edits.base import Subject
 from codediff.edits.llvm_edit import NumbaEdit, Values
 from codediff.edits.rounding.float32 import EDIT as FLOAT32
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.analyses.contraction import FAST_DIVISION
 from codediff.ir.llvm.core.graph import Block, Node, float_literal, float_value
 from codediff.ir.llvm.transforms.float_simplification import simplify_floats

@@ -7,7 +7,7 @@ import numpy as np
 
 from codediff.edits.base import Subject
 from codediff.edits.llvm_edit import NumbaEdit, Values
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.core.graph import FLOAT_OPS, Function, Node, float_literal, float_value, literal
 from codediff.ir.llvm.transforms.cleanup import eliminate_dead_code
 from codediff.ir.llvm.transforms.float_simplification import simplify_floats

@@ -6,12 +6,12 @@ from typing import Any
 from numba.cuda import dispatcher
 from numba.cuda.cudadrv import nvrtc, nvvm
 
-from codediff.frontends.numba.gpu.constants import Constants
+from codediff.frontends.numba.constants import Constants
 from codediff.frontends.numba.gpu.gathering import Gatherer
 from codediff.frontends.numba.gpu.isolation import Isolation, linker_capability
 from codediff.frontends.numba.gpu.launch_config import LaunchConfig
-from codediff.frontends.numba.gpu.linking import Linked, Target
-from codediff.frontends.numba.gpu.llvm import debug_info
+from codediff.frontends.numba.nvvm import debug_info
+from codediff.frontends.numba.nvvm.linking import Linked, Target
 from codediff.model.binary import Build, PtxModule
 from codediff.model.errors import Error
 

@@ -14,11 +14,11 @@ from codediff.frontends.common.compiler_errors import explained
 from codediff.frontends.common.host_functions import advising_capture
 from codediff.frontends.common.recompile import RecentCompiles
 from codediff.frontends.launching import Launcher
+from codediff.frontends.numba.constants import naming_large_tables
 from codediff.frontends.numba.gpu import typed_values, ufuncs
-from codediff.frontends.numba.gpu.constants import naming_large_tables
 from codediff.frontends.numba.gpu.launch import interception
-from codediff.frontends.numba.gpu.llvm import debug_info
-from codediff.frontends.numba.gpu.llvm.draft import Draft
+from codediff.frontends.numba.nvvm import debug_info
+from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
@@ -32,7 +32,7 @@ from codediff.toolchain.extras import install_cuda
 
 if TYPE_CHECKING:
     from codediff.frontends.numba.gpu.compiled import NumbaCompile
-    from codediff.frontends.numba.gpu.linking import Linked
+    from codediff.frontends.numba.nvvm.linking import Linked
 
 _recent: "RecentCompiles[NumbaCompile]" = RecentCompiles()
 _NUMBA_FILE = re.compile(r"[/\\](numba|numba_cuda)[/\\](numba|cuda|core|cpython|np|misc)[/\\]")
@@ -172,7 +172,7 @@ class NumbaCuda(Frontend):
 
     @property
     def _linked(self) -> "Linked":
-        from codediff.frontends.numba.gpu.llvm.edited import edited
+        from codediff.frontends.numba.nvvm.edited import edited
 
         return edited(self._draft) if self._draft else self._compiled
 

@@ -21,9 +21,9 @@ from numba.cuda.typing import templates
 
 from codediff.frontends.common.patching import replaced
 from codediff.frontends.common.recompile import is_library
+from codediff.frontends.numba.constants import Constants
 from codediff.frontends.numba.driverless_nvrtc import DriverlessProgram
-from codediff.frontends.numba.gpu.constants import Constants
-from codediff.frontends.numba.gpu.llvm.debug_info import ASKED_FLOAT64, LOCATION
+from codediff.frontends.numba.nvvm.debug_info import ASKED_FLOAT64, LOCATION
 from codediff.frontends.numba.overloads import PrivateOverloads
 from codediff.toolchain.device import capability
 

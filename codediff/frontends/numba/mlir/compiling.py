@@ -17,8 +17,8 @@ from numba_cuda_mlir.numba_cuda.typing.typeof import typeof
 from codediff.frontends.common import python_stages
 from codediff.frontends.common.patching import replaced
 from codediff.frontends.common.recompile import is_library
+from codediff.frontends.numba.constants import Constants
 from codediff.frontends.numba.driverless_nvrtc import DriverlessProgram
-from codediff.frontends.numba.gpu.constants import Constants
 from codediff.frontends.numba.mlir.migration import migrated
 from codediff.model.binary import PtxModule
 from codediff.model.errors import Error

@@ -6,12 +6,12 @@ from typing import Any
 
 from numba_cuda_mlir.numba_cuda.cudadrv import nvvm
 
-from codediff.frontends.numba.gpu.linking import Target
-from codediff.frontends.numba.gpu.llvm import debug_info, probing
-from codediff.frontends.numba.gpu.llvm.draft import ArrayParameters, Draft
-from codediff.frontends.numba.gpu.llvm.original import Original
 from codediff.frontends.numba.mlir.compiling import MlirCompile
 from codediff.frontends.numba.mlir.range_loops import recognise_ranges
+from codediff.frontends.numba.nvvm import debug_info, probing
+from codediff.frontends.numba.nvvm.draft import ArrayParameters, Draft
+from codediff.frontends.numba.nvvm.linking import Target
+from codediff.frontends.numba.nvvm.original import Original
 from codediff.ir.intervals import whole_range
 from codediff.ir.llvm.analyses.memory import ERROR_CODE
 from codediff.ir.llvm.core import parsing, printing

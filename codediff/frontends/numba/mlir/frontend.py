@@ -13,11 +13,11 @@ from codediff.frontends.base import Frontend, with_spills
 from codediff.frontends.common import python_stages
 from codediff.frontends.common.compiler_errors import explained
 from codediff.frontends.launching import Launcher
-from codediff.frontends.numba.gpu.llvm import debug_info
-from codediff.frontends.numba.gpu.llvm.draft import Draft, readable
-from codediff.frontends.numba.gpu.llvm.edited import edited
 from codediff.frontends.numba.mlir import interception
 from codediff.frontends.numba.mlir.launcher import PLANNED_SHARED, MlirLauncher, bind
+from codediff.frontends.numba.nvvm import debug_info
+from codediff.frontends.numba.nvvm.draft import Draft, readable
+from codediff.frontends.numba.nvvm.edited import edited
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error, install_extra

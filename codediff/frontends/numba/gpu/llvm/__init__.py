@@ -1,1 +1,1 @@
-"""From Numba's LLVM IR to the function that edits rewrite, and back to PTX."""
+"""From numba-cuda's LLVM modules to the one function that edits rewrite."""

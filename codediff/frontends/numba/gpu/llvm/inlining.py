@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from codediff.frontends.numba.gpu.llvm.debug_info import ASKED_FLOAT64, LOCATION
 from codediff.frontends.numba.gpu.llvm.scalars import ScalarBuilder, Value, add_incoming, part_at, with_part
+from codediff.frontends.numba.nvvm.debug_info import ASKED_FLOAT64, LOCATION
 from codediff.ir.llvm.core import types
 from codediff.ir.llvm.core.graph import (
     CASTS,

@@ -8,10 +8,11 @@ from typing import Any
 from numba.cuda import types
 
 from codediff.frontends.numba.gpu.compiled import NumbaCompile
-from codediff.frontends.numba.gpu.llvm import debug_info, half_arithmetic, probing
-from codediff.frontends.numba.gpu.llvm.draft import ArrayParameters, Draft, readable
+from codediff.frontends.numba.gpu.llvm import half_arithmetic
 from codediff.frontends.numba.gpu.llvm.inlining import Callee, inlined
-from codediff.frontends.numba.gpu.llvm.original import Original
+from codediff.frontends.numba.nvvm import debug_info, probing
+from codediff.frontends.numba.nvvm.draft import ArrayParameters, Draft, readable
+from codediff.frontends.numba.nvvm.original import Original
 from codediff.ir.intervals import whole_range
 from codediff.ir.llvm.core import printing
 from codediff.ir.llvm.core.graph import FLOAT_OPS, Function

@@ -11,8 +11,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from codediff.frontends.numba.gpu.linking import Target
-from codediff.frontends.numba.gpu.llvm import debug_info, ptxas_fusion
+from codediff.frontends.numba.nvvm import debug_info, ptxas_fusion
+from codediff.frontends.numba.nvvm.linking import Target
 from codediff.ir.llvm.analyses.contraction import FAST_DIVISION, NEITHER, Contractions, Rounding
 from codediff.ir.llvm.core.graph import Origin, Place, float_literal
 from codediff.ir.ptx.fingerprints import PRIME, Fingerprints, value_of

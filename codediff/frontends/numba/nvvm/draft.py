@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from codediff.frontends.numba.gpu.llvm.original import Original
+from codediff.frontends.numba.nvvm.original import Original
 from codediff.ir.llvm.core.graph import Function
 from codediff.ir.llvm.core.syntax import Unreadable
 from codediff.support import budget, collector

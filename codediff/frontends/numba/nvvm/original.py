@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 
-from codediff.frontends.numba.gpu.linking import Target
-from codediff.frontends.numba.gpu.llvm import debug_info, probing
+from codediff.frontends.numba.nvvm import debug_info, probing
+from codediff.frontends.numba.nvvm.linking import Target
 from codediff.ir.llvm.analyses.contraction import Contractions
 from codediff.ir.llvm.analyses.control_flow import ControlFlow
 from codediff.ir.llvm.core import printing

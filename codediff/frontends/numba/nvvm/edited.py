@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from codediff.frontends.numba.gpu.linking import Linked
-from codediff.frontends.numba.gpu.llvm import probing
-from codediff.frontends.numba.gpu.llvm.draft import Draft
-from codediff.frontends.numba.gpu.llvm.original import Original
+from codediff.frontends.numba.nvvm import probing
+from codediff.frontends.numba.nvvm.draft import Draft
+from codediff.frontends.numba.nvvm.linking import Linked
+from codediff.frontends.numba.nvvm.original import Original
 from codediff.ir.llvm.analyses.memory import origins
 from codediff.ir.llvm.core.graph import Function, Node
 from codediff.ir.llvm.core.printing import INVARIANT
