@@ -55,6 +55,7 @@ class Plan:
     variables: tuple[tuple[ModuleVariable, bytes | None], ...] = ()  # each with what the user's module holds
     layouts: frozenset[int] = frozenset()  # the parameters that are an array's shape or strides
     integers: frozenset[int] = frozenset()  # those that are integer arguments
+    names: Mapping[int, str] = field(default_factory=dict)  # of those scalars whose argument is known
 
     @property
     def views(self) -> list[View]:
@@ -97,7 +98,7 @@ class Input:
     plan: Plan
     lengths: tuple[int, ...]  # of each buffer; one that has grown repeats its content
     fills: Mapping[int, Bytes] = field(default_factory=dict, repr=False)  # repeated, in place of the content
-    changes: tuple[str, ...] = ()  # how it differs from the user's call, in words
+    changes: Mapping[str, str] = field(default_factory=dict)  # what is not as in the user's call, and how
     has_usual_values: bool = True  # only flags, counts and sizes differ from the user's
     key: str = field(init=False, default_factory=lambda: uuid.uuid4().hex)
 
@@ -247,6 +248,7 @@ def _plan(call: KernelCall, views: Mapping[Pointer, View], stream: int | None) -
         variables,
         layouts=frozenset(index for index, scalar in scalars.items() if scalar.layout),
         integers=frozenset(index for index, scalar in scalars.items() if scalar.integer),
+        names={index: scalar.name for index, scalar in scalars.items() if scalar.name},
     )
 
 

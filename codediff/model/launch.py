@@ -15,6 +15,7 @@ class Scalar:
     data: bytes  # as the kernel reads it, little-endian
     layout: bool = False  # a shape or stride, which `specialize=True` may fold into the code
     integer: bool = False  # an integer argument, which may be a size
+    name: str = field(default="", compare=False)  # the argument's, for messages
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,6 +52,7 @@ def test_a_fault_in_cold_code_is_found_however_that_is_reached(monkeypatch, cond
     InterpretedGpu(monkeypatch, breaks_cold_code)
     tuning = by_hand(job := cold(condition))
     assert "on an input where" in tuning.notes[-1] and "values of y differ" in tuning.notes[-1]
+    assert ("n is 12345" in tuning.notes[-1]) == (condition == "n == 12345")
     assert served(tuning, job) == []
 
 

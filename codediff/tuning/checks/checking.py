@@ -54,8 +54,8 @@ class _Case(NamedTuple):
     arguments: Input
 
     def described(self, fault: str) -> str:
-        changes = self.arguments.changes
-        return f"on an input where {', '.join(changes)}, {fault}" if changes else fault
+        changes = ", ".join(f"{what} {how}" for what, how in self.arguments.changes.items())
+        return f"on an input where {changes}, {fault}" if changes else fault
 
 
 class Checks:
@@ -122,7 +122,8 @@ class Checks:
             starts = sorted(coverage.nearest(aim), key=lambda case: len(case.arguments.changes)) or [given]
             start = pick(self._random, starts[: max(4, len(starts) // 4)])
             clues = Clues() if aim is None else coverage.probes[aim].clues
-            yield start._replace(arguments=start.deriver.steered(start.arguments, clues))
+            if (steered := start.deriver.steered(start.arguments, clues)) is not start.arguments:
+                yield start._replace(arguments=steered)
 
     def _applies(self, case: _Case, kernel: BuiltKernel) -> bool:
         """Whether the binary would serve this input, and must be right on it.

@@ -44,7 +44,6 @@ class Deriver:
             yield from (
                 self._with_size(self.given, size, other) for other in (size - 3, size // 2, 1, 2 * size + 3)
             )
-        yield self._with_grid(self.given)
 
     def with_other_values(self, base: Input) -> Iterator[Input]:
         """Each kind of fill, in all the floating-point arrays at once; and in each of the others by itself."""
@@ -122,7 +121,7 @@ class Deriver:
         is_count = dtype.kind != "f" and abs(value) <= max(
             2 * abs(self._value(self.given, index)), _COUNTS[-1]
         )
-        return _noted(changed, f"parameter {index} is {number}", is_count)
+        return _noted(changed, base.plan.names.get(index, f"parameter {index}"), f"is {number}", is_count)
 
     def _refilled(self, base: Input, view: View, kind: str = "", constants: Sequence[Number] = ()) -> Input:
         if not kind:
@@ -138,7 +137,7 @@ class Deriver:
         else:
             values = fills.refilled(self._random, sample, kind, constants)
         changed = replace(base, fills={**base.fills, view.buffer: values.view(np.uint8)})
-        return _noted(changed, f"{view.name} holds {kind}", is_usual=False)
+        return _noted(changed, view.name, f"holds {kind}", is_usual=False)
 
     def _with_length(self, base: Input, along: tuple[str, int], constants: Sequence[Number]) -> Input:
         """Of one axis alone, or of all that have its length."""
@@ -148,7 +147,7 @@ class Deriver:
         if self._random.random() < 0.5:
             return self._with_size(base, size, other)
         resized = self._sizes.resized(base, lambda own, at, length: other if (own, at) == along else length)
-        return _noted(resized, f"{name} has the shape {self._sizes.shape(resized, name)}")
+        return _noted(resized, f"the shape of {name}", f"is {self._sizes.shape(resized, name)}")
 
     def _with_size(self, base: Input, size: int, other: int) -> Input:
         """Every length and every integer argument that is `size` becomes `other`, and the grid follows."""
@@ -156,7 +155,7 @@ class Deriver:
         for index in (i for i, dtype in self._types.items() if dtype.kind != "f" and dtype.itemsize > 1):
             if size > 1 and self._value(base, index) == size:
                 resized = self._with_number(resized, index, other)
-        resized = _noted(replace(resized, changes=base.changes), f"sizes of {size} are {other}")
+        resized = _noted(replace(resized, changes=base.changes), f"each size of {size}", f"is {other}")
         return self._with_grid(resized, other / size) if size and self._random.random() < 0.5 else resized
 
     def _with_grid(self, base: Input, scale: float | None = None) -> Input:
@@ -165,12 +164,12 @@ class Deriver:
         wanted = (n * scale if scale is not None else pick(self._random, (1, 2, n / 2, n)) for n in most)
         x, y, z = (max(1, min(n, math.floor(own))) for n, own in zip(most, wanted, strict=True))
         changed = replace(base, plan=replace(base.plan, launch=replace(launch, grid=(x, y, z))))
-        return _noted(changed, f"the grid is {x}×{y}×{z}")
+        return base if launch.grid == (x, y, z) else _noted(changed, "the grid", f"is {x}×{y}×{z}")
 
 
-def _noted(changed: Input, change: str, is_usual: bool = True) -> Input:
+def _noted(changed: Input, what: str, how: str, is_usual: bool = True) -> Input:
     is_usual = is_usual and changed.has_usual_values
-    return replace(changed, changes=(*changed.changes, change), has_usual_values=is_usual)
+    return replace(changed, changes={**changed.changes, what: how}, has_usual_values=is_usual)
 
 
 def _has_floats(view: View) -> bool:

@@ -98,7 +98,7 @@ def _flatten(argtype: Any, name: str, value: Any) -> Iterator[Scalar | Pointer]:
     ):
         with np.errstate(over="ignore"):
             data = np.asarray(value).astype(as_dtype(argtype)).tobytes()
-        yield Scalar(data, integer=isinstance(argtype, types.Integer | types.Boolean))
+        yield Scalar(data, integer=isinstance(argtype, types.Integer | types.Boolean), name=name)
     else:
         raise Error(
             f"The argument {name} is a {argtype}, which cannot be copied to the measuring process.",
