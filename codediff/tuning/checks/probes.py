@@ -155,7 +155,7 @@ def _fails(block: Block) -> bool:
 
 
 def _slice(values: Values, start: list[Value]) -> Iterator[tuple[Statement, int]]:
-    """The instructions that these values are computed by, the nearest first, each with its distance."""
+    """The instructions that these values are computed by, each with its distance."""
     pending, seen = deque((value, 0) for value in start), set(start)
     while pending and len(seen) < _MOST_SLICED:
         value, depth = pending.popleft()
@@ -163,6 +163,9 @@ def _slice(values: Values, start: list[Value]) -> Iterator[tuple[Statement, int]
         if value.statement:
             yield value.statement, depth
             sources += values.read_by[value.statement].values()
+            depth += _CONSTANT_DEPTH * (
+                "loads" in value.statement.effects
+            )  # an address's constants are no clue
         for source in sources:
             if source not in seen:
                 seen.add(source)
