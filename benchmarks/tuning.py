@@ -37,7 +37,7 @@ from examples import benchmark_kernels, everyday_kernels
 
 PEER_POOL = 32
 EARLY = 32  # trials
-COLUMNS = ("C++", "by-hand", "CompileIQ", "blocks", "early", "exact", "specialize", "inexact")
+COLUMNS = ("C++", "by-hand", "library", "CompileIQ", "blocks", "early", "exact", "specialize", "inexact")
 
 
 def job_of(suite, name):
@@ -63,11 +63,30 @@ def in_cpp(name, job):
 
 
 def by_hand(name, job):
-    """The kernel with its work shared out by hand and `edits="exact"`, with equal outputs; 1 where there is none."""
+    """The kernel with its work shared out by hand, under `edits="exact"`. Its outputs must be equal."""
     if name not in by_hand_kernels.CASES:
-        return 1.0
+        return math.nan
     kernel, grid, block, _ = by_hand_kernels.CASES[name]()
     return bench(job, call(kernel)[grid, block](*job.args), edits_2="exact").speedup
+
+
+def in_library(name, job, default_time):
+    """cuBLAS's or CuPy's own routine for the same result, which adds in float32 and in its own order."""
+    import cupy
+    from cupyx.profiler import benchmark
+    from cupyx.scipy import ndimage
+
+    routines = {"matmul": cupy.matmul, "tiled_matmul": cupy.matmul, "convolve": ndimage.correlate}
+    if name not in routines:
+        return math.nan
+    first, second, out = map(cupy.asarray, job.args)
+    calls = 20  # in a row, so that the time to queue one is hidden
+
+    def run():
+        for _ in range(calls):
+            routines[name](first, second, out)
+
+    return default_time / (benchmark(run, n_repeat=10, n_warmup=2).gpu_times.min() / calls)
 
 
 def tolerance(job):
@@ -175,6 +194,8 @@ def measure(options, name):
             keep("C++", in_cpp(name, job))
         if "by-hand" in wanted:
             keep("by-hand", by_hand(name, job))
+        if "library" in wanted:
+            keep("library", in_library(name, job, search.state.baseline.time))
         if "blocks" in wanted:
             keep("blocks", confirmed(blocks_alone(search, gpu), gpu))
         if "CompileIQ" in wanted:

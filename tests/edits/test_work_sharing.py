@@ -281,7 +281,7 @@ def saved_and_loaded(path):
     state.records = [replace(given, number=1, time=0.5, check=Check(1))]
     state.baseline = replace(state.baseline, time=1.0, resources=replace(given.resources, spill_stores=4))
     tuning.save(path)
-    return given, load(path)
+    return given, load(path, target)
 
 
 def test_a_mapping_is_saved_and_loaded(tmp_path):

@@ -17,6 +17,7 @@ from codediff.ir.llvm.analyses.ranges import Ranges
 from codediff.ir.llvm.analyses.uniformity import THREAD_INDICES, Uniformity
 from codediff.ir.llvm.core import types
 from codediff.ir.llvm.core.graph import Node, reached
+from codediff.support import budget
 
 Atom = Node | str  # a value that is not taken apart, or a special register's name
 Monomial = frozenset[tuple[Atom, int]]  # a product of atoms, each with its power
@@ -62,8 +63,9 @@ def atoms(form: Polynomial) -> set[Atom]:
 
 def stride(offset: Polynomial, variable: Atom) -> Polynomial | None:
     """What the offset gains when the variable gains 1; None unless the offset is affine in the variable."""
-    others = (atom for atom in atoms(offset) - {variable} if isinstance(atom, Node))
-    if any(variable is node or (node.op, node.name) == ("special", variable) for node in reached(others)):
+    others = reached(atom for atom in atoms(offset) - {variable} if isinstance(atom, Node))
+    budget.spend(len(others))
+    if any(variable is node or (node.op, node.name) == ("special", variable) for node in others):
         return None
     found = Polynomial()
     for monomial, factor in offset.terms.items():

@@ -8,7 +8,7 @@ from codediff.ir.llvm.analyses import loops, memory
 from codediff.ir.llvm.analyses.addresses import address_of
 from codediff.ir.llvm.core import intrinsics, types
 from codediff.ir.llvm.core.builder import Builder, split_edge
-from codediff.ir.llvm.core.graph import Function, Node, const, shared_array
+from codediff.ir.llvm.core.graph import NO_UNROLLING, Function, Node, const, shared_array
 from codediff.ir.llvm.transforms.staging.sites import Sites, TiledLoad, TiledLoop
 
 Dim3 = tuple[int, int, int]
@@ -169,7 +169,7 @@ class _Tile:
         threads, count = math.prod(self._block), self.load.rows * self._columns
         each = -(-count // threads)
         batch = math.gcd(each, _BATCH)
-        with builder.loop(const("i32", 0), each, batch) as first:
+        with builder.loop(const("i32", 0), each, batch, NO_UNROLLING) as first:
             numbers = (builder.binary("add", first, n, "nsw") for n in range(batch))
             places = [_linear(builder, n, threads, _flat(builder, range(3), self._block)) for n in numbers]
             items = [self._fetch(builder, place, done, trips) for place in places]
