@@ -63,11 +63,16 @@ def reals(body, dtype, options=""):
     def arguments(pool, n):
         return pool.reals(THREADS, 40, dtype=dtype), pool.reals(THREADS, dtype=dtype), n
 
-    return Case(source(body, options=options), arguments, [(3,), (1,), (40,)], needs_gpu=True)
+    return Case(
+        source(body, options=options), arguments, [(3,), (1,), (40,)], needs_gpu=True, may_be_refused=True
+    )
 
 
 REALS = {
     "float16": reals("for j in range(n):\n  y[i] += x[i, j] * x[i, 0] - x[i, 1] * x[i, 2]", "f2"),
+    "a float16 product that a loop carries": reals(
+        "s, u = y[i], x[i, 0]\nfor j in range(n):\n  s = s + u\n  u = x[i, j] * y[i]\ny[i] = s", "f2"
+    ),
     "bfloat16": reals(
         "s, t = bfloat16(y[i]), bfloat16(x[i, 0])\nfor j in range(n):\n  s = s * t - bfloat16(x[i, j])\n"
         "y[i] = float32(s)",

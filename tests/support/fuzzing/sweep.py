@@ -6,6 +6,7 @@ python -m tests.support.fuzzing.sweep 0 100 --edit unroll --topics indexing over
 """
 
 import argparse
+import contextlib
 import functools
 import gc
 import multiprocessing
@@ -67,11 +68,11 @@ def main():
     if options.stop is None:
         print(random_kernel(options.first, options.topics, options.gpu).source)
     seeds, deadline = range(options.first, options.stop or options.first + 1), time.time() + options.seconds
-    whole, done, compared = Report(), 0, 0
+    whole, compared = Report(), []
     with multiprocessing.get_context("spawn").Pool(options.processes) as pool:
         reports = pool.imap_unordered(functools.partial(_checked, options), seeds)
-        try:
-            for done in range(1, len(seeds) + 1):  # noqa: B007
+        with contextlib.suppress(multiprocessing.TimeoutError):
+            for _ in seeds:
                 seed, report = reports.next(max(deadline - time.time(), 0))
                 for line in (
                     *report.differences[:4],
@@ -79,12 +80,13 @@ def main():
                 ):
                     print(line, flush=True)
                 whole.add(report)
-                compared += bool(report.compared)
-        except multiprocessing.TimeoutError:
-            done -= 1
-    print(f"launches compared: {dict(whole.compared)}\nturned away: {dict(whole.turned_away)}")
-    print(f"recipes refused: {dict(whole.refused)}")
-    print(f"{done} kernels, {compared} compared on other arguments, {len(whole.differences)} differences")
+                compared.append(bool(report.compared))
+        print(f"launches compared: {dict(whole.compared)}\nturned away: {dict(whole.turned_away)}")
+        print(f"recipes refused: {dict(whole.refused)}")
+        counts = f"{len(compared)} kernels, {sum(compared)} compared on other arguments"
+        print(
+            f"{counts}, {len(whole.differences)} differences", flush=True
+        )  # ending the workers may take long
     return bool(whole.differences)
 
 

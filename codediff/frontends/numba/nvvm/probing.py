@@ -64,24 +64,37 @@ def _with_marks(text: str, numbers: Collection[int]) -> str:
 
 
 def _read(built: Module, probed: Module, assemble: ptxas_fusion.Assemble) -> Contractions:
+    roundings = _roundings(built, assemble)
+    located = {following for each in probed.definitions.values() for following in _located(each.statements)}
+    unseen, sought = dict(roundings), list[tuple[Origin, Statement, _Terms]]()
+    for statement, terms in _operations(probed):
+        if origin := _origin(probed, statement, statement in located):
+            sought.append((origin, statement, terms))
+        if origin or not _is_half_sum(statement):
+            unseen.pop(_normalised(*terms), None)
+            unseen.pop(_normalised(*terms[::-1]), None)
+    # Where the builds differ, as by unrolling, it is enough that nothing there is fused.
+    others = {each for found in unseen.values() for each in found}
+    is_complete = all(each.fused == NEITHER for each in others)
+    missing = Rounding(NEITHER, any(each.flushes for each in others)) if is_complete else Rounding(None)
+    copies = defaultdict[Origin, list[Rounding]](list)
+    for origin, statement, terms in sought:
+        found = roundings.get(_normalised(*terms), [missing])
+        is_read = _is_order_known(statement, terms) or all(each.fused == NEITHER for each in found)
+        copies[origin] += dict.fromkeys(found if is_read else [Rounding(None)])
+    return Contractions(copies, is_complete)
+
+
+def _roundings(built: Module, assemble: ptxas_fusion.Assemble) -> dict[_Terms, list[Rounding]]:
+    """What the build does with each pair of terms, taken either way round."""
     roundings, fused = defaultdict[_Terms, list[Rounding]](list), ptxas_fusion.fused_operands(built, assemble)
     for statement, (first, second) in _operations(built):
-        for at in fused.get(statement, ()):
+        for at in fused.get(statement) or [None]:  # ptxas may join two sums of 16 bits, and lose one's line
             flushes, other = "ftz" in statement.modifiers, 1 - at if at in (0, 1) else at
             roundings[_normalised(first, second)].append(Rounding(at, flushes))
             if _normalised(second, first) != _normalised(first, second):
                 roundings[_normalised(second, first)].append(Rounding(other, flushes))
-    unseen = {terms for terms, each in roundings.items() if any(one.fused != NEITHER for one in each)}
-    copies = defaultdict[Origin, list[Rounding]](list)
-    located = {following for each in probed.definitions.values() for following in _located(each.statements)}
-    for statement, terms in _operations(probed):
-        if origin := _origin(probed, statement, statement in located):
-            found = roundings.get(_normalised(*terms), [Rounding(None)])
-            is_read = _is_order_known(statement, terms) or all(each.fused == NEITHER for each in found)
-            copies[origin] += dict.fromkeys(found if is_read else [Rounding(None)])
-        if origin or not _is_half_sum(statement):
-            unseen -= {_normalised(*terms), _normalised(*terms[::-1])}
-    return Contractions(copies, not unseen)
+    return roundings
 
 
 def _operations(module: Module) -> Iterator[tuple[Statement, _Terms]]:

@@ -69,7 +69,8 @@ def _refusal(node: Node, fault: str) -> Refused:
     kind, line = "quotient" if is_quotient(node) else "sum", f" at line {node.place[1]}" if node.place else ""
     return Refused(
         f"The {kind}{line} {fault}, so results might change in the last bit.",
-        "Write it with cuda.fma, leave an edit before NVVM out, or add an inexact one such as fastmath.",
+        f"{'Leave' if is_quotient(node) else 'Write it with cuda.fma, leave'} an edit before NVVM out, "
+        "or add an inexact one such as fastmath.",
     )
 
 
