@@ -152,3 +152,12 @@ class Lab:
 def picture(element, name):
     if folder := os.environ.get("CODEDIFF_SCREENSHOTS"):
         element.screenshot(path=f"{folder}/{name}.png")
+
+
+def shows(element, text):
+    """Among what is in sight: a hidden part does not count."""
+    pytest.importorskip("playwright.sync_api").expect(element).to_contain_text(text, use_inner_text=True)
+
+
+def button(element, name):
+    return element.get_by_role("button", name=name, exact=True)
