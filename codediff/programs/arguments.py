@@ -37,7 +37,7 @@ class Arguments:
 
     def copied(self, stream: int) -> Call:
         """As the stream's earlier work leaves them."""
-        buffers = self._buffers()
+        buffers = self._buffers(lambda size: np.empty(size, np.uint8))  # in huge pages, which fill quickly
         if gpu_count():  # the GPU writes managed, mapped and pinned arrays too, which look like the host's
             for writer in {stream, *(layout.stream or stream for layout in self._layouts.values())}:
                 if not is_capturing(writer):
@@ -52,12 +52,14 @@ class Arguments:
 
     def without_values(self) -> Call:
         """Arrays of zeros that are never touched, and so take no memory."""
-        return self._on(self._buffers())
+        return self._on(self._buffers(lambda size: np.frombuffer(mmap.mmap(-1, size), np.uint8)))
 
-    def _buffers(self) -> list[Any]:
+    def _buffers(self, allocate: Callable[[int], Any]) -> list[Any]:
+        """Each lies in its page as the original does."""
+        buffers = [allocate(_ALIGNMENT + end - start) for _, start, end in self._regions]
         return [
-            np.frombuffer(mmap.mmap(-1, _ALIGNMENT + end - start), np.uint8)[start % _ALIGNMENT :]
-            for _, start, end in self._regions
+            buffer[(start - buffer.ctypes.data) % _ALIGNMENT :]
+            for buffer, (_, start, _) in zip(buffers, self._regions, strict=True)
         ]
 
     def _note(self, array: Any) -> None:

@@ -5,23 +5,30 @@ from dataclasses import replace
 
 from codediff.analysis.findings import Finding
 from codediff.model.code import Source
-from codediff.programs.records import CapturedKernel, Transfer
+from codediff.programs.records import CapturedKernel, OtherKernel, Transfer
 
 _REPEATS = 8
 _LEAST_SECONDS = 1e-3  # less is not worth anybody's attention
 _LARGE_COPY = 2**20  # pinning pays from about here
-_MANY_LAUNCHES = 100
+_MANY_LAUNCHES, _NOTABLE_SHARE = 100, 0.2
 _MOST_OF_A_KIND = 3
 
 
 def find(
-    kernels: Sequence[CapturedKernel], transfers: Sequence[Transfer], split: Mapping[str, float] | None
+    kernels: Sequence[CapturedKernel],
+    others: Sequence[OtherKernel],
+    transfers: Sequence[Transfer],
+    split: Mapping[str, float] | None,
 ) -> list[Finding]:
     """`split` is None unless the account is whole. Without it, nothing is said of what bounds the program."""
     repeated = _repeated(kernels, transfers, split["gpu"] if split else _seconds(kernels))
     if split is None:
         return list(repeated)
-    return [*_copies_dominate(by_line(transfers), split), *repeated, *_launch_bound(kernels, split)]
+    return [
+        *_copies_dominate(by_line(transfers), split),
+        *repeated,
+        *_launch_bound([*kernels, *others], split),
+    ]
 
 
 def by_line(transfers: Sequence[Transfer]) -> list[Transfer]:
@@ -88,16 +95,20 @@ def _repeated(
         )
 
 
-def _launch_bound(kernels: Sequence[CapturedKernel], split: Mapping[str, float]) -> Iterator[Finding]:
+def _launch_bound(
+    kernels: Sequence[CapturedKernel | OtherKernel], split: Mapping[str, float]
+) -> Iterator[Finding]:
     """The GPU ends the kernels sooner than the host can launch the next."""
-    most = max(kernels, key=lambda kernel: kernel.launches, default=None)
-    if most and most.launches >= _MANY_LAUNCHES and split["launching"] > split["gpu"] + split["copies"]:
-        fix = "Give each launch more work, move the loop into the kernel, fuse kernels, or replay them as a CUDA graph."
+    launches = sum(kernel.launches for kernel in kernels)
+    least = max(split["gpu"] + split["copies"], _NOTABLE_SHARE * (sum(split.values()) - split["compiling"]))
+    if launches >= _MANY_LAUNCHES and split["launching"] > least:
+        most = max(kernels, key=lambda kernel: kernel.launches)
+        source = most.source if isinstance(most, CapturedKernel) else None
         yield Finding(
             "launch_overhead",
             f"The program is bound by launch overhead: the GPU idles for {split['launching'] * 1e3:,.1f} ms while "
-            f"the host launches kernels, such as {most.name} {most.launches:,} times, and works for "
-            f"{split['gpu'] * 1e3:,.1f} ms. {fix}",
-            most.source,
-            by_hand=fix,
+            f"the host makes {launches:,} launches{f', most of {most.name}' if source else ''}, and works for "
+            f"{split['gpu'] * 1e3:,.1f} ms. Give each launch more work, move the loop into the kernel, fuse "
+            "kernels, or replay them as a CUDA graph.",
+            source,
         )

@@ -8,6 +8,7 @@ from typing import Any, Self
 from codediff.analysis.findings import Finding
 from codediff.model.errors import Error, unknown
 from codediff.programs import findings
+from codediff.programs.account.forecast import quickened_seconds
 from codediff.programs.account.summary import Summary, summarise
 from codediff.programs.libraries.switching import libraries
 from codediff.programs.recorder import Recorder
@@ -97,7 +98,7 @@ class Capture(Result):
 
     @property
     def findings(self) -> list[Finding]:
-        return findings.find(self.kernels, self.transfers, self.split)
+        return findings.find(self.kernels, self.others, self.transfers, self.split)
 
     @property
     def computed(self) -> bool:
@@ -160,7 +161,7 @@ class Capture(Result):
                 commands,
                 self.kernels,
                 self.split,
-                bool(self._recorder.rehearsals()),
+                quickened_seconds(self._recorder),
             )
 
 

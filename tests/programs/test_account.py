@@ -13,6 +13,7 @@ from codediff.programs.account.replay import Scales
 from codediff.toolchain.device import gpu_arch
 from tests.programs.test_capture import python
 from tests.support.cells import kernel, run_cell
+from tests.support.dispatching import keep_a_winner
 from tests.support.stand_in_cupti import StandInCupti
 
 pytestmark = pytest.mark.filterwarnings("ignore:Host array used")
@@ -171,19 +172,15 @@ def test_numbas_ptx_in_a_cupy_module_is_captured(how):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("how", ["dispatcher", "compile_ptx"])
-def test_numbas_ptx_in_a_cupy_module_is_tuned_and_served(how, tmp_path):
+def test_numbas_ptx_in_a_cupy_module_is_served(how, tmp_path):
     import cupy
 
-    library = run_cell(
-        CUPY_MODULES.replace("x[i, 1] *= factor", "for n in range(40): x[i, 1] = x[i, 1] * factor + x[i, 0]")
-    )
-    x = cupy.ones((1 << 22, 2))
+    library, x = run_cell(CUPY_MODULES), cupy.ones((1024, 2))
     earlier = library["load"](how, x, 0.5, len(x))
     with capture() as run:
         library["launch"](earlier, x, 0.5)
     assert run["scale"].launches == 1 and run["scale"].time > 0
-    tuned = tune(run, objective="time", budget=8, search_space=False, store=tmp_path)
-    assert tuned["scale"].recommended.number, tuned
+    keep_a_winner(run["scale"], tmp_path)
     expected, served = x.copy(), x.copy()
     with apply(tmp_path) as applied:
         function = library["load"](how, x, 0.5, len(x))

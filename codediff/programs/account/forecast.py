@@ -7,6 +7,7 @@ import statistics
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from codediff.frontends.interception import Rehearsal
@@ -17,7 +18,7 @@ from codediff.programs.recorder import Recorder
 from codediff.programs.server import Server
 
 _LEAST_GAIN = 0.005  # a kernel whose dispatch could not gain this much is not rehearsed
-_WARM_UPS, _LEAST_ROUNDS, _SECONDS = 8, 9, 0.02
+_TURNS, _WARM_UPS, _LEAST_ROUNDS, _SECONDS = 3, 6, 10, 0.01
 _rehearsed = weakref.WeakKeyDictionary[Recorder, tuple[dict[int, float], dict[int, float]]]()
 
 
@@ -44,6 +45,14 @@ def forecast(recorder: Recorder, gains: Mapping[int, float]) -> Forecast:
     return Forecast(*map(recorder.ledger.replayed_seconds, cases))
 
 
+def quickened_seconds(recorder: Recorder) -> float:
+    """What the program would save if the launches that `apply` makes quicker cost nothing. It rehearses none."""
+    free = dict.fromkeys(recorder.rehearsals(), 0.0)
+    return recorder.ledger.replayed_seconds(Scales({}, {})) - recorder.ledger.replayed_seconds(
+        Scales({}, free)
+    )
+
+
 def _rehearse(recorder: Recorder) -> tuple[dict[int, float], dict[int, float]]:
     ledger, plain, quick = recorder.ledger, {}, {}
     as_captured = ledger.replayed_seconds(Scales({}, {}))
@@ -57,14 +66,31 @@ def _rehearse(recorder: Recorder) -> tuple[dict[int, float], dict[int, float]]:
 
 
 def _dispatch_scales(rehearsal: Rehearsal) -> tuple[float, float]:
-    """Its time on this host with no hook, and under `apply`, each over its time under a capture."""
-    launch = rehearsal()
-    plain = _host_seconds(launch)
-    with Recorder(max_bytes=0).recording():
-        captured = _host_seconds(launch)
-    with _listening(Server(None)):
-        quick = _host_seconds(launch)
-    return plain / captured, quick / captured
+    """What takes the place of a captured dispatch, with no hook and under `apply`, over that dispatch's time."""
+    launch, recorder = rehearsal(), _DispatchTimer(max_bytes=0)
+    contexts: tuple[Callable[[], AbstractContextManager[None]], ...] = (
+        contextlib.nullcontext,
+        recorder.recording,
+        lambda: _listening(Server(None)),
+    )
+    times: list[list[float]] = [[] for _ in contexts]
+    for _ in range(_TURNS):  # so that a change in the machine's speed falls on all alike
+        for context, own in zip(contexts, times, strict=True):
+            with context():
+                own += _host_seconds(launch)
+    plain, captured, quick, dispatch = map(statistics.median, (*times, recorder.seconds))
+    outside = max(0.0, captured - dispatch)  # which the replay keeps, as other host code
+    return (plain - outside) / dispatch, max(0.0, quick - outside) / dispatch
+
+
+class _DispatchTimer(Recorder):
+    def __init__(self, max_bytes: int) -> None:
+        super().__init__(max_bytes)
+        self.seconds: list[float] = []
+
+    def dispatched(self, started: float, rehearse: Callable[[], Rehearsal] | None) -> None:
+        self.seconds.append(time.perf_counter() - started)
+        super().dispatched(started, rehearse)
 
 
 @contextlib.contextmanager
@@ -76,11 +102,11 @@ def _listening(listener: Listener) -> Iterator[None]:
         hooks.remove(listener)
 
 
-def _host_seconds(launch: Callable[[], object]) -> float:
+def _host_seconds(launch: Callable[[], object]) -> list[float]:
     for _ in range(_WARM_UPS):
         launch()
     times = [time.perf_counter()]
     while len(times) <= _LEAST_ROUNDS or times[-1] - times[0] < _SECONDS:
         launch()
         times.append(time.perf_counter())
-    return statistics.median(after - before for before, after in itertools.pairwise(times))
+    return [after - before for before, after in itertools.pairwise(times)]

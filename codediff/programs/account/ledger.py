@@ -88,14 +88,15 @@ class Ledger:
         self._held = events.between(np.inf if is_last else end, np.inf)
 
     def _add_totals(self, work: Table) -> None:
-        keys, groups = np.unique(work[["kind", "owner", "label"]], return_inverse=True)
+        columns = [work[name].astype(np.int64) for name in ("kind", "owner", "label")]
+        keys = (columns[0] << 60) + (columns[1] << 30) + columns[2]  # far quicker to sort than rows are
+        _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
         sums = (
             np.bincount(groups, weights) for weights in (None, work["end"] - work["start"], work["bytes"])
         )
-        for (kind, owner, label), count, seconds, size in zip(keys.tolist(), *sums, strict=True):
-            self.totals[Kind(int(kind)), int(owner), int(label)] += Total(
-                int(count), float(seconds), int(size)
-            )
+        for first, count, seconds, size in zip(firsts, *sums, strict=True):
+            kind, owner, label = (int(column[first]) for column in columns)
+            self.totals[Kind(kind), owner, label] += Total(int(count), float(seconds), int(size))
 
     def _add_sample(self, events: Events, start: float, end: float, is_whole: bool) -> None:
         if not len(events.work):

@@ -47,11 +47,11 @@ def blocks(
     commands: Commands,
     kernels: Sequence[CapturedKernel],
     split: Mapping[str, float] | None,
-    has_quick_launches: bool,
+    quickened: float,
 ) -> Iterator[Block]:
-    """`split` is None unless the account is whole."""
+    """`split` is None unless the account is whole. `quickened` is the most that quick launches could save."""
     if kernels:
-        reason, command = _choice(commands, kernels, split, has_quick_launches)
+        reason, command = _choice(commands, kernels, split, quickened)
         yield Section("Next step", [Note(f"{reason}:"), Note(command, "command")])
 
 
@@ -59,7 +59,7 @@ def _choice(
     commands: Commands,
     kernels: Sequence[CapturedKernel],
     split: Mapping[str, float] | None,
-    has_quick_launches: bool,
+    quickened: float,
 ) -> tuple[str, str]:
     if not any(kernel.time for kernel in kernels):
         return "See each kernel's registers, spills and findings", commands.inspect
@@ -67,12 +67,11 @@ def _choice(
         return "Tune the kernels that were seen", commands.tune
     wall = sum(split.values())
     tunable = split["gpu"] * sum(kernel.share or 0 for kernel in kernels)
-    around = split["launching"] + split["copies"] if has_quick_launches else 0
-    if around > max(4 * tunable, _WORTHWHILE * wall):
+    if quickened > max(4 * tunable, _WORTHWHILE * wall):
         return "Run it with quick launches, which need no search", commands.quicken
     if tunable > _WORTHWHILE * wall:
         return f"Tune its kernels, which take {tunable / wall:.0%} of the wall time", commands.tune
-    if split["compiling"] > max(tunable, around):
+    if split["compiling"] > max(tunable, quickened):
         return "Capture a second or a longer run, in which compiling counts for less", commands.capture_again
     return (
         f"See their findings, though the kernels above take only {tunable / wall:.1%} of the time",
