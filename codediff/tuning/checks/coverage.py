@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from typing import Generic, TypeVar
 
+from codediff.ir.ptx.module import parse
 from codediff.ir.ptx.statements import Statement
 from codediff.model.binary import PtxModule
 from codediff.model.errors import Error
@@ -20,6 +21,8 @@ class Traced:
 
     def __init__(self, module: PtxModule) -> None:
         self.probes, self.routines = probes_of(module), swept_routines(module)
+        functions = parse(module.text).reached_functions(module.entry)
+        self.unknown = [each for function in functions for each in function.statements if not each.is_known]
         self.cubin: bytes | None = None
         try:
             tool = ptxas.default(module, module.relocatable)
@@ -31,7 +34,7 @@ class Traced:
 class Coverage(Generic[InputT]):
     def __init__(self, traced: Traced, swept: int) -> None:
         """`swept` has the probes that a sweep of the math routines reached. Their others are dead code."""
-        self.probes = traced.probes
+        self.probes, self._unknown = traced.probes, traced.unknown
         self._live = [
             number
             for number, probe in enumerate(self.probes)
@@ -71,4 +74,7 @@ class Coverage(Generic[InputT]):
         return [tried for tried, hits in self._inputs if near is None or hits >> near & 1]
 
     def unreached(self) -> tuple[Statement, ...]:
-        return tuple(each for n in self._live if not self._hits[n] for each in self.probes[n].code)
+        """A statement that the parser does not know may hide paths that have no probe."""
+        return *self._unknown, *(
+            each for n in self._live if not self._hits[n] for each in self.probes[n].code
+        )

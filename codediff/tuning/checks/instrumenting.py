@@ -33,9 +33,13 @@ def instrumented(module: PtxModule, probes: Sequence[Probe]) -> PtxModule:
         own = {number: probe for number, probe in enumerate(probes) if probe.function is function}
         swept = swept_routines(module) if function.is_kernel else []
         changes += _changes(function, own, reversible, swept)
-    traced = uncapped(spliced(module, changes))
-    # With 64 registers a block of any size can launch.
-    return replace(traced, flags=(*traced.flags, "-maxrregcount=64"))
+    traced = spliced(module, changes)
+    if any(map(functions[0].directive, ("reqntid", "maxntid"))):  # ptxas leaves room for such a block
+        return traced
+    traced = uncapped(traced)
+    return replace(
+        traced, flags=(*traced.flags, "-maxrregcount=64")
+    )  # so that a block of any size can launch
 
 
 def swept_routines(module: PtxModule) -> list[Function]:

@@ -19,7 +19,6 @@ from codediff.tuning.pruning import Pruner
 from codediff.tuning.state import Check, Record, State
 
 _SECONDS = 4.0  # after which a winner that fails gives way to one without an ACF or a flag
-_MOST_SCREENED = 32
 
 
 def own_kernel(state: State, base: Compilation) -> BuiltKernel:
@@ -94,8 +93,8 @@ class Approver:
 
     def _reject_those_like_it(self) -> None:
         """Many trials may share the fault, and one launch each shows which."""
-        state, deadline = self._state, Deadline(_SECONDS / 4)
-        for record in [record for record in state.improvements() if record.build][:_MOST_SCREENED]:
+        state, deadline = self._state, Deadline(_SECONDS / 2)
+        for record in (record for record in state.improvements() if record.build):
             kernel = BuiltKernel(state.artifact(record), state.module, record.recipe)
             if deadline.left > 0 and (fault := self._checks.known_fault(kernel)):
                 state.update(record.rejected(fault))
