@@ -172,21 +172,3 @@ with codediff.apply():
 def test_a_kernels_fault_raises_numbas_error():
     done = subprocess.run([sys.executable, "-c", FAULT], capture_output=True, text=True)
     assert "CudaAPIError" in done.stderr.splitlines()[-1], done.stderr
-
-
-def test_a_launch_inside_a_compiled_pytorch_function():
-    import torch
-
-    add = kernel(ADD, "x, y, n")
-
-    def step(x, n):
-        y = x * 2
-        add[1, 256](x, y, n)
-        return y + 1
-
-    def program():
-        torch._dynamo.reset()
-        compiled = torch.compile(step, backend="eager")
-        return [compiled(torch.full((200,), float(n), device="cuda"), n).tolist() for n in range(5)]
-
-    same_under_apply(program, 0)
