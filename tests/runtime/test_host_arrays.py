@@ -1,14 +1,15 @@
 """Quick launches on NumPy arrays, with a stand-in driver whose copies are real."""
 
 import ctypes
+import threading
+import time
 
 import numpy as np
 import pytest
 from numba.cuda import cudadrv
 
 from codediff import call
-from codediff.frontends.numba.gpu.launch import absent_gpu, host_arrays, packing
-from codediff.toolchain import transfers
+from codediff.frontends.numba.gpu.launch import absent_gpu, host_arrays, packing, transfers
 from tests.support.cells import kernel
 from tests.support.dispatching import Subject
 from tests.support.stand_in_driver import StandInDriver
@@ -57,7 +58,10 @@ def test_results_come_back_and_an_interrupt_leaves_no_trace(monkeypatch, add, si
     monkeypatch.setattr(transfers.os, "cpu_count", lambda: 8)
 
     def interrupt(*_):
-        raise KeyboardInterrupt
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        time.sleep(0.01)  # the other threads are still at work by then
+        return (0,)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(driver, "cuMemcpyHtoDAsync", interrupt)

@@ -13,8 +13,9 @@ from cuda.bindings import driver as bindings
 from numba.cuda.cudadrv.devicearray import DeviceNDArray
 from numba.cuda.cudadrv.driver import MemoryPointer
 
+from codediff.frontends.numba.gpu.launch import transfers
 from codediff.runtime import dispatch
-from codediff.toolchain import device, transfers
+from codediff.toolchain import device
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.driver import cu
 from codediff.toolchain.loaded_binary import LoadedBinary
@@ -164,6 +165,7 @@ class StandInDriver:
 
     cuMemcpyDtoHAsync = cuMemcpyHtoDAsync
     cuMemPoolSetAttribute = cuMemHostRegister = lambda *_: (OK,)
+    cuEventCreate = cuEventRecord = cuEventSynchronize = cuEventDestroy = cuMemHostRegister
     cuuint64_t = int
 
     def cuLibraryLoadData(self, cubin, *options):

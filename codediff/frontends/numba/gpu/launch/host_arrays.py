@@ -8,12 +8,12 @@ from numba.cuda.cudadrv.driver import driver
 
 from codediff.frontends.launching import KernelRaised
 from codediff.frontends.numba.gpu.arguments import Spans
+from codediff.frontends.numba.gpu.launch import transfers
 from codediff.frontends.numba.gpu.launch.packing import HostArray
 from codediff.ir.ptx.module import parse
 from codediff.ir.ptx.pointers import pointers_of
 from codediff.model.errors import Error
 from codediff.support.memo import while_alive
-from codediff.toolchain import transfers
 from codediff.toolchain.loaded_binary import WORD
 
 _ALIGNMENT = 512
@@ -67,12 +67,12 @@ class HostArrays:
                 if parameter not in self._unwritten or not buffer.is_pageable:
                     results.append(copies[-1])
             with transfers.staging() as staging:
-                staging.upload(copies, stream)
+                staging.upload(copies)
                 if not launch(moved):
                     return False
                 with KernelRaised.wrapping():
                     try:
-                        staging.download(results, stream)
+                        staging.download(results)
                     finally:  # Numba's call, so that a kernel's fault raises Numba's error
                         driver.cuStreamSynchronize(stream)
         return True

@@ -10,21 +10,22 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import mmap
 import os
 import queue
 import threading
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from codediff.toolchain import device
-from codediff.toolchain.driver import cu
+from codediff.toolchain.driver import LEGACY_STREAM, cu
 
 _PIECE, _PIECES = 1 << 20, 16  # the pinned buffer has so many pieces of so many bytes
-_THREADS = 4
+_THREADS = 4  # with the caller's
+_HUGE_PAGE = 1 << 21
 _MOST_KEPT = 1 << 30  # bytes on a GPU, and no more than a sixteenth of its memory
+T = TypeVar("T")
 
 
 class HostBuffer(NamedTuple):
@@ -67,15 +68,19 @@ def _pool(ordinal: int) -> Any:
 
 
 class Direct:
-    """Leaves the copies to the driver. After either, the stream must be synchronised."""
+    """Leaves the copies to the driver.
 
-    def upload(self, copies: Copies, stream: int) -> None:
-        for buffer, address in copies:
-            cu.MemcpyHtoDAsync(address, buffer.address, buffer.size, stream)
+    All copies go on the legacy default stream, which is in order with the default stream of every thread. After
+    either kind, the caller's stream must be synchronised.
+    """
 
-    def download(self, copies: Copies, stream: int) -> None:
+    def upload(self, copies: Copies) -> None:
         for buffer, address in copies:
-            cu.MemcpyDtoHAsync(buffer.address, address, buffer.size, stream)
+            cu.MemcpyHtoDAsync(address, buffer.address, buffer.size, LEGACY_STREAM)
+
+    def download(self, copies: Copies) -> None:
+        for buffer, address in copies:
+            cu.MemcpyDtoHAsync(buffer.address, address, buffer.size, LEGACY_STREAM)
 
 
 class _Piece(NamedTuple):
@@ -85,72 +90,72 @@ class _Piece(NamedTuple):
     size: int
 
 
-class _Movers:
-    """Threads that copy within the host's memory. A thread pool's futures would add a quarter to a launch's time."""
+class _Crew:
+    """Threads that share tasks with their caller, who does them all if the others are slow to wake.
+
+    A thread pool's futures would add a quarter to the time of a launch on 4 MB.
+    """
 
     def __init__(self) -> None:
-        self._waiting = queue.SimpleQueue[tuple[int, int, _Piece] | None]()
-        self._moved, self._pending = queue.SimpleQueue[_Piece](), 0
-        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(_THREADS)]
+        self._calls = queue.SimpleQueue[Callable[[], None] | None]()
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(_THREADS - 1)]
         for thread in self._threads:
             thread.start()
 
-    def start(self, target: int, source: int, piece: _Piece) -> None:
-        self._waiting.put((target, source, piece))
-        self._pending += 1
+    def run(self, task: Callable[[T], None], items: Sequence[T]) -> None:
+        left, outcomes, context = iter(items), queue.SimpleQueue[Exception | None](), cu.CtxGetCurrent()
 
-    def finished(self) -> Iterator[_Piece]:
-        while self._pending:
-            self._pending -= 1
-            yield self._moved.get()
+        def take_part() -> None:
+            for item in left:
+                try:
+                    cu.CtxSetCurrent(context)
+                    task(item)
+                    outcomes.put(None)
+                except Exception as error:
+                    outcomes.put(error)
+
+        for _ in self._threads[: len(items) - 1]:
+            self._calls.put(take_part)
+        take_part()
+        if errors := [error for _ in items if (error := outcomes.get())]:
+            raise errors[0]
 
     def stop(self) -> None:
-        """It returns once the copies that were started have ended."""
+        """Returns once all tasks have ended."""
         for _ in self._threads:
-            self._waiting.put(None)
+            self._calls.put(None)
         for thread in self._threads:
             thread.join()
 
     def _work(self) -> None:
-        for target, source, piece in iter(self._waiting.get, None):
-            ctypes.memmove(target, source, piece.size)
-            self._moved.put(piece)
+        for call in iter(self._calls.get, None):
+            call()
 
 
 class _Staging(Direct):
-    """Takes large pageable arrays through its pinned buffer. Only the caller's thread talks to the driver."""
+    """Takes large pageable arrays through its pinned buffer."""
 
     def __init__(self) -> None:
-        self._memory, self._movers = mmap.mmap(-1, _PIECE * _PIECES), _Movers()
-        start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
-        self._slots = range(start, start + len(self._memory), _PIECE)
+        # It is NumPy's, which asks for huge pages, and not the driver's, which a context's reset would free.
+        self._memory, self._crew = np.zeros(_PIECE * _PIECES + _HUGE_PAGE, np.uint8), _Crew()
+        start = self._memory.ctypes.data + -self._memory.ctypes.data % _HUGE_PAGE
+        self._slots = range(start, start + _PIECE * _PIECES, _PIECE)
 
-    def upload(self, copies: Copies, stream: int) -> None:
-        super().upload([copy for copy in copies if not _is_staged(copy[0])], stream)
-        for number, (own, *others) in enumerate(self._batches(copies)):
+    def upload(self, copies: Copies) -> None:
+        for number, batch in enumerate(self._batches(copies)):
             if number:
-                cu.StreamSynchronize(stream)  # the slots are used again
-            for piece in others:
-                self._movers.start(piece.slot, piece.host, piece)
-            ctypes.memmove(own.slot, own.host, own.size)
-            for piece in itertools.chain([own], self._movers.finished()):
-                cu.MemcpyHtoDAsync(piece.gpu, piece.slot, piece.size, stream)
+                cu.StreamSynchronize(LEGACY_STREAM)  # the slots are used again
+            self._crew.run(_send, batch)
+        super().upload([copy for copy in copies if not _is_staged(copy[0])])
 
-    def download(self, copies: Copies, stream: int) -> None:
+    def download(self, copies: Copies) -> None:
         for batch in self._batches(copies):
-            for piece in batch:
-                cu.MemcpyDtoHAsync(piece.slot, piece.gpu, piece.size, stream)
-                cu.StreamSynchronize(stream)
-                if piece is batch[-1]:
-                    ctypes.memmove(piece.host, piece.slot, piece.size)
-                else:
-                    self._movers.start(piece.host, piece.slot, piece)
-            list(self._movers.finished())
-        super().download([copy for copy in copies if not _is_staged(copy[0])], stream)
+            self._crew.run(_receive, [(piece, _fetch(piece)) for piece in batch])
+        super().download([copy for copy in copies if not _is_staged(copy[0])])
 
     def recover(self) -> None:
-        """After an error or an interrupt: no thread may go on with an array that its owner is free to drop."""
-        stopped, self._movers = self._movers, _Movers()
+        """After an interrupt, no thread may go on with an array that its owner is free to drop."""
+        stopped, self._crew = self._crew, _Crew()
         stopped.stop()
 
     def _batches(self, copies: Copies) -> Iterator[list[_Piece]]:
@@ -162,9 +167,29 @@ class _Staging(Direct):
             for at in range(0, buffer.size, _PIECE)
         ]
         if pieces and _is_pageable(self._slots[0]):  # at first, and after a context's reset
-            cu.MemHostRegister(self._slots[0], len(self._memory), cu.types.CU_MEMHOSTREGISTER_PORTABLE)
+            cu.MemHostRegister(self._slots[0], _PIECE * _PIECES, cu.types.CU_MEMHOSTREGISTER_PORTABLE)
         for first in range(0, len(pieces), _PIECES):
             yield pieces[first : first + _PIECES]
+
+
+def _send(piece: _Piece) -> None:
+    ctypes.memmove(piece.slot, piece.host, piece.size)
+    cu.MemcpyHtoDAsync(piece.gpu, piece.slot, piece.size, LEGACY_STREAM)
+
+
+def _fetch(piece: _Piece) -> Any:
+    """Starts a piece's way back, and gives the event of its arrival in the pinned buffer."""
+    arrival = cu.EventCreate(cu.types.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+    cu.MemcpyDtoHAsync(piece.slot, piece.gpu, piece.size, LEGACY_STREAM)
+    cu.EventRecord(arrival, LEGACY_STREAM)
+    return arrival
+
+
+def _receive(fetched: tuple[_Piece, Any]) -> None:
+    piece, arrival = fetched
+    cu.EventSynchronize(arrival)
+    ctypes.memmove(piece.host, piece.slot, piece.size)
+    cu.EventDestroy(arrival)
 
 
 _the_staging, _in_use = functools.cache(_Staging), threading.Lock()
