@@ -27,7 +27,7 @@ from codediff.toolchain.device import gpu_arch
 
 _ADDED_BY_TRITON = ("grid", "warmup", "instrumentation_mode", "fpsan_homomorphic_casts")
 _BEFORE_ARGUMENTS = 9  # the grid, the stream, the function, two kinds of metadata and two hooks
-_SERVING_SECONDS = 2e-6
+_SERVING_SECONDS = 3e-6
 _GRID_SECONDS = 200e-6  # to serve one of Inductor's kernels, its grid is interpreted at each launch
 _HOOKED = "Triton has launch hooks, which only its own launcher calls."
 _DIVISOR = 16  # Triton compiles other code for pointers and integers that it divides
