@@ -126,6 +126,10 @@ class Execution:
     def active_lanes(self) -> dict[Source | None, float]:
         return visits.active_lanes(self.run, self.graph, self._listing) if self.run.visits else {}
 
+    @functools.cached_property
+    def packing(self) -> dict[Source | None, float]:
+        return visits.packing(self.run, self._listing)
+
     @property
     def mean_active_lanes(self) -> float | None:
         """Over the instructions that a warp runs; None if the lanes of over a quarter are not known."""

@@ -47,6 +47,16 @@ def active_lanes(run: Run, graph: Graph, listing: PtxListing) -> dict[Source | N
     }
 
 
+def packing(run: Run, listing: PtxListing) -> dict[Source | None, float]:
+    """The share of the warps that run each line which would do, if a block's lanes at work were neighbours."""
+    warps, packed = (defaultdict[Source | None, float](float) for _ in range(2))
+    for block, visits in run.visits.items():
+        for source in map(listing.source_of, block.instructions):
+            warps[source] += visits.warps
+            packed[source] += visits.packed
+    return {source: packed[source] / count for source, count in warps.items()}
+
+
 def _reach(run: Run, listing: PtxListing, blocks: Iterable[Block], passes: float) -> Reach:
     counts = defaultdict(list)
     for block in blocks if passes else ():

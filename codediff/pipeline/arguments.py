@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import re
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,13 @@ def arguments_of(compilation: Compilation) -> tuple[Argument, ...] | None:
     has_values = compilation.job.call.lacks_values is None
     try:
         parameters = compilation.kernel_call().parameters
+        names = _declared_names(compilation)
         return tuple(
-            _array(p, has_values) if isinstance(p, Pointer) else p.data if isinstance(p, Scalar) else None
+            _array(p, names.get(p.name, p.name), has_values)
+            if isinstance(p, Pointer)
+            else p.data
+            if isinstance(p, Scalar)
+            else None
             for p in parameters
         )
     except Error as error:
@@ -42,16 +48,24 @@ def is_cooperative(compilation: Compilation) -> bool:
         return False
 
 
-def _array(pointer: Pointer, has_values: bool) -> ArrayArgument:
+def _declared_names(compilation: Compilation) -> dict[str, str]:
+    """A C++ kernel's arguments come by position, and only its source has their names."""
+    source, kernel = compilation.module.source, re.escape(re.split(r"[<(]", compilation.frontend.name)[0])
+    header = re.search(rf"__global__[^;{{]*?\b{kernel}\s*\(([^()]*)\)", source.text) if source else None
+    names = (
+        re.findall(r"(\w+)\s*(?:\[\w*\]\s*)*(?:,|$)", header[1]) if header and "<" not in header[1] else []
+    )
+    return {f"argument{position}": name for position, name in enumerate(names, 1)}
+
+
+def _array(pointer: Pointer, name: str, has_values: bool) -> ArrayArgument:
     layout = describe_array(pointer.array)
     low, high = layout.span
     is_readable = has_values and layout.address and high > low and (not layout.on_device or gpu_arch())
     misalignment = layout.address % _ALLOCATION if layout.on_device else 0
     reader = _Reader(pointer, layout) if is_readable else None
     element = layout.dtype.itemsize if layout.dtype.kind in "iu" else 0
-    return ArrayArgument(
-        pointer.name, high - low, misalignment, reader, element, layout.shape, layout.strides
-    )
+    return ArrayArgument(name, high - low, misalignment, reader, element, layout.shape, layout.strides)
 
 
 class _Reader:

@@ -104,6 +104,21 @@ def test_no_code_is_given_that_would_change_the_result(body, kind):
     assert (finding.kind, "Replace" in finding.by_hand) == (kind, False)
 
 
+def test_rare_work_in_every_warp_is_divergence_and_not_idle_lanes():
+    body = "v = x[i]\nif v > float32(0.9):\n    for _ in range(100):\n        v = math.sin(v)\nx[i] = v"
+    assert kinds(call(kernel(body))[8192, 256](np.random.default_rng(0).random(N, np.float32))) == [
+        "divergence"
+    ]
+
+
+def test_advice_on_cpp_is_in_cpp_and_has_its_names():
+    source = (
+        "__global__ void k(const float* __restrict__ x, float total[]) { atomicAdd(total, x[threadIdx.x]); }"
+    )
+    by_hand = cuda_stats(call(source)[8192, 256](X, X.copy())).findings[0].by_hand
+    assert "`total`" in by_hand and "__shfl_down_sync" in by_hand and "cuda." not in by_hand
+
+
 def test_a_stencil_is_judged_by_its_array():
     loads = "\n".join(f"s += x[i + {a}, j + {b}]" for a in range(3) for b in range(4))
     stencil = kernel(f"i, j = cuda.grid(2)\ns = float32(0)\n{loads}\ny[j, i] = s", "x, y")

@@ -4,9 +4,13 @@ from typing import Any
 
 from codediff.analysis.execution import Execution
 from codediff.analysis.rewrites.expressions import with_options
+from codediff.analysis.rewrites.loops import sequential_tree
 from codediff.analysis.rewrites.source import source_of_kernel
 from codediff.ir.ptx.launch_shape import AXES, specials
+from codediff.model.code import Source
 from codediff.model.geometry import Dim3, Launch, Reshape, dims_text
+
+ROUNDING = "Sums of floats then round in another order."
 
 
 def in_language(execution: Execution, other: str, **texts: str) -> str:
@@ -54,6 +58,23 @@ def takes_other_blocks(execution: Execution) -> bool:
     }
     asks = all(f"%ntid.{axis}" in read for axis in AXES if f"%tid.{axis}" in read)
     return asks and not execution.evidence.is_remapped and bool(execution.evidence.offered(["block_shape"]))
+
+
+def halving_tree(execution: Execution, source: Source | None) -> str | None:
+    """For a line in a loop with a barrier, as that of a tree sum is."""
+    at_barriers = {line.source for line in execution.with_opcode("BAR")}
+    around = (lines for lines in map(execution.sources_in, execution.loops) if source in lines)
+    if all(at_barriers.isdisjoint(lines) for lines in around):
+        return None
+    lead = "Let the gap start at half the block and halve, so that the threads at work are the first ones."
+    code = in_language(
+        execution,
+        "",
+        numba=" Start from `gap = cuda.blockDim.x // 2`, do `if t < gap: s[t] += s[t + gap]`, and end each trip with `gap //= 2`.",
+        cpp=" Write `for (int gap = blockDim.x / 2; gap > 0; gap /= 2)` around `if (t < gap) s[t] += s[t + gap];`.",
+    )
+    plain = f"If this is a tree sum in a block whose size is a power of two: {lead}{code} Keep the barrier. {ROUNDING}"
+    return with_steps(f"{lead} {ROUNDING}", sequential_tree(execution, source), plain)
 
 
 def capped_by_hand(execution: Execution, registers: int | None) -> str:

@@ -208,7 +208,7 @@ def _turns(site: Site, traffic: Traffic) -> float:
     """ptxas combines a warp's integer atomics if it can see that they have one address."""
     if _is_float(site):
         return max(traffic.turns, _FLOAT_TURNS * traffic.collisions)
-    return traffic.cost if site.is_uniform else traffic.turns
+    return traffic.turns if site.indexed_by else traffic.cost
 
 
 def _is_float(site: Site) -> bool:

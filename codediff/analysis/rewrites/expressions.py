@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from codediff.analysis.execution import Execution
 from codediff.analysis.rewrites.loops import count_by_hand
-from codediff.analysis.rewrites.source import expression, nodes, rewrite, source_of_kernel
+from codediff.analysis.rewrites.source import expression, nodes, rewrite, source_of_kernel, stored_names
 from codediff.model.code import Source
 
 
@@ -88,18 +88,26 @@ def plain_counters(execution: Execution, source: Source | None, unsigned: bool) 
     return kernel.steps() or None
 
 
-def table_as_argument(execution: Execution) -> str | None:
-    """For a kernel with one `cuda.const.array_like`."""
+def table_as_argument(execution: Execution, source: Source | None) -> str | None:
+    """For a line that indexes one table: a global array, or one from `cuda.const.array_like`."""
     kernel, launch = source_of_kernel(execution), execution.evidence.launch
-    tables = (
-        [s for s in nodes(kernel.tree, ast.Assign) if "const.array_like" in ast.unparse(s)] if kernel else []
-    )
-    match tables:
-        case [ast.Assign([ast.Name(name)], ast.Call(_, [table])) as statement] if kernel and launch:
-            kernel.replace(statement, [])
-            kernel.tree.args.args.append(ast.arg(name))
-            return kernel.steps() + kernel.launch(launch.grid, launch.block, {name: ast.unparse(table)})
-    return None
+    if not (kernel and launch and (line := kernel.statement_at(source))):
+        return None
+    declared = {
+        ast.unparse(statement.targets[0]): statement
+        for statement in nodes(kernel.tree, ast.Assign)
+        if ast.unparse(statement.value).startswith("cuda.const.array_like(")
+    }
+    own = {*kernel.parameters, *stored_names(kernel.tree)} - declared.keys()
+    indexed = {each.value.id for each in nodes(line, ast.Subscript) if isinstance(each.value, ast.Name)}
+    if len(tables := indexed - own) != 1:
+        return None
+    name = table = tables.pop()
+    if name in declared:
+        table = ast.unparse(nodes(declared[name], ast.Call)[0].args[0])
+        kernel.replace(declared[name], [])
+    kernel.tree.args.args.append(ast.arg(name))
+    return kernel.steps() + kernel.launch(launch.grid, launch.block, {name: table})
 
 
 def with_options(execution: Execution, **options: int | None) -> str | None:

@@ -163,7 +163,8 @@ class _Runner:
     def _block(self, block: Block, path: Path, tally: _Tally) -> None:
         at_work = by_warp(path.lanes).sum(axis=1)
         by_block = at_work.reshape(self._blocks, -1)
-        packed = (-(-by_block.sum(axis=1) // WARP) / by_block.shape[1]).repeat(by_block.shape[1])
+        needed = -(-by_block.sum(axis=1) // WARP) / np.maximum(1, (by_block > 0).sum(axis=1))
+        packed = ((by_block > 0) * needed[:, None]).ravel()
         tally[block] = np.array([at_work > 0, at_work, packed])
         for statement in block.instructions:
             for site in self._sites.get(statement, ()):

@@ -21,7 +21,7 @@ class Site:
     size: int | None  # bytes for each lane
     lanes: int = WARP  # how many give an address
     only_if: Register | None = None  # lanes in which it is zero read nothing
-    is_uniform: bool = False  # its address can be seen to be the same in all lanes
+    indexed_by: frozenset[str] = frozenset()  # for an atomic, the thread's own indices behind its address
 
     @property
     def is_atomic(self) -> bool:
@@ -32,14 +32,14 @@ def sites_of(function: Function) -> list[Site]:
     found = (site for statement in function.instructions for site in _sites(statement))
     kept = [site for site in found if site.space in ("global", "shared", "const", "generic")]
     return [
-        replace(site, is_uniform=_is_uniform(function, site)) if site.is_atomic else site for site in kept
+        replace(site, indexed_by=_thread_indices(function, site)) if site.is_atomic else site for site in kept
     ]
 
 
-def _is_uniform(function: Function, site: Site) -> bool:
+def _thread_indices(function: Function, site: Site) -> frozenset[str]:
     base = site.address and site.address.base
     needed = feeding([base.name] if isinstance(base, Register) else [], function.instructions)
-    return not any(name.startswith(("%tid", "%lane")) for each in needed for name in specials(each))
+    return frozenset(name for each in needed for name in specials(each) if name.startswith(("%tid", "%lane")))
 
 
 def _sites(statement: Statement) -> Iterator[Site]:

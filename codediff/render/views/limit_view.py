@@ -6,7 +6,7 @@ from codediff.analysis.prediction.limit import CAUSES, Limit, Reached
 from codediff.render.blocks import Block, Note, Section, Table, duration, number
 
 _BAR_WIDTH = 30
-_NEAR = 0.8  # of a unit's speed, which few kernels pass
+_NEAR = 80  # percent of a unit's speed, which few kernels pass
 
 
 def _roughly(seconds: float) -> str:
@@ -36,8 +36,9 @@ def bars(limit: Limit | None) -> Iterator[Block]:
 
 
 def reached_note(subject: str, reached: Reached) -> Note:
-    sentence = f"{subject} reaches about {5 * round(20 * reached.share)}% of the limit that is set by {CAUSES[reached.unit]}."
-    if reached.share < _NEAR:
+    percent = 5 * round(20 * reached.share)
+    sentence = f"{subject} reaches about {percent}% of the limit that is set by {CAUSES[reached.unit]}."
+    if percent < _NEAR:
         return Note(sentence)
     less = "Only moving fewer bytes" if reached.unit == "dram" else "Only code that needs less of it"
     return Note(f"{sentence} {less} can make it much faster.")

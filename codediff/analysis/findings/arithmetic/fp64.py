@@ -47,11 +47,13 @@ def find(execution: Execution) -> Iterator[Finding]:
 
 
 def _gain(execution: Execution, lines: set[Source | None]) -> float | None:
-    """Conversions go. The arithmetic stays, but a mathematical function needs about half as much in float32."""
+    """Conversions go. Plain arithmetic stays, but a root or a mathematical function needs half as much of everything."""
+    with_functions = lines & execution.executed(lambda instruction: instruction.opcode == "MUFU").keys()
 
     def kept(instruction: Instruction, source: Source | None) -> float:
-        is_wide = source in lines and is_fp64(instruction)
-        return 1 if not is_wide else 0.5 if instruction.kind == "fp64" else 0
+        if source in lines and is_fp64(instruction) and instruction.kind != "fp64":
+            return 0
+        return 0.5 if source in with_functions and instruction.kind != "global" else 1
 
     def off_the_fp64_pipe(costs: Costs) -> Costs:
         return costs._replace(

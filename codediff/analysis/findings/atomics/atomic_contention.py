@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from codediff.analysis.accesses import Access, merged
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import MOST_OF_A_KIND, Finding, described
-from codediff.analysis.findings.remedies import in_language, sharing_edit, with_steps
+from codediff.analysis.findings.remedies import ROUNDING, in_language, sharing_edit, with_steps
+from codediff.analysis.occupancy import WARP
 from codediff.analysis.prediction.what_if import WhatIf
 from codediff.analysis.rewrites.atomics import private_sums
 from codediff.analysis.warps.requests import SLICE
@@ -17,6 +18,7 @@ _GAIN = 2  # so that a kernel which combines them already is left alone
 _BLOCKS = 4  # for each multiprocessor, that fill it well enough and each add their results once
 _ONCE = 0.9  # the share of a block's updates that go to different addresses
 _HOT = 0.005  # of the updates on one slice of L2, from which they wait longer than L2 needs for all
+_CROWDED = 0.1  # likewise, from which there must also be fewer blocks
 _WARP_SUM_IN_NUMBA = (
     "Outside any `if`, write `for step in (16, 8, 4, 2, 1): part += cuda.shfl_down_sync(-1, part, step)`, and make the "
     "atomic only `if cuda.laneid == 0`. "
@@ -25,7 +27,6 @@ _WARP_SUM_IN_CPP = (
     "Outside any `if`, write `for (int step = 16; step; step /= 2) part += __shfl_down_sync(~0u, part, step);`, and make "
     "the atomic only `if (threadIdx.x % 32 == 0)`. "
 )
-_ROUNDING = "Sums of floats then round in another order."
 
 
 def find(execution: Execution) -> Iterator[Finding]:
@@ -53,7 +54,9 @@ def _finding(execution: Execution, accesses: list[Access], launch: Launch, block
         if execution.evidence.shared and first_updates > _ONCE:
             return None  # the block has combined them already
         kept = first_updates * blocks / math.prod(launch.grid)
-        fix = sharing_edit(execution, "combine_atomics" if _has_one_address(worst) else "private_atomics")
+        fix = sharing_edit(
+            execution, "combine_atomics" if _has_one_address(execution, worst) else "private_atomics"
+        )
     mended = WhatIf.of(execution).traffic({site: traffic.scaled(kept) for site, traffic in sites.items()})
     if not mended.gains(_GAIN):
         return None
@@ -65,9 +68,12 @@ def _hottest(execution: Execution, access: Access) -> float:
     return execution.run.hottest.get(access._lanes.region, 0) if access._lanes else 0
 
 
-def _has_one_address(access: Access) -> bool:
-    """Whatever the data."""
-    return access._site is not None and access._site.is_uniform
+def _has_one_address(execution: Execution, access: Access) -> bool:
+    """In each warp, whatever the data."""
+    is_one_row = (execution.evidence.block or (1,))[0] % WARP == 0
+    return access._site is not None and access._site.indexed_by <= (
+        {"%tid.y", "%tid.z"} if is_one_row else set()
+    )
 
 
 def _message(execution: Execution, access: Access, updates: float) -> str:
@@ -78,7 +84,7 @@ def _message(execution: Execution, access: Access, updates: float) -> str:
     meeting = f"{lanes}, and " if (access.collisions or 0) >= 2 else ""
     remedy = (
         "Sum within each thread and warp first."
-        if _has_one_address(access)
+        if _has_one_address(execution, access)
         else "Give each block a copy in shared memory."
     )
     return (
@@ -91,7 +97,7 @@ def _by_hand(execution: Execution, access: Access, blocks: int) -> str:
     name = f"`{access.array}`" if access.array else "the array"
     if execution.language == "triton":
         return (
-            f"Combine a program's values with `tl.sum` or `tl.histogram`, and update {name} once. {_ROUNDING}"
+            f"Combine a program's values with `tl.sum` or `tl.histogram`, and update {name} once. {ROUNDING}"
         )
     if access.space == "shared":
         return f"Keep a running result in a variable while the index stays the same, or give each warp a copy of {name}."
@@ -100,7 +106,7 @@ def _by_hand(execution: Execution, access: Access, blocks: int) -> str:
             f"Combine the values within each thread or block first, and update {name} once with the result. For a "
             "maximum or a minimum, first test with a plain read whether the value would change it at all."
         )
-    if _has_one_address(access):
+    if _has_one_address(execution, access):
         lead = f"Let each thread sum its own terms, add those up within the warp, and update {name} once for each warp."
         code = in_language(execution, "", numba=_WARP_SUM_IN_NUMBA, cpp=_WARP_SUM_IN_CPP)
     else:
@@ -112,7 +118,8 @@ def _by_hand(execution: Execution, access: Access, blocks: int) -> str:
             cpp="Declare it `__shared__`, clear it, and call `__syncthreads()` before and after the updates. ",
         )
     more_work = (
-        f"Launch about {blocks:,} blocks, whose threads loop over the data with a stride of the whole grid."
+        f"Launch about {blocks:,} blocks, whose threads loop over the data with a stride of the whole grid. "
     )
-    steps = private_sums(execution, access.source, blocks, _has_one_address(access))
-    return with_steps(f"{lead} {_ROUNDING}", steps, f"{lead} {code}{more_work} {_ROUNDING}")
+    more_work = more_work if _hottest(execution, access) >= _CROWDED else ""
+    steps = private_sums(execution, access.source, blocks, _has_one_address(execution, access))
+    return with_steps(f"{lead} {ROUNDING}", steps, f"{lead} {code}{more_work}{ROUNDING}")

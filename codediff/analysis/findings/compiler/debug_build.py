@@ -15,7 +15,7 @@ def find(execution: Execution) -> Iterator[Finding]:
     if not execution.is_debug:
         return
     stack = execution.evidence.resources.stack
-    variables = f"variables live in {stack:,} bytes of stack" if stack else "every variable is kept"
+    frame = f", with {stack:,} bytes of stack" if stack else ""
     by_hand = in_language(
         execution,
         _OPTIMISED,
@@ -24,8 +24,8 @@ def find(execution: Execution) -> Iterator[Finding]:
     )
     yield Finding(
         "debug_build",
-        f"This is a debug build: {variables}, and no function is inlined, so it mostly runs several times slower. "
-        "Its other figures say little about the optimised kernel.",
+        f"This is a debug build{frame}. It is made to be stepped through, and mostly runs several times slower. Its "
+        "other figures say little about the optimised kernel.",
         execution.first_source,
         {"debug_2": False} if execution.evidence.frontend in _TAKE_THE_OPTION else None,
         weight=1,

@@ -9,10 +9,8 @@ from codediff.analysis.accesses import Access, Lanes
 from codediff.analysis.execution import Execution
 from codediff.analysis.findings.base import Finding, described
 from codediff.analysis.findings.memory.waste import lane_step, wasteful
-from codediff.analysis.findings.remedies import with_steps
-from codediff.analysis.findings.threads.divergence import HALVING
+from codediff.analysis.findings.remedies import halving_tree, with_steps
 from codediff.analysis.prediction.what_if import WhatIf
-from codediff.analysis.rewrites.loops import sequential_tree
 from codediff.analysis.rewrites.tiles import padded_rows
 from codediff.analysis.warps import traffic
 
@@ -56,7 +54,7 @@ def _remedy(execution: Execution, access: Access, lanes: Lanes) -> tuple[str, st
     distance = f"{step // element:,} elements of {element} bytes from each other"
     # A stride that changes is no row's length.
     if _passes(lanes, step, 0, lanes.size) > _EVEN * (access.cost or 0) or step < _SHORTEST_ROW * element:
-        by_hand = with_steps(HALVING, sequential_tree(execution, access.source), reorder)
+        by_hand = halving_tree(execution, access.source) or reorder
         return f"Neighbouring threads are up to {distance}. {_INSTEAD}", by_hand
     row, padding = step // element, _padding(lanes, step, element)
     if not padding:

@@ -29,6 +29,6 @@ def find(execution: Execution) -> Iterator[Finding]:
             f"A warp's read of constant memory has {access.cost:.3g} different addresses, and constant memory serves "
             "one at a time. It suits only values that all lanes read together: put this table in global or shared memory.",
             access.source,
-            by_hand=with_steps(lead, table_as_argument(execution), plain),
+            by_hand=with_steps(lead, table_as_argument(execution, access.source), plain),
             gain=WhatIf.of(execution).traffic(waste.mended(execution)).gain,
         )

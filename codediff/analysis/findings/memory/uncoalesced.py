@@ -156,6 +156,9 @@ def _without_a_block(execution: Execution, waste: Waste) -> _Remedy:
         return _Remedy(f"{_ONLY_A_TILE}.", with_steps(_TILE, tile, _TILE))
     if by_hand := _in_fortran_order(execution, waste, step):
         return _Remedy("Each thread has a row of its own, so store the array in Fortran order.", by_hand)
+    if waste.worst._lanes and step <= waste.worst._lanes.size:
+        wider = "Launch blocks that are 32 threads wide along x, and a grid to match."
+        return _Remedy("A wider block would give each warp one long piece.", wider)
     if step <= SECTOR:
         return _Remedy(
             "If each thread has a short row or a record, transpose the array, or give each field an array of its own.",

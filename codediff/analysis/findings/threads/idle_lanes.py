@@ -16,8 +16,10 @@ from codediff.analysis.findings.threads.redundant_work import SPREAD, grid_strid
 from codediff.analysis.occupancy import WARP
 from codediff.analysis.prediction.what_if import WhatIf
 from codediff.analysis.rewrites.loops import spread_over_the_grid
+from codediff.model.code import Source
 from codediff.model.geometry import Launch
 
+PACKED = 0.67  # of the warps that run a line; if so few could hold its lanes, it diverges
 _BLOCK = 128  # threads
 _FEW_LANES = 4
 _MOST_OF_THE_RUN = 0.5
@@ -46,12 +48,21 @@ def is_serial(execution: Execution) -> bool:
     return bool(launch and _lone_work(execution) and run.grid_skew >= _MOST_OF_THE_RUN * launch.warps)
 
 
+def _lone_lines(execution: Execution) -> dict[Source | None, float]:
+    """The instructions that few lanes run, by line. If other warps of the block have a few too, that is divergence."""
+    runs = execution.executed(lambda instruction: True)
+    return {
+        source: runs[source]
+        for source, lanes in execution.active_lanes.items()
+        if runs[source] and lanes <= _FEW_LANES / WARP and execution.packing[source] > PACKED
+    }
+
+
 def _lone_work(execution: Execution) -> bool:
     """The busiest warp runs long, and mostly with few lanes."""
-    runs, lanes = execution.executed(lambda instruction: True), execution.active_lanes
-    lone = sum(count for source, count in runs.items() if lanes.get(source, 1) <= _FEW_LANES / WARP)
-    busiest_warp = runs.total() * execution.run.grid_skew
-    return busiest_warp >= _LONG and runs.total() - lone < _MOST_OF_THE_RUN * busiest_warp and lone > 0
+    everything, lone = sum(execution.weights), sum(_lone_lines(execution).values())
+    busiest_warp = everything * execution.run.grid_skew
+    return lone > 0 and busiest_warp >= _LONG and everything - lone < _MOST_OF_THE_RUN * busiest_warp
 
 
 def _shared_out(execution: Execution, launch: Launch) -> WhatIf:
@@ -89,11 +100,8 @@ def _small_blocks(execution: Execution, launch: Launch) -> Finding:
 
 
 def _lone_threads(execution: Execution, spread: WhatIf) -> Finding:
-    runs, lanes = execution.executed(lambda instruction: True), execution.active_lanes
-    source = busiest(
-        {source: count for source, count in runs.items() if lanes.get(source, 1) <= _FEW_LANES / WARP}
-    )[0]
-    count = round(WARP * lanes[source])
+    source = busiest(_lone_lines(execution))[0]
+    count = round(WARP * execution.active_lanes[source])
     who = f"{count} threads do" if count > 1 else "One thread does"
     if is_serial(execution):
         evidence = f"{who} nearly all the work, and the rest of the GPU is idle."
@@ -107,11 +115,12 @@ def _lone_threads(execution: Execution, spread: WhatIf) -> Finding:
             cpp="write `for (int k = threadIdx.x; k < n; k += blockDim.x)`",
         )
         plain = f"Let all threads of the block run the loop: {stride}. Combine any sum in shared memory afterwards."
-    is_gufunc = execution.is_ufunc
-    by_hand = _AS_A_UFUNC if is_gufunc else with_steps(SPREAD, spread_over_the_grid(execution), plain)
+    by_hand = (
+        _AS_A_UFUNC if execution.is_ufunc else with_steps(SPREAD, spread_over_the_grid(execution), plain)
+    )
     remedy = (
         "Use @vectorize, or give the gufunc a loop dimension."
-        if is_gufunc
+        if execution.is_ufunc
         else "Share it among more threads."
     )
     return Finding("idle_lanes", f"{evidence} {remedy}", source, by_hand=by_hand, gain=spread.gain)

@@ -36,9 +36,10 @@ def find(execution: Execution) -> Iterator[Finding]:
     # The lanes of one warp repeat each other for nothing.
     if (copies := math.prod(unused.values())) <= (1 if any("block" in name for name in unused) else WARP):
         return
+    noun = "blocks" if all("block" in name for name in unused) else "threads"
     yield Finding(
         "redundant_work",
-        f"The kernel never reads {' or '.join(unused)}, so {copies:,} threads do the same work on the same addresses. "
+        f"The kernel never reads {' or '.join(unused)}, so {copies:,} {noun} do the same work on the same addresses. "
         "Give each a part of it.",
         execution.first_source,
         by_hand=_by_hand(execution, launch, unused, bool(read)),
