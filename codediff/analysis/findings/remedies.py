@@ -70,7 +70,7 @@ def halving_tree(execution: Execution, source: Source | None) -> str | None:
     code = in_language(
         execution,
         "",
-        numba=" Start from `gap = cuda.blockDim.x // 2`, do `if t < gap: s[t] += s[t + gap]`, and end each trip with `gap //= 2`.",
+        numba=" Start at `gap = cuda.blockDim.x // 2`, do `if t < gap: s[t] += s[t + gap]`, then `gap //= 2`.",
         cpp=" Write `for (int gap = blockDim.x / 2; gap > 0; gap /= 2)` around `if (t < gap) s[t] += s[t + gap];`.",
     )
     plain = f"If this is a tree sum in a block whose size is a power of two: {lead}{code} Keep the barrier. {ROUNDING}"
