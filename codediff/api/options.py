@@ -10,7 +10,6 @@ from typing import Any
 from codediff.api.devices import on_its_gpu
 from codediff.api.targets import job_for, with_forall_block
 from codediff.diff import excerpt
-from codediff.edits.base import Subject
 from codediff.edits.registry import edit_named
 from codediff.edits.resources.launch_bounds import read_bounds
 from codediff.frontends.base import Frontend
@@ -19,8 +18,8 @@ from codediff.model.errors import Error, unknown, whole_number
 from codediff.model.job import Job, Part, Platform
 from codediff.model.launch import dim3
 from codediff.model.recipe import Recipe
-from codediff.pipeline.choosing import with_chosen
 from codediff.pipeline.compilation import Compilation, on_equal_terms
+from codediff.pipeline.predicted import recipe_for
 from codediff.support.process import flags
 from codediff.toolchain import ptxas
 from codediff.toolchain.acf import read_acf
@@ -102,7 +101,7 @@ def one_side(
     stage, implied = STAGES.get(str(options.get("type")).lower(), (options.get("type"), None))
     compilation = Compilation(with_forall_block(job_of(target, options, implied or platform, also)))
     if options.get("edits") is not None:
-        recipe = with_chosen(compilation, options["edits"], Subject(compilation.original))
+        recipe = recipe_for(compilation, options["edits"])
         compilation = compilation.varied(recipe=recipe)
     if stage is not None and stage != "stats" and stage not in compilation.frontend.stages:
         if not isinstance(stage, str) or stage not in STAGES:

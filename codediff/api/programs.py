@@ -25,13 +25,14 @@ def _worst_first(run: Capture, name: str) -> list[str]:
     return list(cuda_stats(run, entry=name).labels)
 
 
-def apply(folder: str | os.PathLike[str] | None = None) -> Applied:
+def apply(folder: str | os.PathLike[str] | None = None, *, optimize: bool = False) -> Applied:
     """Make unchanged code launch Numba kernels quickly, and the winners that `tune(run, store=folder)` kept.
 
     It holds on every thread, until the end of a `with` block or until the result's `undo()`. A launch that no
-    winner is sure to fit runs the program's own kernel, and the result says why.
+    winner is sure to fit runs the program's own kernel, and the result says why. With `optimize`, every other
+    Numba kernel is treated as if it had `@codediff.optimize`.
     """
     if folder is None:
-        return Applied(None, store.Store([], {}))
+        return Applied(None, store.Store([], {}), optimize)
     found = store.read(folder)
-    return Applied(os.fspath(folder), found)
+    return Applied(os.fspath(folder), found, optimize)

@@ -98,6 +98,10 @@ class Edit(ABC, Generic[CodeT]):
         """The value for what a user wrote in `edits={name: value}`."""
         raise Error(f"The edit {self.name} takes no value.", f'Write edits="{self.name}".')
 
+    def written(self, value: Any) -> Any:
+        """The inverse of `given`, for a line of Python that must serve other launches and GPUs too."""
+        return True
+
     def suits(self, recipe: Recipe) -> bool:
         """False for a recipe with this edit that the tools always refuse, or in which it is pointless."""
         return True

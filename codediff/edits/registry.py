@@ -26,7 +26,7 @@ from codediff.edits.rounding import fastmath, float32
 from codediff.model.errors import unknown
 from codediff.model.recipe import Recipe
 
-GROUPS = ("exact", "specialize")  # names in `edits=` that stand for several
+GROUPS = ("exact", "specialize", "predicted")  # names in `edits=` that stand for several
 _PASSES: tuple[Edit[Any], ...] = (
     # On LLVM IR. Ahead of these `pinning` fixes overflow and FMA contraction, so that every copy inherits them.
     loops.EDIT,  # the rest need induction variables

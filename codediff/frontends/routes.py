@@ -1,6 +1,7 @@
 """Where the launches of one compiled kernel go, and how many went each way."""
 
 import collections
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ class Route:
     def __init__(self, tuned: Tuned | None = None, obstacle: str = "") -> None:
         self.tuned, self.obstacle = tuned, obstacle  # the obstacle is why there are no tuned binaries
         self.served = self.quick = 0
+        self.quick_limit = sys.maxsize  # at this count of quick launches, the next must pass the watcher
         self.reasons = collections.defaultdict[str, int](int)  # why the others were not served
 
     def serve(self, config: Any, args: Sequence[Any]) -> bool:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import pickle
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -16,12 +15,7 @@ from codediff.model.errors import Error
 from codediff.support import process
 from codediff.support.text import from_utf8
 
-# As `python -m`, but without the package's own __init__, whose imports take three times as long as the worker's.
-_RUN_ALONE = (
-    "import importlib.util as u, runpy, sys; sys.modules['codediff'] = u.module_from_spec(u.find_spec('codediff')); "
-    "runpy.run_module(sys.argv.pop(1), run_name='__main__')"
-)
-COMMAND = (sys.executable, "-P", "-c", _RUN_ALONE, "codediff.gpu.worker")
+COMMAND = process.python_module("codediff.gpu.worker")
 
 
 def environment() -> dict[str, str]:

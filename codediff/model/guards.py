@@ -3,6 +3,7 @@
 A guard names kernel parameters by their position among the PTX's `.param`s. Its text reads after "only if".
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -148,6 +149,19 @@ class ThreadsAtMost(Guard):
 
     def __str__(self) -> str:
         return f"a block has at most {self.threads} threads"
+
+
+@dataclass(frozen=True)
+class ThreadsWithin(Guard):
+    kind = "threads_within"
+    low: int
+    high: int  # included
+
+    def holds(self, facts: LaunchFacts) -> bool:
+        return self.low <= math.prod(facts.launch.extents) <= self.high
+
+    def __str__(self) -> str:
+        return f"the grid has from {self.low} to {self.high} threads"
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """What is done to a kernel beyond its compiler's defaults. Every tuning candidate is one recipe."""
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 
 
@@ -64,3 +65,11 @@ class Recipe:
 
     def __str__(self) -> str:
         return ", ".join(self.labels()) or "default"
+
+
+def named_values(choice: Any) -> Mapping[str, Any]:
+    """`edits=` is a name, a list of names, or a dict of their values; True stands for the likeliest."""
+    named = [choice] if isinstance(choice, str) else choice
+    if not isinstance(named, list | tuple | set | Mapping) or not all(isinstance(n, str) for n in named):
+        raise Error(f"edits is {choice!r}.", 'Give "exact", a name, a list of names, or a dict of values.')
+    return named if isinstance(named, Mapping) else dict.fromkeys(named, True)

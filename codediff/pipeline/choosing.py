@@ -1,25 +1,21 @@
 """From what a user or a search asks for to a recipe that builds."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from codediff.edits.applying import edit_ptx, source_part
 from codediff.edits.base import Edit, SourceEdit, Subject
 from codediff.edits.registry import GROUPS, edit_named, edits, without_unsuited
 from codediff.model.errors import Error
-from codediff.model.recipe import Recipe, Step
+from codediff.model.recipe import Recipe, Step, named_values
 from codediff.pipeline.compilation import Compilation
 
 log = logging.getLogger("codediff")
 
 
 def with_chosen(compilation: Compilation, choice: Any, subject: Subject) -> Recipe:
-    """`choice` is a name, a list of names, or a dict of their values; True stands for the likeliest."""
-    named = [choice] if isinstance(choice, str) else choice
-    if not isinstance(named, list | tuple | set | Mapping) or not all(isinstance(n, str) for n in named):
-        raise Error(f"edits is {choice!r}.", 'Give "exact", a name, a list of names, or a dict of values.')
-    values = named if isinstance(named, Mapping) else dict.fromkeys(named, True)
+    values = named_values(choice)
     recipe = compilation.job.recipe
     kept = [*values, *(step.name for step in recipe.edits if not edit_named(step.name).is_fact)]
     for name, value in values.items():

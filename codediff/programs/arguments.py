@@ -22,6 +22,7 @@ class Arguments:
 
     def __init__(self, call: Call) -> None:
         self._call = call
+        self.memory: list[Any] = []  # the bytes of the latest copy, an array for each stretch
         self._layouts: dict[int, ArrayLayout] = {}
         self._mapped(self._note)
         self._regions: list[tuple[bool, int, int]] = []  # on the device or not, start and end
@@ -57,10 +58,11 @@ class Arguments:
     def _buffers(self, allocate: Callable[[int], Any]) -> list[Any]:
         """Each lies in its page as the original does."""
         buffers = [allocate(_ALIGNMENT + end - start) for _, start, end in self._regions]
-        return [
+        self.memory = [
             buffer[(start - buffer.ctypes.data) % _ALIGNMENT :]
             for buffer, (_, start, _) in zip(buffers, self._regions, strict=True)
         ]
+        return self.memory
 
     def _note(self, array: Any) -> None:
         self._layouts[id(array)] = describe_array(array)

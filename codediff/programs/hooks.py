@@ -92,15 +92,19 @@ class _Thread(threading.local):
     is_compiling = False
 
 
-class _Hooks:
-    """The one `Watcher`, so that captures and applies can end in any order."""
+class Hooks:
+    """A `Watcher`. The process has one, so that captures and applies can end in any order."""
 
-    def __init__(self) -> None:
-        self._listeners: tuple[Listener, ...] = ()  # innermost first, so a capture times what an apply serves
+    def __init__(self, *listeners: Listener) -> None:
+        """With `listeners`, it is for a caller that shows it launches itself, and installs nothing."""
+        self._listeners = listeners  # innermost first, so a capture times what an apply serves
         self._installed = contextlib.ExitStack()
         self._lock, self._switching, self._thread = threading.RLock(), threading.Lock(), _Thread()
         self.captures, self._compiles = False, 0
         self.routes = Listener.routes
+
+    def is_listened_to(self) -> bool:
+        return bool(self._listeners)
 
     def add(self, listener: Listener) -> None:
         with self._lock:
@@ -196,7 +200,7 @@ class _Hooks:
             logging.getLogger("codediff").warning("The launches of %s cannot be watched: %r", module, error)
 
 
-hooks = _Hooks()
+hooks = Hooks()
 
 
 def host_line() -> Source | None:

@@ -28,21 +28,29 @@ def cached(
 
     `is_current` checks an earlier value against inputs that only its making showed.
     """
-    limit = int(setting("CODEDIFF_CACHE_MB", DEFAULT_MEGABYTES) * 2**20)
-    if limit <= 0:
-        return make()
+    value = read(key)
+    if value is None or not is_current(value):
+        write(key, value := make())
+    return value
+
+
+def read(key: tuple[object, ...]) -> bytes | None:
     name = digest(_FORMAT, *key)
     path = folder() / f"{name}.entry"
     with contextlib.suppress(OSError, zlib.error):
-        content = zlib.decompress(path.read_bytes())  # zlib's checksum finds damage
-        if content.startswith(name.encode()) and is_current(content[len(name) :]):
+        # zlib's checksum finds damage.
+        if _limit() > 0 and (content := zlib.decompress(path.read_bytes())).startswith(name.encode()):
             with contextlib.suppress(OSError):
                 path.touch()
             return content[len(name) :]
-    value = make()
+    return None
+
+
+def write(key: tuple[object, ...], value: bytes) -> None:
+    name = digest(_FORMAT, *key)
     with contextlib.suppress(OSError):
-        _store(path, zlib.compress(name.encode() + value, 1), limit)
-    return value
+        if (limit := _limit()) > 0:
+            _store(folder() / f"{name}.entry", zlib.compress(name.encode() + value, 1), limit)
 
 
 def digest(*parts: object) -> str:
@@ -51,6 +59,10 @@ def digest(*parts: object) -> str:
         data = part if isinstance(part, bytes) else str(part).encode(errors="replace")
         hasher.update(len(data).to_bytes(8, "little") + data)
     return hasher.hexdigest()
+
+
+def _limit() -> int:
+    return int(setting("CODEDIFF_CACHE_MB", DEFAULT_MEGABYTES) * 2**20)
 
 
 def _store(path: Path, content: bytes, limit: int) -> None:

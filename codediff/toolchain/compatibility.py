@@ -35,17 +35,21 @@ def check_driver() -> str:
     )
 
 
+def check_second_process(ordinal: int) -> None:
+    if mode := _COMPUTE_MODES.get(device.device_attribute("COMPUTE_MODE", ordinal)):
+        bus = cu.DeviceGetPCIBusId(32, ordinal).partition(b"\0")[0].decode()
+        raise Incompatible(
+            f"{_gpu_label(ordinal)} is in {mode} mode. Timing needs a second process on it, beside your own.",
+            f"As an administrator, run: nvidia-smi -i {bus} -c DEFAULT",
+        )
+
+
 def check_gpus() -> str:
     device.require_gpu()
     found = []
     for ordinal in range(device.gpu_count()):
-        arch, name = device.require_gpu(ordinal), f"GPU {ordinal} ({device.gpu_name(ordinal)})"
-        if mode := _COMPUTE_MODES.get(device.device_attribute("COMPUTE_MODE", ordinal)):
-            bus = cu.DeviceGetPCIBusId(32, ordinal).partition(b"\0")[0].decode()
-            raise Incompatible(
-                f"{name} is in {mode} mode. Timing needs a second process on it, beside your own.",
-                f"As an administrator, run: nvidia-smi -i {bus} -c DEFAULT",
-            )
+        arch, name = device.require_gpu(ordinal), _gpu_label(ordinal)
+        check_second_process(ordinal)
         last, (compiler, release) = tools.last_release_for(arch), _newest_compiler()
         if last and float(last) < release:
             raise Incompatible(
@@ -72,3 +76,7 @@ def _move_to_cuda_12() -> str:
     newer = [name for name in _CUDA_13_WHEELS if name in installed]
     removal = f"Run: pip uninstall -y {' '.join(newer)}\n" if newer else ""
     return removal + install_extra("cu12")
+
+
+def _gpu_label(ordinal: int) -> str:
+    return f"GPU {ordinal} ({device.gpu_name(ordinal)})"

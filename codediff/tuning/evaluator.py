@@ -28,7 +28,7 @@ class Evaluator(Protocol):
     def race(self, binary: Binary, bar: float) -> Outcome:
         """Check one, and time it: briefly, if its ratio is clearly over `bar`."""
 
-    def compare(self, binaries: Sequence[Binary]) -> Samples:
+    def compare(self, binaries: Sequence[Binary], seconds: float = 2.0) -> Samples:
         """Time the baseline and these afresh, in turns. It raises `Fault` if one takes the worker down."""
 
     def trace(self, arguments: Input, traced: Binary, mode: Mode) -> int:

@@ -81,8 +81,7 @@ def test_a_winner_is_dropped_when_the_kernel_is_recompiled(launches, monkeypatch
             launcher = subject.compilation.frontend.launcher(planned, launched.compiled)
             route.tuned = Dispatcher(launcher, subject.module, [subject.tuned], subject.baseline)
 
-    monkeypatch.setattr(server.store, "results_for", lambda *_: [])
-    monkeypatch.setattr(server._Route, "_take", take)
+    monkeypatch.setattr(server.ServedRoute, "take_winners", take)
     driver, tuned = StandInDriver(monkeypatch), subject.kernel()
     with codediff.apply(tmp_path):
         for cell["VALUE"] in (1, 2):

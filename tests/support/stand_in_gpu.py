@@ -42,7 +42,7 @@ class StandInGpu:
             fault = str(death)
         return Outcome(None if fault else self.time_of(binary) / self.time_of(self.baseline), fault)
 
-    def compare(self, binaries):
+    def compare(self, binaries, seconds=2.0):
         seconds = [self.time_of(binary) for binary in (self.baseline, *binaries)]
         times = [[own * self._random.gauss(1, self.noise) for _ in range(60)] for own in seconds]
         return Samples(times, [None, *map(self.fault_of, binaries)], [True] * len(times), self.setup())

@@ -79,6 +79,11 @@ class BlockShape(PtxEdit):
         x, y, z = (AXES.index(axis) for axis in dict.fromkeys(named + AXES))
         return subject.launch.block, dim3(block, "block of block_shape"), (x, y, z)
 
+    def written(self, value: Shape) -> Any:
+        _, block, axes = value
+        sizes = _trimmed(block)
+        return sizes if axes == _IN_ORDER else {"block": sizes, "axes": "".join(AXES[axis] for axis in axes)}
+
     def suits(self, recipe: Recipe) -> bool:
         threads = math.prod(recipe.value_of(self.name)[1])
         most_threads, _ = recipe.value_of("launch_bounds") or (threads, None)

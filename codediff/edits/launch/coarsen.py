@@ -51,6 +51,10 @@ class Coarsen(WorkSharingEdit):
             return block, ((x, y, z), (*(merge * 3), BLOCKS, BLOCKS, BLOCKS)[:3])
         return block, ((x, y, z), natural_layouts(draft.function, subject, block, (x, y, z)))
 
+    def written(self, value: Value) -> Any:
+        factors, layouts = value[1]
+        return {"factors": factors, "merge": layouts}
+
     def share_out(self, draft: Draft, block: Dim3, setting: Setting) -> Sequence[Guard]:
         function = draft.function
         setting = _possible(function, setting)

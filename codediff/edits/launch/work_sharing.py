@@ -36,6 +36,9 @@ class WorkSharingEdit(NumbaEdit):
             return ()
         return [(launch.block, each) for each in self.settings_for(draft, values, subject, launch.block)]
 
+    def written(self, value: Value) -> Any:
+        return value[1]
+
     def rewrite(self, draft: Draft, value: Value) -> Sequence[Guard]:
         if reason := obstacle(draft.function):
             raise self.refusal(reason)

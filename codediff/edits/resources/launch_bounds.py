@@ -22,6 +22,9 @@ class LaunchBounds(PtxEdit):
     def given(self, value: Any, subject: Subject) -> Bounds:
         return read_bounds(value)
 
+    def written(self, value: Any) -> Any:
+        return value if value[1] else value[0]
+
     def apply(self, code: PtxModule, value: Bounds) -> Edited[PtxModule]:
         threads, blocks = value
         if entry_of(code).directive("reqntid"):

@@ -36,6 +36,9 @@ class MaxRegisters(PtxEdit):
     def given(self, value: Any, subject: Subject) -> int:
         return whole_number(self.name, value, 1, 255)
 
+    def written(self, value: Any) -> Any:
+        return value
+
     def apply(self, code: PtxModule, value: int) -> Edited[PtxModule]:
         return Edited(with_directive(without_register_flag(code), "maxnreg", value), ())
 

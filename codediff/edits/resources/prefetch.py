@@ -29,6 +29,9 @@ class Prefetch(PtxEdit):
     def given(self, value: Any, subject: Subject) -> int:
         return whole_number(self.name, value, 64, 256)
 
+    def written(self, value: Any) -> Any:
+        return value
+
     def apply(self, code: PtxModule, value: int) -> Edited[PtxModule]:
         if value not in _FIRST_ARCH or capability(code.arch) < _FIRST_ARCH[value]:
             raise Refused(

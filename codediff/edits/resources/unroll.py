@@ -44,6 +44,9 @@ class Unroll(NumbaEdit):
             )
         return value
 
+    def written(self, value: Any) -> Any:
+        return value
+
     def suits(self, recipe: Recipe) -> bool:
         return recipe.value_of("loops") is not None
 

@@ -1,4 +1,4 @@
-"""`codediff run`: a script under a capture, a capture and a search, or a store's tuned kernels.
+"""`codediff run`: a script under a capture, a capture and a search, a store's tuned kernels, or `optimize`.
 
 The script keeps standard output and its exit status. Reports go to standard error.
 """
@@ -46,6 +46,7 @@ def add_command(commands: Any) -> None:
     mode.add_argument("--tune", metavar="FOLDER", help="then tune its kernels, and keep the results there")
     mode.add_argument("--apply", metavar="FOLDER", help="launch the winners that are kept there")
     mode.add_argument("--quick", action="store_true", help="launch Numba's kernels quickly, with no search")
+    mode.add_argument("--optimize", action="store_true", help="make its hot Numba kernels faster as it runs")
     mode.add_argument("--stats", action="store_true", help="then show its kernels' statistics and findings")
     search = command.add_argument_group("with --tune")
     for option, settings in _SEARCH_OPTIONS:
@@ -69,8 +70,8 @@ def run(parsed: argparse.Namespace) -> int:
         raise codediff.Error(f"--output would overwrite the script {script}.", "Name another file.")
     limits(parsed.budget, parsed.seconds)
     folder = None if parsed.tune is None else store.prepare(parsed.tune).absolute()
-    is_applied = parsed.quick or parsed.apply is not None
-    watching = codediff.apply(parsed.apply) if is_applied else _capture(parsed)
+    is_applied = parsed.quick or parsed.optimize or parsed.apply is not None
+    watching = codediff.apply(parsed.apply, optimize=parsed.optimize) if is_applied else _capture(parsed)
     with watching:
         status = _execute(script, parsed.arguments)
     report: Result = watching

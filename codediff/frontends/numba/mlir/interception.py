@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from codediff.frontends.interception import Launched, Seen, Watcher, swapped, watched, while_compiling
@@ -19,10 +19,52 @@ def intercept(watcher: Watcher) -> Iterator[None]:
     from numba_cuda_mlir import descriptor
     from numba_cuda_mlir.numba_cuda.cudadrv import driver
 
-    real = descriptor._ArgMarshaller._launch
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(
+            swapped(
+                descriptor._ArgMarshaller, "_launch", _watched(watcher, descriptor._ArgMarshaller._launch)
+            )
+        )
+        stack.enter_context(while_compiling(watcher, descriptor.MLIRDispatcher, "_compile_impl"))
+        if not watcher.captures:
+            from codediff.frontends.numba.mlir.quick import launching_quickly
 
-    def key_of(kernel: Any, argtypes: tuple[Any, ...]) -> Hashable:
-        return kernel, argtypes, None if watcher.captures else kernel._c  # `recompile()` replaces the last
+            stack.enter_context(launching_quickly(lambda *known: watcher.route_of(_key_of(watcher, *known))))
+        watch_driver(driver, watcher, stack, _standing_in)
+        yield
+
+
+def watch_kernel(kernel: Any, watcher: Watcher, steps_aside: Callable[[], bool]) -> None:
+    """As `intercept`, for one kernel: the launchers that it configures get a class of their own."""
+    from numba_cuda_mlir.descriptor import _ArgMarshaller
+
+    from codediff.frontends.numba.mlir.quick import QuickLauncher
+
+    quick, usual = QuickLauncher(lambda *known: watcher.route_of(_key_of(watcher, *known))), kernel.configure
+    launch = _watched(watcher, lambda *args, **kwargs: _ArgMarshaller._launch(*args, **kwargs))
+
+    class Watched(_ArgMarshaller):  # type: ignore[misc]
+        def __call__(self, *args: Any) -> Any:
+            return super().__call__(*args) if steps_aside() else quick.call(self, args)
+
+        def _launch(self, *args: Any, **kwargs: Any) -> Any:
+            return super()._launch(*args, **kwargs) if steps_aside() else launch(self, *args, **kwargs)
+
+    def configure(*config: Any, **named: Any) -> Any:
+        marshaller = usual(*config, **named)
+        marshaller.__class__ = Watched
+        return marshaller
+
+    configure.cache_clear = usual.cache_clear  # type: ignore[attr-defined]
+    kernel.configure = configure
+
+
+def _key_of(watcher: Watcher, kernel: Any, argtypes: tuple[Any, ...]) -> Hashable:
+    return kernel, argtypes, None if watcher.captures else kernel._c  # `recompile()` replaces the last
+
+
+def _watched(watcher: Watcher, real: Callable[..., Any]) -> Callable[..., Any]:
+    from numba_cuda_mlir import descriptor
 
     def read(
         marshaller: Any, argtypes: Sequence[Any], flat: Sequence[Any], values: Any = None
@@ -55,18 +97,14 @@ def intercept(watcher: Watcher) -> Iterator[None]:
             return own_launch_needed(kernel) or tuned.attempt((grid, block, stream, shared), args, {})
 
         return Seen(
-            key_of(kernel, argtypes), math.prod(grid), describe, run, None if shape["cluster"] else attempt
+            _key_of(watcher, kernel, argtypes),
+            math.prod(grid),
+            describe,
+            run,
+            None if shape["cluster"] else attempt,
         )
 
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(swapped(descriptor._ArgMarshaller, "_launch", watched(watcher, real, read)))
-        stack.enter_context(while_compiling(watcher, descriptor.MLIRDispatcher, "_compile_impl"))
-        if not watcher.captures:
-            from codediff.frontends.numba.mlir.quick import launching_quickly
-
-            stack.enter_context(launching_quickly(lambda *known: watcher.route_of(key_of(*known))))
-        watch_driver(driver, watcher, stack, _standing_in)
-        yield
+    return watched(watcher, real, read)
 
 
 def _with_binary(launched: Launched, own: Any) -> Launched:

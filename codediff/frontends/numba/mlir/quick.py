@@ -63,7 +63,7 @@ class QuickLauncher:
             plan = self._plans.get(_key(marshaller._dispatcher, kinds)) if kinds else None
         except Exception:  # it raises its own error, if the fault is the caller's
             kinds = plan = None
-        if plan:
+        if plan and plan.route.quick < plan.route.quick_limit:
             return _launch(plan, marshaller, args, flat)
         result = self._usual_call(marshaller, *args)
         if kinds and (key := _key(marshaller._dispatcher, kinds)) not in self._plans:

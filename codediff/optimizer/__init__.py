@@ -1,0 +1,1 @@
+"""`optimize`: makes a running program's hot kernels faster, in the background, and remembers the results."""

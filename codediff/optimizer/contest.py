@@ -1,0 +1,144 @@
+"""Builds, times and checks a few candidates for one call, and reports each new winner."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+from codediff.gpu import timing
+from codediff.gpu.messages import Fault
+from codediff.model.errors import Error
+from codediff.model.geometry import Launch
+from codediff.model.guards import Guard, ThreadsWithin, equals
+from codediff.model.job import Job
+from codediff.model.recipe import Recipe
+from codediff.optimizer.outcomes import Outcome, OwnKernel
+from codediff.optimizer.request import Request
+from codediff.pipeline.compilation import Compilation
+from codediff.pipeline.launching import Measuring
+from codediff.pipeline.predicted import QUICK_LEVERS, Ranking, recipe_for
+from codediff.support.arrays import launch_facts
+from codediff.toolchain.cubin import Cubin
+from codediff.tuning import evaluator
+from codediff.tuning.checks.checking import BuiltKernel, Checks
+from codediff.tuning.checks.standalone import built_kernel
+
+_LEAST_GAIN = 1.03  # over the best so far; the program shares the GPU, so the timings are rough
+_LEADERS = 4
+_TIMING_SECONDS = 0.3
+_FEWER_THREADS, _MORE_THREADS = 4, 16  # the factors within which a launch is like the one that was timed
+
+
+def outcomes_for(request: Request) -> Iterator[Outcome]:
+    """The last is final. An Error says why nothing can be judged."""
+    compilation = Compilation(Job(request.call, request.arch, "cuda", device=request.device))
+    own = built_kernel(compilation)
+    if Cubin(own.artifact.cubin).identity(own.artifact.entry) != request.identity:
+        raise Error(
+            "Compiling it again gave other code than the program runs, as after a change to a global."
+        )
+    interface = replace(compilation.frontend.interface(), live=None)
+    options = request.options
+    start_gpu = evaluator.on_gpu(compilation, Measuring(options.rtol, options.atol), own.artifact)
+    known = OwnKernel(interface, compilation.module, own.artifact)
+    rounds = _predicted(compilation) if options.edits is None else _given(compilation, options.edits)
+    # The next round is built while the GPU judges this one.
+    with ThreadPoolExecutor(1) as builder, contextlib.closing(start_gpu()) as gpu:
+        coming = builder.submit(next, rounds, None)
+        contest = _Contest(own, known, gpu)
+        while (candidates := coming.result()) is not None:
+            coming = builder.submit(next, rounds, None)
+            if contest.improves_with(candidates):
+                yield replace(contest.best, is_final=False)
+    yield contest.best
+
+
+def _predicted(compilation: Compilation) -> Iterator[list[BuiltKernel]]:
+    """First one quick candidate, so that the program soon gains something; then the model's leaders."""
+    ranking = Ranking(compilation, recipe_for(compilation, "exact"))
+    first = ranking.descend(QUICK_LEVERS)
+    yield _built(compilation, [first])
+    ranking.descend()
+    yield _built(compilation, [recipe for recipe in ranking.leaders(_LEADERS) if recipe != first])
+
+
+def _given(compilation: Compilation, edits: Mapping[str, Any]) -> Iterator[list[BuiltKernel]]:
+    yield _built(compilation, [accepted_part(compilation, edits)])
+
+
+def accepted_part(compilation: Compilation, edits: Mapping[str, Any]) -> Recipe:
+    """The recipe, less the edits that this kernel, this GPU or this release refuses."""
+
+    def recipe_of(values: Mapping[str, Any]) -> Recipe | None:
+        with contextlib.suppress(Error):
+            recipe = recipe_for(compilation, values)
+            if _built(compilation, [recipe]):
+                return recipe
+        return None
+
+    if whole := recipe_of(edits):
+        return whole
+    kept, best = dict[str, Any](), Recipe()
+    for name in sorted(edits, key=lambda name: (edits[name] is not False, name != "exact")):
+        if (recipe := recipe_of({**kept, name: edits[name]})) is not None:
+            kept[name], best = edits[name], recipe
+    return best
+
+
+def _built(compilation: Compilation, recipes: list[Recipe]) -> list[BuiltKernel]:
+    """Those that build, and whose guards hold for this call."""
+    facts, built = launch_facts(compilation.original.kernel_call()), []
+    for recipe in recipes:
+        with contextlib.suppress(Error):
+            built.append(built_kernel(compilation.varied(recipe=recipe)))
+    return [kernel for kernel in built if kernel.artifact.objection(facts) is None]
+
+
+class _Contest:
+    def __init__(self, own: BuiltKernel, known: OwnKernel, gpu: evaluator.Evaluator) -> None:
+        if unrepeatable := gpu.setup().unrepeatable:
+            raise Error(f"{unrepeatable} So no other binary can be checked against it.")
+        self._known, self._gpu, self._checks = known, gpu, Checks(own, [gpu])
+        self._launch = gpu.workload.plans[0].launch
+        self.best = Outcome("No candidate was faster than the kernel's own binary.")
+
+    def improves_with(self, candidates: list[BuiltKernel]) -> bool:
+        """Whether one of them has become the best. A check takes longer than a timing, so the fastest goes first."""
+        timed = [(self._speedup(kernel), kernel) for kernel in candidates if kernel.recipe]
+        for speedup, kernel in sorted(timed, key=lambda pair: -pair[0]):
+            if speedup < (self.best.speedup or 1) * _LEAST_GAIN:
+                break
+            if fault := self._checks.check(kernel).fault:
+                self._reject(fault)
+                continue
+            suits = _suited_launches(kernel.recipe, self._launch)
+            self.best = Outcome(str(kernel.recipe), kernel.artifact, self._known, speedup, suits)
+            return True
+        return False
+
+    def _speedup(self, kernel: BuiltKernel) -> float:
+        """0 unless it is right on this call, and surely faster."""
+        try:
+            samples = self._gpu.compare(
+                [evaluator.binary_for(kernel.artifact, self._launch)], _TIMING_SECONDS
+            )
+        except Fault as death:
+            return self._reject(str(death))
+        if fault := samples.faults[1]:
+            return self._reject(fault)
+        own, other = samples.times
+        # The program takes turns on the GPU, and mostly interrupts the longer kernel. The least times escape that.
+        return min(own) / min(other) if timing.speedup(own, other).verdict == "faster" else 0
+
+    def _reject(self, fault: str) -> float:
+        if not self.best.winner:
+            self.best = Outcome(f"A candidate was rejected: {fault}.")
+        return 0
+
+
+def _suited_launches(recipe: Recipe, launch: Launch) -> tuple[Guard, ...]:
+    threads = math.prod(launch.extents)
+    lengths = (equals(parameter, length) for parameter, length in recipe.value_of("short_loops") or ())
+    return ThreadsWithin(threads // _FEWER_THREADS, threads * _MORE_THREADS), *lengths

@@ -1,0 +1,40 @@
+"""The process that optimizes one kernel. In the program's own, its Python would hold up every launch for the GIL."""
+
+import contextlib
+import os
+import pickle
+import sys
+import threading
+
+import psutil
+
+from codediff.frontends.launching import reason_for
+from codediff.gpu.messages import GREETING
+from codediff.optimizer.contest import outcomes_for
+
+
+def main() -> None:
+    """It reads a `Request`, and writes each `Outcome`; or, as text, why it cannot go on."""
+    answers = os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)  # the kernel's modules may print as they are imported
+    answers.write(GREETING)
+    try:
+        request = pickle.load(sys.stdin.buffer)  # the other end is our own process
+        threading.Thread(target=_end_with_the_program, daemon=True).start()
+        for outcome in outcomes_for(request):
+            answers.write(pickle.dumps(outcome))
+    except Exception as error:
+        answers.write(pickle.dumps(reason_for(error)))
+
+
+def _end_with_the_program() -> None:
+    """Its pipe closes even if it is killed."""
+    os.read(0, 1)
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            child.kill()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

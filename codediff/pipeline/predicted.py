@@ -1,0 +1,78 @@
+"""The recipes that the performance model ranks first, with no GPU: `edits="predicted"`."""
+
+import functools
+import logging
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from codediff.edits.base import Subject
+from codediff.edits.registry import edits, is_sensible, without_unsuited
+from codediff.model.errors import Error
+from codediff.model.recipe import Recipe, Step, named_values
+from codediff.pipeline.choosing import with_chosen
+from codediff.pipeline.compilation import Compilation
+from codediff.pipeline.prediction import predict
+from codediff.support import process
+
+# The settings whose effect the model sees, in the order in which they are decided, and how many offers of each
+# are built. The first few cost little to build, and bring most of the gain.
+QUICK_LEVERS = {"short_loops": 1, "private_atomics": 1, "combine_atomics": 1, "block_shape": 2}
+LEVERS = {**QUICK_LEVERS, "split_loop": 2, "stage": 1, "coarsen": 3, "unroll": 2}
+_LEAST_GAIN = 1.02  # a smaller one is within the model's error
+
+
+class Ranking:
+    """A greedy descent from one recipe: each lever in turn takes the offer that is predicted fastest."""
+
+    def __init__(self, compilation: Compilation, start: Recipe, decided: Collection[str] = ()) -> None:
+        """`decided` names the edits that stay as they are in `start`."""
+        self._compilation, self._subject = compilation, Subject(compilation.original)
+        self._kept, self._decided = tuple(decided), set(decided)
+        self._seconds: dict[Recipe, float] = {}
+        self.best = start
+        self._predict([start])
+
+    def descend(self, levers: Mapping[str, int] = LEVERS) -> Recipe:
+        """The best recipe once these levers are decided too."""
+        for name, count in levers.items():
+            if name in edits() and name not in self._decided and self.best in self._seconds:
+                self._decided.add(name)
+                offers = edits()[name].offers(self._subject)[:count]
+                for recipe in self._predict([self._with(edits()[name].step(value)) for value in offers]):
+                    if self._seconds[recipe] * _LEAST_GAIN < self._seconds[self.best]:
+                        self.best = recipe
+        return self.best
+
+    def leaders(self, count: int) -> list[Recipe]:
+        """The best, and then the others that were built, fastest first."""
+        return list(dict.fromkeys((self.best, *sorted(self._seconds, key=self._seconds.__getitem__))))[:count]
+
+    def _with(self, step: Step) -> Recipe:
+        return without_unsuited(self.best.with_steps(step), (*self._kept, step.name))
+
+    def _predict(self, recipes: list[Recipe]) -> list[Recipe]:
+        """Those that build and can be launched. NVVM and ptxas run side by side."""
+        tasks = [functools.partial(self._note, recipe) for recipe in recipes if is_sensible(recipe)]
+        if tasks:
+            process.in_parallel(*tasks)
+        return [recipe for recipe in recipes if recipe in self._seconds]
+
+    def _note(self, recipe: Recipe) -> None:
+        try:
+            limit = predict(self._compilation.varied(recipe=recipe))
+        except Error as error:
+            logging.getLogger("codediff").info("There is no prediction for %s: %s", recipe, error.cause)
+        else:
+            if limit:
+                self._seconds[recipe] = limit.seconds
+
+
+def recipe_for(compilation: Compilation, choice: Any) -> Recipe:
+    """What `edits=choice` stands for."""
+    values = named_values(choice)
+    recipe = with_chosen(compilation, values, Subject(compilation.original))
+    if not values.get("predicted"):
+        return recipe
+    if compilation.launch is None:
+        raise Error('edits="predicted" needs a launch.', 'Write kernel[grid, block](...), or edits="exact".')
+    return Ranking(compilation, recipe, values).descend()

@@ -1,0 +1,82 @@
+"""When a search starts, and what a program learns of it. Numba's host code runs on a stand-in for the GPU."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numba import cuda
+
+import codediff
+from codediff.frontends.numba.gpu.launch import absent_gpu
+from codediff.optimizer import background, watching
+from codediff.optimizer.outcomes import Outcome
+from codediff.toolchain import device
+
+SECONDS_A_LAUNCH = 1e-3
+
+
+@pytest.fixture(autouse=True)
+def gpu(monkeypatch, tmp_path):
+    """Each launch takes a millisecond."""
+    if device.gpu_arch():
+        pytest.skip("test_gpu_optimize.py covers this where there is a GPU")
+
+    def start(stream, report):
+        return SimpleNamespace(finish=lambda: report(SECONDS_A_LAUNCH, True))
+
+    monkeypatch.setenv("CODEDIFF_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(watching, "stopwatch", SimpleNamespace(start=start, collect=lambda wait: None))
+    monkeypatch.setattr(watching, "is_capturing", lambda stream: False)
+    known = SimpleNamespace(
+        current_device=lambda: 0, gpu_name=lambda _: "H100", require_gpu=lambda _: "sm_90a"
+    )
+    for module in (watching, background):
+        monkeypatch.setattr(module, "device", known)
+    with absent_gpu.standing_in():
+        yield
+
+
+def decorated(name):
+    def scale(x, by):
+        x[cuda.grid(1)] *= by
+
+    scale.__name__ = name
+    return codediff.optimize(cuda.jit(scale))
+
+
+def test_each_hot_class_of_sizes_is_searched_once_and_their_number_is_bounded(monkeypatch):
+    searched = []
+
+    def search(launched, identity, options, report):
+        searched.append(launched.call.config[0][0])
+        report(Outcome("None was faster."))
+
+    monkeypatch.setattr(background, "Background", search)
+    kernel, x = decorated("counted"), cuda.device_array(1 << 10)
+
+    def launch(kernel, blocks, times):
+        for _ in range(times):
+            kernel[blocks, 128](x, 2.0)
+
+    launch(kernel, 1, 100)
+    assert searched == []
+    launch(kernel, 1, 400)
+    launch(decorated("counted_again"), 1, 600)  # as a later process would, it finds the outcome in the cache
+    assert searched == [1]
+    for blocks in (8, 64, 512, 4096):
+        launch(kernel, blocks, 1500)
+    assert searched == [1, 8, 64, 512]
+    assert codediff.optimized()["counted"].outcomes == ["None was faster."]
+
+
+def test_a_failure_of_the_other_process_is_reported_and_the_program_runs_on(monkeypatch):
+    monkeypatch.setattr(background, "_check_room", lambda size: None)
+    monkeypatch.setattr(background, "relaxed_capture_mode", lambda: memoryview(b""))
+    monkeypatch.setattr(background.compatibility, "check_second_process", lambda ordinal: None)
+    monkeypatch.setattr(watching, "HOT_SECONDS", 5 * SECONDS_A_LAUNCH)
+    kernel = decorated("sent")
+    for _ in range(20):
+        kernel.forall(256, 128)(np.ones(256), 2.0)
+    record = codediff.optimized(wait=True)["sent"]
+    assert (record.launches, record.served) == (20, 0)
+    assert "needs an NVIDIA GPU" in record.outcomes[0]  # so it has rebuilt the very binary that runs
