@@ -15,9 +15,10 @@ from codediff.pipeline.prediction import predict
 from codediff.support import process
 
 # The settings whose effect the model sees, in the order in which they are decided, and how many offers of each
-# are built. The first few cost little to build, and bring most of the gain.
-QUICK_LEVERS = {"short_loops": 1, "private_atomics": 1, "combine_atomics": 1, "block_shape": 2}
+# are built. The first few cost little to build, and bring most of the gain. Uncoalesced loads would hide the rest.
+QUICK_LEVERS = {"private_atomics": 1, "combine_atomics": 1, "block_shape": 2, "short_loops": 1}
 LEVERS = {**QUICK_LEVERS, "split_loop": 2, "stage": 1, "coarsen": 3, "unroll": 2}
+_ISSUE_WEIGHT = 0.2  # of two recipes that wait equally long for memory, the one with fewer instructions wins
 _LEAST_GAIN = 1.02  # a smaller one is within the model's error
 
 
@@ -28,24 +29,24 @@ class Ranking:
         """`decided` names the edits that stay as they are in `start`."""
         self._compilation, self._subject = compilation, Subject(compilation.original)
         self._kept, self._decided = tuple(decided), set(decided)
-        self._seconds: dict[Recipe, float] = {}
+        self._costs: dict[Recipe, float] = {}
         self.best = start
         self._predict([start])
 
     def descend(self, levers: Mapping[str, int] = LEVERS) -> Recipe:
         """The best recipe once these levers are decided too."""
         for name, count in levers.items():
-            if name in edits() and name not in self._decided and self.best in self._seconds:
+            if name in edits() and name not in self._decided and self.best in self._costs:
                 self._decided.add(name)
                 offers = edits()[name].offers(self._subject)[:count]
                 for recipe in self._predict([self._with(edits()[name].step(value)) for value in offers]):
-                    if self._seconds[recipe] * _LEAST_GAIN < self._seconds[self.best]:
+                    if self._costs[recipe] * _LEAST_GAIN < self._costs[self.best]:
                         self.best = recipe
         return self.best
 
     def leaders(self, count: int) -> list[Recipe]:
         """The best, and then the others that were built, fastest first."""
-        return list(dict.fromkeys((self.best, *sorted(self._seconds, key=self._seconds.__getitem__))))[:count]
+        return list(dict.fromkeys((self.best, *sorted(self._costs, key=self._costs.__getitem__))))[:count]
 
     def _with(self, step: Step) -> Recipe:
         return without_unsuited(self.best.with_steps(step), (*self._kept, step.name))
@@ -55,7 +56,7 @@ class Ranking:
         tasks = [functools.partial(self._note, recipe) for recipe in recipes if is_sensible(recipe)]
         if tasks:
             process.in_parallel(*tasks)
-        return [recipe for recipe in recipes if recipe in self._seconds]
+        return [recipe for recipe in recipes if recipe in self._costs]
 
     def _note(self, recipe: Recipe) -> None:
         try:
@@ -64,7 +65,7 @@ class Ranking:
             logging.getLogger("codediff").info("There is no prediction for %s: %s", recipe, error.cause)
         else:
             if limit:
-                self._seconds[recipe] = limit.seconds
+                self._costs[recipe] = limit.seconds + _ISSUE_WEIGHT * limit.times["issue"]
 
 
 def recipe_for(compilation: Compilation, choice: Any) -> Recipe:

@@ -27,7 +27,7 @@ from codediff.toolchain import ptxas
 from codediff.tuning import line_info, rebuilding
 from codediff.tuning.checks import trials, wording
 from codediff.tuning.checks.first_use import FirstUse
-from codediff.tuning.decorator import decorator_line
+from codediff.tuning.decorator import decorator_line, has_decorator
 from codediff.tuning.saved import exporting, saving
 from codediff.tuning.state import Contribution, Record, State
 
@@ -234,7 +234,7 @@ class Tuning(Result):
     @property
     def decorator(self) -> str:
         """The line to put above `@cuda.jit`, by which any GPU gets the recommended edits. It holds no ACF."""
-        if not self._state.interface.frontend.startswith("numba_"):
+        if not has_decorator(self._state):
             raise Error("codediff.optimize is for Numba's kernels.", "Launch tuning.kernel, or use apply.")
         return decorator_line(self._state)
 

@@ -6,6 +6,10 @@ from codediff.edits.registry import edits
 from codediff.tuning.state import State
 
 
+def has_decorator(state: State) -> bool:
+    return state.interface.frontend in ("numba_cuda", "numba_mlir")
+
+
 def decorator_line(state: State) -> str:
     """It has edits alone. An ACF or a flag rests on the tests of one binary, and constants are the source's own."""
     steps = {step.name: step.value for step in state.recommended.recipe.edits}

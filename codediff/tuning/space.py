@@ -12,6 +12,7 @@ from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
 from codediff.pipeline.choosing import ptx_under, with_accepted
 from codediff.pipeline.compilation import Compilation
+from codediff.pipeline.predicted import Ranking
 from codediff.toolchain import ptxas
 from codediff.toolchain.tools import Tool
 from codediff.tuning import flags
@@ -22,6 +23,7 @@ from codediff.tuning.state import Record
 
 log = logging.getLogger("codediff")
 _ACF = Choice("acf", "")
+_PREDICTED_LEADERS = 4
 _FIRST_WITH_SHARED_SPILLS = (13, 0)
 # What to hope for from each kind of untried move, as a fraction of the score. Later options promise less.
 _PRIORS = {"parameter": 0.12, "setting": 0.10, "source fact": 0.08, "flag": 0.06, "fact": 0.04, "rare": 0.01}
@@ -65,6 +67,14 @@ class Space:
             for value in self._offers(edit, _constants(recipe), _Usage())[:1]
         ]
         return with_accepted(self._compilation, recipe, steps, [step.name for step in self.start.edits])
+
+    def predicted_leaders(self, recipe: Recipe) -> list[Recipe]:
+        """What the performance model makes of it. The model knows the kernel with its own constants alone."""
+        if self._settings.objective != "time" or recipe.parameters:
+            return []
+        ranking = Ranking(self._compilation, recipe, [step.name for step in self.start.edits])
+        ranking.descend()
+        return ranking.leaders(_PREDICTED_LEADERS)
 
     def decisions(self, recipe: Recipe) -> Decisions:
         rows = (*self._rows, *flags.RARELY_USEFUL)

@@ -1,9 +1,9 @@
 """Which candidate to try next.
 
 The levers interact and none always helps, so they are searched in stages. First come the user's constants, then all
-the facts at once, then rounds of single moves from the leaders. After that CompileIQ evolves ACFs on the best
-recipe, and beside each generation the leaders go on moving, since a good ACF tends to stay good. While no ACF
-pays, the moves get ever more of the trials.
+the facts at once with the performance model's favourites, then rounds of single moves from the leaders. After that
+CompileIQ evolves ACFs on the best recipe, and beside each generation the leaders go on moving, since a good ACF
+tends to stay good. While no ACF pays, the moves get ever more of the trials.
 """
 
 import itertools
@@ -93,7 +93,7 @@ class Strategy:
         plain = space.for_acfs(self._ranked()[0].recipe)
         first = space.with_facts(plain)
         fewer = space.with_facts(plain, inexact=False), space.with_facts(plain, PtxEdit, inexact=False)
-        yield self._new([first, *fewer, plain])
+        yield self._new([first, *space.predicted_leaders(first), *fewer, plain])
         yield self._new(replace(self._base(), acf=acf) for acf in self._ready_made)
         rounds = deque(_OPENING[self._state.objective])
         while rounds:

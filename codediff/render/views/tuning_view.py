@@ -11,6 +11,7 @@ from codediff.render import charts
 from codediff.render.blocks import Block, Chart, Note, Section, Table, Title, Tone, duration, number
 from codediff.render.views.limit_view import reached_note
 from codediff.tuning.checks import wording
+from codediff.tuning.decorator import decorator_line, has_decorator
 from codediff.tuning.state import Record, State
 
 _TRIALS_SHOWN = 10
@@ -64,6 +65,9 @@ def summary(state: State, activity: str = "") -> Iterator[Block]:
         is_due = shown.needs_check and shown.number == state.recommended.number
         yield Note(wording.what_was_checked(shown) + " `kernel` checks it at its first launch." * is_due)
     yield from _what_it_brought(state)
+    if not activity and state.objective == "time" and state.recommended.recipe.edits and has_decorator(state):
+        yield Note("To ship these edits to any GPU, put this line above @cuda.jit:")
+        yield Note(decorator_line(state), "command")
     yield from (Note(note, "warning") for note in wording.notes(state))
 
 

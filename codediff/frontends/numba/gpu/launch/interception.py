@@ -37,7 +37,7 @@ def intercept(watcher: Watcher) -> Iterator[None]:
         yield  # the simulator compiles nothing
         return
     with contextlib.ExitStack() as stack:
-        launch = _watched(dispatcher._Kernel.launch, watcher)
+        launch = watched_launch(dispatcher._Kernel.launch, watcher)
         stack.enter_context(swapped(dispatcher._Kernel, "launch", launch))
         if watcher.captures:
             stack.callback(_as_compiled.clear)
@@ -66,7 +66,7 @@ def _time_host_code(watcher: Watcher, stack: contextlib.ExitStack) -> None:
     stack.enter_context(while_dispatching(watcher, cuda, "as_cuda_array", rehearsal.of_conversion))
 
 
-def _watched(real: Callable[..., None], watcher: Watcher) -> Callable[..., None]:
+def watched_launch(real: Callable[..., None], watcher: Watcher) -> Callable[..., None]:
     def launch(kernel: Any, args: Any, grid: Any, block: Any, stream: Any = 0, shared: int = 0) -> None:
         config, route = (grid, block, stream, shared), watcher.routes.get(kernel)
         if route and not route.tuned:  # a launch that cannot be quick is at least no slower
@@ -149,6 +149,8 @@ def with_types(argtypes: tuple[Any, ...], call: Call) -> Call:
         if isinstance(argtype, types.BaseTuple):
             items = list(map(typed, argtype, value))
             return value._make(items) if hasattr(value, "_make") else tuple(items)
+        if isinstance(argtype, types.Number) and typeof(value, Purpose.argument) != argtype:
+            return argtype.cast_python_value(value)  # as a declared signature converts it
         if not isinstance(argtype, types.Array | types.Record):
             return value
         if hasattr(value, "detach"):

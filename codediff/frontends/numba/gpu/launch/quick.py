@@ -72,7 +72,8 @@ class QuickLauncher:
         try:
             kinds = packing.read(args, _stream_of(config), values)
             plan = self._plans.get(self._key(kinds))
-            if plan and not config.pre_launch_callbacks and plan.launch(values, config):
+            is_quick = plan and plan.route.quick < plan.route.quick_limit and not config.pre_launch_callbacks
+            if plan and is_quick and plan.launch(values, config):
                 return
         except KernelRaised as raised:
             raise raised.error from None
@@ -112,7 +113,7 @@ class _Plan:
         widths = [struct.calcsize(form) for form in formats]
         self._sizes = [min(width, WORD) for width in widths for _ in range(0, width, WORD)]
         self._parameters = Parameters(self._sizes, formats)
-        self._spans, self._route, self._own = Spans(target.argument_types), target.route, target.own
+        self._spans, self.route, self._own = Spans(target.argument_types), target.route, target.own
         self._function = self._own and cu.types.CUfunction(int(self._own.library.get_cufunc().handle))
         self._own_launches = BoundedDict[Any, BoundLaunch](
             _MOST_REMEMBERED
@@ -124,7 +125,7 @@ class _Plan:
 
     def _launch(self, values: Sequence[Any], config: Any) -> bool:
         """False if nothing was launched."""
-        parameters, route = self._parameters, self._route
+        parameters, route = self._parameters, self.route
         parameters.fill(*values)
         tuned, selector = self._serving
         if tuned is not route.tuned:
