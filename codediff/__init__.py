@@ -6,6 +6,8 @@ What `__all__` names here and in `codediff.plugin` is public. Every other module
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from codediff.model.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from codediff.api.inspection import code_diff, code_for, cuda_stats
     from codediff.api.measurement import bench, profile
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
     from codediff.results.stats import Stats, StatsTable
     from codediff.results.tuning import Trial, Tuning
 
-__version__ = "0.2.0"
 __all__ = [
     "Applied", "Bench", "Capture", "Diff", "Error", "Listing", "Optimized", "Profile", "ProgramTuning",
     "Stats", "StatsTable", "Trial", "Tuning",

@@ -17,6 +17,7 @@ from codediff.frontends.registry import frontend_named
 from codediff.model.errors import Error
 from codediff.model.job import Call
 from codediff.model.launch import cuda_launch
+from codediff.model.version import __version__
 from codediff.optimizer.options import Options
 from codediff.optimizer.outcomes import (
     Outcome,
@@ -112,8 +113,6 @@ class OptimizingRoute(ServedRoute):
     @property
     def _key(self) -> tuple[object, ...]:
         """The binary's identity stands for the kernel's code, its options and its compiler."""
-        from codediff import __version__
-
         return "optimize", __version__, self._identity, self.signature, self._gpu, self._options
 
     def _is_settled(self, size: SizeClass) -> bool:
