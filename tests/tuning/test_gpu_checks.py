@@ -10,7 +10,8 @@ from numba import cuda
 from codediff import apply, call, load, tune
 from codediff.api.options import one_side
 from codediff.pipeline.launching import Measuring, workload_of
-from codediff.tuning.checks.standalone import built_kernel, check_and_time
+from codediff.tuning.checks.checking import Checks
+from codediff.tuning.checks.standalone import built_kernel, session_on
 from examples.benchmark_kernels import lbm
 from tests.support.cells import kernel, run_cell
 
@@ -117,8 +118,9 @@ def test_a_race_that_only_derived_inputs_have_rejects_nothing():
     own, other = (
         one_side(job, options, "cuda").compilation for options in ({}, {"edits": {"block_shape": 64}})
     )
-    (assessment,) = check_and_time(workload_of([own], Measuring()), built_kernel(own), [built_kernel(other)])
-    assert assessment.check.fault is None and assessment.speedup
+    with session_on(workload_of([own], Measuring()), built_kernel(own)) as gpu:
+        result = Checks(built_kernel(own), [gpu]).check(built_kernel(other))
+    assert result.fault is None and result.inputs > 10
 
 
 SHARED = """
