@@ -27,7 +27,8 @@ from codediff.tuning.checks.standalone import built_kernel
 
 _LEAST_GAIN = 1.03  # over the best so far; the program shares the GPU, so the timings are rough
 _LEADERS = 4
-_TIMING_SECONDS = 0.3
+_WORTH_TRYING = 1.08  # the predicted gain over the first candidate that repays the program's lost GPU time
+_TIMING_SECONDS = 0.2
 _FEWER_THREADS, _MORE_THREADS = 4, 16  # the factors within which a launch is like the one that was timed
 
 
@@ -61,7 +62,8 @@ def _predicted(compilation: Compilation) -> Iterator[list[BuiltKernel]]:
     first = ranking.descend(QUICK_LEVERS)
     yield _built(compilation, [first])
     ranking.descend()
-    yield _built(compilation, [recipe for recipe in ranking.leaders(_LEADERS) if recipe != first])
+    leaders = ranking.leaders(_LEADERS)
+    yield _built(compilation, [recipe for recipe in leaders if ranking.gain(recipe, first) > _WORTH_TRYING])
 
 
 def _given(compilation: Compilation, edits: Mapping[str, Any]) -> Iterator[list[BuiltKernel]]:

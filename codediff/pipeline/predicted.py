@@ -48,6 +48,10 @@ class Ranking:
         """The best, and then the others that were built, fastest first."""
         return list(dict.fromkeys((self.best, *sorted(self._costs, key=self._costs.__getitem__))))[:count]
 
+    def gain(self, recipe: Recipe, over: Recipe) -> float:
+        """1 where the model has no figure for either."""
+        return self._costs[over] / self._costs[recipe] if {recipe, over} <= self._costs.keys() else 1
+
     def _with(self, step: Step) -> Recipe:
         return without_unsuited(self.best.with_steps(step), (*self._kept, step.name))
 
