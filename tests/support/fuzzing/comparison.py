@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from codediff import Error, call, code_for
-from codediff.edits.applying import edit_ptx
+from codediff.edits.applying import edit_ptx, ptx_part
 from codediff.edits.base import Refused, SourceEdit, Subject
 from codediff.edits.registry import edit_named, edits
 from codediff.frontends.numba.gpu import driverless
@@ -178,6 +178,8 @@ def check(case, recipes, report, most=None):
             case.compare(module, [step.name for step in kept.edits], report, most, build)
         except Refused as refusal:
             report.refused[re.sub(r"\d+", "N", refusal.cause)] += 1
+            if (to_ptx := ptx_part(recipe)) != recipe:  # which is what a user would get
+                check(case, [to_ptx], report, most)
         except Error as error:
             report.differences.append(f"seed {case.kernel.seed}, {recipe}: {error.cause}")
         except Trap as trap:  # after a fault on a GPU nothing else runs
