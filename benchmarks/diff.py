@@ -20,8 +20,8 @@ from codediff.dialects.registry import read
 from codediff.diff.comparison import compare
 from codediff.model.code import Code
 from examples import benchmark_kernels as kernels
-from tests.support import mutants, programs
 from tests.support.cells import edited
+from tests.support.diffs import mutants, programs
 
 TYPES = {
     "stencil": (float64[:, :, ::1], float64[:, :, ::1], float64[::1]),

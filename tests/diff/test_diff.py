@@ -12,8 +12,8 @@ from codediff.diff.comparison import compare
 from codediff.model.code import Code
 from codediff.support.alignment import common_subsequence
 from examples.benchmark_kernels import stencil
-from tests.support import machine, programs
 from tests.support.cells import edited, kernel, run_cell
+from tests.support.diffs import machine, programs
 
 X = float32[::1]
 seeded = pytest.mark.parametrize("seed", range(40))

@@ -8,7 +8,7 @@ import pytest
 from codediff.dialects.registry import read
 from codediff.dialects.sass import flow as sass_flow
 from codediff.model.code import Code
-from tests.support import abstract_machine, mutants
+from tests.support.diffs import abstract_machine, mutants
 
 languages = pytest.mark.parametrize("language", ["sass", "ptx"])
 targets = pytest.mark.parametrize("arch", ["sm_90", "sm_120"])

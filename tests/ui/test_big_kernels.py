@@ -15,8 +15,8 @@ from codediff.render import html
 from codediff.render.blocks import SideBySide
 from codediff.ui.cli import main as cli
 from examples import benchmark_kernels
-from tests.support import programs
 from tests.support.cells import kernel, run_cell
+from tests.support.diffs import programs
 from tests.support.files import WITH_CALL
 from tests.support.pages import visible
 

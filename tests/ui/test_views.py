@@ -11,8 +11,8 @@ from rich.cells import cell_len
 from codediff import Bench, call, code_diff, code_for, cuda_stats
 from codediff.gpu.messages import Samples, Setup
 from codediff.render import terminal
-from tests.support import programs
 from tests.support.cells import kernel
+from tests.support.diffs import programs
 from tests.support.pages import visible
 
 HOSTILE = '</pre><script>alert("$x$")</script><img src=x onerror=1> [bold] \x1b[2J'

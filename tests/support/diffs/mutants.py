@@ -12,10 +12,10 @@ from codediff.diff.comparison import compare
 from codediff.model.code import Code
 from codediff.support import process
 from codediff.toolchain import tools
-from tests.support import abstract_machine
-from tests.support.abstract_machine import REGISTER
+from tests.support.diffs import abstract_machine
+from tests.support.diffs.abstract_machine import REGISTER
 
-SOURCE = Path(__file__).parents[1] / "data" / "files" / "varied.cu"
+SOURCE = Path(__file__).parents[2] / "data" / "files" / "varied.cu"
 KERNELS = ("calls", "loops", "atomics", "textures")
 KINDS = ("register", "operand", "predicate", "position")
 COUNTS = {
