@@ -71,8 +71,8 @@ def differences(case, machine, each_alone=True, frontend="numba_cuda"):
     for recipe in _recipes(Subject(frontend), each_alone):
         try:
             module = compilation.varied(recipe=recipe).module
-        except Refused:
-            assert case.may_be_refused
+        except Refused as refusal:
+            assert case.may_be_refused, f"{recipe}: {refusal.cause}"
             continue
         served = [
             n for n, asked in enumerate(calls) if all(g.holds(launch_facts(asked)) for g in module.guards)
