@@ -47,6 +47,10 @@ def _checked(options, seed):
     return seed, report
 
 
+def _counts(compared, report):
+    return f"{len(compared)} kernels, {sum(compared)} compared on other arguments, {len(report.differences)} differences"
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -81,12 +85,11 @@ def main():
                     print(line, flush=True)
                 whole.add(report)
                 compared.append(bool(report.compared))
+                if len(compared) % 50 == 0:
+                    print(_counts(compared, whole), flush=True)
         print(f"launches compared: {dict(whole.compared)}\nturned away: {dict(whole.turned_away)}")
         print(f"recipes refused: {dict(whole.refused)}")
-        counts = f"{len(compared)} kernels, {sum(compared)} compared on other arguments"
-        print(
-            f"{counts}, {len(whole.differences)} differences", flush=True
-        )  # ending the workers may take long
+        print(_counts(compared, whole), flush=True)  # ending the workers may take long
     return bool(whole.differences)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from codediff import call, code_for
 from codediff.edits.base import SourceEdit, Subject
+from codediff.edits.launch.work_sharing import WorkSharingEdit
 from codediff.edits.registry import edits
 from codediff.frontends.numba.gpu import arguments, driverless
 from codediff.frontends.numba.mlir.launcher import bind
@@ -98,6 +99,7 @@ def _parameters(frontend, values):
 
 def _recipes(subject, each_alone):
     exact = [edit for edit in edits().values() if isinstance(edit, SourceEdit) and edit.is_exact]
+    exact = [edit for edit in exact if not isinstance(edit, WorkSharingEdit)]  # those change the launch
     offered = [(edit, edit.step(offers[0])) for edit in exact if (offers := edit.offers(subject))]
     facts = Recipe().with_steps(*(step for edit, step in offered if edit.is_fact and not edit.specializes))
     everything = Recipe().with_steps(*(step for _, step in offered))
