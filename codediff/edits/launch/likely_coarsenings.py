@@ -82,7 +82,7 @@ def natural_layouts(function: Function, subject: Subject, block: Dim3, factors: 
 
 def _row_axes(subject: Subject) -> set[str]:
     """Every axis but the one along which threads step through memory."""
-    scattered = scattering(entry_of(subject.module), {})
+    scattered = scattering(entry_of(subject.module), subject.frontend.parameter_values())
     along_memory = min(scattered, key=lambda axis: (scattered[axis], -axis), default=0)
     return set(AXES) - {AXES[along_memory]}
 

@@ -64,14 +64,11 @@ def tile_loop(function: Function, tiled: TiledLoop, block: Dim3, columns: int, n
     """Strip-mines the loop, so that each round fills the tiles for `columns` trips. Returns each load's new value."""
     loop, (counter, start, stop, step) = tiled.loop, tiled.counter
     header, inside = loop.header, set(loops.instructions(loop))
-    entry = next(
-        block for block in counter.blocks if block not in loop.blocks
-    )  # as earlier sites have left it
+    # An earlier site may have put a block before the loop, so its `entries` may be out of date.
+    (entry,) = (block for block in counter.blocks if block not in loop.blocks)
     before = split_edge(function, entry, header)
-    round_start, round_end = (
-        split_edge(function, before, header),
-        split_edge(function, header, header.successors[1]),
-    )
+    round_start = split_edge(function, before, header)
+    round_end = split_edge(function, header, header.successors[1])
     builder = Builder(function, before)
     builder.place = header.terminator.place
     steps = builder.binary("udiv", builder.binary("sub", builder.binary("sub", stop, start), 1), step)
@@ -93,9 +90,8 @@ def tile_loop(function: Function, tiled: TiledLoop, block: Dim3, columns: int, n
         if tiled.is_uniform:
             builder.barrier()
         else:
-            is_left = builder.icmp(
-                "ne", builder.call("i32", intrinsics.BARRIER_COUNT, builder.add("zext", "i32", is_left)), 0
-            )
+            voters = builder.call("i32", intrinsics.BARRIER_COUNT, builder.add("zext", "i32", is_left))
+            is_left = builder.icmp("ne", voters, 0)
         builder.store(count, done)
         builder.store(is_left, has_more)
 
