@@ -36,8 +36,19 @@ from codediff.tuning.evaluator import binary_of
 from examples import benchmark_kernels, everyday_kernels
 
 PEER_POOL = 32
-EARLY = 32  # trials
-COLUMNS = ("C++", "by-hand", "library", "CompileIQ", "blocks", "early", "exact", "specialize", "inexact")
+EARLY = 24  # trials
+COLUMNS = (
+    "C++",
+    "by-hand",
+    "library",
+    "CompileIQ",
+    "blocks",
+    "predicted",
+    "early",
+    "exact",
+    "specialize",
+    "inexact",
+)
 
 
 def job_of(suite, name):
@@ -178,9 +189,12 @@ def measure(options, name):
         states["exact"] = ours(search, gpu, budget)
         early = first_trials(search.state, EARLY)
         keep("exact", checked(search, gpu))
+        print(f"{name}: the winner is {search.state.best.recipe}", file=sys.stderr, flush=True)
         seconds = time.monotonic() - start
         if "early" in wanted:
             keep("early", checked(search, gpu, early))
+        if "predicted" in wanted:
+            keep("predicted", bench(job, edits_2="predicted").speedup)
         if "specialize" in wanted:
             fixed = open_search(job, "time", options.seed, specialize=True)
             states["specialize"] = ours(fixed, gpu, budget)
