@@ -1,6 +1,6 @@
 """Our search beside its peers, on one GPU.
 
-    python -m benchmarks.tuning [--suite everyday|pressure|others] [--budget N] [--seed N] [--jobs N] [KERNEL ...]
+    python -m benchmarks.tuning [--suite everyday|atomics|pressure|others] [--budget N] [--seed N] [--jobs N] [KERNEL ...]
 
 All are timed by the same rig. Each search picks its own winner, which is then measured afresh in turns with Numba's
 default build. With several jobs, kernels compile side by side and take turns on the GPU.
@@ -24,7 +24,7 @@ from dataclasses import replace
 import numpy as np
 from numba import cuda
 
-from benchmarks import by_hand_kernels, other_kernels
+from benchmarks import atomic_kernels, by_hand_kernels, other_kernels
 from codediff import bench, call
 from codediff.api.tuning import open_search
 from codediff.model.geometry import Launch
@@ -49,18 +49,21 @@ COLUMNS = (
     "specialize",
     "inexact",
 )
+USUAL_COLUMNS = {"everyday": COLUMNS, "atomics": ("by-hand", "library", "exact", "inexact")}
+NAMED_CASES = {"everyday": everyday_kernels.CASES, "atomics": atomic_kernels.CASES}
+BY_HAND = by_hand_kernels.CASES | atomic_kernels.BY_HAND
 
 
 def job_of(suite, name):
-    if suite == "everyday":
-        kernel, grid, block, arguments = everyday_kernels.CASES[name]()
+    if suite in NAMED_CASES:
+        kernel, grid, block, arguments = NAMED_CASES[suite][name]()
         return call(kernel)[grid, block](*arguments)
     case = next(case for case in _cases(suite) if case.name == name)
     return call(cuda.jit(case.function))[case.grid, case.block](*case.arguments())
 
 
 def names_in(suite):
-    return list(everyday_kernels.CASES) if suite == "everyday" else [case.name for case in _cases(suite)]
+    return list(NAMED_CASES[suite]) if suite in NAMED_CASES else [case.name for case in _cases(suite)]
 
 
 def _cases(suite):
@@ -74,11 +77,12 @@ def in_cpp(name, job):
 
 
 def by_hand(name, job):
-    """The kernel with its work shared out by hand, under `edits="exact"`. Its outputs must be equal."""
-    if name not in by_hand_kernels.CASES:
+    """The kernel with its work shared out by hand, under `edits="exact"`. Its outputs must be equal, but for a float atomic's."""
+    if name not in BY_HAND:
         return math.nan
-    kernel, grid, block, _ = by_hand_kernels.CASES[name]()
-    return bench(job, call(kernel)[grid, block](*job.args), edits_2="exact").speedup
+    kernel, grid, block, _ = BY_HAND[name]()
+    allowed = tolerance(job) if name == "energy" else {}
+    return bench(job, call(kernel)[grid, block](*job.args), edits_2="exact", **allowed).speedup
 
 
 def in_library(name, job, default_time):
@@ -87,15 +91,19 @@ def in_library(name, job, default_time):
     from cupyx.profiler import benchmark
     from cupyx.scipy import ndimage
 
-    routines = {"matmul": cupy.matmul, "tiled_matmul": cupy.matmul, "convolve": ndimage.correlate}
+    routines = {
+        **{"matmul": cupy.matmul, "tiled_matmul": cupy.matmul, "convolve": ndimage.correlate},
+        "histogram": lambda x, counts: cupy.bincount(x, minlength=len(counts)),
+        "energy": lambda x, total: cupy.dot(x, x),
+    }
     if name not in routines:
         return math.nan
-    first, second, out = map(cupy.asarray, job.args)
+    arrays = list(map(cupy.asarray, job.args))
     calls = 20  # in a row, so that the time to queue one is hidden
 
     def run():
         for _ in range(calls):
-            routines[name](first, second, out)
+            routines[name](*arrays)
 
     return default_time / (benchmark(run, n_repeat=10, n_warmup=2).gpu_times.min() / calls)
 
@@ -232,7 +240,7 @@ def measure(options, name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("kernels", nargs="*")
-    parser.add_argument("--suite", choices=("everyday", "pressure", "others"), default="everyday")
+    parser.add_argument("--suite", choices=(*NAMED_CASES, "pressure", "others"), default="everyday")
     parser.add_argument("--budget", type=int, default=160)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
@@ -240,7 +248,7 @@ def main():
     parser.add_argument("--trials", action="store_true", help="print every trial too")
     options = parser.parse_args()
     options.columns = options.columns or (
-        COLUMNS if options.suite == "everyday" else ("CompileIQ", "exact", "specialize")
+        USUAL_COLUMNS.get(options.suite, ("CompileIQ", "exact", "specialize"))
     )
     print(f"{'':15}", *(f"{column:>11}" for column in options.columns), "  The exact search took", flush=True)
     spawning = multiprocessing.get_context("spawn")

@@ -136,6 +136,8 @@ def inner_loop_change(
 
 def _per_users_thread(document: Document, like: Loop) -> float:
     """Instructions an iteration. Coarsened code also has the loop for one thread alone, which is the shorter."""
+    if document.code.work < 1:
+        return _per_round(document, like)
     loops = [loop for loop in loops_of(document) if not loop.is_remainder]
     alike = [loop for loop in loops if loop.source == like.source] or [inner_loop(loops) or like]
     chosen = (
@@ -144,6 +146,19 @@ def _per_users_thread(document: Document, like: Loop) -> float:
         else inner_loop(alike) or like
     )
     return chosen.per_iteration / document.code.work
+
+
+def _per_round(document: Document, like: Loop) -> float:
+    """In a round of a split loop n lanes make n iterations, so one lane's instructions are an iteration's in all.
+
+    A trip has as many rounds as it has copies of the terms, which the loop for the left-over iterations has once.
+    """
+    alike = [loop for loop in loops_of(document) if loop.source == like.source] or [like]
+    rounds, rest = (pick(alike, key=lambda loop: loop.instructions) for pick in (max, min))
+    if rounds is rest:
+        return rounds.per_iteration / document.code.work
+    many, once = (_work([document.lines[index] for index in loop._lines], False) for loop in (rounds, rest))
+    return rounds.instructions / min((max(many[key] // once[key], 1) for key in once), default=1)
 
 
 def _nested(loops: list[flow.Loop], graph: ControlFlow) -> Iterator[flow.Loop]:

@@ -93,7 +93,10 @@ def _rare_blocks(lines: Sequence[Line], spans: dict[Block, range]) -> Iterator[B
         if block.rank < 0 or (only_passes_values and any(calls)):
             yield block
         guard = instructions[-1].predicate or "" if instructions and block.taken else ""
+        start = None
         if (is_large := means_large.get(guard.lstrip("@!"))) is not None:
             start = block.taken if is_large != ("!" in guard) else block.following
-            if start and len(start.predecessors) == 1:
-                yield from filter(start.dominates, (other for other in spans if other.rank >= 0))
+        elif instructions and instructions[-1].opcode == "BRA" and "DIV" in instructions[-1].modifiers:
+            start = block.taken  # warp operations once more, for lanes that do not arrive together
+        if start and len(start.predecessors) == 1:
+            yield from filter(start.dominates, (other for other in spans if other.rank >= 0))

@@ -75,6 +75,7 @@ class Edit(ABC, Generic[CodeT]):
     # The others are settings, which may as well hurt as help.
     is_fact: ClassVar[bool] = False
     is_exact: ClassVar[bool] = True  # results stay equal bit for bit
+    may_reorder: ClassVar[bool] = False  # but for some values, which add floats in another order
     specializes: ClassVar[bool] = False  # it ties the binary to these arguments, and needs `specialize=True`
     objectives: ClassVar[tuple[str, ...]] = ("time", "spills")  # the searches that try it
 
@@ -101,6 +102,10 @@ class Edit(ABC, Generic[CodeT]):
     def written(self, value: Any) -> Any:
         """The inverse of `given`, for a line of Python that must serve other launches and GPUs too."""
         return True
+
+    def is_exact_with(self, value: Any) -> bool:
+        """Only a search with `inexact=True` tries the values for which this is false."""
+        return self.is_exact
 
     def suits(self, recipe: Recipe) -> bool:
         """False for a recipe with this edit that the tools always refuse, or in which it is pointless."""

@@ -20,11 +20,11 @@ from codediff.edits.facts import (
     signs,
     vector_loads,
 )
-from codediff.edits.launch import block_shape, coarsen, stage
+from codediff.edits.launch import block_shape, coarsen, combine_atomics, private_atomics, split_loop, stage
 from codediff.edits.resources import launch_bounds, max_registers, prefetch, shared_spills, unroll
 from codediff.edits.rounding import fastmath, float32
 from codediff.model.errors import unknown
-from codediff.model.recipe import Recipe
+from codediff.model.recipe import Recipe, Step
 
 GROUPS = ("exact", "specialize", "predicted")  # names in `edits=` that stand for several
 _PASSES: tuple[Edit[Any], ...] = (
@@ -41,8 +41,11 @@ _PASSES: tuple[Edit[Any], ...] = (
     float32.EDIT,
     fastmath.EDIT,  # also for what float32 has narrowed
     stage.EDIT,
+    split_loop.EDIT,
     unroll.EDIT,
-    coarsen.EDIT,  # last, so that the others work on one copy of the kernel
+    coarsen.EDIT,  # late, so that those above work on one copy of the kernel
+    combine_atomics.EDIT,
+    private_atomics.EDIT,  # merged blocks share one table
     # On PTX, after NVVM.
     fixed_block.EDIT,
     launch_bounds.EDIT,
@@ -67,6 +70,10 @@ def edit_named(name: str) -> Edit[Any]:
     if name not in edits():
         raise unknown("edit", name, (*edits(), *GROUPS))
     return edits()[name]
+
+
+def is_exact(step: Step) -> bool:
+    return edit_named(step.name).is_exact_with(step.value)
 
 
 def is_sensible(recipe: Recipe) -> bool:

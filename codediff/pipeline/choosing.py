@@ -65,6 +65,12 @@ def _step(edit: Edit[Any], value: Any, subject: Subject) -> Step:
     if value is not True:
         return edit.step(edit.given(value, subject))
     if offered := edit.offers(subject):
+        if edit.is_exact and not edit.is_exact_with(offered[0]):
+            allowed = repr({edit.name: edit.written(offered[0])}).replace("'", '"')
+            raise Error(
+                f"The edit {edit.name} would add this kernel's floats in another order, which rounds them otherwise.",
+                f"Allow that with edits={allowed}.",
+            )
         return edit.step(offered[0])
     applicable = ", ".join(name for name, other in edits().items() if other.offers(subject)) or "none"
     raise Error(

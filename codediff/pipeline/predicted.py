@@ -38,8 +38,9 @@ class Ranking:
         for name, count in levers.items():
             if name in edits() and name not in self._decided and self.best in self._costs:
                 self._decided.add(name)
-                offers = edits()[name].offers(self._subject)[:count]
-                for recipe in self._predict([self._with(edits()[name].step(value)) for value in offers]):
+                edit = edits()[name]
+                offers = list(filter(edit.is_exact_with, edit.offers(self._subject)))[:count]
+                for recipe in self._predict([self._with(edit.step(value)) for value in offers]):
                     if self._costs[recipe] * _LEAST_GAIN < self._costs[self.best]:
                         self.best = recipe
         return self.best

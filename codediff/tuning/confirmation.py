@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable
 from dataclasses import replace
 
-from codediff.edits.registry import edit_named
+from codediff.edits.registry import is_exact
 from codediff.gpu import timing
 from codediff.gpu.messages import Fault, Samples
 from codediff.model.errors import Error
@@ -54,7 +54,7 @@ def confirm(state: State, evaluator: Evaluator, approve: Approve = lambda winner
 def _cost(state: State, record: Record, seconds: float | None) -> tuple[float, ...]:
     """Lower is better. An ACF, a flag or an edit that changes results has to earn its place."""
     recipe = record.recipe
-    inexact = sum(not edit_named(step.name).is_exact for step in recipe.edits)
+    inexact = sum(not is_exact(step) for step in recipe.edits)
     seconds = (seconds or 0) * (1 + _COST_OF_ROUNDING * inexact)
     if state.objective == "spills":
         return record.resources.spills or 0, recipe.controls, seconds

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from codediff.edits.registry import edits
+from codediff.edits.registry import edits, is_exact
 from codediff.tuning.state import State
 
 
@@ -25,7 +25,7 @@ def decorator_line(state: State) -> str:
         elif has_facts and name in (exact & tried) - steps.keys():
             values[name] = False
     options = [f"edits={values!r}".replace("'", '"')] if values else []
-    if not all(edits()[name].is_exact for name in values if name != "exact"):
+    if not all(map(is_exact, state.recommended.recipe.edits)):
         tolerance = state.setup.tolerance if state.setup and not any(state.tolerance) else state.tolerance
         options += (
             f"{name}={bound!r}" for name, bound in zip(("rtol", "atol"), tolerance, strict=True) if bound

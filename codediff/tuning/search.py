@@ -14,7 +14,16 @@ from codediff.pipeline import gathering
 from codediff.pipeline.compilation import Compilation
 from codediff.runtime import dispatch
 from codediff.support import process
-from codediff.tuning import confirmation, contributions, evaluator, fit, judging, line_info, parameters
+from codediff.tuning import (
+    confirmation,
+    contributions,
+    evaluator,
+    fit,
+    judging,
+    line_info,
+    parameters,
+    reordering,
+)
 from codediff.tuning.candidates import Builder, Candidate
 from codediff.tuning.checks.checking import Checks
 from codediff.tuning.checks.trials import Approver, own_kernel
@@ -54,7 +63,7 @@ class Search:
             self.note(f"No ACFs are searched. {self._no_acfs}")
         if settings.inexact and settings.objective == "time" and not settings.tries_inexact_edits:
             self.note(
-                "The edits float32 and fastmath are not tried without a tolerance. Give rtol= or atol=."
+                "The edits that change rounding are not tried without a tolerance. Give rtol= or atol=."
             )
         if caveat := dispatch.caveat(self.state.interface, self.state.module, compilation.build().cubin):
             self.note(caveat)
@@ -116,6 +125,9 @@ class Search:
             approver = Approver(state, self.compilation, checks, Pruner(state, builder, gpu, self._cap))
             confirmation.confirm(state, gpu, approver)
             self._explain(builder, gpu)
+            if state.objective == "time" and not self.settings.tries_inexact_edits:
+                space = Space(self.compilation, self.settings, self._parameters, self.tool)
+                reordering.note_gain(state, space, builder, gpu, self._time_to_explain())
 
     def conclude_without_gpu(self) -> None:
         if self.state.best.number:
@@ -173,11 +185,15 @@ class Search:
                 yield record
             return reason
 
+    def _time_to_explain(self) -> Deadline:
+        """Explaining takes compiles, which a search with a time limit does not wait long for."""
+        return Deadline(self._seconds and max(self._seconds / 4, _LEAST_SECONDS_TO_EXPLAIN))
+
     def _explain(self, builder: Builder, gpu: Evaluator | None) -> None:
-        """Each part that is left out needs a compile, which a search with a time limit does not wait long for."""
-        deadline = Deadline(self._seconds and max(self._seconds / 4, _LEAST_SECONDS_TO_EXPLAIN))
         if self.state.recommended.number:
-            self.state.contributions = contributions.measure(self.state, builder, gpu, deadline)
+            self.state.contributions = contributions.measure(
+                self.state, builder, gpu, self._time_to_explain()
+            )
 
     @property
     def _cap(self) -> int | None:

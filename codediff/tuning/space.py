@@ -118,6 +118,16 @@ class Space:
         plain = replace(recipe, acf=start.acf, nvcc_acf=start.nvcc_acf, ptxas_options=start.ptxas_options)
         return plain if start.value_of("shared_spills") else plain.without("shared_spills")
 
+    def reorderings(self, recipe: Recipe) -> dict[str, Recipe]:
+        """By the edit's name, the recipe with the likeliest value of each that would reorder sums."""
+        found = {}
+        for edit in (edit for edit in self._edits if edit.may_reorder):
+            offers = self._all_offers(edit, _constants(recipe), _Usage())
+            if value := next((value for value in offers if not edit.is_exact_with(value)), None):
+                base = self.with_facts(self.for_acfs(recipe), SourceEdit, inexact=False)
+                found[edit.name] = self._without_unsuited(base.with_steps(edit.step(value)), edit.name)
+        return found
+
     def _is_searched(self, edit: Edit[Any]) -> bool:
         settings = self._settings
         is_allowed = (edit.is_exact or settings.tries_inexact_edits) and (
@@ -188,8 +198,12 @@ class Space:
         )
 
     def _offers_of(self, edit: Edit[Any], constants: Recipe, usage: _Usage) -> Sequence[Hashable]:
+        offers = self._all_offers(edit, constants, usage)
+        return tuple(offers if self._settings.tries_inexact_edits else filter(edit.is_exact_with, offers))
+
+    def _all_offers(self, edit: Edit[Any], constants: Recipe, usage: _Usage) -> Sequence[Hashable]:
         try:
-            return tuple(edit.offers(self._subject(constants, usage)))
+            return edit.offers(self._subject(constants, usage))
         except Error as error:  # the kernel does not compile with these constants, as its own trial says
             log.info("The edit %s is not offered: %s", edit.name, error.cause)
             return ()

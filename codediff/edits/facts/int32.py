@@ -22,7 +22,7 @@ class Int32(NumbaEdit):
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
         if not any(node.bits == 64 and node.op not in ("load", "phi") for node in draft.function.nodes()):
             return ()
-        small = tuple(array.pointer for array in draft.arrays if _span(array, values) <= MOST_BYTES)
+        small = tuple(array.pointer for array in draft.arrays if span(array, values) <= MOST_BYTES)
         return ((limits_for(draft, values, subject), small),)
 
     def rewrite(self, draft: Draft, value: tuple[Limits, tuple[int, ...]]) -> Sequence[Guard]:
@@ -35,7 +35,7 @@ class Int32(NumbaEdit):
         return "32-bit indices"
 
 
-def _span(array: ArrayParameters, values: Values) -> int:
+def span(array: ArrayParameters, values: Values) -> int:
     axes = zip(array.shape, array.strides, strict=True)
     last = sum((values.get(n, 1) - 1) * abs(values.get(step, 0)) for n, step in axes)
     return array.item_bytes + last * array.stride_unit

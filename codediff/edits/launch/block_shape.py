@@ -11,6 +11,7 @@ from typing import Any
 from codediff.analysis.occupancy import registers_for
 from codediff.edits.base import Edited, PtxEdit, Refused, Subject
 from codediff.edits.launch.likely_shapes import likely_shapes
+from codediff.edits.launch.work_sharing import has_rival
 from codediff.edits.ptx_rewriting import (
     Change,
     changed,
@@ -89,7 +90,7 @@ class BlockShape(PtxEdit):
         most_threads, _ = recipe.value_of("launch_bounds") or (threads, None)
         registers = recipe.value_of("max_registers") or 0
         fits = threads <= most_threads and registers <= (registers_for(1, threads) or 0)
-        return fits and recipe.value_of("stage") is None  # whose tiles belong to a block
+        return fits and not has_rival(self.name, recipe)
 
     def apply(self, code: PtxModule, value: Shape) -> Edited[PtxModule]:
         asked, block, axes = shape = real_block(code, value[0]), *value[1:]

@@ -7,7 +7,7 @@ from codediff.edits.base import Subject
 from codediff.edits.facts.loops import counted
 from codediff.edits.facts.sign_paths import EDIT as SIGN_PATHS
 from codediff.edits.facts.signs import EDIT as SIGNS
-from codediff.edits.launch.work_sharing import Value, WorkSharingEdit
+from codediff.edits.launch.work_sharing import Value, WorkSharingEdit, hold
 from codediff.edits.llvm_edit import Values
 from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.analyses import memory, synchronisation
@@ -20,7 +20,6 @@ from codediff.ir.llvm.transforms.staging.sites import Sites, TiledLoop
 from codediff.model.errors import whole_number
 from codediff.model.geometry import Dim3
 from codediff.model.guards import Disjoint, Guard
-from codediff.support.arrays import launch_facts
 
 _TRIPS = (32, 16, 8)
 _ONE_ROW_TRIPS = 256  # for tiles that all the threads read alike
@@ -42,11 +41,15 @@ class Stage(WorkSharingEdit):
         disagree = sites.transposed and any(map(sites.is_coalesced, _varying_accesses(sites)))
         if not disagree and all(_is_brief(tiled, values) for tiled in sites.loops):
             return ()
-        if subject.call and not all(guard.holds(launch_facts(subject.call)) for guard in _guards(sites)):
+        if not hold(_guards(sites), subject):
             return ()
         is_one_row = all(load.rows == 1 for tiled in sites.loops for load in tiled.loads)
         choices = _TRIPS[:1] if not sites.loops else (_ONE_ROW_TRIPS, *_TRIPS) if is_one_row else _TRIPS
-        return [trips for trips in choices if sites.shared_bytes(trips) <= _room(before.function)][:2]
+        return [
+            trips
+            for trips in choices
+            if sites.shared_bytes(trips) <= synchronisation.free_shared_bytes(before.function)
+        ][:2]
 
     def given(self, value: Any, subject: Subject) -> Value:
         return self.asked_block(subject), whole_number(self.name, value, 2, 1024)
@@ -58,7 +61,7 @@ class Stage(WorkSharingEdit):
                 "has no access that threads repeat or scatter and whose address moves in even steps",
                 'Add "exact", which removes the tests for negative indices, or leave out the edit stage.',
             )
-        if (needed := sites.shared_bytes(setting)) > _room(draft.function):
+        if (needed := sites.shared_bytes(setting)) > synchronisation.free_shared_bytes(draft.function):
             raise self.refusal(
                 f"has no room for {needed:,} more bytes of shared memory", "Give stage a smaller number."
             )
@@ -90,12 +93,6 @@ def _guards(sites: Sites) -> list[Disjoint]:
         others = effects.written | effects.read if access.writes else effects.written
         pairs.update((min(own, other), max(own, other)) for other in others - {own})
     return [Disjoint(*pair) for pair in sorted(pairs)]
-
-
-def _room(function: Function) -> int:
-    """The bytes of shared memory that are free; none if the launch decides how many the kernel takes."""
-    sizes = list(map(synchronisation.shared_bytes, synchronisation.shared_arrays(function)))
-    return synchronisation.MOST_SHARED - sum(size + 16 for size in sizes) if all(sizes) else 0
 
 
 def _varying_accesses(sites: Sites) -> list[memory.Access]:

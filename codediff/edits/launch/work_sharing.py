@@ -1,7 +1,7 @@
 """What the edits that change how threads share the work have in common."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from codediff.edits.base import Refused, Subject
@@ -10,9 +10,20 @@ from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.ir.llvm.analyses.synchronisation import obstacle
 from codediff.model.errors import Error
 from codediff.model.geometry import Dim3, is_legal_block
-from codediff.model.guards import BlockIs, Guard
+from codediff.model.guards import BlockIs, Disjoint, Guard
+from codediff.model.recipe import Recipe
+from codediff.support.arrays import launch_facts
 
 Value = tuple[Dim3, Any]  # the user's block, and the edit's own setting
+_RIVALS = (  # the pairs of edits that refuse each other's code, or undo each other's work
+    {"stage", "block_shape"},
+    *(
+        {"split_loop", other}
+        for other in ("stage", "coarsen", "combine_atomics", "private_atomics", "block_shape")
+    ),
+    {"combine_atomics", "block_shape"},
+    {"private_atomics", "block_shape"},
+)
 
 
 class WorkSharingEdit(NumbaEdit):
@@ -44,6 +55,20 @@ class WorkSharingEdit(NumbaEdit):
             raise self.refusal(reason)
         return BlockIs(value[0]), *self.share_out(draft, self.block_of(draft, value), value[1])
 
+    def suits(self, recipe: Recipe) -> bool:
+        return not has_rival(self.name, recipe)
+
+    def number_given(self, value: Any, key: str, allowed: Container[int], in_words: str) -> tuple[int, bool]:
+        """Reads `8` or `{key: 8, "inexact": True}`."""
+        fields = dict(value) if isinstance(value, Mapping) else {key: value}
+        number, inexact = fields.pop(key, None), fields.pop("inexact", False)
+        if fields or type(number) is not int or number not in allowed or type(inexact) is not bool:
+            raise Error(
+                f"{self.name} is {value!r}.",
+                f'Give the number of {key}: {in_words}. {{"{key}": 8, "inexact": True}} also reorders sums of floats.',
+            )
+        return number, inexact
+
     def block_of(self, draft: Draft, value: Value) -> Dim3:
         """The block that the draft runs in."""
         return draft.function.block or value[0]
@@ -61,3 +86,19 @@ class WorkSharingEdit(NumbaEdit):
             f"The edit {self.name} cannot take this kernel: it {reason}.",
             fix or f"Leave out the edit {self.name}.",
         )
+
+
+def has_rival(name: str, recipe: Recipe) -> bool:
+    return any({name, step.name} in _RIVALS for step in recipe.edits)
+
+
+def disjoint(arrays: Iterable[int], others: set[int]) -> list[Disjoint]:
+    """The guards that keep each of the arrays apart from each of the others."""
+    pairs = {(min(own, other), max(own, other)) for own in arrays for other in others - {own}}
+    return [Disjoint(*pair) for pair in sorted(pairs)]
+
+
+def hold(guards: Sequence[Guard], subject: Subject) -> bool:
+    """For the subject's call, if it has real arguments."""
+    facts = launch_facts(subject.call) if subject.call else None
+    return facts is None or all(guard.holds(facts) for guard in guards)

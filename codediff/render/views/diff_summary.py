@@ -66,6 +66,8 @@ def work_in_words(left: Document, right: Document) -> str | None:
     """Says so, where an edit has shared out the work otherwise."""
     sides = [
         f"On the {name}, one thread does the work of {side.code.work:.3g} in your launch."
+        if side.code.work > 1
+        else f"On the {name}, {1 / side.code.work:.3g} threads do the work of one in your launch."
         for name, side in (("left", left), ("right", right))
         if side.code.work != 1
     ]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codediff.edits.registry import edit_named
+from codediff.edits.registry import is_exact
 from codediff.gpu.messages import Agreement
 from codediff.gpu.tracing import Mode
 from codediff.gpu.workload import Binary, Input
@@ -130,10 +130,8 @@ class Checks:
 
         One that rounds differently was given its tolerance for values like the user's, and for no others.
         """
-        is_exact = not kernel.recipe.parameters and all(
-            edit_named(s.name).is_exact for s in kernel.recipe.edits
-        )
-        if self._is_tolerant and not (is_exact or case.arguments.has_usual_values):
+        is_same = not kernel.recipe.parameters and all(map(is_exact, kernel.recipe.edits))
+        if self._is_tolerant and not (is_same or case.arguments.has_usual_values):
             return False
         return kernel.artifact.objection(case.deriver.facts(case.arguments)) is None
 

@@ -15,4 +15,18 @@ def stage(random, rank, block):
     return random.choice([2, 3, 8])
 
 
-FORCED = {"coarsen": coarsen, "stage": stage}
+def lanes(random, rank, block):
+    return random.choice([2, 2, 4, 8])
+
+
+def blocks(random, rank, block):
+    return random.choice([1, 2, 3])
+
+
+FORCED = {
+    "coarsen": coarsen,
+    "stage": stage,
+    "split_loop": lanes,
+    "private_atomics": blocks,
+    "combine_atomics": blocks,
+}

@@ -75,15 +75,11 @@ class Indexing(Expressions):
         ]
 
     def atomic(self):
-        """Each kind has its own element, since additions and maxima do not commute with each other."""
-        value = self.integer().text
-        return [
-            self.pick(
-                f"cuda.atomic.add(totals, {self.index(4, False)}, {value})",
-                f"cuda.atomic.max(totals, 7, {value})",
-                f"cuda.atomic.xor(totals, 5, {value})",
-            )
-        ]
+        """Kinds that do not commute keep to their own elements. Most kernels have only some, and so can be gathered."""
+        value, index = self.integer().text, self.index(4, False)
+        sums, fixed = [("add", index), ("sub", index), ("add", 0)], [("max", 7), ("xor", 5), ("min", 6)]
+        kind, element = self.pick(*(sums + fixed, sums, fixed, sums)[self.seed % 4])
+        return [f"cuda.atomic.{kind}(totals, {element}, {value})"]
 
     def variable(self):
         value, name = self.integer(), self.name("v")

@@ -72,6 +72,12 @@ def shared_bytes(array: Node) -> int:
     return 0 if "%" in array.held else types.Layout().size(array.held)
 
 
+def free_shared_bytes(function: Function) -> int:
+    """There are none if the launch decides how many the kernel takes."""
+    sizes = list(map(shared_bytes, shared_arrays(function)))
+    return MOST_SHARED - sum(size + 16 for size in sizes) if all(sizes) else 0
+
+
 def unsynchronised_read(function: Function, block: tuple[int, int, int]) -> Node | None:
     """A load that may read what another thread put in shared memory, with no barrier in between.
 

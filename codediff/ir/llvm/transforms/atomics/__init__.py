@@ -1,0 +1,1 @@
+"""Atomics whose results are unused are gathered near their threads first, so that few reach global memory."""

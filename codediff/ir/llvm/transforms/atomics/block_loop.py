@@ -1,0 +1,56 @@
+"""Has each block do the work of several in turn, so that what it gathers is merged once for them all."""
+
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from codediff.ir.llvm.analyses import memory, synchronisation
+from codediff.ir.llvm.analyses.uniformity import THREAD_INDICES, Uniformity
+from codediff.ir.llvm.core.builder import Builder
+from codediff.ir.llvm.core.graph import Block, Function, Node
+from codediff.ir.llvm.transforms.launch_registers import AXES, replace_registers, take_grid_as_parameters
+
+
+class BlockLoop(NamedTuple):
+    """Three places that all the threads of a block reach, even those that return early."""
+
+    start: Block
+    after_each: Block  # of the asked launch's blocks
+    end: Block
+
+
+def objection(function: Function) -> str | None:
+    """In words that follow "it". A barrier does not wait for a thread that has ended, but now none ends early."""
+    if collectives := list(filter(memory.is_collective, function.nodes())):
+        uniformity = Uniformity(function, THREAD_INDICES)
+        for node in collectives:
+            if uniformity.control(uniformity.flow.block_of[node]):
+                what = "a barrier" if memory.is_barrier(node) else "a warp operation"
+                return f"has {what}{synchronisation.at_line(node)} that not every thread of a block is sure to reach"
+    return None
+
+
+def loop_over_blocks(function: Function, axes: str) -> BlockLoop:
+    """Along these axes the real grid may be smaller than the asked one, which becomes three parameters."""
+    is_cooperative = synchronisation.shared_arrays(function) or any(map(memory.is_barrier, function.nodes()))
+    grid = dict(zip(AXES, take_grid_as_parameters(function), strict=True))
+    entry, body = function.blocks[0], frozenset(function.nodes())
+    returns = [block.terminator for block in function.blocks if block.terminator.op == "ret"]
+    start = Block([node for node in entry.nodes if node.op == "alloca"])
+    entry.nodes = [node for node in entry.nodes if node.op != "alloca"]
+    builder, indices = Builder(function, start), dict[str, Node]()
+    builder.place = next((node.place for node in function.nodes() if node.place), None)
+    function.blocks.insert(0, start)
+    with ExitStack() as loops:
+        for axis in reversed(axes):
+            first, step = builder.special(f"ctaid.{axis}"), builder.special(f"nctaid.{axis}")
+            indices[f"ctaid.{axis}"] = loops.enter_context(builder.loop(first, grid[axis], step))
+        builder.jump(entry)
+        builder.block = after_each = function.new_block()
+        if is_cooperative:  # the next block uses the same shared memory
+            builder.barrier()
+    builder.add("ret", "void")
+    for node in returns:
+        node.become("br")
+        node.blocks = [after_each]
+    replace_registers(function, indices, kept=frozenset(function.nodes()) - body)
+    return BlockLoop(start, after_each, builder.block)
