@@ -132,7 +132,7 @@ def edited(name, edits, grid=(4, 4), **sizes):
         *(("rows", {"exact": True, edit: 8}) for edit in EDITS),
         *(("energy", {edit: {"blocks": 3, "inexact": True}}) for edit in EDITS),
         ("histogram", {"exact": True, "coarsen": 2, "private_atomics": 2}),
-        ("bits", {"combine_atomics": 3, "private_atomics": 2}),
+        ("energy", {edit: {"blocks": n, "inexact": True} for n, edit in enumerate(EDITS, 2)}),
     ],
     ids=str,
 )
