@@ -60,6 +60,22 @@ def ragged(a, out):
         out[i, 1] = seen[i % 2] + count
 
 @cuda.jit
+def whiles(a, out):
+    i, k, total = cuda.grid(1), 1, float32(0)
+    if i < a.shape[0]:
+        while k < a.shape[1]:
+            total = a[i, k] - total
+            k += 2
+        k = a.shape[1] - 1
+        while True:
+            total -= a[i, k]
+            if k <= i:
+                break
+            total += a[0, k]
+            k -= 1
+        out[i, 0], out[i, 1] = total, k
+
+@cuda.jit
 def searching(a, out):
     for k in range(a.shape[1]):
         if a[0, k] > 2:
@@ -107,7 +123,14 @@ def edited(name, value, grid=4, **sizes):
 @pytest.mark.parametrize("kind", [Interpreter, pytest.param(Gpu, marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("sums", 8), ("sums", 32), ("sums", {"lanes": 4, "inexact": True}), ("nearest", 2), ("ragged", 4)],
+    [
+        ("sums", 8),
+        ("sums", 32),
+        ("sums", {"lanes": 4, "inexact": True}),
+        ("nearest", 2),
+        ("whiles", 4),
+        ("ragged", 4),
+    ],
     ids=str,
 )
 def test_memory_ends_as_the_original_leaves_it(kind, name, value):

@@ -10,8 +10,8 @@ from codediff.edits.base import Subject
 from codediff.edits.facts.bounds import integer_parameter
 from codediff.edits.llvm_edit import Constants, NumbaEdit, Values, put_constants
 from codediff.frontends.numba.nvvm.draft import Draft
-from codediff.ir.llvm.core.builder import Builder
-from codediff.ir.llvm.core.graph import INTEGER_CASTS, INTEGER_OPS, Block, clone_blocks, reached
+from codediff.ir.llvm.core.builder import new_entry
+from codediff.ir.llvm.core.graph import INTEGER_CASTS, INTEGER_OPS, clone_blocks, reached
 from codediff.model.guards import Guard
 from codediff.model.recipe import Recipe
 
@@ -42,13 +42,11 @@ class ShortLoops(NumbaEdit):
     def rewrite(self, draft: Draft, value: Constants) -> Sequence[Guard]:
         function, entry = draft.function, draft.function.blocks[0]
         known = {integer_parameter(function, at): number for at, number in value}
-        choice = Block([node for node in entry.nodes if node.op == "alloca"])
-        entry.nodes = [node for node in entry.nodes if node.op != "alloca"]
-        blocks, nodes = clone_blocks(function.blocks)
-        builder = Builder(function, choice)
+        builder = new_entry(function)
+        blocks, nodes = clone_blocks(function.blocks[1:])
         is_known = builder.all_of(builder.icmp("eq", param, number) for param, number in known.items())
         builder.branch(is_known, blocks[entry], entry)
-        function.blocks = [choice, *blocks.values(), *function.blocks]
+        function.blocks[1:1] = blocks.values()
         return put_constants(draft, value, list(nodes.values()))
 
     def label(self, value: Any) -> str:

@@ -116,12 +116,12 @@ def _guards(sharing: Sharing) -> list[Disjoint]:
 
 def _is_long(slices: Slices, values: Values, threads: int) -> bool:
     """A guess from the largest number that this call gives the loop's ends. One from memory may be any."""
-    counter = loops.induction(slices.loop)
-    if not counter:
-        return False
-    ends = reached((counter.start, counter.stop))
+    assert slices.test
+    counter, stop = slices.test.counter, slices.test.stop
+    ends = reached((counter.incoming(slices.loop.entries[0]), stop))
     numbers = [values.get(n.position, math.inf) if n.op == "param" else n.value for n in ends if n.bits]
-    is_grid_stride = any(node.name.startswith("nctaid") for node in reached([counter.step]))
+    numbers += (threads for node in reached([stop]) if node.name.startswith("ctaid"))
+    is_grid_stride = any(node.name.startswith("nctaid") for node in reached(slices.steps.values()))
     most = max(map(abs, numbers)) / (threads if is_grid_stride else 1)
     return most >= _SHORTEST_LOOP or any(node.op == "load" for node in ends)
 

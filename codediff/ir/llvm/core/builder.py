@@ -144,6 +144,16 @@ class Builder:
         self.move_to_start(rest)
 
 
+def new_entry(function: Function) -> Builder:
+    """Puts an open block first, which takes over the stack's variables. What it gets is on the kernel's first line."""
+    old = function.blocks[0]
+    builder = Builder(function, Block([node for node in old.nodes if node.op == "alloca"]))
+    builder.place = next((node.place for node in function.nodes() if node.place), None)
+    old.nodes = [node for node in old.nodes if node.op != "alloca"]
+    function.blocks.insert(0, builder.block)
+    return builder
+
+
 def redirect(source: Block, old: Block, new: Block) -> None:
     """Leads the edge from `source` to `old` to `new` instead, whose phis, if any, are copies of those of `old`."""
     source.successors[source.successors.index(old)] = new

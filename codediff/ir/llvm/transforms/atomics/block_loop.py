@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from codediff.ir.llvm.analyses import memory, synchronisation
 from codediff.ir.llvm.analyses.uniformity import THREAD_INDICES, Uniformity
-from codediff.ir.llvm.core.builder import Builder
+from codediff.ir.llvm.core.builder import new_entry
 from codediff.ir.llvm.core.graph import Block, Function, Node
 from codediff.ir.llvm.transforms.launch_registers import AXES, replace_registers, take_grid_as_parameters
 
@@ -35,11 +35,7 @@ def loop_over_blocks(function: Function, axes: str) -> BlockLoop:
     grid = dict(zip(AXES, take_grid_as_parameters(function), strict=True))
     entry, body = function.blocks[0], frozenset(function.nodes())
     returns = [block.terminator for block in function.blocks if block.terminator.op == "ret"]
-    start = Block([node for node in entry.nodes if node.op == "alloca"])
-    entry.nodes = [node for node in entry.nodes if node.op != "alloca"]
-    builder, indices = Builder(function, start), dict[str, Node]()
-    builder.place = next((node.place for node in function.nodes() if node.place), None)
-    function.blocks.insert(0, start)
+    builder, indices = new_entry(function), dict[str, Node]()
     with ExitStack() as loops:
         for axis in reversed(axes):
             first, step = builder.special(f"ctaid.{axis}"), builder.special(f"nctaid.{axis}")
@@ -53,4 +49,4 @@ def loop_over_blocks(function: Function, axes: str) -> BlockLoop:
         node.become("br")
         node.blocks = [after_each]
     replace_registers(function, indices, kept=frozenset(function.nodes()) - body)
-    return BlockLoop(start, after_each, builder.block)
+    return BlockLoop(function.blocks[0], after_each, builder.block)

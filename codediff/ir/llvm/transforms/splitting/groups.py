@@ -9,8 +9,8 @@ from typing import NamedTuple
 from codediff.ir.llvm.analyses import memory, synchronisation
 from codediff.ir.llvm.analyses.synchronisation import at_line
 from codediff.ir.llvm.core import types
-from codediff.ir.llvm.core.builder import Builder
-from codediff.ir.llvm.core.graph import Block, Function, Node, const, literal
+from codediff.ir.llvm.core.builder import Builder, new_entry
+from codediff.ir.llvm.core.graph import Function, Node, const, literal
 from codediff.ir.llvm.transforms.launch_registers import AXES, replace_registers, take_grid_as_parameters
 from codediff.ir.llvm.transforms.warps import INDEXED, WARP, can_shuffle, shuffle
 
@@ -74,10 +74,7 @@ def real_block(block: tuple[int, int, int], lanes: int) -> tuple[int, int, int]:
 def form_groups(function: Function, block: tuple[int, int, int], lanes: int) -> Group:
     take_grid_as_parameters(function)
     entry, body, real = function.blocks[0], frozenset(function.nodes()), real_block(block, lanes)
-    builder = Builder(function, Block([node for node in entry.nodes if node.op == "alloca"]))
-    entry.nodes = [node for node in entry.nodes if node.op != "alloca"]
-    builder.place = next((node.place for node in function.nodes() if node.place), None)
-    function.blocks.insert(0, builder.block)
+    builder = new_entry(function)
     thread, real_index = builder.special("tid.x"), builder.special("ctaid.x")
     earlier = builder.binary("mul", builder.binary("urem", real_index, lanes), real[0] // lanes)
     rank = builder.binary("add", earlier, builder.binary("udiv", thread, lanes))

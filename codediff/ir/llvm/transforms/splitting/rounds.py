@@ -65,7 +65,8 @@ class _Trip(Copier):
 
     def write_terminator(self, block: Block) -> None:
         if block not in self._slices.branches:
-            self.builder.jump(self.target(block.successors[0]))
+            (inside,) = self._slices.loop.blocks.intersection(block.successors)
+            self.builder.jump(self.target(inside))
         elif block.terminator in self._written:
             super().write_terminator(block)
         else:
@@ -130,11 +131,13 @@ class _Rounds:
         return self.inductions(self._builder.binary("add", first, self._builder.resized(lane, first.type)))
 
     def _count(self) -> Node:
-        """The loop's trips; 0 if it steps away from its end, or has more than its counter's type can count."""
+        """The trips that are sure to pass the test; 0 if the counter steps away from its end, or cannot count them."""
         assert self._slices.test
-        builder, (counter, predicate, stop) = self._builder, self._slices.test
-        low, high, step = self._firsts[counter], stop, self._slices.steps[counter]
-        if predicate == "sgt":
+        builder, test = self._builder, self._slices.test
+        low, high, step = self._firsts[test.counter], test.stop, self._slices.steps[test.counter]
+        if test.is_stepped:
+            low = builder.binary("add", low, step)
+        if not test.rises:
             low, high, step = high, low, builder.binary("sub", const(step.type, 0), step)
         span, moves = builder.binary("sub", high, low), builder.icmp("sgt", step, 0)
         steps = builder.binary("udiv", builder.binary("sub", span, 1), builder.select(moves, step, 1))

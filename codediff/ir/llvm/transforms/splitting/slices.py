@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from codediff.ir.llvm.analyses import loops
 from codediff.ir.llvm.analyses.control_flow import ControlFlow
@@ -11,6 +12,17 @@ from codediff.ir.llvm.transforms.warps import can_shuffle
 from codediff.support import budget
 
 _INDEX_ARITHMETIC = INTEGER_CASTS | {"add", "sub", "mul", "icmp", "offset"}
+_RISES = {"slt": True, "sle": True, "sgt": False, "sge": False}
+
+
+class Test(NamedTuple):
+    """The loop goes on at least while its counter is short of `stop`."""
+
+    block: Block
+    counter: Node
+    is_stepped: bool  # it tests the next trip's value, as a `while` loop does at its end
+    rises: bool
+    stop: Node
 
 
 class Slices:
@@ -25,23 +37,32 @@ class Slices:
         self._ordered = ordered
 
     @functools.cached_property
-    def test(self) -> tuple[Node, str, Node] | None:
-        """The induction variable that ends the loop, and how it compares with what while the loop goes on."""
-        test, (inside, *_) = self.loop.header.condition, self.loop.header.successors
-        if not test or inside not in self.loop.blocks or test.op not in ("more", "icmp"):
+    def test(self) -> Test | None:
+        """None unless the loop has one way out, where each trip compares an induction variable with a fixed end."""
+        loop = self.loop
+        exits = [block for block in loop.order if not loop.blocks.issuperset(block.successors)]
+        if len(exits) != 1 or exits[0] not in loop.own or len(loop.entries) != 1:
             return None
-        counter = test.args[0]
-        predicate, stop = (
-            ("sgt", const(counter.type, 0)) if test.op == "more" else (test.predicate, test.args[1])
+        block, condition = exits[0], exits[0].condition
+        if not condition or not all(self._flow.dominates(block, latch) for latch in loop.latches):
+            return None
+        if condition.op == "more":
+            (tested, *_), stop, rises = condition.args, const(condition.args[0].type, 0), False
+        elif condition.op == "icmp" and condition.predicate in _RISES:
+            (tested, stop), rises = condition.args, _RISES[condition.predicate]
+        else:
+            return None
+        counter = next((phi for phi in self.steps if tested in (phi, phi.incoming(loop.latches[0]))), None)
+        if not counter or stop in self.nodes:
+            return None
+        return Test(
+            block, counter, tested is not counter, rises == (block.successors[0] in loop.blocks), stop
         )
-        is_counted = counter in self.steps and predicate in ("slt", "sgt") and stop not in self.nodes
-        return (counter, predicate, stop) if is_counted else None
 
     def objection(self) -> str | None:
         """Why the loop cannot be split, in words that follow "it"."""
-        loop, where = self.loop, at_line(self.loop.header.terminator)
-        leaves = any(each not in loop.blocks for block in loop.order[1:] for each in block.successors)
-        if not self.test or leaves or len(loop.entries) != 1 or loop.header.successors[1] in loop.blocks:
+        where = at_line(self.loop.header.terminator)
+        if not self.test:
             return f"has a loop{where} whose number of trips is not known when it starts"
         if not self.passed or not all(can_shuffle(node.type) for node in self.passed):
             return f"has a loop{where} with no terms that can be worked out apart from the trips before"
@@ -50,8 +71,9 @@ class Slices:
     @functools.cached_property
     def branches(self) -> dict[Block, tuple[Block, list[Node]]]:
         """Where the ways from each branch of the body meet again, and the instructions that the branch decides on."""
+        assert self.test
         found = {}
-        for block in (block for block in self.loop.order[1:] if block.condition):
+        for block in (block for block in self.loop.order if block.condition and block is not self.test.block):
             join = self._flow.ipdom[block] or self.loop.header
             region = self._flow.reached_from(block.successors, stop=join)
             phis = (phi for phi in join.phis if phi not in self.steps)
