@@ -8,6 +8,7 @@ from numba import cuda
 
 import codediff
 from codediff.frontends.numba.gpu.launch import absent_gpu
+from codediff.frontends.numba.mlir import interception
 from codediff.optimizer import background, watching
 from codediff.optimizer.outcomes import Outcome
 from codediff.toolchain import device
@@ -80,3 +81,23 @@ def test_a_failure_of_the_other_process_is_reported_and_the_program_runs_on(monk
     record = codediff.optimized(wait=True)["sent"]
     assert (record.launches, record.served) == (20, 0)
     assert "needs an NVIDIA GPU" in record.outcomes[0]  # so it has rebuilt the very binary that runs
+
+
+def test_a_decorated_kernel_of_numba_cuda_mlir_is_watched_alone(monkeypatch):
+    descriptor, mlir = (pytest.importorskip(f"numba_cuda_mlir.{name}") for name in ("descriptor", "cuda"))
+    launched = []
+    monkeypatch.setattr(
+        descriptor, "LaunchConfiguration", lambda *_: lambda *args, **_: launched.append(args[1])
+    )
+
+    def fill_mlir(x, value):
+        x[0] = value
+
+    kernel, plain = codediff.optimize(mlir.jit(fill_mlir)), mlir.jit(fill_mlir)
+    with interception._standing_in():
+        x = mlir.device_array(4)
+        for value in range(100):
+            kernel[1, 1](x, value), plain[1, 1](x, value)
+    record = codediff.optimized()["fill_mlir"]
+    assert launched == [value for value in range(100) for _ in range(2)]
+    assert record.launches == 100 and 50 < record.quick < 100
