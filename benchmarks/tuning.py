@@ -2,7 +2,7 @@
 
     python -m benchmarks.tuning [--suite everyday|atomics|pressure|others] [--budget N] [--seed N] [--jobs N] [KERNEL ...]
 
-All are timed by the same rig. Each search picks its own winner, which is then measured afresh in turns with Numba's
+All are timed by the same harness. Each search picks its own winner, which is then measured afresh in turns with Numba's
 default build. With several jobs, kernels compile side by side and take turns on the GPU.
 """
 
@@ -143,7 +143,7 @@ def blocks_alone(search, gpu):
         if 64 <= math.prod(block) <= 512:
             launch = Launch(tuple(extent // size for extent, size in zip(extents, block, strict=True)), block)
             record = replace(baseline, number=len(state.records) + 1, launch=launch)
-            ratio = gpu.race(binary_of(record), state.best.time / baseline.time).ratio
+            ratio = gpu.measure(binary_of(record), state.best.time / baseline.time).ratio
             state.records.append(
                 replace(record, time=ratio * baseline.time) if ratio else record.rejected("")
             )

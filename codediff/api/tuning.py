@@ -16,7 +16,7 @@ from codediff.results.capture import Capture
 from codediff.results.tuning import Tuning
 from codediff.support.progress import progress_bar
 from codediff.toolchain import nvcc
-from codediff.tuning import fit
+from codediff.tuning import compatibility
 from codediff.tuning.rebuilding import stored_compilation
 from codediff.tuning.saved import loading
 from codediff.tuning.search import Search
@@ -95,7 +95,7 @@ def load(path: str | os.PathLike[str], target: Any = None, /, **options: Any) ->
     if target is None:
         return Tuning(state, stored_compilation(state))
     compilation = one_side(target, options, "cuda").compilation
-    fit.check_fits(state, compilation)
+    compatibility.check_fits(state, compilation)
     return Tuning(dataclasses.replace(state, interface=compilation.frontend.interface()), compilation)
 
 

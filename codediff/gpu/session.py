@@ -36,10 +36,10 @@ class Session:
         answer: Setup = self._ask("setup")
         return answer
 
-    def race(self, binary: Binary, bar: float = float("inf")) -> Outcome:
+    def measure(self, binary: Binary, bar: float = float("inf")) -> Outcome:
         """A binary that takes the worker down is a fault like any other."""
         try:
-            answer: Outcome = self._ask("race", binary, bar)
+            answer: Outcome = self._ask("measure", binary, bar)
         except Fault as fault:
             return Outcome(fault=str(fault))
         return answer
@@ -85,7 +85,9 @@ class Session:
                 ) from None
         # The worker notices a hung kernel itself; this deadline is for a worker that has gone silent.
         silence = (
-            min(_SLACK_SECONDS, process.default_deadline()) if name == "race" else process.default_deadline()
+            min(_SLACK_SECONDS, process.default_deadline())
+            if name == "measure"
+            else process.default_deadline()
         )
         return self._worker.request(name, *arguments, deadline=silence + 500 * self._baseline_time)
 

@@ -11,8 +11,8 @@ from typing import IO, Any
 
 from codediff.gpu import messages
 from codediff.gpu.context import Context, Hung, JitOptions
+from codediff.gpu.harness import Harness
 from codediff.gpu.memory import Memory
-from codediff.gpu.rig import Rig
 from codediff.gpu.workload import Binary, Workload
 from codediff.model.binary import Resources
 from codediff.model.errors import Error
@@ -25,10 +25,10 @@ class Requests:
     """What a supervisor can ask for, by name."""
 
     def prepare(self, workload: Workload, baseline: Binary, arch: str) -> messages.Setup:
-        rig = Rig(workload, baseline, arch)
-        self.setup, self.race, self.compare = rig.setup, rig.race, rig.compare
-        self.trace, self.verify = rig.trace, rig.verify
-        return rig.setup()
+        harness = Harness(workload, baseline, arch)
+        self.setup, self.measure, self.compare = harness.setup, harness.measure, harness.compare
+        self.trace, self.verify = harness.trace, harness.verify
+        return harness.setup()
 
     def load_module(self, binary: Binary, arch: str, device: int) -> tuple[str, str, Resources]:
         """The driver's name, its log, and the kernel's attributes."""

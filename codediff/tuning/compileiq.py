@@ -28,7 +28,7 @@ _starting = threading.Lock()  # two at once would register CompileIQ's engine tw
 class Proposal(NamedTuple):
     acf: bytes | None
     nvcc_acf: bytes | None
-    ticket: Any
+    param_id: Any
 
 
 def is_installed() -> bool:
@@ -106,7 +106,7 @@ class AcfSource:
         """Lower is better."""
         from compileiq.utils.validation import Score
 
-        self._search.result().tell([Score(score=float(score), param_id=proposal.ticket, num_objectives=1)])
+        self._search.result().tell([Score(score=float(score), param_id=proposal.param_id, num_objectives=1)])
         self._unscored -= 1
 
     def close(self) -> None:

@@ -35,8 +35,8 @@ def confirm(state: State, evaluator: Evaluator, approve: Approve = lambda winner
     set_up(state, evaluator)
     state.confirmation, state.contributions = None, ()
     for _ in range(_MOST_REJECTIONS):
-        hopeful = [record for record in state.improvements() if record.build and not record.obstacle]
-        finalists = sorted(hopeful, key=lambda record: _cost(state, record, record.time))[:_FINALISTS]
+        promising = [record for record in state.improvements() if record.build and not record.obstacle]
+        finalists = sorted(promising, key=lambda record: _cost(state, record, record.time))[:_FINALISTS]
         if not all([_runs_right(state, evaluator, record) for record in finalists]):  # noqa: C419 - each is tried
             continue
         fastest = _fastest(state, evaluator, finalists)
@@ -88,7 +88,7 @@ def _conclude(state: State, confirmation: Confirmation) -> None:
 def _runs_right(state: State, evaluator: Evaluator, record: Record) -> bool:
     """Alone first, so that one which takes the worker down is known."""
     if record.time is None:
-        outcome = evaluator.race(binary_of(record), 0.0)
+        outcome = evaluator.measure(binary_of(record), 0.0)
         if outcome.ratio is None:
             state.update(record.rejected(outcome.fault))
             return False

@@ -20,7 +20,7 @@ def measure(
     """The largest first. Parts interact, so their gains need not multiply to the speed-up."""
     best, parts = state.best, _parts(state.best.recipe, state.baseline.recipe)
     started = [(part, recipe, builder.start(recipe)) for part, recipe in parts]
-    whole = evaluator.race(binary_of(best), _NO_BAR).ratio if evaluator else None
+    whole = evaluator.measure(binary_of(best), _NO_BAR).ratio if evaluator else None
     measured = []
     for part, recipe, wait in started:
         try:
@@ -31,7 +31,7 @@ def measure(
         if whole and record.identity == best.identity:
             gain = 1.0
         elif evaluator and whole and record.build and judging.can_launch(state, record):
-            without = evaluator.race(binary_of(record), _NO_BAR).ratio
+            without = evaluator.measure(binary_of(record), _NO_BAR).ratio
             gain = without and without / whole
         measured.append(part._replace(gain=gain, spills=record.resources.spills))
     by_spills = state.objective == "spills"

@@ -25,7 +25,7 @@ class Evaluator(Protocol):
 
     def setup(self) -> Setup: ...
 
-    def race(self, binary: Binary, bar: float) -> Outcome:
+    def measure(self, binary: Binary, bar: float) -> Outcome:
         """Check one, and time it: briefly, if its ratio is clearly over `bar`."""
 
     def compare(self, binaries: Sequence[Binary], seconds: float = 2.0) -> Samples:

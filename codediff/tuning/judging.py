@@ -31,7 +31,7 @@ def judge(
     if evaluator is None:
         return record
     base = state.baseline.time or 0.0
-    outcome = evaluator.race(binary_of(record), (state.best.time or base) / base)
+    outcome = evaluator.measure(binary_of(record), (state.best.time or base) / base)
     return replace(record, time=outcome.ratio * base) if outcome.ratio else record.rejected(outcome.fault)
 
 

@@ -29,7 +29,7 @@ class Move(NamedTuple):
     prior: float  # the gain to hope for before it has been tried
 
 
-class Experience:
+class MoveHistory:
     """Learns from each two trials that differ in one choice."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class Experience:
         """What the move has brought on average; 0 if it is untried."""
         return statistics.fmean(self._gains_of(move, decisions) or [0.0])
 
-    def promise(self, move: Move, decisions: Decisions) -> float:
+    def expected_gain(self, move: Move, decisions: Decisions) -> float:
         """The gain to hope for. What has swung the score either way may swing it again, in other company."""
         if not (gains := self._gains_of(move, decisions)):
             return move.prior

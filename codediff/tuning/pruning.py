@@ -34,7 +34,7 @@ class Pruner:
     def _pays(self, winner: Record, simpler: Record) -> bool:
         if self._state.objective == "spills" or self._evaluator is None:
             return (winner.resources.spills or 0) < (simpler.resources.spills or 0)
-        with_it, without = (self._evaluator.race(binary_of(r), _NO_BAR).ratio for r in (winner, simpler))
+        with_it, without = (self._evaluator.measure(binary_of(r), _NO_BAR).ratio for r in (winner, simpler))
         return not (with_it and without) or without > LEAST_GAIN * with_it
 
     def _trial(self, recipe: Recipe) -> Record:

@@ -15,10 +15,10 @@ from codediff.pipeline.compilation import Compilation
 from codediff.runtime import dispatch
 from codediff.support import process
 from codediff.tuning import (
+    compatibility,
     confirmation,
     contributions,
     evaluator,
-    fit,
     judging,
     line_info,
     parameters,
@@ -54,7 +54,7 @@ class Search:
             settings.parameters, settings.launch, compilation.original, settings.objective == "time"
         )
         for other in others:
-            fit.check_same_kernel(compilation, other)
+            compatibility.check_same_kernel(compilation, other)
         self.tool, self._no_acfs = choose_ptxas(compilation, settings)
         self.state = first_state(compilation, settings, self.tool)
         if settings.checkpoint and Path(settings.checkpoint).expanduser().exists():
@@ -209,13 +209,13 @@ class Search:
 
     def _resume(self, path: str | os.PathLike[str]) -> None:
         earlier = loading.read(path)
-        fit.check_fits(earlier, self.compilation)
+        compatibility.check_fits(earlier, self.compilation)
         if (earlier.objective, earlier.ptxas) != (self.state.objective, self.state.ptxas):
             raise Error(
                 f"{path} holds a search for {earlier.objective} with {earlier.ptxas}.",
                 "Resume it with that objective and ptxas, or name another checkpoint.",
             )
-        fit.check_same_call(earlier, self.compilation, path)
+        compatibility.check_same_call(earlier, self.compilation, path)
         # Its binaries keep the symbol of the compile that they came from, and so must those to come.
         self.state = replace(
             earlier, interface=self.state.interface, tolerance=self.state.tolerance, notes=[]

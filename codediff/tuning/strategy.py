@@ -15,7 +15,7 @@ from codediff.edits.base import PtxEdit
 from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
 from codediff.tuning.compileiq import AcfSource, Proposal
-from codediff.tuning.moves import Experience, Move
+from codediff.tuning.moves import Move, MoveHistory
 from codediff.tuning.space import Space
 from codediff.tuning.state import FAILED, LEAST_GAIN, Record, State
 
@@ -32,16 +32,16 @@ _WORTH_COMBINING = 0.005
 
 class Strategy:
     def __init__(
-        self, state: State, space: Space, source: AcfSource | None, ready_made: Sequence[bytes]
+        self, state: State, space: Space, source: AcfSource | None, given_acfs: Sequence[bytes]
     ) -> None:
-        self._state, self._space, self._source, self._ready_made = state, space, source, ready_made
-        self._experience, self._known = Experience(), list[Record]()
+        self._state, self._space, self._source, self._given_acfs = state, space, source, given_acfs
+        self._history, self._known = MoveHistory(), list[Record]()
         self._proposed: set[Recipe] = set()
-        self._tickets: dict[Recipe, Proposal] = {}
-        self._bred: set[str] = set()  # the binaries that CompileIQ has a score for
+        self._proposals: dict[Recipe, Proposal] = {}
+        self._scored: set[str] = set()  # the binaries that CompileIQ has a score for
         # A resumed search replays its trials. A seed repeats an ACF's meaning, not its bytes, so those go by order.
         self._unreplayed = {record.recipe: record for record in state.records}
-        given = {(acf, space.start.nvcc_acf) for acf in (space.start.acf, *ready_made)}
+        given = {(acf, space.start.nvcc_acf) for acf in (space.start.acf, *given_acfs)}
         self._evolved = deque(r for r in _first_of_each_acf(state.records) if _acfs(r.recipe) not in given)
         self._rounds = self._plan()
         self._queue: deque[Recipe] = deque()
@@ -74,17 +74,17 @@ class Strategy:
     def _take_in(self, record: Record) -> None:
         score = self._state.relative_score(record)
         self._known.append(record)
-        self._experience.add(self._space.decisions(record.recipe), score)
+        self._history.add(self._space.decisions(record.recipe), score)
         if record.number:
             self._proposed.add(record.recipe)
-        if record.recipe in self._tickets:
+        if record.recipe in self._proposals:
             # One ACF stands for each binary, or its duplicates would crowd all others out of the population.
-            self._tell(record.recipe, FAILED if record.identity in self._bred else score)
-            self._bred.add(record.identity)
+            self._tell(record.recipe, FAILED if record.identity in self._scored else score)
+            self._scored.add(record.identity)
 
     def _tell(self, recipe: Recipe, score: float) -> None:
-        if self._source and recipe in self._tickets:
-            self._source.tell(self._tickets.pop(recipe), score)
+        if self._source and recipe in self._proposals:
+            self._source.tell(self._proposals.pop(recipe), score)
 
     def _plan(self) -> Iterator[list[Recipe]]:
         """Rounds of candidates. Each is drawn up only when the one before has its results."""
@@ -94,7 +94,7 @@ class Strategy:
         first = space.with_facts(plain)
         fewer = space.with_facts(plain, inexact=False), space.with_facts(plain, PtxEdit, inexact=False)
         yield self._new([first, *space.predicted_leaders(first), *fewer, plain])
-        yield self._new(replace(self._base(), acf=acf) for acf in self._ready_made)
+        yield self._new(replace(self._base(), acf=acf) for acf in self._given_acfs)
         rounds = deque(_OPENING[self._state.objective])
         while rounds:
             count, before = rounds.popleft(), self._best_score()
@@ -139,7 +139,7 @@ class Strategy:
                 recipe = replace(base, acf=proposal.acf, nvcc_acf=proposal.nvcc_acf)
                 recipe = self._evolved.popleft().recipe if self._evolved else recipe
                 if self._new([recipe]):
-                    self._tickets[recipe] = proposal
+                    self._proposals[recipe] = proposal
                     fresh.append(recipe)
                 else:
                     earlier = (self._state.relative_score(r) for r in self._known if r.recipe == recipe)
@@ -174,8 +174,8 @@ class Strategy:
         edits = (
             m for m in space.moves_from(replace(self._ranked()[0], recipe=best)) if m.choice.kind == "edit"
         )
-        hopeful = sorted(edits, key=lambda move: -self._experience.promise(move, decisions))[:6]
-        other = space.after(best, hopeful[self._generations % len(hopeful)]) if hopeful else None
+        promising = sorted(edits, key=lambda move: -self._history.expected_gain(move, decisions))[:6]
+        other = space.after(best, promising[self._generations % len(promising)]) if promising else None
         return [best, best, best, best if other is None else other]
 
     def _is_in_reach(self, record: Record) -> bool:
@@ -199,18 +199,18 @@ class Strategy:
             ranked[0].recipe, inexact=False
         )  # some pay only together, or in other blocks
         for parents in (_first_of_each_acf(ranked)[:_LEADERS], *([record] for record in ranked)):
-            hopes = [hope for parent in parents for hope in self._hopes(parent)]
-            for _, recipe, move in sorted(hopes, key=lambda hope: hope[0]):
+            forecasts = [each for parent in parents for each in self._forecasts(parent)]
+            for _, recipe, move in sorted(forecasts, key=lambda each: each[0]):
                 yield self._space.after(recipe, move)
 
-    def _hopes(self, parent: Record) -> Iterator[tuple[float, Recipe, Move]]:
+    def _forecasts(self, parent: Record) -> Iterator[tuple[float, Recipe, Move]]:
         score, decisions = self._state.relative_score(parent), self._space.decisions(parent.recipe)
         for move in self._space.moves_from(parent):
-            yield score * (1 - self._experience.promise(move, decisions)), parent.recipe, move
+            yield score * (1 - self._history.expected_gain(move, decisions)), parent.recipe, move
 
     def _combined(self, leader: Record) -> Recipe | None:
         recipe, decisions = leader.recipe, self._space.decisions(leader.recipe)
-        gains = {move: self._experience.gain(move, decisions) for move in self._space.moves_from(leader)}
+        gains = {move: self._history.gain(move, decisions) for move in self._space.moves_from(leader)}
         best = {
             move.choice: move
             for move in sorted(gains, key=gains.__getitem__)

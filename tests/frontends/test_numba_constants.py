@@ -8,7 +8,7 @@ from numba import cuda
 from numba.cuda.core import config
 
 from codediff import Error, call, code_for
-from codediff.tuning.fit import code_digest
+from codediff.tuning.compatibility import code_digest
 from tests.support.cells import run_cell
 
 X = np.zeros(8, np.int32)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from codediff.gpu import comparison, rig, tracing
+from codediff.gpu import comparison, harness, tracing
 from codediff.gpu.session import Session
 from codediff.ir.ptx.module import parse
 from codediff.toolchain import ptxas
@@ -41,8 +41,8 @@ class InterpretedGpu:
         monkeypatch.setattr(
             cu, "__dict__", {**vars(cu), **{n: getattr(self, n) for n in dir(self) if n[0].isupper()}}
         )
-        monkeypatch.setattr(rig, "Context", lambda ordinal: self)
-        monkeypatch.setattr(rig, "_WARM_UP_SECONDS", 1e-3)
+        monkeypatch.setattr(harness, "Context", lambda ordinal: self)
+        monkeypatch.setattr(harness, "_WARM_UP_SECONDS", 1e-3)
         monkeypatch.setattr(evaluator, "measuring_arch", lambda *_: "sm_90")
         monkeypatch.setattr(first_use, "gpu_name", lambda _: self.name)
         for module in (evaluator, standalone):
@@ -111,9 +111,9 @@ class InterpretedGpu:
 
 class _InProcess(Session):
     def _ask(self, name, *arguments):
-        if not hasattr(self, "_rig"):
-            self._rig = rig.Rig(*self._preparation)
-        return getattr(self._rig, name)(*arguments)
+        if not hasattr(self, "_harness"):
+            self._harness = harness.Harness(*self._preparation)
+        return getattr(self._harness, name)(*arguments)
 
 
 class _Kernel:

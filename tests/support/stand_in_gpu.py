@@ -21,7 +21,7 @@ class StandInGpu:
     def __init__(self, monkeypatch, time_of=by_code_size, fault_of=lambda binary: None, noise=0.001):
         self.time_of, self.fault_of, self.noise = time_of, fault_of, noise
         self.fault_on, self.hits_of = lambda arguments, binary: None, lambda arguments, binary: -1
-        self.raced, self._random = [], random.Random(0)
+        self.measured, self._random = [], random.Random(0)
         monkeypatch.setattr(evaluator, "on_gpu", self._prepare)
 
     def _prepare(self, compilation, how, baseline):
@@ -34,8 +34,8 @@ class StandInGpu:
             "a stand-in GPU", "driver 13.0", self.time_of(self.baseline), "exactly equal to the baseline"
         )
 
-    def race(self, binary, bar):
-        self.raced.append(binary)
+    def measure(self, binary, bar):
+        self.measured.append(binary)
         try:
             fault = self.fault_of(binary)
         except Fault as death:

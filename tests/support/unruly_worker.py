@@ -10,10 +10,10 @@ from codediff.gpu.worker import serve
 
 class Requests:
     def prepare(self, workload, baseline, arch):
-        self.race(baseline, 1)
+        self.measure(baseline, 1)
         return Setup("none", "none", 1e-3, "")
 
-    def race(self, binary, bar):
+    def measure(self, binary, bar):
         print("as a kernel might", flush=True)
         if binary.entry == "die":
             os.kill(os.getpid(), signal.SIGKILL)

@@ -188,11 +188,12 @@ def test_the_largest_error_is_reported():
         for factor in (1.001, 1.1)
     )
     with search.gpu() as gpu:
-        outcome = gpu.race(Binary(close.cubin, close.entry), 1)
+        outcome = gpu.measure(Binary(close.cubin, close.entry), 1)
         assert (outcome.fault, outcome.error) == (None, pytest.approx((0.002, 0.001), rel=0.01))
         assert gpu.compare([Binary(close.cubin, close.entry)], 0.1).errors == [None, outcome.error]
         assert (
-            f"{N:,} of {N:,} values of y differ: y[0] is" in gpu.race(Binary(far.cubin, far.entry), 1).fault
+            f"{N:,} of {N:,} values of y differ: y[0] is"
+            in gpu.measure(Binary(far.cubin, far.entry), 1).fault
         )
 
 

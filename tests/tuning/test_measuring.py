@@ -124,12 +124,12 @@ def test_too_little_memory_is_a_clear_error(monkeypatch):
 )
 def test_a_dying_or_silent_worker_costs_one_trial(behaviour, reason, monkeypatch):
     with session() as gpu:
-        assert gpu.race(Binary(b"", "fine")).ratio == 1
+        assert gpu.measure(Binary(b"", "fine")).ratio == 1
         with monkeypatch.context() as patch:
             patch.setenv("CODEDIFF_DEADLINE", "3")
-            assert reason in gpu.race(Binary(b"", behaviour)).fault
+            assert reason in gpu.measure(Binary(b"", behaviour)).fault
         assert workers() == []
-        assert gpu.race(Binary(b"", "fine")).ratio == 1
+        assert gpu.measure(Binary(b"", "fine")).ratio == 1
     assert workers() == []
 
 
@@ -146,10 +146,10 @@ def test_a_baseline_that_kills_the_worker_is_an_error():
 
 def test_stop_ends_the_worker():
     stop, gpu = threading.Event(), session()
-    gpu.race(Binary(b"", "fine"))
+    gpu.measure(Binary(b"", "fine"))
     threading.Timer(0.2, stop.set).start()
     with pytest.raises(process.Stopped), process.stoppable(stop):
-        gpu.race(Binary(b"", "hang"))
+        gpu.measure(Binary(b"", "hang"))
     assert workers() == []
 
 
@@ -161,9 +161,9 @@ def test_nothing_outlives_a_killed_kernel():
         from codediff.support import process
         threading.Thread(target=process.run, args=(["sleep", "600"],)).start()
         worker = Worker({UNRULY!r})
-        worker.request("race", Binary(b"", "fine"), 1)
+        worker.request("measure", Binary(b"", "fine"), 1)
         print(flush=True)
-        worker.request("race", Binary(b"", "hang"), 1)
+        worker.request("measure", Binary(b"", "hang"), 1)
     """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as kernel:
         kernel.stdout.readline()

@@ -14,7 +14,7 @@ from codediff.model.guards import Within
 from codediff.support.arrays import launch_facts
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.nvdisasm import disassemble
-from codediff.tuning.moves import Choice, Experience, Move
+from codediff.tuning.moves import Choice, Move, MoveHistory
 from codediff.ui.cli.main import main
 from tests.support.cells import kernel, run_cell
 from tests.support.stand_in_gpu import StandInGpu, by_code_size
@@ -193,7 +193,7 @@ def test_a_checkpoint_that_cannot_be_written_loses_nothing(monkeypatch, tmp_path
     gpu, folder = StandInGpu(monkeypatch), tmp_path / "folder"
     with pytest.raises(Error, match="Could not write"):
         tune(SMOOTH, "time", 4, checkpoint=folder / "t.tuning", **OPTIONS)
-    assert not gpu.raced
+    assert not gpu.measured
     folder.mkdir()
     remove_it = lambda tuning: len(tuning.trials) == 1 and folder.rename(tmp_path / "gone")  # noqa: E731
     tuning = tune(SMOOTH, "time", 4, checkpoint=folder / "t.tuning", progress=remove_it, **OPTIONS)
@@ -203,7 +203,7 @@ def test_a_checkpoint_that_cannot_be_written_loses_nothing(monkeypatch, tmp_path
 
 def test_a_failure_in_the_middle_keeps_the_trials(monkeypatch):
     def fault_of(binary):
-        if len(gpu.raced) > 2:
+        if len(gpu.measured) > 2:
             raise Error("The GPU is gone.", "Find it.")
 
     gpu = StandInGpu(monkeypatch, fault_of=fault_of)
@@ -214,18 +214,18 @@ def test_a_failure_in_the_middle_keeps_the_trials(monkeypatch):
 
 def test_the_search_prefers_moves_that_have_mattered():
     moves = good, swinging, idle, ruinous = [Move(Choice("edit", name), True, 0.05) for name in "abcd"]
-    experience, leader = Experience(), {Choice("acf", ""): b"an ACF"}
-    experience.add({}, 1.0)
+    history, leader = MoveHistory(), {Choice("acf", ""): b"an ACF"}
+    history.add({}, 1.0)
     for move, score in zip(moves, (0.8, 1.1, 1.0, 5.0), strict=True):
-        experience.add({move.choice: True}, score)
-    assert sorted(moves, key=lambda move: -experience.promise(move, leader)) == [
+        history.add({move.choice: True}, score)
+    assert sorted(moves, key=lambda move: -history.expected_gain(move, leader)) == [
         good,
         swinging,
         idle,
         ruinous,
     ]
     undoing = good._replace(option=None)
-    assert experience.promise(undoing, {good.choice: True}) < experience.promise(swinging, leader)
+    assert history.expected_gain(undoing, {good.choice: True}) < history.expected_gain(swinging, leader)
 
 
 def test_edits_are_an_option_of_the_command_line_too(tmp_path):

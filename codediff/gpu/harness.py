@@ -27,7 +27,7 @@ _BETWEEN_INPUTS = 0.05  # seconds, in which the next one is derived
 _RELOADS = 6  # where a module lands in memory shifts its time a little, so comparisons use several places
 
 
-class Rig:
+class Harness:
     def __init__(self, workload: Workload, baseline: Binary, arch: str) -> None:
         self._context, self._workload, self._baseline_binary = Context(workload.device), workload, baseline
         self._context.check_arch(arch)
@@ -67,7 +67,7 @@ class Rig:
         return self._sandbox.verify(arguments, binary, own, traced)
 
     @alone_on_the_gpu()
-    def race(self, binary: Binary, bar: float) -> Outcome:
+    def measure(self, binary: Binary, bar: float) -> Outcome:
         """Check a candidate, then time it: briefly, if it is clearly behind the best ratio so far."""
         self._return_to_given_arguments()
         try:
