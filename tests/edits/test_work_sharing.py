@@ -7,20 +7,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from codediff import Error, call, code_diff, code_for, load, tune
-from codediff.edits.applying import edit_ptx
+from codediff import Error, call, code_diff, load, tune
 from codediff.edits.base import Subject
 from codediff.edits.registry import edit_named
 from codediff.frontends.numba.gpu import driverless
-from codediff.model.artifact import Artifact
 from codediff.model.geometry import Launch, Regrid
-from codediff.model.launch import KernelCall, Pointer, Scalar, dim3
-from codediff.pipeline.choosing import with_chosen
-from codediff.support.arrays import launch_facts
+from codediff.model.launch import dim3
 from codediff.tuning.state import Check
 from tests.support.cells import run_cell
-from tests.support.fuzzing.launches import ALIGNMENT
 from tests.support.fuzzing.machines import Gpu, Interpreter
+from tests.support.remapped import assert_same_memory, compiled
 
 SOURCE = """
 from numba import cuda, float32, int32
@@ -146,23 +142,14 @@ def launch_of(name, grid):
 
 
 def arguments(rows, columns):
-    """a, b and c in one pool. Their items are small integers, so no sum is rounded."""
-    memory = np.zeros(2**14, np.uint8)
-    pool, arrays = memory[-memory.ctypes.data % ALIGNMENT :][: 3 * 2**12], []
-    for n, shape in enumerate([(rows, 21), (21, 21), (rows, columns)]):
-        arrays.append(np.ndarray(shape, np.float32, pool, n * 2**12))
-        arrays[-1][...] = np.random.default_rng(n).integers(-4, 4, shape)
-    return pool, arrays
+    """a, b and c. Their items are small integers, so no sum is rounded."""
+    shapes = enumerate([(rows, 21), (21, 21), (rows, columns)])
+    return [np.random.default_rng(n).integers(-4, 4, shape).astype(np.float32) for n, shape in shapes]
 
 
 def edited(name, edits, grid=(4, 4)):
     launch = launch_of(name, grid)
-    compilation = code_for(
-        call(kernels()[name])[launch.grid, launch.block](*arguments(16, 16)[1]), "ptx"
-    )._compilation
-    return compilation, compilation.varied(
-        recipe=with_chosen(compilation, edits, Subject(compilation.frontend))
-    )
+    return compiled(kernels()[name], launch.grid, launch.block, arguments(16, 16), edits)
 
 
 def merged(factors, merge):
@@ -192,25 +179,9 @@ def merged(factors, merge):
     ids=str,
 )
 def test_memory_ends_as_the_original_leaves_it(kind, name, edits):
-    machine, (original, varied) = kind(), edited(name, edits)
-    module = edit_ptx(varied.module, varied.job.recipe)
-    artifact = Artifact(b"", module.entry, module.arch, module.guards, reshape=module.reshape)
-    before, after = machine.load(original.module, original.build), machine.load(module, varied.build)
-    for grid, rows, columns in [((3, 3), 11, 13), ((4, 2), 21, 8), ((1, 1), 3, 3)]:
-        pool, arrays = arguments(rows, columns)
-        words = [
-            (*map(word, (0, 0, a.size, 4)), Pointer("", a), *map(word, a.shape + a.strides)) for a in arrays
-        ]
-        asked = KernelCall(launch_of(name, grid), sum(words, ()))
-        facts, (launch, extra) = launch_facts(asked), artifact.launched_as(asked.launch)
-        assert artifact.objection(facts) is None
-        expected = machine.run(before, asked.launch, asked.parameters, pool, facts.spans.values())
-        found = machine.run(after, launch, (*asked.parameters, *extra), pool, facts.spans.values())
-        assert np.array_equal(found, expected) and not np.array_equal(found, pool), grid
-
-
-def word(number):
-    return Scalar(np.int64(number).tobytes())
+    sizes = [((3, 3), 11, 13), ((4, 2), 21, 8), ((1, 1), 3, 3)]
+    cases = [(launch_of(name, grid).grid, arguments(*shape)) for grid, *shape in sizes]
+    assert_same_memory(kind(), *edited(name, edits), BLOCKS.get(name, 4), cases)
 
 
 def test_merged_blocks_share_the_tiles_that_they_would_fill_alike():
@@ -260,7 +231,7 @@ def test_a_search_is_offered_factors_only_where_threads_are_plenty():
 
 
 def test_a_diff_keeps_the_lines_and_counts_for_each_thread_of_the_users_launch():
-    target = call(kernels()["product"])[(4, 4), (4, 4)](*arguments(16, 16)[1])
+    target = call(kernels()["product"])[(4, 4), (4, 4)](*arguments(16, 16))
     diff = code_diff(target, type="sass", edits_1="exact", edits_2=merged((2, 2), "blocks"))
     before, after = map(
         float, re.search(r"from ([\d.]+) to ([\d.]+) .* each thread of your", diff.inner_loop).groups()
@@ -273,15 +244,15 @@ def test_a_diff_keeps_the_lines_and_counts_for_each_thread_of_the_users_launch()
 
 def saved_and_loaded(path):
     """A tuning whose winner is coarsened and in other blocks, which takes two steps of mapping."""
-    target = call(kernels()["product"])[(4, 4), (4, 4)](*arguments(16, 16)[1])
-    edits = merged((2, 3), "blocks") | {"block_shape": (8, 2)}
-    tuning = tune(target, objective="spills", budget=0, search_space=False, confirm=False, edits=edits)
-    state = tuning._state
-    given = state.records[0] if state.records else state.baseline
-    state.records = [replace(given, number=1, time=0.5, check=Check(1))]
-    state.baseline = replace(state.baseline, time=1.0, resources=replace(given.resources, spill_stores=4))
+    target = call(kernels()["product"])[(4, 4), (4, 4)](*arguments(16, 16))
+    varied = edited("product", merged((2, 3), "blocks") | {"block_shape": (8, 2)})[1]
+    tuning = tune(target, objective="spills", budget=0, search_space=False, confirm=False)
+    state, build = tuning._state, varied.build()
+    made = {"recipe": varied.job.recipe, "build": build, "module": varied.module, "reshape": build.reshape}
+    state.records = [winner := replace(state.baseline, number=1, time=0.5, check=Check(1), **made)]
+    state.baseline = replace(state.baseline, time=1.0, resources=replace(build.resources, spill_stores=4))
     tuning.save(path)
-    return given, load(path, target)
+    return winner, load(path)
 
 
 def test_a_mapping_is_saved_and_loaded(tmp_path):
@@ -296,7 +267,7 @@ def test_a_mapping_is_saved_and_loaded(tmp_path):
 @pytest.mark.gpu
 def test_a_loaded_mapping_is_served_on_another_grid(tmp_path, monkeypatch):
     tuned = saved_and_loaded(tmp_path / "product.tuning")[1].kernel
-    a, b, c = (array.copy() for array in arguments(19, 14)[1])
+    a, b, c = arguments(19, 14)
     expected = c + a @ b[:, :14]
     mapped, parameters = [], Regrid.parameters
     monkeypatch.setattr(
