@@ -11,7 +11,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from codediff.edits.applying import source_part
 from codediff.edits.base import PtxEdit
+from codediff.edits.registry import edit_named
 from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
 from codediff.tuning.compileiq import AcfSource, Proposal
@@ -165,6 +167,8 @@ class Strategy:
     def _bases(self, first: Recipe) -> list[Recipe]:
         """What a generation's ACFs are tried on, in turn. One that is poor alone may be the best with an ACF."""
         space, best = self._space, self._base()
+        if self._generations > 1 and not self._acfs_pay():
+            return self._leaders_by_structure()
         if self._generations <= _SPLIT_GENERATIONS:
             rivals = [r for r in self._ranked() if r.recipe == first and self._is_in_reach(r)]
             return list(
@@ -177,6 +181,15 @@ class Strategy:
         promising = sorted(edits, key=lambda move: -self._history.expected_gain(move, decisions))[:6]
         other = space.after(best, promising[self._generations % len(promising)]) if promising else None
         return [best, best, best, best if other is None else other]
+
+    def _leaders_by_structure(self) -> list[Recipe]:
+        """The best with each set of edits that restructure the code. No ACF may suit one that is tiled, and many another."""
+        leaders: dict[frozenset[str], Recipe] = {}
+        for record in filter(self._is_in_reach, self._ranked()):
+            names = (step.name for step in source_part(record.recipe).edits)
+            structure = frozenset(name for name in names if not edit_named(name).is_fact)
+            leaders.setdefault(structure, self._space.for_acfs(record.recipe))
+        return list(leaders.values())[:_LEADERS]
 
     def _is_in_reach(self, record: Record) -> bool:
         """ACFs seldom make up for more than a quarter."""

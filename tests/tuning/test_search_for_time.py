@@ -14,6 +14,7 @@ from codediff.model.guards import Within
 from codediff.support.arrays import launch_facts
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.nvdisasm import disassemble
+from codediff.tuning import candidates
 from codediff.tuning.moves import Choice, Move, MoveHistory
 from codediff.ui.cli.main import main
 from tests.support.cells import kernel, run_cell
@@ -58,6 +59,26 @@ def test_the_winner_is_confirmed_and_says_what_each_part_brought(monkeypatch, tm
     exported = tuning.save(tmp_path / "t.ptx").read_text()
     assert "// - the block is 128x1x1" in exported
     assert cuda_stats(tmp_path / "t.ptx").registers
+
+
+@pytest.mark.parametrize("gain", [1.01, 1.1])
+def test_acfs_get_the_trials_and_a_place_in_the_winner_only_if_they_pay(monkeypatch, search_spaces, gain):
+    compile_candidate = candidates.compile_candidate
+
+    def marked(module, recipe, *more):
+        """Most ACFs leave so small a kernel as it is, so their binaries are told apart by a suffix."""
+        built = compile_candidate(module, dataclasses.replace(recipe, acf=None), *more)
+        if not (recipe.acf and built.build):
+            return built
+        build = dataclasses.replace(built.build, cubin=built.build.cubin + b"ACF")
+        return built._replace(build=build, identity=built.identity + recipe.acf.hex())
+
+    monkeypatch.setattr(candidates, "compile_candidate", marked)
+    monkeypatch.setattr("codediff.tuning.strategy._OPENING", {"time": (2,)})
+    StandInGpu(monkeypatch, lambda binary: 1e-4 / (gain if binary.image.endswith(b"ACF") else 1))
+    tuning = tune(SMOOTH, "time", 48, arch="sm_90")
+    assert bool(tuning.recommended.controls.acf) == (gain > 1.02)
+    assert (len({trial.controls.acf for trial in tuning.trials}) > 20) == (gain > 1.02)
 
 
 def test_no_gain_is_the_verdict_same(monkeypatch):
