@@ -34,6 +34,13 @@ class Listener:
     ) -> T | None:
         return run()
 
+    def counts(self, key: Hashable, size: int) -> bool:
+        """A short cut past `launch`. If true, the launch is made as it stands, and then `launched` is called."""
+        return False
+
+    def launched(self) -> None:
+        return None
+
     def dispatched(self, started: float, rehearse: Callable[[], Rehearsal] | None) -> None:
         return None
 
@@ -135,6 +142,13 @@ class Hooks:
         thread, listeners = self._thread, self._listeners
         if thread.is_busy or not listeners:
             return run()
+        if len(listeners) == 1 and listeners[0].counts(key, size):
+            thread.is_busy = True
+            try:
+                return run()
+            finally:
+                thread.is_busy = False
+                listeners[0].launched()
         once = _Once(run, attempt)
         chain: Callable[[], Any] = once.run
         for listener in listeners:

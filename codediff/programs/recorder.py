@@ -80,6 +80,18 @@ class Recorder(Listener):
         found = {kernel.number: kernel.typical.rehearsal for kernel in self.kernels.values()}
         return {owner: one for owner, one in {**found, NOBODY: self._conversion}.items() if one}
 
+    def counts(self, key: Hashable, size: int) -> bool:
+        kernel = self._by_key.get(key)
+        series = kernel.by_size.get(size.bit_length()) if kernel and type(size) is int else None
+        if kernel and series and series.count_unsampled():
+            self._thread.launched = kernel.number, time.perf_counter()
+            return True
+        return False
+
+    def launched(self) -> None:
+        number, started = self._thread.launched
+        self.ledger.add_span(Kind.LAUNCH, started, number)
+
     def launch(
         self,
         key: Hashable,
@@ -94,11 +106,11 @@ class Recorder(Listener):
             series = kernel.by_size.get(size) or kernel.by_size.setdefault(size, Series())
             report = series.count_one()
         timing = thread.timing = report and self._sample(kernel, size, describe, report)
-        _, started = thread.launched = kernel.number, time.perf_counter()
+        thread.launched = kernel.number, time.perf_counter()
         try:
             return run()
         finally:
-            self.ledger.add_span(Kind.LAUNCH, started, kernel.number)
+            self.launched()
             if timing:
                 thread.timing = None
                 timing.finish()

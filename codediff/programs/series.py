@@ -18,6 +18,13 @@ class Series:
         self.count, self._next_timed, self._last_timed = 0, 1, 0
         self._sums = {True: [0.0, 0], False: [0.0, 0]}  # seconds and weights, by whether they can be trusted
 
+    def count_unsampled(self) -> bool:
+        """False, with nothing counted, if this one is to be sampled. Python switches threads only at calls and loops."""
+        if self.count + 1 < self._next_timed:
+            self.count += 1
+            return True
+        return False
+
     def count_one(self) -> Report | None:
         """If this one is to be sampled, what takes its time. It then stands for all since the sample before."""
         self.count += 1

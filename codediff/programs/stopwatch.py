@@ -81,7 +81,7 @@ class _Clock:
     def __init__(self, context: Any, identity: int) -> None:
         self._context, self._identity = context, identity
         code = (importlib.resources.files(__package__) / "gate.ptx").read_bytes() + b"\0"
-        self.gate = cu.ModuleGetFunction(cu.ModuleLoadData(code), b"gate")
+        self.gate = cu.ModuleGetFunction(cu.ModuleLoadData(code), b"codediff_gate")
         flags = int(cu.MemHostAlloc(4 * _SLOTS, cu.types.CU_MEMHOSTALLOC_DEVICEMAP))
         self._unused_flags = iter(range(flags, flags + 4 * _SLOTS, 4))
         self._free: list[Timing] = []

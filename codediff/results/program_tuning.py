@@ -1,11 +1,14 @@
 """What `tune` returns for a capture."""
 
+import contextlib
 import functools
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from codediff.model.errors import Error
+from codediff.programs import store as stores
 from codediff.programs.account.forecast import Forecast, forecast
 from codediff.programs.records import CapturedKernel
 from codediff.render.blocks import Block, Note, Table, Title, duration, number
@@ -56,8 +59,14 @@ class ProgramTuning(Result):
     def _forecast(self) -> Forecast | None:
         if self._run.partial or not self._run.gpu_time:
             return None
-        labels = self._run.labels
-        return forecast(self._run._recorder, {labels.index(one.label): one.gain for one in self._searched})
+        labels, started = self._run.labels, time.perf_counter()
+        with contextlib.suppress(Error):  # the folder may be gone
+            if self.store:
+                stores.read(self.store)
+        loading = time.perf_counter() - started
+        return forecast(
+            self._run._recorder, {labels.index(one.label): one.gain for one in self._searched}, loading
+        )
 
     def __getitem__(self, key: int | str) -> Tuning:
         if not isinstance(key, str):

@@ -234,7 +234,7 @@ def test_the_count_equals_pytorchs_profilers_and_the_two_do_each_other_no_harm()
             with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
                 program(), torch.cuda.synchronize()
             names = [event.name for event in profile.events() if event.device_type.name == "CUDA"]
-            return sum(not name.startswith(("Memcpy", "Memset")) for name in names)
+            return sum(not name.startswith(("Memcpy", "Memset", "codediff_gate")) for name in names)
         program()
         with codediff.capture() as run:
             program()

@@ -18,8 +18,9 @@ from codediff.programs.recorder import Recorder
 from codediff.programs.server import Server
 
 _LEAST_GAIN = 0.005  # a kernel whose dispatch could not gain this much is not rehearsed
+# To check a winner's guards adds about this share to a quick launch, up to so many seconds.
+_GUARDS_SHARE, _MOST_FOR_GUARDS = 0.4, 8e-6
 _TURNS, _WARM_UPS, _LEAST_ROUNDS, _SECONDS = 3, 6, 10, 0.01
-_rehearsed = weakref.WeakKeyDictionary[Recorder, tuple[dict[int, float], dict[int, float]]]()
 
 
 class Forecast(NamedTuple):
@@ -30,19 +31,37 @@ class Forecast(NamedTuple):
     tuned: float  # with the tuned kernels too
 
 
-def forecast(recorder: Recorder, gains: Mapping[int, float]) -> Forecast:
-    """`gains` are the kernels' own, by their positions in the capture."""
+class _DispatchScales(NamedTuple):
+    """What takes the place of a captured dispatch, over that dispatch's time."""
+
+    plain: float
+    quick: float
+    served: float
+
+
+_rehearsed = weakref.WeakKeyDictionary[Recorder, dict[int, _DispatchScales]]()
+
+
+def forecast(recorder: Recorder, gains: Mapping[int, float], loading: float = 0.0) -> Forecast:
+    """`gains` are the kernels' own, by their positions in the capture. Their files take `loading` seconds to read."""
     if recorder not in _rehearsed:
-        _rehearsed[recorder] = _rehearse(recorder)
-    (plain, quick), kernels = _rehearsed[recorder], {}
+        _rehearsed[recorder] = dict(_rehearse(recorder))
+    kernels, scales = {}, _rehearsed[recorder].items()
     for seen, kernel in zip(
         recorder.kernels.values(), summarise(recorder, is_whole=True).kernels, strict=True
     ):
         gain = gains.get(seen.number, 1.0)
         if (kernel.time or 0) * (1 - 1 / gain) > seen.serving_cost * kernel.launches:  # or `apply` leaves it
             kernels[seen.number] = 1 / gain
-    cases = Scales({}, plain), Scales({}, quick), Scales(kernels, quick)
-    return Forecast(*map(recorder.ledger.replayed_seconds, cases))
+    replayed = recorder.ledger.replayed_seconds
+    return Forecast(
+        replayed(Scales({}, {owner: one.plain for owner, one in scales})),
+        replayed(Scales({}, {owner: one.quick for owner, one in scales})),
+        replayed(
+            Scales(kernels, {owner: one.served if owner in kernels else one.quick for owner, one in scales})
+        )
+        + loading,
+    )
 
 
 def quickened_seconds(recorder: Recorder) -> float:
@@ -53,20 +72,18 @@ def quickened_seconds(recorder: Recorder) -> float:
     )
 
 
-def _rehearse(recorder: Recorder) -> tuple[dict[int, float], dict[int, float]]:
-    ledger, plain, quick = recorder.ledger, {}, {}
+def _rehearse(recorder: Recorder) -> Iterator[tuple[int, _DispatchScales]]:
+    ledger = recorder.ledger
     as_captured = ledger.replayed_seconds(Scales({}, {}))
     for owner, rehearsal in recorder.rehearsals().items():
         if ledger.replayed_seconds(Scales({}, {owner: 0.0})) < as_captured * (1 - _LEAST_GAIN):
             try:
-                plain[owner], quick[owner] = _dispatch_scales(rehearsal)
+                yield owner, _dispatch_scales(rehearsal)
             except Exception as error:  # a search must not be lost to its summary
                 logging.getLogger("codediff").debug("A launch is not rehearsed: %r", error)
-    return plain, quick
 
 
-def _dispatch_scales(rehearsal: Rehearsal) -> tuple[float, float]:
-    """What takes the place of a captured dispatch, with no hook and under `apply`, over that dispatch's time."""
+def _dispatch_scales(rehearsal: Rehearsal) -> _DispatchScales:
     launch, recorder = rehearsal(), _DispatchTimer(max_bytes=0)
     contexts: tuple[Callable[[], AbstractContextManager[None]], ...] = (
         contextlib.nullcontext,
@@ -80,7 +97,8 @@ def _dispatch_scales(rehearsal: Rehearsal) -> tuple[float, float]:
                 own += _host_seconds(launch)
     plain, captured, quick, dispatch = map(statistics.median, (*times, recorder.seconds))
     outside = max(0.0, captured - dispatch)  # which the replay keeps, as other host code
-    return (plain - outside) / dispatch, max(0.0, quick - outside) / dispatch
+    served = quick + min(_GUARDS_SHARE * quick, _MOST_FOR_GUARDS)
+    return _DispatchScales(*(max(0.0, seconds - outside) / dispatch for seconds in (plain, quick, served)))
 
 
 class _DispatchTimer(Recorder):
