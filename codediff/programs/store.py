@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from codediff.frontends.interception import Launched
 from codediff.frontends.registry import frontend_named
+from codediff.ir.ptx.digest import code_digest
+from codediff.model.binary import PtxModule
 from codediff.model.errors import Error
 from codediff.model.job import Call, Job
 from codediff.pipeline.compilation import Compilation
@@ -20,6 +22,7 @@ from codediff.tuning.saved import loading
 from codediff.tuning.state import State
 
 SUFFIX = ".tuning"
+_ASSERTION_FILE = re.compile(r"(\.b8 assertFile_\d+)\[\d+\] = \{[^}]*\};")
 _UNTIMED_GAIN = 10e-6  # the seconds that a winner is taken to save, if it was chosen for its spills
 
 
@@ -78,13 +81,13 @@ def results_for(launched: Launched, states: list[State]) -> list[State]:
     ordinal = device.current_device()
     states = _left([s for s in states if _is_for(s, ordinal)], _other_gpu(states[0]))
     tuned_for = ", ".join(states[0].interface.signature)
-    own = [(state, _own_identity(launched, call, state)) for state in states]
+    compared = [(state, _is_same_code(launched, call, state)) for state in states]
     _left(
-        [state for state, identity in own if identity],
+        [state for state, is_same in compared if is_same is not None],
         f"It was tuned for other types or constants: ({tuned_for}).",
     )
     states = _left(
-        [state for state, identity in own if identity == _identity(state)],
+        [state for state, is_same in compared if is_same],
         "Its code, its options or its compiler have changed since it was tuned.",
     )
     states = _left(
@@ -100,19 +103,27 @@ def results_for(launched: Launched, states: list[State]) -> list[State]:
     )
 
 
-def _own_identity(launched: Launched, call: Call, state: State) -> str | None:
-    """Of the binary that the program would run; None if the result is for another signature."""
+def _is_same_code(launched: Launched, call: Call, state: State) -> bool | None:
+    """Whether the program would run the result's baseline; None if the result is for another signature."""
     if launched.binary and launched.fits:
         if not launched.fits(state.interface):
             return None
         cubin, entry = launched.binary()
-    else:  # its compiler does not give the binary out, so it is built again
-        options = launched.options_for(state.interface) if launched.options_for else {}
-        compilation = Compilation(Job(call, platform="cuda", overrides=options))
-        if compilation.frontend.interface().signature != state.interface.signature:
-            return None
-        cubin, entry = compilation.build().cubin or b"", compilation.build().entry
-    return Cubin(cubin).identity(entry)
+        return Cubin(cubin).identity(entry) == _identity(state)
+    # Its compiler does not give the binary out, so it is built again.
+    options = launched.options_for(state.interface) if launched.options_for else {}
+    compilation = Compilation(Job(call, platform="cuda", overrides=options))
+    if compilation.frontend.interface().signature != state.interface.signature:
+        return None
+    if _ASSERTION_FILE.search(state.module.text):
+        return _wherever_compiled(compilation.module) == _wherever_compiled(state.module)
+    build = compilation.build()
+    return Cubin(build.cubin or b"").identity(build.entry) == _identity(state)
+
+
+def _wherever_compiled(module: PtxModule) -> tuple[str, str, tuple[str, ...]]:
+    """A module's identity without the path in its assertions, which for Inductor leads into the user's cache."""
+    return code_digest(_ASSERTION_FILE.sub(r"\1[1];", module.text), module.entry), module.arch, module.flags
 
 
 def _repays(state: State, cost: float) -> bool:

@@ -122,10 +122,10 @@ def test_a_pointwise_inductor_kernel_is_served_when_a_new_compile_chooses_anothe
 
         monkeypatch.setattr(CachingAutotuner, "benchmark_all_configs", times)
         torch._dynamo.reset()
-        compiled = torch.compile(lambda x: x.sin() + 1)
+        compiled = torch.compile(lambda x: x[order].sin() + 1)  # an index brings an assertion, with a path
         return [compiled(x) for _ in range(2)][-1]
 
-    x = torch.rand(1 << 20, device="cuda")
+    x, order = torch.rand(1 << 20, device="cuda"), torch.randperm(1 << 20, device="cuda")
     with fresh_inductor_cache():
         with capture() as run:
             expected = program(0)

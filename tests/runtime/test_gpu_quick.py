@@ -1,5 +1,6 @@
 """On a GPU: programs do under `apply()` what they do without it."""
 
+import gc
 import subprocess
 import sys
 import weakref
@@ -50,7 +51,9 @@ def test_host_arrays_are_not_kept_and_records_come_back():
     bump = kernel("if i == 0:\n    r.count += x[0]", "r, x")
     records, x = np.zeros(2, [("count", "f8"), ("other", "i4")]), np.ones(1 << 20)
     with apply() as applied:
-        for _ in range(4):
+        bump[1, 1](records[1], x)
+        gc.collect()  # Numba's compiler leaves the arguments in cycles
+        for _ in range(3):
             bump[1, 1](records[1], x)
         x.resize(5)  # it refuses if anything refers to the array
         gone = weakref.ref(x)

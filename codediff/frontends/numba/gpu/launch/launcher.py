@@ -78,10 +78,8 @@ class NumbaLauncher(Launcher):
                 "Load it together with its kernel: load(path, call(kernel)[grid, block](...)).",
             )
         self._known = compiled and Overload(compiled.argument_types, self)
-        self._compared: tuple[Any, bool] = (
-            None,
-            False,
-        )  # the user's compile that was last seen, and if it differs
+        # The user's compile that was last seen, and whether it differs.
+        self._compared: tuple[Any, bool] = None, False
         self._reports_exceptions = bool(self._kernel and self._kernel.debug)
         self.extensions = self._kernel.extensions if self._kernel else []
 

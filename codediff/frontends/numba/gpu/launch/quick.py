@@ -87,9 +87,8 @@ class QuickLauncher:
     def _key(self, kinds: list[object]) -> Hashable:
         """Numba's choice depends on the overloads that it has, and it loads a kernel once for each context."""
         dispatcher = self._dispatcher
-        newest = next(
-            reversed(dict.values(dispatcher.overloads)), None
-        )  # an OrderedDict would hash the types
+        # An OrderedDict's own `values` would hash the argument types.
+        newest = next(reversed(dict.values(dispatcher.overloads)), None)
         return int(cu.types.cuCtxGetCurrent()[1]), newest, dispatcher._can_compile, *kinds
 
     def _learn(self, kinds: list[object], args: Sequence[Any], values: list[Any]) -> None:
@@ -115,9 +114,8 @@ class _Plan:
         self._parameters = Parameters(self._sizes, formats)
         self._spans, self.route, self._own = Spans(target.argument_types), target.route, target.own
         self._function = self._own and cu.types.CUfunction(int(self._own.library.get_cufunc().handle))
-        self._own_launches = BoundedDict[Any, BoundLaunch](
-            _MOST_REMEMBERED
-        )  # by Numba's launch configuration
+        # By Numba's launch configuration.
+        self._own_launches = BoundedDict[Any, BoundLaunch](_MOST_REMEMBERED)
         self._serving: tuple[Tuned | None, Selector | None] = None, None
         has_host_arrays = packing.HostArray in map(type, values)
         self._host_arrays = HostArrays(values, widths, target.code) if has_host_arrays else None
@@ -180,9 +178,8 @@ class QuickForAll:
 
     def __init__(self, usual_way: Callable[..., Any]) -> None:
         self._usual_way = usual_way
-        self._known = BoundedDict[Hashable, tuple[Any, int]](
-            _MOST_REMEMBERED
-        )  # the specialised dispatcher, and its block
+        # Each is the specialised dispatcher, and its block.
+        self._known = BoundedDict[Hashable, tuple[Any, int]](_MOST_REMEMBERED)
 
     def call(self, forall: Any, args: Sequence[Any]) -> None:
         values: list[Any] = []

@@ -21,9 +21,10 @@ import numpy as np
 from codediff.toolchain import device
 from codediff.toolchain.driver import LEGACY_STREAM, cu
 
-_PIECE, _PIECES = 1 << 20, 16  # the pinned buffer has so many pieces of so many bytes
+_PINNED_BYTES = 16 << 20
+_LEAST_PIECE, _MOST_PIECE = 1 << 19, 2 << 20  # that a thread takes at once; an array needs two of the least
 _THREADS = 4  # with the caller's
-_HUGE_PAGE = 1 << 21
+_PAGE, _HUGE_PAGE = 1 << 12, 1 << 21
 _MOST_KEPT = 1 << 30  # bytes on a GPU, and no more than a sixteenth of its memory
 T = TypeVar("T")
 
@@ -97,25 +98,26 @@ class _Crew:
     """
 
     def __init__(self) -> None:
-        self._calls = queue.SimpleQueue[Callable[[], None] | None]()
+        self._calls = queue.SimpleQueue[tuple[Any, Callable[[], None]] | None]()
         self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(_THREADS - 1)]
         for thread in self._threads:
             thread.start()
 
     def run(self, task: Callable[[T], None], items: Sequence[T]) -> None:
-        left, outcomes, context = iter(items), queue.SimpleQueue[Exception | None](), cu.CtxGetCurrent()
+        """The caller takes the first item."""
+        left, outcomes = iter(items), queue.SimpleQueue[Exception | None]()
 
         def take_part() -> None:
             for item in left:
                 try:
-                    cu.CtxSetCurrent(context)
                     task(item)
                     outcomes.put(None)
                 except Exception as error:
                     outcomes.put(error)
 
+        call = cu.CtxGetCurrent(), take_part
         for _ in self._threads[: len(items) - 1]:
-            self._calls.put(take_part)
+            self._calls.put(call)
         take_part()
         if errors := [error for _ in items if (error := outcomes.get())]:
             raise errors[0]
@@ -128,7 +130,11 @@ class _Crew:
             thread.join()
 
     def _work(self) -> None:
-        for call in iter(self._calls.get, None):
+        current = None
+        for context, call in iter(self._calls.get, None):
+            if int(context) != current:  # each call of the driver's hands Python's lock to another thread
+                cu.types.cuCtxSetCurrent(context)
+                current = int(context)
             call()
 
 
@@ -137,9 +143,8 @@ class _Staging(Direct):
 
     def __init__(self) -> None:
         # It is NumPy's, which asks for huge pages, and not the driver's, which a context's reset would free.
-        self._memory, self._crew = np.zeros(_PIECE * _PIECES + _HUGE_PAGE, np.uint8), _Crew()
-        start = self._memory.ctypes.data + -self._memory.ctypes.data % _HUGE_PAGE
-        self._slots = range(start, start + _PIECE * _PIECES, _PIECE)
+        self._memory, self._crew = np.zeros(_PINNED_BYTES + _HUGE_PAGE, np.uint8), _Crew()
+        self._start = self._memory.ctypes.data + -self._memory.ctypes.data % _HUGE_PAGE
 
     def upload(self, copies: Copies) -> None:
         for number, batch in enumerate(self._batches(copies)):
@@ -150,7 +155,10 @@ class _Staging(Direct):
 
     def download(self, copies: Copies) -> None:
         for batch in self._batches(copies):
-            self._crew.run(_receive, [(piece, _fetch(piece)) for piece in batch])
+            *others, last = fetched = [(piece, _fetch(piece)) for piece in batch]
+            self._crew.run(_receive, [last, *others])  # so that the caller need not be woken at the end
+            for _, arrival in fetched:
+                cu.EventDestroy(arrival)
         super().download([copy for copy in copies if not _is_staged(copy[0])])
 
     def recover(self) -> None:
@@ -159,17 +167,23 @@ class _Staging(Direct):
         stopped.stop()
 
     def _batches(self, copies: Copies) -> Iterator[list[_Piece]]:
-        slots = itertools.cycle(self._slots)
+        """As many pieces as the pinned buffer holds. One for each thread is quickest, where the sizes allow it."""
+        staged = [copy for copy in copies if _is_staged(copy[0])]
+        if not staged:
+            return
+        if _is_pageable(self._start):  # at first, and after a context's reset
+            cu.MemHostRegister(self._start, _PINNED_BYTES, cu.types.CU_MEMHOSTREGISTER_PORTABLE)
+        share = sum(buffer.size for buffer, _ in staged) // _THREADS
+        size = min(max(share + -share % _PAGE, _LEAST_PIECE), _MOST_PIECE)
+        slots = range(self._start, self._start + _PINNED_BYTES - size + 1, size)
+        places = itertools.cycle(slots)
         pieces = [
-            _Piece(buffer.address + at, next(slots), address + at, min(_PIECE, buffer.size - at))
-            for buffer, address in copies
-            if _is_staged(buffer)
-            for at in range(0, buffer.size, _PIECE)
+            _Piece(buffer.address + at, next(places), address + at, min(size, buffer.size - at))
+            for buffer, address in staged
+            for at in range(0, buffer.size, size)
         ]
-        if pieces and _is_pageable(self._slots[0]):  # at first, and after a context's reset
-            cu.MemHostRegister(self._slots[0], _PIECE * _PIECES, cu.types.CU_MEMHOSTREGISTER_PORTABLE)
-        for first in range(0, len(pieces), _PIECES):
-            yield pieces[first : first + _PIECES]
+        for first in range(0, len(pieces), len(slots)):
+            yield pieces[first : first + len(slots)]
 
 
 def _send(piece: _Piece) -> None:
@@ -189,7 +203,6 @@ def _receive(fetched: tuple[_Piece, Any]) -> None:
     piece, arrival = fetched
     cu.EventSynchronize(arrival)
     ctypes.memmove(piece.host, piece.slot, piece.size)
-    cu.EventDestroy(arrival)
 
 
 _the_staging, _in_use = functools.cache(_Staging), threading.Lock()
@@ -211,7 +224,7 @@ def staging() -> Iterator[Direct]:
 
 
 def _is_staged(buffer: HostBuffer) -> bool:
-    return buffer.is_pageable and buffer.size >= _PIECE
+    return buffer.is_pageable and buffer.size >= 2 * _LEAST_PIECE
 
 
 def _is_pageable(address: int) -> bool:
