@@ -42,6 +42,10 @@ def record_of(state: State, recipe: Recipe, candidate: Candidate) -> Record:
     identity = candidate.identity
     if launch and launch != state.baseline.launch and recipe.parameters:
         identity = digest(identity, *launch.grid, *launch.block, launch.shared)
+    if (
+        launch and build.reshape and build.reshape != state.baseline.reshape
+    ):  # a binary may suit several grids
+        identity = digest(identity, *build.reshape.launch(launch).grid)
     return Record(
         number,
         recipe,

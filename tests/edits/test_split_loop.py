@@ -37,9 +37,9 @@ def nearest(a, out):
         for row in range(a.shape[0] - 1, -1, -1):
             if row == i:
                 continue
-            distance = 0.0
+            distance, other = 0.0, a[row]
             for k in range(i % 5):
-                distance += abs(a[i, k] - a[row, k])
+                distance += abs(a[i, k] - other[k])
             if distance < best:
                 best, where = distance, row
         out[i, 0], out[i, 1] = best, where
@@ -100,7 +100,7 @@ def meeting(a, out):
         out[0, 0] += a[0, k]
         cuda.syncthreads()
 """
-BLOCKS = {"ragged": (3, 2)}  # 5 threads for the others
+BLOCKS = {"ragged": (3, 12), "nearest": 32}  # 5 threads for the others
 
 
 @functools.cache
@@ -134,7 +134,7 @@ def edited(name, value, grid=4, **sizes):
     ids=str,
 )
 def test_memory_ends_as_the_original_leaves_it(kind, name, value):
-    sizes = [((3, 2), 13, 37), ((2, 1), 23, 8), ((1, 1), 3, 5)]
+    sizes = [((2, 1), 13, 37), ((3, 1), 23, 8), ((1, 1), 3, 5)]
     cases = [
         (grid if name == "ragged" else grid[0], arrays(*rest, type(value) is dict)) for grid, *rest in sizes
     ]

@@ -16,7 +16,7 @@ _FEW_ITEMS = 16
 
 class CombineAtomics(AtomicsEdit):
     name = "combine_atomics"
-    threads = 2**17, 2**18, 2**16
+    threads = 2**17, 2**16, 2**18
 
     def promising(self, draft: Draft, sites: Sequence[Site], sizes: Sizes) -> set[int]:
         """Those with few items, or with an address that neighbouring threads share or that a loop repeats."""

@@ -13,7 +13,7 @@ from codediff.ir.llvm.analyses import loops
 from codediff.ir.llvm.analyses.control_flow import ControlFlow
 from codediff.ir.llvm.core.graph import NO_UNROLLING, Function, reached
 from codediff.ir.llvm.transforms.launch_registers import fix_block
-from codediff.ir.llvm.transforms.splitting.groups import Sharing, form_groups, real_block
+from codediff.ir.llvm.transforms.splitting.groups import Group, Sharing, form_groups, real_block
 from codediff.ir.llvm.transforms.splitting.rounds import split
 from codediff.ir.llvm.transforms.splitting.slices import Slices, has_floats
 from codediff.model.geometry import Dim3, Regrid
@@ -76,11 +76,11 @@ class SplitLoop(WorkSharingEdit):
         sharing = Sharing(function)
         if reason := sharing.objection():
             raise self.refusal(reason)
-        group = form_groups(function, block, lanes)
+        form_groups(function, block, lanes)
         every = _loops(function, sharing)
         if not (usable := [each for each in every if not each.objection()]):
             raise self.refusal((every[-1].objection() if every else None) or "has no loop")
-        split(function, usable, sharing, group, inexact)
+        split(function, usable, sharing, Group(lanes), inexact)
         return _guards(sharing)
 
     def mapping(self, draft: Draft, value: Value) -> Regrid:

@@ -8,6 +8,7 @@ from codediff.ir.llvm.core.graph import Node, const
 from codediff.ir.llvm.transforms.launch_registers import AXES
 
 WARP = 32
+WHOLE_WARP = const("i32", -1)  # as a mask
 INDEXED, DOWN, BUTTERFLY = "idx", "down", "bfly"  # how a shuffle finds the lane that it reads
 
 
@@ -32,6 +33,13 @@ def shuffle(builder: Builder, mask: Node, mode: str, value: Node, lane: Node, wi
 def ballot(builder: Builder, mask: Node, condition: Node) -> Node:
     """A bit for each lane whose condition is true."""
     return builder.call("i32", "llvm.nvvm.vote.ballot.sync", mask, condition)
+
+
+def active_mask(builder: Builder) -> Node:
+    """A bit for each lane that happens to run this together with the others."""
+    return builder.add(
+        "other", "i32", name="asm", text='call i32 asm sideeffect "activemask.b32 $0;", "=r"()'
+    )
 
 
 def as_integer(builder: Builder, value: Node) -> Node:

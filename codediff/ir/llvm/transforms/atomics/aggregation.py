@@ -11,7 +11,7 @@ from codediff.ir.llvm.transforms.atomics.block_loop import BlockLoop
 from codediff.ir.llvm.transforms.atomics.reductions import Reduction
 from codediff.ir.llvm.transforms.atomics.sites import Site, is_fixed
 from codediff.ir.llvm.transforms.mem2reg import mem2reg
-from codediff.ir.llvm.transforms.warps import DOWN, INDEXED, WARP, ballot, shuffle, thread_rank
+from codediff.ir.llvm.transforms.warps import DOWN, INDEXED, WARP, WHOLE_WARP, ballot, shuffle, thread_rank
 
 _MOST_ADDRESSES = 4  # that a warp combines; the lanes that are left do their own atomics
 
@@ -24,9 +24,7 @@ class _Warp:
         self.lane, self.size = builder.binary("and", rank, WARP - 1), const("i32", WARP)
         if rest := threads % WARP:
             self.size = builder.select(builder.icmp("slt", rank, threads - rest), self.size, rest)
-        self.mask = builder.binary(
-            "lshr", const("i32", -1), builder.binary("sub", const("i32", WARP), self.size)
-        )
+        self.mask = builder.binary("lshr", WHOLE_WARP, builder.binary("sub", const("i32", WARP), self.size))
 
     def total(self, builder: Builder, reduction: Reduction, value: Node) -> Node:
         """Lane 0 gets that of all the lanes' values."""

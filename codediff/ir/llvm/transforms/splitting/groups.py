@@ -12,16 +12,25 @@ from codediff.ir.llvm.core import types
 from codediff.ir.llvm.core.builder import Builder, new_entry
 from codediff.ir.llvm.core.graph import Function, Node, const, literal
 from codediff.ir.llvm.transforms.launch_registers import AXES, replace_registers, take_grid_as_parameters
-from codediff.ir.llvm.transforms.warps import INDEXED, WARP, can_shuffle, shuffle
+from codediff.ir.llvm.transforms.warps import INDEXED, WARP, WHOLE_WARP, can_shuffle, shuffle
 
 
 class Group(NamedTuple):
     size: int
-    lane: Node  # this one's number in the group
-    mask: Node  # the group's lanes in the warp
+    is_in_step: bool = (
+        False  # with all the other groups of its warp, so that shuffles need not test their masks
+    )
+
+    def lane(self, builder: Builder) -> Node:
+        """This one's number in the group."""
+        return builder.binary("and", builder.special("tid.x"), self.size - 1)
 
     def shuffle(self, builder: Builder, value: Node, lane: Node, mode: str = INDEXED) -> Node:
-        return shuffle(builder, self.mask, mode, value, lane, self.size)
+        mask = WHOLE_WARP
+        if not self.is_in_step:
+            first = builder.binary("and", builder.special("tid.x"), WARP - self.size)
+            mask = builder.binary("shl", const("i32", 2**self.size - 1), first)
+        return shuffle(builder, mask, mode, value, lane, self.size)
 
 
 class Sharing:
@@ -71,7 +80,7 @@ def real_block(block: tuple[int, int, int], lanes: int) -> tuple[int, int, int]:
     return -(-math.prod(block) // lanes) * lanes, 1, 1
 
 
-def form_groups(function: Function, block: tuple[int, int, int], lanes: int) -> Group:
+def form_groups(function: Function, block: tuple[int, int, int], lanes: int) -> None:
     take_grid_as_parameters(function)
     entry, body, real = function.blocks[0], frozenset(function.nodes()), real_block(block, lanes)
     builder = new_entry(function)
@@ -83,8 +92,6 @@ def form_groups(function: Function, block: tuple[int, int, int], lanes: int) -> 
         values[f"tid.{axis}"] = builder.binary(
             "urem", builder.binary("udiv", rank, math.prod(block[:at])), block[at]
         )
-    mask = builder.binary("shl", const("i32", 2**lanes - 1), builder.binary("and", thread, WARP - lanes))
-    group = Group(lanes, builder.binary("and", thread, lanes - 1), mask)
     if real[0] == math.prod(block):
         builder.jump(entry)
     else:
@@ -93,7 +100,6 @@ def form_groups(function: Function, block: tuple[int, int, int], lanes: int) -> 
     replace_registers(function, values, kept=frozenset(function.nodes()) - body)
     function.block = real
     function.limits = {key: limit for key, limit in function.limits.items() if isinstance(key, int)}
-    return group
 
 
 def leave_memory_to_first_lane(function: Function, sharing: Sharing, group: Group) -> None:
@@ -103,7 +109,7 @@ def leave_memory_to_first_lane(function: Function, sharing: Sharing, group: Grou
             builder = Builder(function, block, node)
             if result := builder.variable(node.type) if users.get(node) else None:
                 builder.store(literal(node.type, "undef"), result)
-            with builder.when(builder.icmp("eq", group.lane, 0)):
+            with builder.when(builder.icmp("eq", group.lane(builder), 0)):
                 done = builder.insert(node.clone())
                 if result:
                     builder.store(done, result)

@@ -13,7 +13,7 @@ from codediff.ir.llvm.transforms.copying import Copier, Copy, crossing_values
 from codediff.ir.llvm.transforms.mem2reg import mem2reg
 from codediff.ir.llvm.transforms.splitting.groups import Group, Sharing, leave_memory_to_first_lane
 from codediff.ir.llvm.transforms.splitting.slices import Slices, has_floats
-from codediff.ir.llvm.transforms.warps import BUTTERFLY
+from codediff.ir.llvm.transforms.warps import BUTTERFLY, WARP, WHOLE_WARP, active_mask, shuffle
 
 
 @verified
@@ -32,6 +32,7 @@ def split(function: Function, loops: Sequence[Slices], sharing: Sharing, group: 
         for phi, last in (lasts | rounds.inductions(rounds.trips)).items():
             phi.args[phi.blocks.index(builder.block)] = last
         header.terminator.unroll = NO_UNROLLING
+    mem2reg(function)  # so that each pointer shows its array again
     leave_memory_to_first_lane(function, sharing, group)
     mem2reg(function)
 
@@ -91,22 +92,44 @@ class _Rounds:
         }
 
     def write_in_order(self) -> dict[Node, Node]:
-        builder, slices, group = self._builder, self._slices, self._group
-        terms, serial = (
-            _Trip(builder, slices, slices.nodes.keys() - slices.serial),
-            _Trip(builder, slices, slices.replayed),
-        )
-        for phi in slices.carried:
-            builder.store(self._firsts[phi], serial.carried(phi))
-        with builder.loop(const(self.trips.type, 0), self.trips, group.size) as first:
+        """A warp whose lanes are all here first makes together as many rounds as each of its groups has."""
+        builder, group = self._builder, self._group
+        carried = {phi: builder.variable(phi.type) for phi in self._slices.carried}
+        for phi, variable in carried.items():
+            builder.store(self._firsts[phi], variable)
+        done, none = builder.variable(self.trips.type), const(self.trips.type, 0)
+        builder.store(none, done)
+        if group.size < WARP:
+            with builder.when(builder.icmp("eq", active_mask(builder), WHOLE_WARP)):
+                fewest = self.trips
+                for distance in (n for n in (2, 4, 8, 16) if n >= group.size):
+                    other = shuffle(builder, WHOLE_WARP, BUTTERFLY, fewest, const("i32", distance))
+                    fewest = builder.select(builder.icmp("slt", other, fewest), other, fewest)
+                self._ordered_rounds(Group(group.size, is_in_step=True), none, fewest, carried)
+                builder.store(fewest, done)
+        unroll = NO_UNROLLING if group.size < WARP else 0
+        self._ordered_rounds(group, builder.load(done), self.trips, carried, unroll)
+        return {phi: builder.load(variable) for phi, variable in carried.items()}
+
+    def _ordered_rounds(
+        self, group: Group, start: Node, stop: Node, carried: Mapping[Node, Node], unroll: int = 0
+    ) -> None:
+        """From one trip to another. `carried` has a variable for each value that the loop carries."""
+        builder, slices = self._builder, self._slices
+        terms = _Trip(builder, slices, slices.nodes.keys() - slices.serial)
+        serial = _Trip(builder, slices, slices.replayed)
+        for phi, variable in carried.items():
+            builder.store(builder.load(variable), serial.carried(phi))
+        with builder.loop(start, stop, group.size, unroll) as first:
             for node in slices.passed:  # a trip may not work it out
                 builder.store(literal(node.type, "undef"), terms.variable(node))
-            terms.run(self._inductions_of(first, group.lane))
+            terms.run(self._inductions_of(first, group.lane(builder)))
             own = {node: builder.load(terms.variable(node)) for node in slices.passed}
             with builder.loop(const("i32", 0), group.size, unroll=UNROLL_FULLY) as lane:
                 fetched = {node: group.shuffle(builder, value, lane) for node, value in own.items()}
                 serial.run(fetched | self._inductions_of(first, lane))
-        return {phi: builder.load(serial.carried(phi)) for phi in slices.carried}
+        for phi, variable in carried.items():
+            builder.store(builder.load(serial.carried(phi)), variable)
 
     def write_tree(self) -> dict[Node, Node]:
         """Each lane keeps sums of its own. A butterfly gives all the same total, since `a + b` is `b + a`."""
@@ -117,7 +140,7 @@ class _Rounds:
         for phi in slices.carried:
             builder.store(const(phi.type, 0) if phi.bits else literal(phi.type, "-0.0"), trip.carried(phi))
         with builder.loop(const(self.trips.type, 0), self.trips, group.size) as first:
-            trip.run(self._inductions_of(first, group.lane))
+            trip.run(self._inductions_of(first, group.lane(builder)))
         for phi in slices.carried:
             total, add = builder.load(trip.carried(phi)), "add" if phi.bits else "fadd"
             for bit in range(group.size.bit_length() - 1):
