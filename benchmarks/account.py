@@ -57,7 +57,7 @@ def main(program, budget, rounds):
     print(served)
     print(
         f"RESULT {plain:.3f} s, and {applied:.3f} s under apply: {plain / applied:.2f} times as fast, and "
-        f"{tuned.speedup:.2f} expected; equal output: {np.array_equal(output, expected)}",
+        f"{tuned.program_speedup:.2f} expected; equal output: {np.array_equal(output, expected)}",
         flush=True,
     )
     count = sum(kernel.launches for kernel in (*run.kernels, *run.others))

@@ -44,12 +44,12 @@ class ProgramTuning(Result):
         self.paths = [one.path for one in searched if one.path]
 
     @property
-    def speedup(self) -> float | None:
+    def program_speedup(self) -> float | None:
         """Expected of the whole program under `apply`, by the wall clock; None if the capture's account is partial."""
         return self._forecast and self._forecast.plain / self._forecast.tuned
 
     @property
-    def kernel_speedup(self) -> float | None:
+    def speedup(self) -> float | None:
         """What the kernels' gains would make of the captured GPU time."""
         if not any(one.kernel.share and one.tuning.speedup for one in self._searched):
             return None
@@ -101,7 +101,7 @@ class ProgramTuning(Result):
             "kernels": kernels,
             "skipped": self.skipped,
             "speedup": self.speedup,
-            "kernel_speedup": self.kernel_speedup,
+            "program_speedup": self.program_speedup,
         }
 
     def _blocks(self) -> Iterator[Block]:
@@ -124,7 +124,7 @@ class ProgramTuning(Result):
         yield from self._expectation()
 
     def _expectation(self) -> Iterator[Block]:
-        kernels = self.kernel_speedup or 1
+        kernels = self.speedup or 1
         if expected := self._forecast:
             yield Note(
                 f"Under apply, expect the whole program to be {expected.plain / expected.tuned:.2f} times as fast: "

@@ -79,8 +79,8 @@ def test_the_budget_follows_the_shares_and_each_result_is_a_saved_file(tuned):
     assert "under 1%" in tuned.skipped["tiny"] and "Skipped" in str(tuned)
     assert sorted(tuned.store.iterdir()) == sorted(tuned.paths)
     assert codediff.load(tuned.paths[0]).speedup == tuned["smooth"].speedup > 1
-    assert tuned.speedup is None or gpu_arch()  # the whole program's needs a whole account
-    assert tuned.kernel_speedup == pytest.approx(1 / (0.75 / tuned[0].speedup + 0.25 / tuned[1].speedup))
+    assert tuned.program_speedup is None or gpu_arch()  # the whole program's needs a whole account
+    assert tuned.speedup == pytest.approx(1 / (0.75 / tuned[0].speedup + 0.25 / tuned[1].speedup))
     assert json.dumps(tuned.to_dict())
 
 
