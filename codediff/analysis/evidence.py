@@ -43,6 +43,8 @@ class Evidence:
     wide_values: Callable[[], Sequence[WideValue] | None] = lambda: None
     # Which of these edits apply and are not made yet; and what the kernel becomes with them, if it builds.
     offered: Callable[[Sequence[str]], list[str]] = lambda names: []
+    # What to write to allow an offered edit that would reorder float sums; None if it would not.
+    inexact_setting: Callable[[str], object] = lambda name: None
     edited: Callable[[tuple[str, ...]], "Evidence | None"] = lambda names: None
 
     @property

@@ -16,7 +16,7 @@ from codediff.analysis.warps import remembering
 from codediff.analysis.warps.memory import ArrayArgument
 from codediff.analysis.warps.running import Run
 from codediff.analysis.warps.sites import Site, joined, sites_of
-from codediff.analysis.weights import Profile, Weights, weigh
+from codediff.analysis.weights import Profile, Reach, Weights, lanes_by_line, weigh
 from codediff.dialects.sass.flow import access_bytes
 from codediff.ir import ptx
 from codediff.ir.ptx import flow
@@ -124,7 +124,14 @@ class Execution:
 
     @functools.cached_property
     def active_lanes(self) -> dict[Source | None, float]:
+        """As the source has it."""
         return visits.active_lanes(self.run, self.graph, self._listing) if self.run.visits else {}
+
+    @functools.cached_property
+    def machine_lanes(self) -> Reach:
+        """The same in the machine code, where ptxas has made predicates of short branches, and loops of some atomics."""
+        machine = self.evidence.machine
+        return lanes_by_line(machine, self._weighed, self.active_lanes) if machine else {}
 
     @functools.cached_property
     def packing(self) -> dict[Source | None, float]:
@@ -133,7 +140,7 @@ class Execution:
     @property
     def mean_active_lanes(self) -> float | None:
         """Over the instructions that a warp runs; None if the lanes of over a quarter are not known."""
-        runs, shares = self.executed(lambda instruction: True), self.active_lanes
+        runs, shares = self.executed(lambda instruction: True), self.machine_lanes
         known = sum(runs[source] for source in shares)
         if known <= (1 - _GUESSED_SHARE) * runs.total():
             return None
@@ -147,8 +154,8 @@ class Execution:
     def _profile(self) -> Profile:
         if not self.run.visits:
             return Profile()
-        tries = {
-            access.source: (access.collisions or 1) if access.space == "shared" else 0
+        tries = {  # other warps get in between about as often as a warp's own lanes do
+            access.source: 2 * (access.collisions or 1) - 1 if access.space == "shared" else 0
             for access in self.accesses
             if access._site and access._site.is_atomic
             if access.space != "generic" or not self.may_use_shared_memory

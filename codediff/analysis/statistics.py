@@ -180,7 +180,7 @@ def measure(evidence: Evidence) -> Figures:
         replace(
             line,
             executed=round(executed[line.source], 1),
-            active_lanes=execution.active_lanes.get(line.source),
+            active_lanes=execution.machine_lanes.get(line.source),
         )
         for line in by_line(machine, live)
     ]

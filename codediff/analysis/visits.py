@@ -23,7 +23,9 @@ def profile_of(run: Run, graph: Graph, listing: PtxListing, tries: Reach) -> Pro
             trips, is_known = run.trips.get(loop, Trips(0, 0)), loop not in run.unknown
             reach = _reach(run, listing, loop.own, trips.made)
             loops[key_of(shown)].append(
-                FollowedLoop(shown, *trips, is_known, reach, landmarks(shown, listing.lines))
+                FollowedLoop(
+                    shown, *trips, is_known, reach, landmarks(shown, listing.lines), bool(loop.inner)
+                )
             )
     outside = (block for block in graph.order if block.loop is None)
     return Profile(loops, _reach(run, listing, outside, 1), tries)

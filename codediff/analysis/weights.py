@@ -16,6 +16,7 @@ from codediff.dialects.control_flow import control_flow
 from codediff.model.code import Document, Line, Source
 
 ASSUMED_ITERATIONS = 32
+_RETRYING = 1 / 3  # of the lanes, in the later tries of a compare-and-swap loop
 _ALIKE = 0.8  # of the longest version's size, from which a loop is a copy of it and no special case
 
 LoopKey = (
@@ -33,6 +34,7 @@ class FollowedLoop(NamedTuple):
     is_known: bool
     reach: Reach
     landmarks: int
+    is_outer: bool
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,22 @@ def weigh(document: Document, profile: Profile) -> Weights:
     return Weights(found, shown)
 
 
+def lanes_by_line(document: Document, weighed: Weights, lanes: Reach) -> Reach:
+    """As a profiler counts them. All of a basic block has the same lanes, and a line may have code in several."""
+    runs, at_work = (defaultdict[Source | None, float](float) for _ in range(2))
+    lines, weights = document.lines, weighed.lines
+    tries = {index: loop.trips for loop in weighed.loops for index in loop._lines}
+    for span in control_flow(document).spans.values():
+        counted = [index for index in span if weights[index]]
+        share = _share([lines[index] for index in counted], lanes)
+        if count := next((tries.get(index) for index in counted if is_shared_swap(lines[index])), None):
+            share *= (1 + (count - 1) * _RETRYING) / count
+        for index in counted:
+            runs[lines[index].source] += weights[index]
+            at_work[lines[index].source] += weights[index] * share
+    return {source: at_work[source] / count for source, count in runs.items() if source in lanes}
+
+
 def _share(block: Sequence[Line], reach: Reach) -> float:
     """Most of a basic block's instructions agree; the rest were moved there, or are predicated."""
     shares = [
@@ -129,8 +147,16 @@ def _paces(loops: Sequence[Loop], lines: Sequence[Line], profile: Profile) -> li
             paces[position] = _Pace(profile.tries[swaps[0].source], None, True, {})
         else:
             versions[key_of(loop)].append(position)
-    for key, positions in versions.items():
-        own, followed = [loops[position] for position in positions], profile.loops.get(key, ())
+    outer = {loop._parent for loop in loops}
+    groups = (
+        group
+        for key, positions in versions.items()
+        for group in _by_nesting(
+            {at: (loops[at].depth, at in outer) for at in positions}, profile.loops.get(key, ())
+        )
+    )
+    for positions, followed in groups:
+        own = [loops[position] for position in positions]
         if len(own) == len(followed):
             found = [
                 _paired(loop, landmarks(loop, lines), each) for loop, each in zip(own, followed, strict=True)
@@ -141,6 +167,23 @@ def _paces(loops: Sequence[Loop], lines: Sequence[Line], profile: Profile) -> li
             found = [_Pace(trips, None, False, {}) for trips in _trips(own, ASSUMED_ITERATIONS)]
         paces |= dict(zip(positions, found, strict=True))
     return [paces[position] for position in range(len(loops))]
+
+
+def _by_nesting(
+    nestings: Mapping[int, tuple[int, bool]], followed: Sequence[FollowedLoop]
+) -> list[tuple[list[int], Sequence[FollowedLoop]]]:
+    """One line may have loops at several depths, as a tiled loop does. If both stages nest them alike, they pair so."""
+    theirs = [(each.listed.depth, each.is_outer) for each in followed]
+    if set(theirs) != set(nestings.values()):
+        depths = {depth for depth, _ in nestings.values()}
+        return [(list(nestings), [each for each in followed if each.listed.depth in depths] or followed)]
+    return [
+        (
+            [at for at in nestings if nestings[at] == kind],
+            [each for each, own in zip(followed, theirs, strict=True) if own == kind],
+        )
+        for kind in dict.fromkeys(theirs)
+    ]
 
 
 def _paired(loop: Loop, own_landmarks: int, followed: FollowedLoop) -> _Pace:

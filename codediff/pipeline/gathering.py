@@ -126,6 +126,7 @@ def _from_ptx(compilation: Compilation) -> dict[str, Any]:
         "is_remapped": compilation.launch != (compilation.job.recipe.launch or frontend.launch()),
         "is_cooperative": is_cooperative(compilation),
         "offered": functools.partial(remedies.offered, compilation),
+        "inexact_setting": functools.partial(remedies.inexact_setting, compilation),
         "edited": functools.cache(functools.partial(_edited, compilation)),
         "cap": register_cap(compilation),
         "whole": _as_whole_program(compilation),

@@ -18,6 +18,12 @@ def offered(compilation: Compilation, names: Sequence[str]) -> list[str]:
     ]
 
 
+def inexact_setting(compilation: Compilation, name: str) -> object:
+    edit = edits()[name]
+    likeliest = edit.offers(_subject(compilation))[0]
+    return None if edit.is_exact_with(likeliest) else edit.written(likeliest)
+
+
 def with_edits(compilation: Compilation, names: Sequence[str]) -> Compilation:
     return compilation.varied(recipe=with_chosen(compilation, names, _subject(compilation)))
 

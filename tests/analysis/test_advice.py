@@ -84,6 +84,14 @@ def test_a_block_with_too_many_registers_launches_once_they_are_capped():
     assert refusal.kind == "launch" and "launch" not in kinds(example.following(refusal.by_hand).job())
 
 
+@pytest.mark.parametrize("name", ["atomic_contention: sum", "atomic_contention: histogram", "no_reuse"])
+def test_an_edit_that_shares_out_the_work_is_the_fix(name):
+    before, finding, _ = advised(name)
+    after = cuda_stats(PROGRAMS[name].job(), arch="sm_90", **finding.fix)
+    assert after.limit.seconds < before.limit.seconds / 2
+    assert ("rtol" in finding.message) == name.endswith("sum")
+
+
 def test_a_spill_offers_the_registers_that_it_names():
     spill = advised("spill")[1]
     assert f"with {spill.fix['edits']['max_registers']} registers it does not spill" in spill.message

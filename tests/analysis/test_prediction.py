@@ -65,6 +65,16 @@ def test_a_loop_that_never_runs_counts_for_nothing_and_an_unknown_one_is_a_guess
     assert unknown.findings[0].is_guess and "a guess" in unknown.findings[0].message
 
 
+def test_a_vote_a_shuffle_and_a_barrier_decide_branches():
+    source = """__global__ void k(float* x) {
+        int t = threadIdx.x;
+        if (__syncthreads_count(t < 40) == 40 && __any_sync(~0u, t % 32 == 7) && __shfl_xor_sync(~0u, t, 1) % 32 < 8)
+            x[t] = 1;
+    }"""
+    stats = cuda_stats(call(source)[1, 64](X))
+    assert not stats.limit.is_guess and [access.cost for access in stats.accesses] == [1]
+
+
 def test_without_a_launch_there_is_no_time_and_no_gain():
     stats = cuda_stats(call(kernel("x[i] *= 0.1"))(X))
     assert (stats.limit, [(finding.kind, finding.gain) for finding in stats.findings]) == (

@@ -92,8 +92,11 @@ def capped_by_hand(execution: Execution, registers: int | None) -> str:
 
 def sharing_edit(execution: Execution, *names: str) -> dict[str, Any] | None:
     """The fix with the first of these edits that applies. Each builds on the exact edits' loops and indices."""
-    offered = (name for name in names if execution.evidence.offered([name]))
-    return next(({"edits": ["exact", name]} for name in offered), None)
+    for name in names:
+        if execution.evidence.offered([name]):
+            setting = execution.evidence.inexact_setting(name)
+            return {"edits": {"exact": True, name: setting} if setting else ["exact", name]}
+    return None
 
 
 def register_cap(registers: int | None) -> dict[str, Any] | None:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from codediff.analysis.warps import collectives
 from codediff.analysis.warps.memory import WINDOWS, Memory
-from codediff.analysis.warps.sample import Mask, Sample, by_warp
+from codediff.analysis.warps.sample import Mask, Sample
 from codediff.ir.ptx import arithmetic
 from codediff.ir.ptx.arithmetic import Bits
 from codediff.ir.ptx.operands import Address, Float, Group, Integer, Operand, Register, Special, Symbol
@@ -105,9 +106,8 @@ class Evaluator:
         if opcode == "cvta":
             window = np.uint64(WINDOWS[statement.mnemonic.space])
             return [known[0] - window if "to" in words else known[0] + window]
-        if opcode == "shfl" and "idx" in words and (known[2] == 31).all():
-            own, wanted = (by_warp(np.broadcast_to(value, lanes.shape)) for value in known[:2])
-            return [np.take_along_axis(own, (wanted & 31).astype(np.intp), axis=1).ravel()]
+        if opcode in collectives.OPCODES:
+            return list(collectives.results(statement, known, lanes, self._sample.blocks[-1] + 1))
         if opcode == "mov" and (is_packed or isinstance(result, Group)):
             return _repacked(known, result, 8 * statement.mnemonic.size)
         compute = arithmetic.operation(statement.mnemonic)

@@ -92,12 +92,13 @@ class Requests:
 
     def hottest_shares(self) -> dict[Region | None, float]:
         """For each global array, the share of the whole grid's atomics that go to its busiest slice of L2."""
-        shares, others = {}, int(self._blocks[-1, 0])
+        shares, count = {}, int(self._blocks[-1, 0]) + 1
         for region, updates in self._updated.items():
             slices, blocks = np.concatenate(updates, axis=1)
             _, places, counts = np.unique(slices, return_inverse=True, return_counts=True)
-            visitors = np.bincount(np.unique(places * (others + 1) + blocks) // (others + 1))
+            visitors = np.bincount(np.unique(places * count + blocks) // count)
             # A slice that only one sampled block updates is that block's own, and no other block waits for it.
+            others = len(np.unique(blocks)) - 1
             reach = (visitors - 1) / others if others else 1
             shares[region] = float((counts * reach).max() / len(slices))
         return shares

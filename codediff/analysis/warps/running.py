@@ -123,11 +123,11 @@ class _Runner:
     def _loop(self, loop: Loop) -> _Tally:
         tally: _Tally = {}
         history: list[Gaps] = []
-        tallies = [tally]  # after each trip
+        tallies, paths = [tally], set[bytes]()  # the counts after each trip; and the ways that the trips took
         while path := self._waiting.get(loop.header):
             trips, lanes = len(history), by_warp(path.lanes)
             left = trips_left(history, path.lanes) if trips >= _FEWEST_TRIPS else None
-            if self._has_seen_enough(loop, trips, left):
+            if self._has_seen_enough(loop, trips, left, len(paths) > 1):
                 self._leave(loop, self._waiting.pop(loop.header))
                 if left is None:
                     self.result.unknown.add(loop)
@@ -136,12 +136,13 @@ class _Runner:
             is_here = lanes.any(axis=1)
             tally = dict(tally)
             _add(tally, {loop: np.array([is_here, is_here & (trips == 0)], float)})
-            _add(tally, self.through(loop))
+            _add(tally, trip := self.through(loop))
+            paths.add(b"".join(trip[block][0].tobytes() for block in loop.own if block in trip))
             tallies.append(tally)
             history.append({test: self._gaps[test] for test in self._tests[loop]})
         return tally
 
-    def _has_seen_enough(self, loop: Loop, trips: int, left: Any) -> bool:
+    def _has_seen_enough(self, loop: Loop, trips: int, left: Any, trips_differ: bool) -> bool:
         if self._steps > _STEPS:
             return trips >= (1 if self._steps > 3 * _STEPS else _FEWEST_TRIPS)
         if any(
@@ -151,7 +152,10 @@ class _Runner:
             return trips >= 2
         if left is None:
             return trips >= _UNEVEN_TRIPS
-        return trips >= (_OUTER_TRIPS if loop.inner else _INNER_TRIPS) and left.max() > _OUTER_TRIPS
+        return (
+            trips >= (_OUTER_TRIPS if loop.inner and not trips_differ else _INNER_TRIPS)
+            and left.max() > _OUTER_TRIPS
+        )
 
     def _leave(self, loop: Loop, path: Path) -> None:
         for name in (name for block in loop.blocks for s in block.instructions for name in s.writes):

@@ -125,6 +125,13 @@ def _on_integers(opcode: str, words: set[str], type_name: str) -> Callable[..., 
         pair = high << 32 | own(low)
         return pair << shift >> 32 if "l" in words else pair >> shift
 
+    def permute(low: Bits, high: Bits, selector: Bits) -> Any:
+        def byte(nibble: Any) -> Any:
+            chosen = (high << 32 | own(low)) >> 8 * (nibble & 7) & 0xFF
+            return np.where(nibble & 8, (chosen >> 7) * 0xFF, chosen)
+
+        return sum(byte(selector >> 4 * position) << 8 * position for position in range(4))
+
     def each(function: Callable[[int], int]) -> Callable[[Bits], Any]:
         return lambda a: np.array([function(value) for value in own(a).tolist()], np.uint64)
 
@@ -147,6 +154,7 @@ def _on_integers(opcode: str, words: set[str], type_name: str) -> Callable[..., 
         "shf": funnel,
         "bfe": extract,
         "bfi": insert,
+        **({} if words else {"prmt": permute}),
         "popc": each(int.bit_count),
         "clz": each(lambda value: bits - value.bit_length()),
         "brev": each(lambda value: int(f"{value:0{bits}b}"[::-1], 2)),

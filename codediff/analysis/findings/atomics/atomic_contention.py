@@ -61,6 +61,8 @@ def _finding(execution: Execution, accesses: list[Access], launch: Launch, block
     if not mended.gains(_GAIN):
         return None
     message, by_hand = _message(execution, worst, launch.warps * updates), _by_hand(execution, worst, blocks)
+    if fix and isinstance(fix["edits"], dict):
+        message += f" {ROUNDING} So give `rtol=` to a timing of the fix."
     return Finding("atomic_contention", message, worst.source, fix, by_hand=by_hand, gain=mended.gain)
 
 

@@ -63,7 +63,7 @@ def _finding(execution: Execution, test: Source, body: Source, gain: float | Non
         )
     return Finding(
         "divergence",
-        f"{evidence}, so it diverges: {execution.active_lanes.get(body, 1):.0%} of the lanes are at work on "
+        f"{evidence}, so it diverges: {execution.machine_lanes.get(body, 1):.0%} of the lanes are at work on "
         f"{body.in_words}. Let neighbouring threads go the same way.",
         test,
         by_hand=("%" in test.text and halving_tree(execution, test)) or plain,

@@ -23,6 +23,7 @@ PACKED = 0.67  # of the warps that run a line; if so few could hold its lanes, i
 _BLOCK = 128  # threads
 _FEW_LANES = 4
 _MOST_OF_THE_RUN = 0.5
+_FAR_LONGER = 16
 _LONG = 1000  # instructions, from which a thread's work is worth sharing
 _GAIN = 1.5
 _AS_A_UFUNC = (
@@ -59,10 +60,12 @@ def _lone_lines(execution: Execution) -> dict[Source | None, float]:
 
 
 def _lone_work(execution: Execution) -> bool:
-    """The busiest warp runs long, and mostly with few lanes."""
+    """Few lanes run most of the kernel, or most of a warp that runs far longer than the others."""
+    launch, skew = execution.evidence.launch, execution.run.grid_skew
     everything, lone = sum(execution.weights), sum(_lone_lines(execution).values())
-    busiest_warp = everything * execution.run.grid_skew
-    return lone > 0 and busiest_warp >= _LONG and everything - lone < _MOST_OF_THE_RUN * busiest_warp
+    if launch and skew >= _FAR_LONGER:  # the average warp has only a small share of that one's work
+        lone = lone * launch.warps / skew
+    return everything * skew >= _LONG and lone >= _MOST_OF_THE_RUN * everything
 
 
 def _shared_out(execution: Execution, launch: Launch) -> WhatIf:
