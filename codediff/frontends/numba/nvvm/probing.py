@@ -65,14 +65,12 @@ def _with_marks(text: str, numbers: Collection[int]) -> str:
 
 def _read(built: Module, probed: Module, assemble: ptxas_fusion.Assemble) -> Contractions:
     roundings = _roundings(built, assemble)
-    located = {following for each in probed.definitions.values() for following in _located(each.statements)}
     unseen, sought = dict(roundings), list[tuple[Origin, Statement, _Terms]]()
     for statement, terms in _operations(probed):
-        if origin := _origin(probed, statement, statement in located):
+        if origin := _origin(probed, statement):
             sought.append((origin, statement, terms))
-        if origin or not _is_half_sum(statement):
-            unseen.pop(_normalised(*terms), None)
-            unseen.pop(_normalised(*terms[::-1]), None)
+        unseen.pop(_normalised(*terms), None)
+        unseen.pop(_normalised(*terms[::-1]), None)
     # Where the builds differ, as by unrolling, it is enough that nothing there is fused.
     others = {each for found in unseen.values() for each in found}
     is_complete = all(each.fused == NEITHER for each in others)
@@ -81,7 +79,7 @@ def _read(built: Module, probed: Module, assemble: ptxas_fusion.Assemble) -> Con
     for origin, statement, terms in sought:
         found = roundings.get(_normalised(*terms), [missing])
         is_read = _is_order_known(statement, terms) or all(each.fused == NEITHER for each in found)
-        copies[origin] += dict.fromkeys(found if is_read else [Rounding(None)])
+        copies[origin] += found if is_read else [Rounding(None)]
     return Contractions(copies, is_complete)
 
 
@@ -137,20 +135,11 @@ def _unmarked(constant: Float) -> float:
 
 
 def _is_half_sum(statement: Statement) -> bool:
-    """Such a sum is inline assembly, which LLVM neither fuses nor reorders. So it needs no mark."""
+    """Such a sum is inline assembly, which keeps its line and the order of its operands. So it needs no mark."""
     return statement.opcode != "fma" and statement.modifiers[-1].endswith("f16")
 
 
-def _located(statements: Sequence[Statement]) -> Iterator[Statement]:
-    """The instructions that have a line of their own, and not just that of the one before."""
-    is_fresh = False
-    for statement in statements:
-        if statement.kind == "instruction" and is_fresh:
-            yield statement
-        is_fresh = statement.kind == "location" or (is_fresh and statement.kind != "instruction")
-
-
-def _origin(module: Module, statement: Statement, is_located: bool) -> Origin:
+def _origin(module: Module, statement: Statement) -> Origin:
     numbers: list[int] = []
     place: Location | None = statement.location
     while place:
@@ -159,4 +148,4 @@ def _origin(module: Module, statement: Statement, is_located: bool) -> Origin:
         place = place.caller
     if mark := _mark_of(statement) // 2:
         return tuple(numbers) if numbers[-1:] == [mark] else (mark,)
-    return tuple(numbers) if is_located and _is_half_sum(statement) else ()
+    return tuple(numbers) if _is_half_sum(statement) else ()

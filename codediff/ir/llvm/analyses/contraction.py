@@ -36,22 +36,28 @@ class Contractions(NamedTuple):
         by_instruction, alike = defaultdict[int, list[Rounding]](list), float_identities.lookalikes(function)
         for origin, copies in self.copies.items():
             by_instruction[origin[-1]] += copies
-        places = {node: self._place_of((node, *alike[node])) for node in nodes}
-        strays = (self.copies[origin] for origin in self.copies.keys() - places.values())
+        places = {node: self._places_of((node, *alike[node])) for node in nodes}
+        strays = (self.copies[origin] for origin in set(self.copies).difference(*places.values()))
         is_complete = self.is_complete and all(copy.fused == NEITHER for copies in strays for copy in copies)
         found = {}
-        for node, place in places.items():
-            others = list(dict.fromkeys(by_instruction[node.origin[-1]])) if node.origin else [Rounding(None)]
-            if place or len(others) == 1:
-                found[node] = list(self.copies[place] if place else others)
-            else:
-                found[node] = [Rounding(NEITHER if is_complete and not others else None)]
+        for node, own in places.items():
+            others = set(by_instruction[node.origin[-1]]) if node.origin else {Rounding(None)}
+            copies = (
+                [copy for place in own for copy in self.copies[place]] or [*others] or [Rounding(NEITHER)]
+            )
+            # A fused copy that nothing accounts for may be this node's, unless marks were found for all of its own.
+            is_marked = bool(others) and len(set(copies)) == 1 and not node.bits
+            is_read = (bool(own) or len(others) <= 1) and (is_complete or is_marked)
+            found[node] = copies if is_read else [Rounding(None)]
         return found
 
-    def _place_of(self, equal: Sequence[Node]) -> Origin:
-        """LLVM keeps one of several equal operations, and a function that it does not inline has no callers."""
-        places = (node.origin[n:] for node in equal for n in range(len(node.origin)))
-        return next((place for place in places if place in self.copies), ())
+    def _places_of(self, equal: Sequence[Node]) -> list[Origin]:
+        """LLVM keeps one of several equal operations, and may lose the calls that lead to one."""
+        for node in equal:
+            ends = (node.origin[n:] for n in range(len(node.origin)))
+            if places := [end for end in ends if end in self.copies]:
+                return places
+        return []
 
 
 def is_quotient(node: Node) -> bool:
