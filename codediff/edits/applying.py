@@ -7,6 +7,7 @@ from typing import Any
 from codediff.edits.base import Edited, PtxEdit, SourceEdit
 from codediff.edits.pinning import pinned
 from codediff.edits.registry import edit_named, edits
+from codediff.edits.rounding.ptxas_rounding import refuse_other_rounding
 from codediff.frontends.base import Frontend
 from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.model.binary import PtxModule
@@ -45,9 +46,10 @@ def edit_source(frontend: Frontend, recipe: Recipe) -> Edited[Frontend]:
 
 
 def edit_ptx(module: PtxModule, recipe: Recipe) -> PtxModule:
-    for step in _in_order(ptx_part(recipe).edits):
-        module = _after(module, step)
-    return module
+    edited = functools.reduce(_after, _in_order(ptx_part(recipe).edits), module)
+    if edited is not module:
+        refuse_other_rounding(module, edited)
+    return edited
 
 
 @functools.lru_cache(maxsize=256)  # most candidates of a search differ in their ACF or flags alone

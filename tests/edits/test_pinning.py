@@ -173,6 +173,15 @@ def test_a_sum_that_is_rounded_in_two_ways_refuses_only_the_edits_that_change_it
         code_for(job(body.format("n")), "ptx", edits={"loops": True, "unroll": 2})
 
 
+def test_an_edit_to_ptx_keeps_how_ptxas_unrolls_a_product_that_a_loop_carries():
+    body = "s, u = y[i], x[i, 0]\nfor j in range(x.shape[1]):\n  s = s + u\n  u = x[i, j] * y[i]\ny[i] = s"
+    target = job(body, np.zeros((THREADS, 40), "f2"), np.zeros(THREADS, "f2"), 3)
+    assert float_instructions(target, "exact") == float_instructions(target, None)
+    for edit in ("signs", "shapes"):
+        with pytest.raises(Refused, match="last bit"):
+            float_instructions(target, edit)
+
+
 def test_an_edit_that_would_take_too_long_is_left_out(monkeypatch):
     target = job("for j in range(n): y[i] += x[j] * x[j - n]")
     assert code_for(target, "llvm")._compilation.frontend.draft()

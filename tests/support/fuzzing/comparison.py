@@ -138,8 +138,10 @@ class Case:
         for step in set(recipe.edits) - set(kept.edits):
             try:
                 edit_ptx(source, Recipe((step,)))
-            except Refused:
-                assert kept, f"seed {self.kernel.seed}: {step.name} refuses its own offer"
+            except Refused as refusal:
+                assert kept or "last bit" in refusal.cause, (
+                    f"seed {self.kernel.seed}: {step.name} refuses its own offer"
+                )
             else:
                 kept = kept.with_steps(step)
         return edit_ptx(source, kept), kept

@@ -50,6 +50,18 @@ def fused_operands(module: Module, assemble: Assemble) -> dict[Statement, list[i
     return found
 
 
+def depends_on_layout(module: Module) -> bool:
+    """Whether ptxas is left a sum whose product a loop carries, or one of 16 bits with its product elsewhere."""
+    for values in (values_of(function) for function in module.definitions.values() if not function.unknown):
+        block_of = values.graph.block_of
+        for statement in filter(is_fusable, values.read_by):
+            for maker in (maker for makers in _makers(values, statement) for maker in makers):
+                is_half = statement.modifiers[-1].endswith("f16")
+                if maker.start > statement.start or (is_half and block_of[maker] is not block_of[statement]):
+                    return True
+    return False
+
+
 def _makers(values: Values, statement: Statement) -> _Makers:
     if statement.opcode == "fma" or "rn" in statement.modifiers:
         return []
