@@ -1,11 +1,13 @@
 """What LLVM leaves open stays as the kernel's own build has it: overflow, wide shifts, and what is fused."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from codediff import call, code_for
+from codediff.edits.rounding.ptxas_rounding import refuse_other_rounding
 from codediff.model.errors import Refused
 from codediff.model.guards import Within
 from codediff.support import budget
@@ -173,13 +175,15 @@ def test_a_sum_that_is_rounded_in_two_ways_refuses_only_the_edits_that_change_it
         code_for(job(body.format("n")), "ptx", edits={"loops": True, "unroll": 2})
 
 
-def test_an_edit_to_ptx_keeps_how_ptxas_unrolls_a_product_that_a_loop_carries():
-    body = "s, u = y[i], x[i, 0]\nfor j in range(x.shape[1]):\n  s = s + u\n  u = x[i, j] * y[i]\ny[i] = s"
+def test_an_edit_is_refused_if_ptxas_then_unrolls_a_carried_product_otherwise():
+    body = "s, u = y[i], x[i, 0]\nfor j in range(n):\n  s = s + u\n  u = x[i, j] * y[i]\ny[i] = s"
     target = job(body, np.zeros((THREADS, 40), "f2"), np.zeros(THREADS, "f2"), 3)
+    with pytest.raises(Refused, match="may be rounded in another way"):
+        float_instructions(target, "signs")
     assert float_instructions(target, "exact") == float_instructions(target, None)
-    for edit in ("signs", "shapes"):
-        with pytest.raises(Refused, match="last bit"):
-            float_instructions(target, edit)
+    own = code_for(target, "bytecode", arch="sm_90")._compilation.module
+    with pytest.raises(Refused, match="ptxas fuses"):
+        refuse_other_rounding(own, replace(own, text=own.text.replace('.pragma "nounroll";', "")))
 
 
 def test_an_edit_that_would_take_too_long_is_left_out(monkeypatch):
