@@ -74,7 +74,7 @@ class Execution:
 
     @functools.cached_property
     def accesses(self) -> list[Access]:
-        """Those in a function that was not inlined have no figures."""
+        """The kernel's memory accesses. Those in a function that was not inlined have no figures."""
         called = (site for function in self.functions[1:] for site in sites_of(function))
         others = [site for site in called if not self.is_slow_path(site.statement)]
         return accesses_of(self.sites, self.run, self.source_of) + accesses_of(others, Run(), self.source_of)
@@ -109,7 +109,7 @@ class Execution:
 
     @functools.cached_property
     def guessed_loops(self) -> list[Loop]:
-        """Those of unknown length that would take much of the run."""
+        """The loops of unknown length that would take much of the run."""
         least = _GUESSED_SHARE * sum(self.weights)
         return [
             loop

@@ -65,7 +65,7 @@ class _Body(NamedTuple):
 
 @while_alive
 def loops_of(document: Document) -> tuple[Loop, ...]:
-    """In the order of the code, each before those inside it."""
+    """The loops in the order of the code, each before those inside it."""
     graph, lines, language = control_flow(document), document.lines, dialect(document.code.language)
     found = list(_nested([loop for loop in graph.loops if loop.parent not in graph.loops], graph))
     bodies, versions = {}, defaultdict[object, list[_Body]](list)
@@ -93,7 +93,7 @@ def is_counted(line: Line) -> bool:
 
 
 def loop_marks(document: Document) -> tuple[LoopMark, ...]:
-    """One for each line."""
+    """The loop marks of a listing, one for each line."""
     marks = [LoopMark()] * len(document.lines)
     for loop in loops_of(document):
         for index in loop._lines:

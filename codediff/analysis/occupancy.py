@@ -72,7 +72,7 @@ def limits(arch: str) -> Limits | None:
 def occupancy(
     arch: str, registers: int, shared: int, threads: int, barriers: int = 1, carveout: int | None = None
 ) -> Occupancy | None:
-    """None for an architecture whose limits are not known.
+    """The kernel's occupancy; None for an architecture whose limits are not known.
 
     `shared` is static and dynamic together. `carveout` is the percentage of the most shared memory that the
     kernel asks for; it gets the next size that exists, and that holds one block.
@@ -108,7 +108,7 @@ def amd_occupancy(arch: str, waves: int, most: int, lds: int, threads: int | Non
 
 
 def most_lds(arch: str) -> int:
-    """For one workgroup."""
+    """The most LDS that one workgroup may have."""
     return _AMD_LDS["gfx950"] if arch.startswith("gfx950") else 64 * 1024
 
 

@@ -41,7 +41,7 @@ class Schedule(NamedTuple):
 
 
 def schedule_of(instruction: Instruction) -> Schedule | None:
-    """None where the text has no encodings."""
+    """The schedule that ptxas planned; None where the text has no encodings."""
     if (bits := instruction.schedule) is None:
         return None
     writes, reads = (None if board == _NO_SCOREBOARD else board for board in (bits >> 5 & 7, bits >> 8 & 7))

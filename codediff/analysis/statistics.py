@@ -228,7 +228,7 @@ def by_line(document: Document, live: Mapping[int, int]) -> list[LineFigures]:
 
 
 def _with_gaps(figures: list[LineFigures], document: Document) -> Iterator[LineFigures]:
-    """In the order of the source, with the lines in between."""
+    """These lines in the order of the source, with the lines in between."""
     found = {item.source: item for item in figures}
     for source in source_listing([item.source for item in figures if item.source], document):
         yield found.get(source) or LineFigures(source)

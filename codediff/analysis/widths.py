@@ -22,7 +22,7 @@ Widths = dict[str, dict[str, int]]
 
 
 def of(document: Document) -> dict[str, Any]:
-    """Those attributes of `Figures`; none for a CPU."""
+    """The attributes of `Figures` that count accesses by width; none for a CPU."""
     language = document.code.language
     if language not in ("sass", "gcn"):
         return {}
@@ -44,7 +44,7 @@ def of(document: Document) -> dict[str, Any]:
 
 
 def _in_sass(instruction: Instruction) -> tuple[int, bool]:
-    """Its bits, and whether it stores."""
+    """An access's width in bits, and whether it stores."""
     return 8 * access_bytes(instruction), instruction.opcode.startswith("ST")
 
 
@@ -64,7 +64,7 @@ def _by_space(accesses: list[tuple[str, int, bool]]) -> Widths:
 
 
 def _shape(instruction: Instruction) -> str:
-    """As in `HMMA 16x8x16 F16 to F32`. AMD's opcodes spell that out themselves."""
+    """A tensor instruction's shape, as in `HMMA 16x8x16 F16 to F32`. AMD's opcodes spell it out themselves."""
     opcode, modifiers = instruction.opcode, instruction.modifiers
     if not opcode.isupper():
         return opcode

@@ -27,7 +27,7 @@ def on_its_gpu(job: Job, chosen: Any) -> Job:
 
 
 def _ordinal(chosen: Any) -> int:
-    """From a number, "cuda:1", or a device of PyTorch's, CuPy's or Numba's."""
+    """A GPU's ordinal, from a number, "cuda:1", or a device of PyTorch's, CuPy's or Numba's."""
     match = re.fullmatch(r"(?:cuda:)?(\d+)|cuda", str(getattr(chosen, "id", chosen)))
     if match is None:
         raise Error(f"device is {chosen!r}.", 'Give the number of a GPU, such as 1 or "cuda:1".')
@@ -42,7 +42,7 @@ def _ordinal(chosen: Any) -> int:
 
 
 def _addresses(value: Any) -> Iterator[int]:
-    """Of the device arrays among a call's arguments."""
+    """The addresses of the device arrays among a call's arguments."""
     if isinstance(value, tuple | list):
         for item in value:
             yield from _addresses(item)

@@ -108,7 +108,7 @@ def launched_from(
 
 
 def by_config(member: Member) -> list[Member] | None:
-    """None if no autotuner is around it."""
+    """A Triton kernel under each of its configs; None if no autotuner is around it."""
     kernel = call(member.target).function
     while triton_class(kernel) in WRAPPERS and not hasattr(kernel, "configs"):
         kernel = kernel.fn

@@ -68,7 +68,7 @@ def all_option_names() -> set[str]:
 
 
 def all_stages() -> list[str]:
-    """With those that other packages' front ends declare on their classes."""
+    """Every stage's name, with those that other packages' front ends declare on their classes."""
     declared = (getattr(frontend, "stages", ()) for frontend in frontends())
     return list(
         dict.fromkeys(itertools.chain(STAGES, *(own for own in declared if isinstance(own, tuple | list))))

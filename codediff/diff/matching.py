@@ -63,7 +63,7 @@ class Matcher:
         self.left, self.right = left, right
 
     def match(self) -> None:
-        """From the surest evidence to the weakest."""
+        """Pairs the two sides' instructions, from the surest evidence to the weakest."""
         self._match_unique(Side.ancestry)
         self._match_unique(Side.progeny)
         self._match_unique(lambda side: side.keys)
@@ -87,7 +87,7 @@ class Matcher:
         self._spread(pairs)
 
     def _spread(self, pending: list[tuple[int, int]]) -> None:
-        """From each pair to what made its operands, and to what uses its results."""
+        """Extends each pair to what made its operands, and to what uses its results."""
         left, right = self.left, self.right
         for i, j in pending:  # it grows as pairs are found
             if left.keys[i] == right.keys[j]:

@@ -56,7 +56,7 @@ class Subject:
 
     @functools.cached_property
     def call(self) -> KernelCall | None:
-        """None where the target has types for arguments, or no launch."""
+        """The kernel's raw call; None where the target has types for arguments, or no launch."""
         try:
             call = self.frontend.kernel_call()
         except Error:

@@ -71,7 +71,7 @@ def instruction(like: Statement, mnemonic: str, *operands: object) -> str:
 
 
 def rewritten(old: Statement, mnemonic: str = "", operands: Mapping[int, object] | None = None) -> Change:
-    """With another mnemonic, or other operands at some positions."""
+    """An instruction with another mnemonic, or with other operands at some positions."""
     written = ((operands or {}).get(position, text) for position, text in enumerate(old.written))
     return old.start, old.end, instruction(old, mnemonic or old.mnemonic.text, *written)
 
@@ -92,7 +92,7 @@ def parameter_loads(kernel: Function, positions: Iterable[int]) -> Iterator[tupl
 
 
 def plain_loads(function: Function, *allowed: str) -> Iterator[Statement]:
-    """Its `ld.global`s that say no more than their type and those modifiers."""
+    """The kernel's `ld.global`s that say no more than their type and these modifiers."""
     for load in function.instructions:
         is_global = load.opcode == "ld" and load.modifiers[:1] == ("global",)
         if is_global and {"v2", "v4", "v8", *allowed}.issuperset(load.modifiers[1:-1]):
@@ -100,7 +100,7 @@ def plain_loads(function: Function, *allowed: str) -> Iterator[Statement]:
 
 
 def with_directive(module: PtxModule, name: str, value: object) -> PtxModule:
-    """None takes it away."""
+    """Sets a directive of the kernel. None takes it away."""
     function = entry_of(module)
     assert function.body is not None
     changes = [
@@ -137,6 +137,6 @@ def real_block(module: PtxModule, asked: Dim3) -> Dim3:
 
 
 def required_block(kernel: Function) -> tuple[int, ...] | None:
-    """Its `.reqntid`, in three dimensions."""
+    """The kernel's `.reqntid`, in three dimensions."""
     sizes = kernel.directive("reqntid")
     return (*sizes, 1, 1)[:3] if sizes else None

@@ -55,7 +55,7 @@ class Frontend(ABC):
 
     @abstractmethod
     def emit(self, stage: str) -> Code:
-        """One of `stages`."""
+        """The code of one of `stages`."""
 
     def locate(self, file: str, line: int) -> Source | None:
         """The user's line for a compiler's location, or None for one inside a library."""

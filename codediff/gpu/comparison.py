@@ -28,7 +28,7 @@ class Numbers(NamedTuple):
 
 
 def numbers_of(view: View) -> Numbers | None:
-    """None for an array that only NumPy can compare."""
+    """An array's numbers, for a comparison on the GPU; None for an array that only NumPy can compare."""
     layout = view.layout
     kind = 3 if layout.bfloat16 else {"u": 0, "i": 1, "f": 2, "c": 2}.get(layout.dtype.kind)
     parts = 2 if layout.dtype.kind == "c" else 1

@@ -39,7 +39,7 @@ class Kernel:
         self._parameters.fill(*values)
 
     def set_variables(self) -> None:
-        """As the user's module has them."""
+        """Gives the module's variables the values that the user's module has."""
         for variable, content in self._plan.variables:
             address, size = self.variable(variable.name)
             if not address:  # this build has no use for it
@@ -55,7 +55,7 @@ class Kernel:
                 cu.MemcpyDtoD(self._written[variable.name][1], address, size)
 
     def variable(self, name: str) -> tuple[int, int]:
-        """Its address and its size."""
+        """A variable's address and size."""
         return self._binary.variable(name)
 
     def reset_variables(self, stream: Any) -> None:
@@ -63,7 +63,7 @@ class Kernel:
             cu.MemcpyDtoDAsync(address, first, size, stream)
 
     def read_variables(self) -> dict[str, bytes]:
-        """Those that it may write."""
+        """Reads the variables that the kernel may write."""
         return {name: download(address, size).tobytes() for name, (address, _, size) in self._written.items()}
 
     def launch(self, stream: Any) -> None:

@@ -106,7 +106,7 @@ class Memory:
         )
 
     def read_element(self, view: View, position: int, kept: bool = False) -> Array:
-        """Of a contiguous array, by its place in memory."""
+        """Reads an element of a contiguous array, by its place in memory."""
         dtype = view.layout.dtype
         offset = self._starts[view.buffer] + view.layout.address + position * dtype.itemsize
         return self._download(view.buffer, offset, dtype.itemsize, kept).view(dtype)
@@ -142,7 +142,7 @@ class Memory:
         return self._working[view.buffer] + self._starts[view.buffer] + view.layout.address
 
     def _size(self, index: int) -> int:
-        """With its guard zones."""
+        """An allocation's size, with its guard zones."""
         return (self.input.lengths[index] // ALIGNMENT + 2) * ALIGNMENT + 2 * GUARD_BYTES
 
     def _guards(self, index: int) -> list[tuple[int, int]]:

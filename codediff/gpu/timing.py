@@ -34,7 +34,7 @@ def speedup(first: Sequence[float], second: Sequence[float]) -> Speedup:
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float]:
-    """By ranks, which assumes nothing about the noise but independence."""
+    """The median's confidence interval by ranks, which assumes nothing about the noise but independence."""
     ordered = sorted(values)
     rank = max(0, math.floor((len(ordered) - _Z * math.sqrt(len(ordered))) / 2) - 1)
     return ordered[rank], ordered[-1 - rank]

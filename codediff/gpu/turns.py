@@ -33,7 +33,7 @@ def alone_on_the_gpu(linger: float = 0.0) -> Iterator[None]:
 
 @functools.cache
 def _lock(path: str) -> Any:
-    """It counts its holders."""
+    """The file lock, which counts its holders."""
     import filelock
 
     return filelock.FileLock(path, thread_local=False)

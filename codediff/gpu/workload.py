@@ -145,7 +145,7 @@ def snapshot(calls: Sequence[KernelCall], device: int | None = None, stream: int
 
 
 def download(address: int, size: int) -> Bytes:
-    """From the current context."""
+    """Copies memory to the host from the current context."""
     copy = _room(size)
     if size:
         cu.MemcpyDtoH(copy.ctypes.data, address, size)

@@ -22,7 +22,7 @@ class Loop(Generic[B]):
 
     @functools.cached_property
     def blocks(self) -> frozenset[B]:
-        """Its own blocks and those of its inner loops."""
+        """The loop's own blocks and those of its inner loops."""
         loops = [self]
         for loop in loops:
             loops += loop.inner

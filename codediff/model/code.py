@@ -113,7 +113,7 @@ class Line(NamedTuple):
 
     @property
     def frames(self) -> tuple[Source, ...]:
-        """Its own source, then the calls that it was inlined into."""
+        """The line's own source, then the calls that it was inlined into."""
         return (self.source, *self.callers) if self.source else ()
 
 

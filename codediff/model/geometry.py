@@ -23,12 +23,12 @@ class Launch:
 
     @property
     def warps(self) -> int:
-        """In the whole grid."""
+        """The warps in the whole grid."""
         return math.prod(self.grid) * -(-self.threads // 32)
 
     @property
     def extents(self) -> Dim3:
-        """All its threads along each axis."""
+        """The number of the launch's threads along each axis."""
         x, y, z = (blocks * threads for blocks, threads in zip(self.grid, self.block, strict=True))
         return x, y, z
 

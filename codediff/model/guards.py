@@ -40,7 +40,7 @@ class Guard(ABC):
 
     @property
     def parameters(self) -> tuple[int, ...]:
-        """Those whose value or span it reads."""
+        """The parameters whose value or span the guard reads."""
         return ()
 
 

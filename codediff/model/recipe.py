@@ -28,7 +28,7 @@ class Recipe:
     launch: Launch | None = None  # the launch that those values need
 
     def value_of(self, edit: str) -> Any:
-        """None if the recipe does not have that edit."""
+        """An edit's value; None if the recipe does not have that edit."""
         return next((step.value for step in self.edits if step.name == edit), None)
 
     def with_steps(self, *steps: Step) -> "Recipe":

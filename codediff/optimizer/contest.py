@@ -90,7 +90,7 @@ def accepted_part(compilation: Compilation, edits: Mapping[str, Any]) -> Recipe:
 
 
 def _built(compilation: Compilation, recipes: list[Recipe]) -> list[BuiltKernel]:
-    """Those that build, and whose guards hold for this call."""
+    """The candidates that build, and whose guards hold for this call."""
     facts, built = launch_facts(compilation.original.kernel_call()), []
     for recipe in recipes:
         with contextlib.suppress(Error):

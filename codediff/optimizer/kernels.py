@@ -31,7 +31,7 @@ def decorate(kernel: Any, options: Options) -> Any:
 
 
 def route_for(launched: Launched, for_all: Options | None = None) -> ServedRoute | None:
-    """None unless the kernel is to be optimized."""
+    """A compiled kernel's route; None unless the kernel is to be optimized."""
     kernel = launched.call.function if isinstance(launched.call, Call) else None
     options = getattr(kernel, _MARK, for_all) if decorating.is_kernel(kernel) else None
     if options is None or switch.is_off():
@@ -42,7 +42,7 @@ def route_for(launched: Launched, for_all: Options | None = None) -> ServedRoute
 
 
 def records() -> list[AppliedKernel]:
-    """Of every kernel that has been watched in this process, and still exists."""
+    """The record of every kernel that has been watched in this process, and still exists."""
     unwatched = (AppliedKernel(name, "", 0, 0, {}, None, 0, [why]) for name, why in _left_alone.items())
     return [*records_of(list(_routes)), *unwatched]
 

@@ -28,7 +28,7 @@ def main() -> None:
 
 
 def _end_with_the_program() -> None:
-    """Its pipe closes even if it is killed."""
+    """Ends this process when the program's pipe closes, as it does even if the program is killed."""
     os.read(0, 1)
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):

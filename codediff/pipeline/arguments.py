@@ -23,7 +23,7 @@ log = logging.getLogger("codediff")
 
 
 def arguments_of(compilation: Compilation) -> tuple[Argument, ...] | None:
-    """None for a target with types for arguments, or with none."""
+    """The call's arguments; None for a target with types for arguments, or with none."""
     has_values = compilation.job.call.lacks_values is None
     try:
         parameters = compilation.kernel_call().parameters

@@ -53,7 +53,7 @@ def with_accepted(
 
 
 def ptx_under(compilation: Compilation, recipe: Recipe) -> str | None:
-    """None if the recipe is refused."""
+    """The kernel's PTX under a recipe; None if the recipe is refused."""
     try:
         return edit_ptx(compilation.varied(recipe=source_part(recipe)).module, recipe).text
     except Error as error:

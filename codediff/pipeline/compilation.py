@@ -48,7 +48,7 @@ class Compilation:
 
     @property
     def frontend(self) -> Frontend:
-        """With the recipe's constants, and its edits before PTX."""
+        """The front end, with the recipe's constants and its edits before PTX."""
         return self._edited.code
 
     @property

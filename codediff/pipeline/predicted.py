@@ -57,7 +57,7 @@ class Ranking:
         return without_unsuited(self.best.with_steps(step), (*self._kept, step.name))
 
     def _predict(self, recipes: list[Recipe]) -> list[Recipe]:
-        """Those that build and can be launched. NVVM and ptxas run side by side."""
+        """Predicts the recipes that build and can be launched. NVVM and ptxas run side by side."""
         tasks = [functools.partial(self._note, recipe) for recipe in recipes if is_sensible(recipe)]
         if tasks:
             process.in_parallel(*tasks)

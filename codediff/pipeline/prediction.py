@@ -11,7 +11,7 @@ from codediff.toolchain import device
 
 
 def predict(compilation: Compilation) -> Limit | None:
-    """Under the launch that its binary gets; None without one that can run.
+    """A build's predicted time, under the launch that its binary gets; None without one that can run.
 
     For another recipe, pass `compilation.varied(recipe=...)`. One that does not build raises its Error.
     """

@@ -9,7 +9,7 @@ from codediff.pipeline.compilation import Compilation
 
 
 def offered(compilation: Compilation, names: Sequence[str]) -> list[str]:
-    """Those that apply, and that the kernel's recipe does not have yet."""
+    """The edits that apply, and that the kernel's recipe does not have yet."""
     subject, recipe = _subject(compilation), compilation.job.recipe
     return [
         name

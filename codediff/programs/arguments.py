@@ -37,7 +37,7 @@ class Arguments:
         return sum(end - start for _, start, end in self._regions)
 
     def copied(self, stream: int) -> Call:
-        """As the stream's earlier work leaves them."""
+        """Copies of the arguments, as the stream's earlier work leaves them."""
         buffers = self._buffers(lambda size: np.empty(size, np.uint8))  # in huge pages, which fill quickly
         if gpu_count():  # the GPU writes managed, mapped and pinned arrays too, which look like the host's
             for writer in {stream, *(layout.stream or stream for layout in self._layouts.values())}:

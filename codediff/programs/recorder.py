@@ -76,7 +76,7 @@ class Recorder(Listener):
                 self.ledger.close(time.perf_counter() if self.trace.obstacle else ended)
 
     def rehearsals(self) -> dict[int, Rehearsal]:
-        """By the owner of the dispatches that each is like."""
+        """The rehearsals, by the owner of the dispatches that each is like."""
         found = {kernel.number: kernel.typical.rehearsal for kernel in self.kernels.values()}
         return {owner: one for owner, one in {**found, NOBODY: self._conversion}.items() if one}
 

@@ -32,7 +32,7 @@ class Store(NamedTuple):
 
 
 def prepare(folder: str | os.PathLike[str]) -> Path:
-    """Before a search, so that none is lost to a folder that cannot be written."""
+    """Makes the store's folder before a search, so that none is lost to one that cannot be written."""
     path = _path(folder)
     try:
         path.mkdir(parents=True, exist_ok=True)

@@ -38,7 +38,7 @@ class Budget:
         return self.spent + seconds <= _COPYING_SHARE * (time.perf_counter() - self._started)
 
     def reserve(self, holder: object, size: int) -> Error | None:
-        """In place of what the holder had."""
+        """Reserves memory in place of what the holder had."""
         with self._lock:
             self._bytes[holder] = 0
             needed = size + sum(self._bytes.values())

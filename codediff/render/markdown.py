@@ -128,5 +128,5 @@ def _cut(lines: Iterable[str], room: int, gap: str = "\n\n") -> str:
 
 
 def _size(piece: str) -> int:
-    """In bytes, with the line ends after it."""
+    """A text's size in bytes, with the line ends after it."""
     return len(piece.encode()) + 2

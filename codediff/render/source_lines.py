@@ -104,7 +104,7 @@ class DiffSources(Sources[Row]):
         return [_whose(*sides) for sides in ((left, None), (None, right)) if any(sides)]
 
     def label(self, source: Source) -> str:
-        """It always says whose the line is."""
+        """A line's label, which always says whose the line is."""
         twin = self._left_twin(source)
         is_rights = twin or source in self._right or source in self._left_partners
         return ": ".join(filter(None, _whose(twin, source) if is_rights else _whose(source, None)))

@@ -59,7 +59,7 @@ class Capture(Result):
 
     @property
     def kernels(self) -> list[CapturedKernel]:
-        """In the order of their first launches."""
+        """The kernels that codediff can compile, in the order of their first launches."""
         return list(self._summarised().kernels)
 
     @property

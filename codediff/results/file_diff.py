@@ -29,7 +29,7 @@ class PartDiff:
         return self._compare() if self._compare else None
 
     def _names(self) -> set[str]:
-        """Those that it answers to."""
+        """The names that a part answers to."""
         return {self.name, self.name.partition("(")[0], str(self)}
 
     def __str__(self) -> str:

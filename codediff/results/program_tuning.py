@@ -28,7 +28,7 @@ class Searched(NamedTuple):
 
     @property
     def gain(self) -> float:
-        """Of the binary that `apply` launches."""
+        """The speed-up of the binary that `apply` launches."""
         return (self.tuning.speedup or 1.0) if self.tuning.recommended.number else 1.0
 
 

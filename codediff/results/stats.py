@@ -27,7 +27,7 @@ class Stats(Result, Figures):
         return Target(name, _can_be_launched(self._compilation)) if name else None
 
     def to_dict(self) -> dict[str, Any]:
-        """Without the log, whose compile times differ from run to run."""
+        """The statistics without the log, whose compile times differ from run to run."""
         return {name: value for name, value in plain(self).items() if name != "log"}
 
     def _blocks(self) -> Iterator[Block]:

@@ -65,7 +65,7 @@ def _is_format_1(result: Mapping[str, Any]) -> bool:
 
 
 def summaries(result: Mapping[str, Any]) -> Iterator[Summary]:
-    """From one kernel's statistics as JSON, or a table's."""
+    """The kernels' summaries, from one kernel's statistics as JSON or a table's."""
     yield from map(summary_of, result.get("sides", [result]))
     for label, reason in result.get("skipped", {}).items():
         qualified, _, variant = re.sub(r" #\d+$", "", portable(label)).partition(" (")

@@ -39,7 +39,7 @@ def run(command: Sequence[str]) -> int:
 
 
 def _program(command: Sequence[str]) -> tuple[str, Callable[[], object], list[str]]:
-    """Its name, the function that starts it as Python would, and its arguments."""
+    """A command's name, the function that starts it as Python would, and its arguments."""
     words = list(command)
     has_python = _PYTHON.fullmatch(Path(words[0]).name)
     while has_python and words and (len(words) == len(command) or words[0] in _HARMLESS_FLAGS):

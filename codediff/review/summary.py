@@ -42,7 +42,7 @@ class Summary(NamedTuple):
 
     @property
     def is_failed_module(self) -> bool:
-        """Its label is then the module's name."""
+        """Whether it stands for a module that did not import. Its label is then the module's name."""
         return self.reason.startswith("Importing ")
 
     @property
@@ -51,7 +51,7 @@ class Summary(NamedTuple):
 
 
 def summary_of(side: Mapping[str, Any]) -> Summary:
-    """From a kernel's statistics as JSON, whole or as a baseline has them."""
+    """A kernel's summary, from its statistics as JSON, whole or as a baseline has them."""
     limit, known = side.get("limit") or {}, side.get("occupancy") or {}
     figures = {
         "time": limit.get("seconds"),
@@ -89,7 +89,7 @@ def portable(text: str) -> str:
 
 
 def spills_of(figures: Mapping[str, Any]) -> int | None:
-    """In bytes; for AMD's GPUs, in registers."""
+    """A kernel's spills in bytes or, for AMD's GPUs, in registers."""
     counts = [figures.get(name) for name in ("spill_stores", "spill_loads", "vgpr_spills", "sgpr_spills")]
     return None if counts.count(None) == len(counts) else sum(count or 0 for count in counts)
 

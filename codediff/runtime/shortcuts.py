@@ -37,7 +37,7 @@ class Shortcuts:
         self._by_formats: dict[Hashable, tuple[Parameters, Selector]] = {}
 
     def take(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
-        """None if it was launched; else why not, or UNDECIDED."""
+        """Launches the call and gives None; or else gives why not, or UNDECIDED."""
         try:
             sketch = self._launcher.sketch(config, args, kwargs)
             if sketch is None:

@@ -152,7 +152,7 @@ class Cupti:
         return records
 
     def _learn_size(self, buffer: Any, filled: int, at: int) -> int:
-        """From where CUPTI finds the record after this one."""
+        """Learns a record's size from where CUPTI finds the next one."""
         start = buffer.ctypes.data
         record = ctypes.c_void_p(start + at)
         if self._library.cuptiActivityGetNextRecord(

@@ -92,7 +92,7 @@ class LoadedBinary:
         cu.LibraryUnload(self._library)
 
     def variable(self, name: str) -> tuple[int, int]:
-        """Its address and size; zeros if this build has no use for it."""
+        """A variable's address and size; zeros if this build has no use for it."""
         failed, address, size = cu.types.cuLibraryGetGlobal(self._library, name.encode())
         return (0, 0) if failed else (int(address), size)
 

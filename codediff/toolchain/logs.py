@@ -65,7 +65,7 @@ def read_build(cubin: bytes, log: str, entry: str, called: Collection[str] | Non
 
 
 def remedy_for(log: str) -> str | None:
-    """For the failures that ptxas and the linkers report alike."""
+    """The remedy for a failure that ptxas and the linkers report alike."""
     if TOO_MUCH_CONSTANT_DATA in log:
         return "Constant memory holds 64 KiB. Pass its large tables as arguments, from global memory."
     if re.search("(?i)undefined reference|unresolved extern", log):

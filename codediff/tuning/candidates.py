@@ -45,7 +45,7 @@ class Candidate(NamedTuple):
 def compile_candidate(
     module: PtxModule, recipe: Recipe, route: str, tool: Tool, deadline: float
 ) -> Candidate:
-    """It is what an executor runs, so it takes and returns only what pickles."""
+    """Compiles one candidate. An executor runs this, so it takes and returns only what pickles."""
     tool = _same_tool_here(tool)
     try:
         build = building.build(module, recipe, route, tool, deadline, use_cache=False)

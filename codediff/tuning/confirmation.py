@@ -62,7 +62,7 @@ def _cost(state: State, record: Record, seconds: float | None) -> tuple[float, .
 
 
 def _fastest(state: State, evaluator: Evaluator, finalists: list[Record]) -> Record | None:
-    """None if one of them had to be rejected."""
+    """The fastest finalist; None if one of them had to be rejected."""
     if len(finalists) < 2:
         return finalists[0] if finalists else state.baseline
     if (samples := _compare(state, evaluator, finalists)) is None:

@@ -60,7 +60,7 @@ class Parameters:
 
 
 def read(options: Any, launch: Any, kernel: Frontend, with_starts: bool) -> Parameters:
-    """From `parameters=` and `launch=`, and from the kernel's own candidates."""
+    """Reads the constants to try from `parameters=` and `launch=`, and from the kernel's own candidates."""
     if options is not None and not (
         isinstance(options, Mapping) and all(isinstance(n, str) for n in options)
     ):

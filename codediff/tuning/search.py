@@ -146,7 +146,7 @@ class Search:
             self.note(f"The checkpoint is out of date. {error.cause} Keep the result with save().")
 
     def _trials(self, trials: int | None, deadline: Deadline) -> Generator[Record, None, str]:
-        """It returns why it has stopped."""
+        """Yields the trials, and returns why the search has stopped."""
         state = self.state
         with contextlib.ExitStack() as stack:
             source = None

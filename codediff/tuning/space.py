@@ -59,7 +59,7 @@ class Space:
         ]
 
     def with_facts(self, recipe: Recipe, kind: type = Edit, inexact: bool = True) -> Recipe:
-        """With all that the compiler can be told about the kernel and its launch."""
+        """A recipe with all that the compiler can be told about the kernel and its launch."""
         steps = [
             edit.step(value)
             for edit in self._edits

@@ -49,7 +49,7 @@ class Record:
 
     @property
     def needs_check(self) -> bool:
-        """Only the user's own build may be launched without one."""
+        """Whether a binary must be checked before a launch. Only the user's own build need not be."""
         return self.check is None and bool(self.number or self.recipe)
 
     @property
@@ -145,7 +145,7 @@ class State:
             self.baseline = record
 
     def threads_of(self, record: Record) -> int | None:
-        """In one of its blocks."""
+        """The threads in one of a trial's blocks."""
         return record.real_launch.threads if record.real_launch else self.threads
 
     def artifact(self, record: Record) -> Artifact:

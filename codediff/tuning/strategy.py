@@ -64,7 +64,7 @@ class Strategy:
         return self._queue.popleft()
 
     def learn(self, recipe: Recipe, record: Record | None) -> None:
-        """None for a recipe that one of its edits refused."""
+        """Learns from a trial, which is None for a recipe that one of its edits refused."""
         self._pending -= 1
         if not record:  # it was no trial before either, so a replay goes on
             self._tell(recipe, FAILED)

@@ -29,7 +29,7 @@ class Finding:
 
 
 def times(factor: float) -> str:
-    """With no more digits than a prediction has."""
+    """A speed-up in words, with no more digits than a prediction has."""
     return f"{float(f'{factor:.2g}') if factor < 3 or factor >= 10 else round(factor):,g} times"
 
 
@@ -44,7 +44,7 @@ def commonest(sources: Iterable[Source | None]) -> Source | None:
 
 
 def described(access: Access) -> str:
-    """As in "load from `a`"."""
+    """An access in words, as in "load from `a`"."""
     verb = "update of" if access.collisions else "store to" if access.store else "load from"
     return f"{verb} `{access.array}`" if access.array else f"{verb} {access.space} memory"
 

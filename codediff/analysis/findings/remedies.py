@@ -61,7 +61,7 @@ def takes_other_blocks(execution: Execution) -> bool:
 
 
 def halving_tree(execution: Execution, source: Source | None) -> str | None:
-    """For a line in a loop with a barrier, as that of a tree sum is."""
+    """The remedy for a line in a loop with a barrier, such as that of a tree sum."""
     at_barriers = {line.source for line in execution.with_opcode("BAR")}
     around = (lines for lines in map(execution.sources_in, execution.loops) if source in lines)
     if all(at_barriers.isdisjoint(lines) for lines in around):

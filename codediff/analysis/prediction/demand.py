@@ -96,7 +96,7 @@ def _line_costs(execution: Execution) -> Any:
 def memory_demand(
     execution: Execution, run: Run, launch: Launch | None, instead: Mapping[Site, Traffic] | None = None
 ) -> Memory:
-    """With other traffic at some sites, if that is given."""
+    """The demand on the memory units, with other traffic at some sites if that is given."""
     gpu, sums = execution.evidence.gpu, defaultdict[str, float](float)
     if not (launch and gpu and execution.arrays):
         return _without_arrays(execution, {**run.traffic, **(instead or {})})

@@ -26,7 +26,7 @@ _USUAL_STALL = 4  # where the listing has no encodings
 
 
 class Costs(NamedTuple):
-    """In cycles of one multiprocessor, but for the last three."""
+    """What instructions cost. All but the last three fields are cycles of one multiprocessor."""
 
     issue: float = 0
     integer: float = 0

@@ -111,7 +111,7 @@ def table_as_argument(execution: Execution, source: Source | None) -> str | None
 
 
 def with_options(execution: Execution, **options: int | None) -> str | None:
-    """In the kernel's `@cuda.jit`. None takes an option out."""
+    """A rewrite of the options in the kernel's `@cuda.jit`. None takes an option out."""
     kernel = source_of_kernel(execution)
     match kernel and kernel.tree.decorator_list:
         case [*others, jit] if kernel and ast.unparse(jit).startswith("cuda.jit"):

@@ -48,7 +48,7 @@ def count_by_hand(kernel: KernelSource, source: Source | None) -> bool:
 
 
 def spread_over_the_grid(execution: Execution) -> str | None:
-    """For a kernel that is one loop, which every thread runs, or only the first."""
+    """A rewrite for a kernel that is one loop, which every thread runs, or only the first."""
     if not (kernel := source_of_kernel(execution)) or kernel.cooperates():
         return None
     indices = {name for statement in kernel.tree.body for name in indices_set_by(statement)}

@@ -78,7 +78,7 @@ class Memory:
         return self._regions.get((space, address >> (_ARRAY_BITS if space == "global" else _VARIABLE_BITS)))
 
     def parameter(self, name: str, offset: int, size: int) -> Any:
-        """Its bytes, as a row."""
+        """A parameter's bytes, as a row."""
         data = self._parameters.get(name, b"")[offset : offset + size]
         return np.frombuffer(data, np.uint8)[None] if len(data) == size else None
 

@@ -80,7 +80,7 @@ def joined(function: Function, sites: list[Site], widest: Callable[[Site], int])
 
 
 def feeding(registers: Iterable[str], statements: Iterable[Statement]) -> set[Statement]:
-    """Those of the statements that the registers' values may depend on."""
+    """The statements that the registers' values may depend on."""
     writers = defaultdict(list)
     for statement in statements:
         for name in statement.writes:

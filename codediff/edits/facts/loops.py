@@ -41,5 +41,5 @@ def _shapes(draft: Draft) -> list[tuple[int, bool]]:
 
 
 def counted(draft: Draft) -> Draft:
-    """As the later edits will usually get it."""
+    """The kernel with counted loops, as the later edits will usually get it."""
     return EDIT.apply(draft, True).code

@@ -14,7 +14,7 @@ from codediff.support.arrays import launch_facts
 
 
 class NoAlias(NumbaEdit):
-    """Its value is the pointer parameters that it marks."""
+    """Tells NVVM that arrays do not overlap. Its value is the pointer parameters that it marks."""
 
     name = "no_alias"
     is_fact = True

@@ -34,7 +34,7 @@ class SignTests(PtxEdit):
 
 
 def _tells_only_the_sign(instruction: Statement) -> bool:
-    """It gives the same for 0 as for any other value that is not negative."""
+    """Whether a test gives the same for 0 as for any other value that is not negative."""
     match instruction.mnemonic.text, instruction.operands:
         case "shr.s64", (_, Register(), Integer(63)):
             return True

@@ -14,7 +14,7 @@ _VECTOR_BYTES = 16
 
 
 class VectorLoads(NumbaEdit):
-    """Its value is the pointer parameters that are aligned."""
+    """Tells NVVM which arrays are aligned. Its value is their pointer parameters."""
 
     name = "vector_loads"
     is_fact = specializes = True

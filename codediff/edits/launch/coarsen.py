@@ -28,7 +28,7 @@ _FORMS = (
 
 
 class Coarsen(WorkSharingEdit):
-    """Its setting is a factor and a layout for each axis."""
+    """Thread coarsening. Its setting is a factor and a layout for each axis."""
 
     name = "coarsen"
 

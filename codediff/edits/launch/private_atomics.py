@@ -16,7 +16,7 @@ class PrivateAtomics(AtomicsEdit):
     threads = 2**18, 2**17, 2**16
 
     def promising(self, draft: Draft, sites: Sequence[Site], sizes: Sizes) -> set[int]:
-        """As many as fit, the smallest first."""
+        """As many tables as fit in shared memory, the smallest first."""
         chosen, room = set[int](), free_shared_bytes(draft.function)
         for at in sorted(sizes, key=sizes.__getitem__):
             if _needed([site for site in sites if site.array.position in (*chosen, at)], sizes) <= room:

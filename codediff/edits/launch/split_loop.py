@@ -102,7 +102,7 @@ class SplitLoop(WorkSharingEdit):
 
 
 def _loops(function: Function, sharing: Sharing) -> list[Slices]:
-    """But for the slow copies that `sign_paths` makes."""
+    """The kernel's loops, without the slow copies that `sign_paths` makes."""
     flow = ControlFlow(function)
     hot = (loop for loop in flow.loops if loop.header.terminator.unroll != NO_UNROLLING)
     return [Slices(loop, flow, sharing.ordered(list(loops.instructions(loop)))) for loop in hot]

@@ -27,7 +27,7 @@ _SHORTEST_LOOP = 16  # trips
 
 
 class Stage(WorkSharingEdit):
-    """Its setting is how many trips of a loop a tile holds."""
+    """Staging through shared memory. Its setting is how many trips of a loop a tile holds."""
 
     name = "stage"
 

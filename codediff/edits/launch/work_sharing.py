@@ -99,6 +99,6 @@ def disjoint(arrays: Iterable[int], others: set[int]) -> list[Disjoint]:
 
 
 def hold(guards: Sequence[Guard], subject: Subject) -> bool:
-    """For the subject's call, if it has real arguments."""
+    """Whether the guards hold for the subject's call, if it has real arguments."""
     facts = launch_facts(subject.call) if subject.call else None
     return facts is None or all(guard.holds(facts) for guard in guards)

@@ -56,7 +56,7 @@ class FastMath(NumbaEdit):
 
 
 def _exponent(node: Node) -> float | None:
-    """Of a power that a few products and a square root can give."""
+    """The exponent of a power that a few products and a square root can give."""
     exponent = float_value(node.args[1]) if node.name in ("__nv_pow", "__nv_powf", "__nv_fast_powf") else None
     return (
         exponent if exponent and abs(exponent) <= _LARGEST_EXPONENT and (2 * exponent).is_integer() else None

@@ -96,7 +96,7 @@ def _can_narrow(node: Node) -> bool:
 
 
 def _narrow_literal(node: Node) -> Node | None:
-    """None if it is out of float32's range."""
+    """A literal as float32; None if it is out of that range."""
     if node.name == "undef":
         return literal("float", node.name)
     value, limits = float_value(node), np.finfo(np.float32)

@@ -73,7 +73,7 @@ def _template_parameters(code: str, kernel: str) -> dict[str, str]:
 
 
 def _split(text: str) -> list[str]:
-    """At the commas outside all brackets."""
+    """Splits text at the commas outside all brackets."""
     parts, depth = [""], 0
     for character in text:
         depth += (character in "<(") - (character in ">)")

@@ -218,5 +218,5 @@ def _copy(source: Any, destination: Any, **_: Any) -> Any:
 
 
 def _outputs(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-    """Of the right shape and type, and not computed."""
+    """A call's outputs, which have the right shape and type and are not computed."""
     return launcher.returned(kernel, planning.plan(kernel, args, kwargs, on_gpu=True))

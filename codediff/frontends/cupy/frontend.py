@@ -69,7 +69,7 @@ class Cupy(Frontend):
 
     @functools.cached_property
     def _cpp(self) -> CudaCpp:
-        """From here on it is compiled as a RawKernel is."""
+        """The C++ that CuPy wrote, which is then compiled as a RawKernel is."""
         name, code, options = self._step.program
         raw = sys.modules["cupy"].RawKernel(code, name, options)
         return CudaCpp(replace(self.job, call=Call(raw), entry=None))

@@ -85,7 +85,7 @@ class TunedKernel:
 
 
 class JitLauncher(_CupyLauncher):
-    """For a `cupyx.jit.rawkernel`."""
+    """The launcher of a `cupyx.jit.rawkernel`."""
 
     def pack(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Packed:
         config, args = transpiling.split_call(config, args, kwargs)

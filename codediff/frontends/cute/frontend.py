@@ -77,7 +77,7 @@ class Cute(Frontend):
         return frozenset(str(tensor.element_type).lower() for tensor in self._plain.tensors.values())
 
     def launch(self) -> Launch | None:
-        """Its host code decides that, and cannot run on fake tensors."""
+        """The launch that the kernel's host code decides. That code cannot run on fake tensors."""
         return next((made.shape for made in self._launches if made.entry == self._entry), None)
 
     def kernel_call(self) -> KernelCall:

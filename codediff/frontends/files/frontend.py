@@ -102,7 +102,7 @@ def _wanted(job: Job) -> list[tuple[str, Kernel]]:
 
 
 def _for_arch(kernels: Sequence[Kernel], arch: str | None, where: str) -> Sequence[Kernel]:
-    """Those compiled for it, else the newest PTX that can be, else any PTX."""
+    """The kernels compiled for an architecture, else the newest PTX that can be, else any PTX."""
     if arch is None or not kernels:
         return kernels
     wanted = capability(cuda_arch(arch))

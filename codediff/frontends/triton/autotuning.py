@@ -118,7 +118,7 @@ class Wrapped:
 
 
 def config_values(config: Any) -> dict[str, Any]:
-    """Without what merely repeats Triton's default."""
+    """A config's values, without those that merely repeat Triton's defaults."""
     return {name: value for name, value in config.all_kwargs().items() if (name, value) != ("num_ctas", 1)}
 
 
@@ -148,7 +148,7 @@ def _changed(config: Any, values: Mapping[str, Any]) -> Any:
 
 
 def _key(tuner: Any, named: Mapping[str, Any]) -> tuple[Any, ...]:
-    """As the autotuner keys its choices."""
+    """The key under which the autotuner keeps its choice for a call."""
     own = {name: value for name, value in named.items() if name in tuner.arg_names}
     dtypes = (str(value.dtype) for value in own.values() if hasattr(value, "dtype"))
     return *(own[name] for name in tuner.keys if name in own), *dtypes

@@ -139,7 +139,7 @@ def _packed(kernel: Any, parameter: Any, value: Any) -> Any:
 
 
 def _holds_an_array(kind: Any) -> bool:
-    """Of a `wp.struct`, or an indexed array."""
+    """Whether an argument holds an array, as a `wp.struct` or an indexed array may."""
     is_structure = issubclass(kind, ctypes.Structure)
     return kind is types.array_t or (
         is_structure and any(_holds_an_array(field[1]) for field in kind._fields_)

@@ -21,7 +21,7 @@ _PASSED_ON = ("verify_fp", "fast_math", "fuse_fp", "lineinfo", "llvm_cuda", "use
 
 
 def start() -> None:
-    """Without Warp's greeting, which would land in the middle of a report."""
+    """Starts Warp without its greeting, which would land in the middle of a report."""
     level, warp.config.log_level = warp.config.log_level, max(warp.config.log_level, warp.LOG_WARNING)
     try:
         warp.init()

@@ -84,7 +84,7 @@ def directive(text: str, entry: str, name: str) -> tuple[int, ...] | None:
 
 
 def parameter_types(text: str, entry: str) -> list[str]:
-    """As in `u64`, `f32` or, for a structure, `b8[16]`."""
+    """The types of a kernel's parameters, as in `u64`, `f32` or, for a structure, `b8[16]`."""
     parameters = definition(text, entry).parameters
     return [p.type + "".join(f"[{size}]" for size in p.dimensions if size) for p in parameters]
 

@@ -12,7 +12,7 @@ _DECLARATION = re.compile(r"\.(?:reg|local|shared|param|global|const)\b")
 
 
 def code_digest(text: str, entry: str) -> str:
-    """Of the kernel's code and of all the functions and data that it reaches.
+    """A digest of the kernel's code and of all the functions and data that it reaches.
 
     A name that the module defines counts by the order of its first mention, since Numba's change with every compile.
     Comments, blanks, line information, `.version`, `.target` and the counts of registers do not count.

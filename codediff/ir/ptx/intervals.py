@@ -51,7 +51,7 @@ def whole_range(type_name: str) -> Range:
 
 
 def result_range(statement: Statement, operand: Callable[[int, str], Range]) -> Range | None:
-    """As a signed number of its register's width; None if it could be anything.
+    """The range of a result, as a signed number of its register's width; None if it could be anything.
 
     `operand` gives the range of the operand at a position, read as a type.
     """

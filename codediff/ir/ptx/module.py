@@ -106,7 +106,7 @@ class Function:
 
     @functools.cached_property
     def statements(self) -> list[Statement]:
-        """All that stands between its braces."""
+        """All that stands between the function's braces."""
         if self.body is None:
             return []
         own, module = (*self.results, *self.parameters), self.module
@@ -164,7 +164,7 @@ class Module:
         return {int(match[1]): match[2] for match in found if match}
 
     def line_of(self, offset: int) -> int:
-        """From 0."""
+        """The line that an offset lies in, counted from 0."""
         return bisect.bisect_left(self._line_ends, offset)
 
     def named_in(self, code: str) -> list[str]:
@@ -185,7 +185,7 @@ class Module:
         return found
 
     def reached_functions(self, entry: str) -> list[Function]:
-        """Those with a body, `entry` first."""
+        """The functions with a body that a kernel reaches, `entry` first."""
         return [self.definitions[name] for name in self.reached(entry) if name in self.definitions]
 
     def unknown(self, entry: str) -> str | None:

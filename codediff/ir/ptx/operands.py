@@ -80,7 +80,7 @@ _WORDS: dict[str, Operand] = {"WARP_SZ": Integer(32), "_": Symbol("_")}
 
 
 def split(text: str) -> list[str]:
-    """At the commas that no bracket encloses."""
+    """Splits operands at the commas that no bracket encloses."""
     if "{" not in text and "(" not in text:
         return [part.strip() for part in text.split(",")] if text.strip() else []
     parts, start, depth = [], 0, 0

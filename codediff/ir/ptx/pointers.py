@@ -60,7 +60,7 @@ class Pointers:
         self.written = self.stored | self._bases(self._escaping)  # with those that are let out of sight
 
     def origin(self, access: Statement) -> Origin:
-        """Of the address of one of the kernel's own loads or stores."""
+        """The origin of the address of one of the kernel's own loads or stores."""
         values = values_of(self._kernel)
         if access.address is None or access not in values.read_by:
             return _NUMBER

@@ -104,7 +104,7 @@ def _is_integer(statement: Statement, *opcodes: str) -> bool:
 
 
 def _is_copy(statement: Statement) -> bool:
-    """Of a register, or of its low part."""
+    """Whether an instruction copies a register, or its low part."""
     if statement.opcode not in ("mov", "cvt") or not _INTEGERS.issuperset(statement.modifiers):
         return False
     result, source = statement.operands[:2]

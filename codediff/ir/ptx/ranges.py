@@ -85,7 +85,7 @@ class Ranges:
         return self._ranges[value]
 
     def _tested(self, value: Value, block: Block, successor: Block | None) -> Range:
-        """Its range in the block, or on the way from there to a successor."""
+        """A value's range in the block, or on the way from there to a successor."""
         found = self._so_far(value)
         for test in self._tests.get(value, ()):
             is_only_way = len(test.target.predecessors) == 1 and test.target.dominates(block)

@@ -72,7 +72,7 @@ class Statement:
 
     @property
     def address(self) -> Address | None:
-        """Its first operand in square brackets."""
+        """The instruction's first operand in square brackets."""
         return next((operand for operand in self.operands if isinstance(operand, Address)), None)
 
     @property

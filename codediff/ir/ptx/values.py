@@ -33,7 +33,7 @@ class Value:
 
 
 class Values:
-    """It covers the instructions that can be reached."""
+    """Which instruction made each value that is read, for the instructions that can be reached."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph

@@ -66,7 +66,7 @@ class Trace:
             self.obstacle = _obstacle_in(self._join) or earlier
 
     def stop(self) -> None:
-        """It waits for the work that is queued."""
+        """Stops the trace, after waiting for the work that is queued."""
         with _lock:
             if self in _open:
                 self.obstacle = _obstacle_in(self._leave) or self.obstacle

@@ -38,7 +38,7 @@ class Events(NamedTuple):
     work: Table
 
     def between(self, start: float, end: float) -> "Events":
-        """Those that last into that time."""
+        """The events that last into this span of time."""
         return Events(*(table[(table["end"] >= start) & (table["start"] < end)] for table in self))
 
 

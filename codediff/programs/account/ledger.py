@@ -41,7 +41,7 @@ class Ledger:
         self.timeline.resume(time.perf_counter())
 
     def add_span(self, kind: Kind, start: float, owner: int) -> None:
-        """It ends now. CUPTI knows a thread by the low half of its identifier."""
+        """Records a span that ends now. CUPTI knows a thread by the low half of its identifier."""
         spans = self._arrived[0]
         spans.extend((start, time.perf_counter(), kind, threading.get_ident() & 0xFFFFFFFF, owner))
         if len(spans) * spans.itemsize > MOST_EVENTS * SPAN.itemsize:

@@ -46,7 +46,7 @@ def _resampled(totals: Floats, steps: Floats, points: int) -> Floats:
 
 
 def _intervals(events: Events) -> list[Intervals]:
-    """Those of each part but the last."""
+    """The intervals of each part but the last."""
     spans, calls, work = events
     return [
         Intervals.of(of_kind(work, Kind.LAUNCH)),

@@ -82,7 +82,7 @@ def probes_at_import(module: types.ModuleType) -> bool:
 
 
 def _run_at_import(node: ast.AST) -> Iterator[ast.AST]:
-    """All but the bodies of functions, whose decorators and defaults do run."""
+    """The code that an import runs: all but the bodies of functions, whose decorators and defaults do run."""
     yield node
     is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
     children = (*node.decorator_list, node.args) if is_function else ast.iter_child_nodes(node)  # type: ignore[attr-defined]

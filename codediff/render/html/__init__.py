@@ -19,7 +19,7 @@ _MAX_INLINE_TEXT = 2000
 
 
 def fragment(parts: Iterable[blocks.Block], size: float = INLINE_BYTES) -> str:
-    """At the most detail that leaves no code out, or else at the least."""
+    """Blocks as HTML, at the most detail that leaves no code out, or else at the least."""
     parts = list(parts)
     for detail in reversed(Detail):
         budget = Budget(size, detail)

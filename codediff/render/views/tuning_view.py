@@ -37,7 +37,7 @@ def view(state: State, command: str, reached: Reached | None = None) -> Iterator
 
 
 def _best_trials(state: State) -> list[Block]:
-    """They are mostly alike, so what all of them have is said once."""
+    """The best trials. They are mostly alike, so what all of them have is said once."""
     records = state.ranked()[:_TRIALS_SHOWN]
     first, *others = [record.recipe.labels() for record in records] or [[]]
     shared = [label for label in first if others and all(label in labels for labels in others)]

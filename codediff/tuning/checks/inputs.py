@@ -54,7 +54,7 @@ class Deriver:
             yield from (self._refilled(base, v, kind) for v in self._arrays.values() if not _has_floats(v))
 
     def steered(self, base: Input, clues: Clues) -> Input:
-        """With a few random changes, mostly to what the clues name."""
+        """An input with a few random changes, mostly to what the clues name."""
         for _ in range(pick(self._random, (1, 1, 1, 2, 2, 3))):
             named = [change for index in clues.parameters for change in self._changes(index, clues.constants)]
             if not named or self._random.random() < 0.25:
@@ -81,7 +81,7 @@ class Deriver:
         return LaunchFacts(arguments.plan.launch, values, spans)
 
     def _changes(self, index: int, constants: Sequence[Number]) -> Iterator[Change]:
-        """Those that bear on one parameter."""
+        """The changes that bear on one parameter."""
         parameter = self.given.plan.parameters[index] if index < len(self.given.plan.parameters) else None
         if index in self._types:
             yield lambda base: self._with_number(base, index, self._other_number(base, index, constants))
@@ -140,7 +140,7 @@ class Deriver:
         return _noted(changed, view.name, f"holds {kind}", is_usual=False)
 
     def _with_length(self, base: Input, along: tuple[str, int], constants: Sequence[Number]) -> Input:
-        """Of one axis alone, or of all that have its length."""
+        """An input with another length of one axis alone, or of all that have its length."""
         name, axis = along
         size = self._sizes.shape(base, name)[axis]
         other = self._other_count(size, constants)
@@ -177,7 +177,7 @@ def _has_floats(view: View) -> bool:
 
 
 def _number_types(given: Input, kernel: Function) -> dict[int, "np.dtype[np.generic]"]:
-    """Of each parameter that is a number which the kernel reads."""
+    """The type of each parameter that is a number which the kernel reads."""
     plan, read = given.plan, {name for statement in kernel.instructions for name in statement.symbols}
     types = {}
     for index, (data, declared) in enumerate(zip(plan.parameters, kernel.parameters, strict=False)):

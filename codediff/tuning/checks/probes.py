@@ -56,7 +56,7 @@ class Probe:
 
 
 def probes_of(module: PtxModule) -> list[Probe]:
-    """In the kernel, and in every function that it may call."""
+    """The probes in the kernel, and in every function that it may call."""
     probes: list[Probe] = []
     for function in parse(module.text).reached_functions(module.entry):
         values, numbers = values_of(function), dict[Block | None, int | None]()

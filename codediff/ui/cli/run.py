@@ -108,7 +108,7 @@ def _capture(parsed: argparse.Namespace) -> codediff.Capture:
 
 
 def _execute(script: Path, arguments: list[str]) -> int:
-    """As `python script` would."""
+    """Runs the script as `python script` would."""
     argv, sys.argv = sys.argv, [str(script), *arguments]
     sys.path.insert(0, str(script.resolve().parent))
     try:

@@ -44,7 +44,7 @@ class Namer:
                 self._wordings[stats._compilation] = _Wording(" ".join(words), read)
 
     def name_of(self, result: Result) -> str | None:
-        """None where no cell is showing the result, and no variable holds it."""
+        """How a line can name a result; None where no cell is showing it, and no variable holds it."""
         passing = running_cell.names_to_be_rebound(self._shell)
         lasting = {
             name: value

@@ -9,7 +9,7 @@ from codediff.ui.panel.runner import Runner
 
 
 class KernelPicker:
-    """It follows the kernel that is being searched, until the user picks one."""
+    """The menu of a capture's kernels. It follows the one that is being searched, until the user picks one."""
 
     def __init__(self, on_pick: Callable[[], None]) -> None:
         self.menu = widgets.Dropdown(

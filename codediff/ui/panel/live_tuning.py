@@ -71,7 +71,7 @@ def _new_runner(
 
 
 def _is_saved_search(target: Any) -> bool:
-    """By its name; or, since a checkpoint may have any name, by being JSON."""
+    """Whether a target is a saved search: by its name or, since a checkpoint may have any name, by being JSON."""
     if not isinstance(target, str | os.PathLike) or "\n" in (name := os.fspath(target)):
         return False
     if name.lower().endswith((".tuning", ".json")):
@@ -139,7 +139,7 @@ class _Live:
         vars(self).update(vars(self._runner.result))
 
     def _close(self) -> None:
-        """Its output is gone, so no button could stop the search any more."""
+        """Stops the search once its output is gone, since no button could stop it any more."""
         if self._owns_search:
             self._runner.stop()
             self._runner.wait()

@@ -31,7 +31,7 @@ class Order(NamedTuple):
 
 
 class Runner(ABC):
-    """One that only holds a result from a file has no `order`, and cannot run."""
+    """Owns a search and its thread. One that only holds a result from a file has no `order`, and cannot run."""
 
     def __init__(self, order: Order | None, objective: str, goal: int | None) -> None:
         self.order, self.objective = order, objective
@@ -93,13 +93,13 @@ class Runner(ABC):
                 watcher()
 
     def _prepare(self) -> None:  # noqa: B027 - a subclass may have nothing to do
-        """Before each run."""
+        """A hook that is called before each run."""
 
     def _keep_up(self) -> None:  # noqa: B027
-        """At each tick of a run."""
+        """A hook that is called at each tick of a run."""
 
     def _conclude(self) -> None:  # noqa: B027
-        """After each run, however it ended."""
+        """A hook that is called after each run, however it ended."""
 
     def _launch(self, activity: str, work: Callable[[], None], wait: bool) -> None:
         if self.activity:

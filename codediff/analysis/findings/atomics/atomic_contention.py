@@ -71,7 +71,7 @@ def _hottest(execution: Execution, access: Access) -> float:
 
 
 def _has_one_address(execution: Execution, access: Access) -> bool:
-    """In each warp, whatever the data."""
+    """Whether each warp's lanes share one address, whatever the data."""
     is_one_row = (execution.evidence.block or (1,))[0] % WARP == 0
     return access._site is not None and access._site.indexed_by <= (
         {"%tid.y", "%tid.z"} if is_one_row else set()

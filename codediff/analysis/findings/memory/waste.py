@@ -19,7 +19,7 @@ class Waste(NamedTuple):
     accesses: list[Access]
 
     def mended(self, execution: Execution) -> dict[Site, Traffic]:
-        """Their traffic if it were ideal."""
+        """The traffic that these accesses would make if they were ideal."""
         return {a._site: execution.run.traffic[a._site].coalesced() for a in self.accesses if a._site}
 
 

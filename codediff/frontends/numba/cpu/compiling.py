@@ -22,7 +22,7 @@ class Request(NamedTuple):
 
 
 def stages(request: Request) -> tuple[dict[str, Code], list[Any]]:
-    """With the user's functions that went into them."""
+    """A function's stages, with the user's functions that went into them."""
     if request.cpu is None and request.syntax == "att":
         isolation = CpuIsolation()
         with isolation.active():

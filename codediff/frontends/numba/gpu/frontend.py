@@ -214,7 +214,7 @@ class NumbaCuda(Frontend):
 
     @property
     def _guards(self) -> tuple[Guard, ...]:
-        """Those that the compile itself needs."""
+        """The guards that the compile itself needs."""
         launch = self.launch()
         if launch and self._compiled.launch_config.was_read:
             return (LaunchIs(launch.grid, launch.block, launch.shared),)

@@ -71,7 +71,7 @@ class Isolation:
 
     @property
     def dispatchers(self) -> list[Any]:
-        """Those of the device functions. Numba's types refer to them only weakly."""
+        """The device functions' dispatchers. Numba's types refer to them only weakly."""
         return list(self._copies.values())
 
     def _copy(self, original: Any) -> Any:

@@ -46,7 +46,7 @@ class QuickLauncher:
         self._configured = BoundedDict[Hashable, Any](256)
 
     def configure(self, kernel: Any, config: Any) -> Any:
-        """As `kernel[config]`."""
+        """Stands in for `kernel[config]`."""
         try:
             marshaller = self._configured.get((kernel, config))
         except TypeError:  # a list among the dimensions
@@ -56,7 +56,7 @@ class QuickLauncher:
         return marshaller
 
     def call(self, marshaller: Any, args: Sequence[Any]) -> Any:
-        """As `marshaller(*args)`."""
+        """Stands in for `marshaller(*args)`."""
         flat: list[Any] = []
         try:
             kinds = _read(args, flat) if _is_plain(marshaller) else None

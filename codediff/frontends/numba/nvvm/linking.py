@@ -17,7 +17,7 @@ Input = tuple[str, bytes]  # the suffix of its name says what it is
 
 @dataclass(frozen=True)
 class Target:
-    """All but the kernel's own code."""
+    """All that a build needs besides the kernel's own code."""
 
     entry: str
     nvvm: Callable[..., bytes]  # the compiler's own `compile_ir`
@@ -47,7 +47,7 @@ class Target:
         return self._link([("0.ltoir" if self.lto else "0.ptx", compiled), *self.others])
 
     def cubin_with_lines(self, text: str) -> bytes:
-        """Of what `ptx` gave."""
+        """A cubin with line information, of what `ptx` gave."""
         return self._link([("0.ptx", text.encode()), *self.left_to_link], "-lineinfo")[0]
 
     @property

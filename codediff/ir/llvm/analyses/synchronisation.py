@@ -112,7 +112,7 @@ def _arrays(access: Node) -> set[Node]:
 
 
 def _may_alias(first: Node, second: Node) -> bool:
-    """All dynamic shared arrays start at one address."""
+    """Whether two accesses may alias. All dynamic shared arrays start at one address."""
     arrays = _arrays(first), _arrays(second)
     are_dynamic = all(any(is_shared(array) and not shared_bytes(array) for array in each) for each in arrays)
     return are_dynamic or not arrays[0].isdisjoint(arrays[1])

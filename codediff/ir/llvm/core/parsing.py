@@ -201,7 +201,7 @@ class _FunctionReader:
         return builder.add(op, "void", *args, blocks=targets)
 
     def _alloca(self, type: str, count: int, align: int) -> Node:
-        """It goes to the entry block, as Numba's own do."""
+        """Reads an `alloca`, which goes to the entry block as Numba's own do."""
         held, entry = type if count == 1 else f"[{count} x {type}]", self._function.blocks[0].nodes
         alloca = Node("alloca", "ptr" if self._is_opaque else types.pointer_to(held), held=held, align=align)
         entry.insert(len(entry) if self._builder.block.nodes is entry else 0, alloca)

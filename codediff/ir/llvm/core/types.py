@@ -43,7 +43,7 @@ def is_aggregate(type: str) -> bool:
 
 
 def scalar_size(type: str) -> int:
-    """In bytes; 0 unless the type is a number or a pointer."""
+    """A type's size in bytes; 0 unless it is a number or a pointer."""
     if width := bits(type):
         return 1 << ((width - 1) // 8).bit_length()
     return 8 if is_pointer(type) else FLOATS.get(type, 0)

@@ -67,7 +67,7 @@ class _Narrower:
         return node.op != "literal" and intervals.fits(self._ranges.at(node, self._ranges.facts(block)))
 
     def make_halves(self) -> None:
-        """One for every 64-bit value; those that nothing uses go later."""
+        """Makes a 32-bit half for every 64-bit value. Those that nothing uses go later."""
         entry = self._function.blocks[0].nodes[0]
         outer = {arg: None for node in self._homes for arg in node.args if arg.op in ("param", "literal")}
         for node in (node for node in outer if node.bits == 64):

@@ -67,7 +67,7 @@ class QuickLauncher:
         self._plans = BoundedDict[Hashable, _Plan | None](_MOST_REMEMBERED)
 
     def call(self, args: Sequence[Any], config: Any) -> None:
-        """As `CUDADispatcher.call`."""
+        """Stands in for `CUDADispatcher.call`."""
         values: list[Any] = []
         try:
             kinds = packing.read(args, _stream_of(config), values)

@@ -45,7 +45,7 @@ def launching_quickly(route_of: Callable[[Any], Route]) -> Iterator[None]:
 
 
 def watch_kernel(kernel: Any, watcher: Watcher, steps_aside: Callable[[], bool]) -> None:
-    """As `intercept`, by attributes of one dispatcher and of what it compiles."""
+    """Hooks one kernel as `intercept` hooks all, by attributes of its dispatcher and of what that compiles."""
     _check_release()
     usual_launch = lambda *args: dispatcher._Kernel.launch(*args)  # noqa: E731 - a capture may replace it later
     launch, quick_forall = watched_launch(usual_launch, watcher), QuickForAll(ForAll.__call__)

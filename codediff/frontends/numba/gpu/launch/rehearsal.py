@@ -17,14 +17,14 @@ _GRID = 128  # Numba warns of a smaller one
 
 
 def of_launch(kernel: Any, args: Sequence[Any]) -> Rehearsal | None:
-    """It keeps none of the arrays alive."""
+    """The rehearsal of a launch. It keeps none of the arrays alive."""
     if kernel.debug or kernel.extensions:
         return None
     return functools.partial(_launch, kernel, [_maker(value) for value in args])
 
 
 def of_conversion(array: Any) -> Rehearsal:
-    """For `cuda.as_cuda_array`."""
+    """The rehearsal of a call of `cuda.as_cuda_array`."""
     make = _maker(array)
     return lambda: functools.partial(lambda array: cuda.as_cuda_array(array), make())
 

@@ -26,7 +26,7 @@ _KEPT_METADATA = ("nvvmir.version", "nvvm.annotations")
 
 
 def first_draft(compiled: NumbaCompile) -> Draft | None:
-    """None for a debug build, whose user wants the code as it was written."""
+    """The kernel's IR before any edit; None for a debug build, whose user wants the code as it was written."""
     if not compiled.is_kernel or compiled.has_own_lines or not compiled.target.nvvm_options.get("opt"):
         return None
     return compiled.once("draft", lambda: readable(compiled.entry, lambda: _Joined(compiled).first_draft()))

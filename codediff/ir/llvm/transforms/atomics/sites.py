@@ -91,7 +91,7 @@ def is_fixed(pointer: Node) -> bool:
 
 
 def _are_apart(first: memory.Access, second: memory.Access) -> bool:
-    """As `extremes[0]` and `extremes[1]` are."""
+    """Whether two addresses are sure to differ, as `extremes[0]` and `extremes[1]` are."""
     (base, left), (other, right) = address_of(first.pointer), address_of(second.pointer)
     gap = left - right
     is_known = base is other and not gap.terms and is_fixed(first.pointer) and is_fixed(second.pointer)

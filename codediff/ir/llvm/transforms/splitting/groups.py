@@ -40,7 +40,7 @@ class Sharing:
         self._function, self.effects = function, memory.Effects(function)
 
     def objection(self) -> str | None:
-        """In words that follow "it"."""
+        """Why the loop cannot be split, in words that follow "it"."""
         function, users = self._function, self._function.use_lists()
         if operation := synchronisation.warp_operation(function):
             return f"has a warp operation{at_line(operation)}, and its threads would be in other warps"
