@@ -13,6 +13,8 @@ _MOST_REASONS = 8
 class Route:
     """`tuned` may be replaced while other threads launch, as when a winner is added."""
 
+    is_sampled = False  # whether the watcher must see each launch that is not a quick one
+
     def __init__(self, tuned: Tuned | None = None, obstacle: str = "") -> None:
         self.tuned, self.obstacle = tuned, obstacle  # the obstacle is why there are no tuned binaries
         self.served = self.quick = 0

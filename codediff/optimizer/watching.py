@@ -50,6 +50,8 @@ _gaps = random.Random(0)  # a fixed gap could fall in step with the program's ow
 class OptimizingRoute(ServedRoute):
     """A sample of its launches leaves the quick path, to be timed. Each stands for all since the one before."""
 
+    is_sampled = True
+
     def __init__(self, launched: Launched, options: Options) -> None:
         super().__init__(launched)
         self.obstacle, self.quick_limit, self._options = _COLD, 0, options

@@ -70,6 +70,24 @@ def test_each_hot_class_of_sizes_is_searched_once_and_their_number_is_bounded(mo
     assert codediff.optimized()["counted"].outcomes == ["None was faster."]
 
 
+def test_apply_watches_every_kernel_only_if_it_is_asked_to(monkeypatch):
+    searched = []
+    monkeypatch.setattr(background, "Background", lambda launched, *_: searched.append(launched.name))
+
+    @cuda.jit
+    def bare(x):
+        x[0] = 1
+
+    marked, x = decorated("marked"), cuda.device_array(128)
+    for optimize, expected in ((False, ["marked"]), (True, ["marked", "bare", "marked"])):
+        with codediff.apply(optimize=optimize):
+            for _ in range(300):
+                bare[1, 128](x)
+            for _ in range(300):
+                marked[1, 128](x, 2.0)
+        assert searched == expected
+
+
 def test_a_failure_of_the_other_process_is_reported_and_the_program_runs_on(monkeypatch):
     monkeypatch.setattr(background, "_check_room", lambda size: None)
     monkeypatch.setattr(background, "relaxed_capture_mode", lambda: memoryview(b""))

@@ -61,7 +61,7 @@ def intercept(watcher: Watcher) -> Iterator[None]:
     def call(function: Any, *args: Any, **kwargs: Any) -> Any:
         kernel = _functions.get(function, False)
         route = watcher.routes.get(kernel)
-        if kernel is None or (route and not route.tuned):
+        if kernel is None or (route and not (route.tuned or route.is_sampled)):
             if route:
                 route.count(route.obstacle)
             return launch(function, *args, **kwargs)

@@ -69,7 +69,8 @@ def _time_host_code(watcher: Watcher, stack: contextlib.ExitStack) -> None:
 def watched_launch(real: Callable[..., None], watcher: Watcher) -> Callable[..., None]:
     def launch(kernel: Any, args: Any, grid: Any, block: Any, stream: Any = 0, shared: int = 0) -> None:
         config, route = (grid, block, stream, shared), watcher.routes.get(kernel)
-        if route and not route.tuned:  # a launch that cannot be quick is at least no slower
+        # A launch that cannot be quick is at least no slower.
+        if route and not (route.tuned or route.is_sampled):
             route.count(route.obstacle)
             real(kernel, args, *config)
             return
