@@ -64,3 +64,15 @@ def test_the_examples_run(tmp_path):
     )
     subprocess.run([sys.executable, examples / "tune_and_keep.py", "x.tuning"], cwd=tmp_path, check=True)
     assert (tmp_path / "x.tuning").stat().st_size
+
+
+def test_the_manuals_links_and_anchors_resolve():
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for link in re.findall(r"\]\(([\w./#-]+)\)", re.sub(r"`[^`]*`", "", page.read_text())):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, link)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+                assert anchor in anchors, (page.name, link)
