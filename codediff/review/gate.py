@@ -30,6 +30,7 @@ FIGURES = {
 }
 # In percent. These figures drift a little with any edit, so only growth past a threshold counts.
 THRESHOLDS: Mapping[str, float] = dict.fromkeys(("time", "instructions", "sectors", "passes"), 10.0)
+_PREDICTED = ("time", "sectors", "passes")  # another release may predict these a little differently
 _ROUNDING = 0.005  # a baseline keeps three digits of a time
 
 
@@ -142,7 +143,8 @@ def _resources(before: Summary, after: Summary) -> Iterator[str]:
 
 def _new_findings(before: Summary, after: Summary, kinds: frozenset[str] | None) -> Iterator[str]:
     """Lines move and are reworded, so a finding is new only if its kind has become more frequent."""
-    is_unchanged = "instructions" in before.figures and before.figures.items() <= after.figures.items()
+    compiled = {name: value for name, value in before.figures.items() if name not in _PREDICTED}
+    is_unchanged = "instructions" in compiled and compiled.items() <= after.figures.items()
     if kinds is not None and is_unchanged:  # it is the rules that have changed
         return
     added = Counter(one.kind for one in after.findings) - Counter(one.kind for one in before.findings)

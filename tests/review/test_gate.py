@@ -10,7 +10,7 @@ from codediff import Error
 from codediff.review import gate
 from codediff.review.baseline import Baseline
 from codediff.review.pairing import paired
-from codediff.review.summary import Summary
+from codediff.review.summary import Remark, Summary
 from codediff.ui.cli.main import main
 
 RELEASED = (
@@ -71,6 +71,14 @@ def test_a_baseline_of_the_first_release_still_judges(stats):
     assert status == 1 and "gather: global sectors grew" in out and "scale:" not in out
     Path("base.json").write_text(json.dumps({"format": 3}))
     assert stats(source, "--against", "base.json")[0] == 2
+
+
+def test_newer_rules_and_predictions_do_not_fail_a_kernel_of_an_older_baseline():
+    before = Summary("k", "k", figures={"instructions": 64, "sectors": 45_875_200})
+    found = before._replace(findings=(Remark("uncoalesced", "y[i, j] = x[i, j]"),))
+    same, edited = (found._replace(figures={"instructions": n, "sectors": 45_875_145}) for n in (64, 65))
+    assert not gate.judged(before, same, kinds=frozenset({"uncoalesced"})).regressions
+    assert gate.judged(before, edited, kinds=frozenset({"uncoalesced"})).regressions
 
 
 def test_a_threshold_for_one_figure_overrides_the_general_one():
