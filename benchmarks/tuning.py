@@ -92,7 +92,8 @@ def in_library(name, job, default_time):
     from cupyx.scipy import ndimage
 
     routines = {
-        **{"matmul": cupy.matmul, "tiled_matmul": cupy.matmul, "convolve": ndimage.correlate},
+        **dict.fromkeys(("matmul", "tiled_matmul"), lambda a, b, c: cupy.matmul(a, b, out=c)),
+        "convolve": ndimage.correlate,
         "histogram": lambda x, counts: cupy.bincount(x, minlength=len(counts)),
         "energy": lambda x, total: cupy.dot(x, x),
     }
