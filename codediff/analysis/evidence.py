@@ -49,7 +49,7 @@ class Evidence:
 
     @property
     def is_cuda(self) -> bool:
-        return self.machine is None or self.machine.code.language == "sass"
+        return self.machine is None or self.machine.code.language in ("sass", "ptx")
 
     @property
     def shared(self) -> int:

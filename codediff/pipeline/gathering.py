@@ -27,6 +27,7 @@ from codediff.toolchain import nvdisasm, ptxas
 from codediff.toolchain.cubin import Cubin
 
 _MACHINE_STAGES = ("sass", "gcn", "native")
+_SURE_GAIN = 1.7  # PTX has more bookkeeping than SASS will, so it must promise more
 _RELOCATABLE_ROUTES = ("rdc", "nvjitlink", "driver_link")
 
 log = logging.getLogger("codediff")
@@ -134,7 +135,7 @@ def _from_ptx(compilation: Compilation) -> dict[str, Any]:
     # PTX mostly tells whether a second build will be asked for, so it is made while nvdisasm runs.
     if frontend.id == "numba_cuda":
         early = _with_context(compilation, replace(brief(compilation, None), machine=document, **found))
-        if edits := overhead.promising_edits(Execution(early)):
+        if edits := overhead.promising_edits(Execution(early), _SURE_GAIN):
             early.edited(tuple(edits))
     return found
 

@@ -23,10 +23,10 @@ _MEMBERSHIP = re.compile(r"^(?![^#]*\b(for|while)\b)[^#]*\bin\b")
 _WHILE = "Count in a `while` loop, which the optimiser can see through."
 
 
-def promising_edits(execution: Execution) -> list[str]:
+def promising_edits(execution: Execution, least: float = _GAIN) -> list[str]:
     """Those that apply, if the kernel would gain enough even with no bookkeeping left."""
     bare = WhatIf.of(execution).code(lambda instruction, _: not is_bookkeeping(instruction))
-    return execution.evidence.offered(_EDITS) if _gain_without_waste(bare) >= _GAIN else []
+    return execution.evidence.offered(_EDITS) if _gain_without_waste(bare) >= least else []
 
 
 def find(execution: Execution) -> Iterator[Finding]:
