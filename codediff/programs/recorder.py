@@ -52,7 +52,8 @@ class Recorder(Listener):
     def __init__(self, max_bytes: int) -> None:
         self.kernels: dict[Hashable, SeenKernel] = {}
         self.copies: dict[tuple[Direction, bool, Source | None, bool, int], SeenCopies] = {}
-        self.ledger, self.trace = Ledger(), activity.Trace()
+        trace = self.trace = activity.Trace()
+        self.ledger = Ledger(awaits_records=lambda: trace.obstacle is None)
         self._by_key: dict[Hashable, SeenKernel] = {}
         self._conversion: Rehearsal | None = None
         self._budget, self._lock, self._thread = Budget(max_bytes), threading.RLock(), _Thread()

@@ -82,6 +82,7 @@ def test_folding_keeps_the_sums_and_the_forecast_in_bounded_memory(monkeypatch):
 
 @pytest.mark.skipif(bool(gpu_arch()), reason="it replaces the launch of the stand-in for a GPU")
 def test_records_go_to_the_hook_that_they_were_made_under_or_else_to_others(monkeypatch):
+    monkeypatch.setattr(ledger, "MOST_EVENTS", 4)  # the spans fill up long before any record comes
     gpu, k, symbol = StandInCupti(monkeypatch), kernel("x[0] += 1"), "_ZN8__main__1kB2v1B2cwE"
     with capture() as run, monkeypatch.context() as patch:
         x = cuda.device_array(4)

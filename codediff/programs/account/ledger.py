@@ -4,6 +4,7 @@ import array
 import collections
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +30,8 @@ class Total:
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, awaits_records: Callable[[], bool] = lambda: False) -> None:
+        self._awaits_records = awaits_records
         self.timeline = Timeline()
         self.totals = collections.defaultdict[tuple[Kind, int, int], Total](Total)  # by kind, owner and label
         self._arrived = array.array("d"), array.array("d"), array.array("d")  # the rows of `Events`, flat
@@ -67,7 +69,10 @@ class Ledger:
         if self._folding.acquire(blocking=False):  # the thread that is folding may be waiting for this one
             try:
                 self._take_arrivals()
-                self._fold(max(self.timeline.end, float(np.median(self._held[table]["end"]))), is_last=False)
+                end = float(np.median(self._held[table]["end"]))
+                if self._awaits_records():  # they come a buffer at a time, and must find their spans
+                    end = min(end, float(np.max(self._held.work["end"], initial=0)))
+                self._fold(max(self.timeline.end, end), is_last=False)
             finally:
                 self._folding.release()
 
@@ -84,7 +89,9 @@ class Ledger:
         assign_owners(events)
         self.timeline.extend(events, end)
         self._add_totals(events.work if is_last else events.work[events.work["end"] < end])
-        self._add_sample(events.between(start, end), start, end, is_whole=is_last)
+        self._add_sample(
+            events.between(start, end), start, end, is_whole=is_last and len(events.work) < 2 * MOST_EVENTS
+        )
         self._held = events.between(np.inf if is_last else end, np.inf)
 
     def _add_totals(self, work: Table) -> None:
