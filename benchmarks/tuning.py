@@ -29,10 +29,11 @@ from codediff import bench, call
 from codediff.api.tuning import open_search
 from codediff.model.geometry import Launch
 from codediff.model.recipe import Recipe
-from codediff.tuning import confirmation, judging
+from codediff.tuning import judging
 from codediff.tuning.candidates import compile_candidate
 from codediff.tuning.compileiq import AcfSource
 from codediff.tuning.evaluator import binary_of
+from codediff.tuning.winner import confirmation
 from examples import benchmark_kernels, everyday_kernels
 
 PEER_POOL = 32

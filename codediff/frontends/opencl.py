@@ -10,8 +10,9 @@ from codediff.model.errors import Error
 from codediff.model.job import Job, SourceFile
 from codediff.support import process
 from codediff.support.text import from_utf8
-from codediff.toolchain import spirv, tools
+from codediff.toolchain import tools
 from codediff.toolchain.device import DEFAULT_AMD_ARCH
+from codediff.toolchain.disassembly import spirv
 from codediff.toolchain.symbols import choose_entry
 
 _FILE = "kernel.cl"

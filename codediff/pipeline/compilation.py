@@ -21,8 +21,9 @@ from codediff.model.launch import KernelCall, Scalar
 from codediff.pipeline import building
 from codediff.support import process
 from codediff.support.memo import Memo
-from codediff.toolchain import nvdisasm, ptxas, routes, tools
+from codediff.toolchain import ptxas, routes, tools
 from codediff.toolchain.cubin import Cubin
+from codediff.toolchain.disassembly import nvdisasm
 from codediff.toolchain.tools import Tool
 
 ROUTES = ("numba", "ptxas", "rdc", "nvjitlink", "nvcc", "driver", "driver_link")

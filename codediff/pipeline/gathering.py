@@ -23,8 +23,9 @@ from codediff.pipeline import remedies
 from codediff.pipeline.arguments import arguments_of, is_cooperative
 from codediff.pipeline.compilation import Compilation
 from codediff.support import process
-from codediff.toolchain import nvdisasm, ptxas
+from codediff.toolchain import ptxas
 from codediff.toolchain.cubin import Cubin
+from codediff.toolchain.disassembly import nvdisasm
 
 _MACHINE_STAGES = ("sass", "gcn", "native")
 _SURE_GAIN = 1.7  # PTX has more bookkeeping than SASS will, so it must promise more

@@ -27,9 +27,9 @@ from codediff.toolchain import ptxas
 from codediff.tuning import line_info, rebuilding
 from codediff.tuning.checks import trials, wording
 from codediff.tuning.checks.first_use import FirstUse
-from codediff.tuning.decorator import decorator_line, has_decorator
 from codediff.tuning.saved import exporting, saving
 from codediff.tuning.state import Contribution, Record, State
+from codediff.tuning.winner.decorator import decorator_line, has_decorator
 
 _CODE_SUFFIXES = (".acf", ".ptx", ".cubin")
 

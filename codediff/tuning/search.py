@@ -14,28 +14,20 @@ from codediff.pipeline import gathering
 from codediff.pipeline.compilation import Compilation
 from codediff.runtime import dispatch
 from codediff.support import process
-from codediff.tuning import (
-    compatibility,
-    confirmation,
-    contributions,
-    evaluator,
-    judging,
-    line_info,
-    parameters,
-    reordering,
-)
+from codediff.tuning import compatibility, evaluator, judging, line_info, parameters, reordering
 from codediff.tuning.candidates import Builder, Candidate
 from codediff.tuning.checks.checking import Checks
 from codediff.tuning.checks.trials import Approver, own_kernel
 from codediff.tuning.compileiq import AcfSource
 from codediff.tuning.deadline import Deadline, OutOfTime
 from codediff.tuning.evaluator import Evaluator
-from codediff.tuning.pruning import Pruner
 from codediff.tuning.saved import loading, saving
 from codediff.tuning.settings import Settings, choose_ptxas, first_state
 from codediff.tuning.space import Space
 from codediff.tuning.state import Record
 from codediff.tuning.strategy import Strategy
+from codediff.tuning.winner import confirmation, contributions
+from codediff.tuning.winner.pruning import Pruner
 
 _AHEAD = 64  # candidates that may be compiling at once
 _CHECKPOINT_SECONDS = 2.0

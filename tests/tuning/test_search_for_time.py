@@ -13,7 +13,7 @@ from codediff.gpu.messages import Fault
 from codediff.model.guards import Within
 from codediff.support.arrays import launch_facts
 from codediff.toolchain.cubin import Cubin
-from codediff.toolchain.nvdisasm import disassemble
+from codediff.toolchain.disassembly.nvdisasm import disassemble
 from codediff.tuning import candidates
 from codediff.tuning.moves import Choice, Move, MoveHistory
 from codediff.ui.cli.main import main

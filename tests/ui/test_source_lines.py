@@ -15,8 +15,9 @@ from codediff.render import blocks, html
 from codediff.render.html.markup import Budget, Detail
 from codediff.render.html.rows import Painter
 from codediff.render.source_lines import ListingSources
-from codediff.toolchain import line_table, nvdisasm, tools
+from codediff.toolchain import tools
 from codediff.toolchain.cubin import Cubin
+from codediff.toolchain.disassembly import line_table, nvdisasm
 from tests.support.cells import kernel, run_cell
 from tests.support.pages import visible
 from tests.support.stand_in_gpu import StandInGpu

@@ -14,9 +14,9 @@ from codediff.ir.ptx.module import parse
 from codediff.model.errors import Error
 from codediff.model.job import SourceFile
 from codediff.support.text import from_utf8
-from codediff.toolchain import cuobjdump
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.device import capability
+from codediff.toolchain.disassembly import cuobjdump
 
 _MARK = re.compile(
     r"^[ \t]*(?:(?P<piece>Fatbin \w+ code:|member .+:$)|(?P<ptx>\.version[ \t]+\d)"

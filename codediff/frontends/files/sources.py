@@ -11,7 +11,7 @@ from codediff.model.code import Source
 from codediff.model.errors import Error
 from codediff.model.job import SourceFile
 from codediff.support.text import decode, normalise, read_bytes
-from codediff.toolchain import spirv
+from codediff.toolchain.disassembly import spirv
 
 MAX_LINE_LENGTH = 16 * 2**20  # PTX puts a whole initialised array on one line
 _BY_SUFFIX = {

@@ -11,8 +11,8 @@ from codediff.render import charts
 from codediff.render.blocks import Block, Chart, Note, Section, Table, Title, Tone, duration, number
 from codediff.render.views.limit_view import reached_note
 from codediff.tuning.checks import wording
-from codediff.tuning.decorator import decorator_line, has_decorator
 from codediff.tuning.state import Record, State
+from codediff.tuning.winner.decorator import decorator_line, has_decorator
 
 _TRIALS_SHOWN = 10
 

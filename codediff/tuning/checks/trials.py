@@ -15,8 +15,8 @@ from codediff.tuning import rebuilding
 from codediff.tuning.checks.checking import BuiltKernel, Checks
 from codediff.tuning.checks.standalone import built_kernel
 from codediff.tuning.deadline import Deadline
-from codediff.tuning.pruning import Pruner
 from codediff.tuning.state import Check, Record, State
+from codediff.tuning.winner.pruning import Pruner
 
 _SECONDS = 4.0  # after which a winner that fails gives way to one without an ACF or a flag
 

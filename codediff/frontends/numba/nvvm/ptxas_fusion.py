@@ -10,7 +10,7 @@ from codediff.ir.ptx.module import Module
 from codediff.ir.ptx.operands import Register
 from codediff.ir.ptx.statements import Statement
 from codediff.ir.ptx.values import Value, Values, values_of
-from codediff.toolchain import nvdisasm
+from codediff.toolchain.disassembly import nvdisasm
 
 Assemble = Callable[[str], bytes]  # with line information
 _Makers = list[set[Statement]]  # for each operand, the instructions that ptxas could fuse

@@ -5,8 +5,9 @@ import re
 
 from codediff.model.errors import Error
 from codediff.support import cache, process
-from codediff.toolchain import line_table, tools
+from codediff.toolchain import tools
 from codediff.toolchain.cubin import Cubin
+from codediff.toolchain.disassembly import line_table
 
 _FROM_CONDA = ", or run: conda install -c conda-forge cuda-nvdisasm=12.9"
 _INDIRECT_JUMP = re.compile(r" (?:BRX|JMX|SYNC |BRK |CONT )")

@@ -1,0 +1,1 @@
+"""Takes GPU code out of binaries, disassembles it, and reads its source lines."""
