@@ -203,7 +203,8 @@ class Dispatcher:
             self._launcher.check_large_shared(call.facts.launch.shared)
 
     def _is_gated(self, artifact: Artifact) -> bool:
-        return self._gate is not None and artifact is not self._baseline
+        """The kernel's own binary needs no check, even as a winner."""
+        return self._gate is not None and replace(artifact, guards=()) != replace(self._baseline, guards=())
 
     def _load(self, ordinal: int, artifact: Artifact, call: Packed) -> LoadedBinary | str:
         key = ordinal, id(artifact)
@@ -219,7 +220,7 @@ class Dispatcher:
             return self._loaded[key]
 
     def _ask_gate(self, artifact: Artifact, call: Packed) -> str | None:
-        if self._gate is None or artifact is self._baseline:
+        if self._gate is None or not self._is_gated(artifact):
             return None
 
         def settled_call() -> KernelCall:

@@ -55,7 +55,7 @@ def launch(add, x, y, on_gpu):
 def test_results_come_back_and_an_interrupt_leaves_no_trace(monkeypatch, add, size):
     driver, x, y = StandInDriver(monkeypatch), np.arange(float(size)), np.ones(size)
     monkeypatch.setattr(host_arrays, "_BYTES_PER_CHARACTER", 0)
-    monkeypatch.setattr(transfers.os, "cpu_count", lambda: 8)
+    monkeypatch.setattr(transfers, "_THREADS", 4)
 
     def interrupt(*_):
         if threading.current_thread() is threading.main_thread():

@@ -78,3 +78,8 @@ def test_the_gate_is_asked_once_and_never_while_a_graph_is_recorded(monkeypatch,
     for driver.capturing in ({0}, {0}, (), (), {0}):
         tuned[128, 64](x, y, 1)
     assert asked == [x] and (len(driver.launches), len(own)) == ((0, 5) if verdict else (3, 2))
+    itself = tuned_kernel(
+        subject.interface, subject.module, [replace(subject.baseline)], subject.baseline, gate
+    )
+    itself[128, 64](x, y, 1)
+    assert asked == [x] and driver.launches[-1].cubin == subject.baseline.cubin

@@ -23,7 +23,7 @@ from codediff.toolchain.driver import LEGACY_STREAM, cu
 
 _PINNED_BYTES = 16 << 20
 _LEAST_PIECE, _MOST_PIECE = 1 << 19, 2 << 20  # that a thread takes at once; an array needs two of the least
-_THREADS = 4  # with the caller's
+_THREADS = min(4, os.cpu_count() or 1)  # with the caller's
 _PAGE, _HUGE_PAGE = 1 << 12, 1 << 21
 _MOST_KEPT = 1 << 30  # bytes on a GPU, and no more than a sixteenth of its memory
 T = TypeVar("T")
@@ -211,7 +211,7 @@ _the_staging, _in_use = functools.cache(_Staging), threading.Lock()
 @contextlib.contextmanager
 def staging() -> Iterator[Direct]:
     """The pinned buffer, if it is free and there are cores to fill it."""
-    if (os.cpu_count() or 1) < 2 or not _in_use.acquire(blocking=False):
+    if _THREADS < 2 or not _in_use.acquire(blocking=False):
         yield Direct()
         return
     try:
