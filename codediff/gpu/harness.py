@@ -43,6 +43,7 @@ class Harness:
             while time.monotonic() < end:
                 self._time = self._sample([self._baseline], 1)[0][0]
             self._time = statistics.median(self._sample([self._baseline], self._rounds_in(0.02, 1))[0])
+        self._least = self._time  # of all the baseline's times
         self._patience = 2 + 100 * self._time
         self._sandbox = Sandbox(self._context, self._memory, self._checker.tolerances, self._time)
 
@@ -77,7 +78,12 @@ class Harness:
         (fault, largest), ratios = self._check(kernel, binary), list[float]()
         for rounds in () if fault else (2, 4, 8, 16):
             base, own = self._sample([self._baseline, kernel], rounds)
-            ratios += [mine / theirs for mine, theirs in zip(own, base, strict=True)]
+            # Another process holds up the longer kernel more often, which would flatter the shorter one.
+            self._least = min(self._least, *base)
+            ratios += [
+                mine / min(theirs, timing.undisturbed(self._least))
+                for mine, theirs in zip(own, base, strict=True)
+            ]
             settled = len(ratios) > 2 and (
                 timing.noise(ratios) < 2 * _SETTLED or len(ratios) * self._time > 0.1
             )

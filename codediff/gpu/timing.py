@@ -33,6 +33,11 @@ def speedup(first: Sequence[float], second: Sequence[float]) -> Speedup:
     return Speedup(times, statistics.median(ratios), median_interval(ratios), len(ratios))
 
 
+def undisturbed(least: float) -> float:
+    """The most that a kernel takes with the GPU to itself, given the least that it has taken."""
+    return 1.25 * least + 2e-5
+
+
 def median_interval(values: Sequence[float]) -> tuple[float, float]:
     """The median's confidence interval by ranks, which assumes nothing about the noise but independence."""
     ordered = sorted(values)

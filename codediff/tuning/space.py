@@ -12,7 +12,7 @@ from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
 from codediff.pipeline.choosing import ptx_under, with_accepted
 from codediff.pipeline.compilation import Compilation
-from codediff.pipeline.predicted import Ranking
+from codediff.pipeline.predicted import QUICK_LEVERS, Ranking
 from codediff.toolchain import ptxas
 from codediff.toolchain.tools import Tool
 from codediff.tuning import flags
@@ -68,13 +68,16 @@ class Space:
         ]
         return with_accepted(self._compilation, recipe, steps, [step.name for step in self.start.edits])
 
-    def predicted_leaders(self, recipe: Recipe) -> list[Recipe]:
-        """What the performance model makes of it. The model knows the kernel with its own constants alone."""
-        if self._settings.objective != "time" or recipe.parameters:
-            return []
-        ranking = Ranking(self._compilation, recipe, [step.name for step in self.start.edits])
-        ranking.descend()
-        return ranking.leaders(_PREDICTED_LEADERS)
+    def predicted_rounds(self, recipe: Recipe) -> Iterator[list[Recipe]]:
+        """What the performance model makes of it. The model knows the kernel with its own constants alone.
+
+        The last levers take a big kernel many seconds, so what the first ones bring is tried before.
+        """
+        if self._settings.objective == "time" and not recipe.parameters:
+            ranking = Ranking(self._compilation, recipe, [step.name for step in self.start.edits])
+            yield [ranking.descend(QUICK_LEVERS)]
+            ranking.descend()
+            yield ranking.leaders(_PREDICTED_LEADERS)
 
     def decisions(self, recipe: Recipe) -> Decisions:
         rows = (*self._rows, *flags.RARELY_USEFUL)

@@ -95,7 +95,8 @@ class Strategy:
         plain = space.for_acfs(self._ranked()[0].recipe)
         first = space.with_facts(plain)
         fewer = space.with_facts(plain, inexact=False), space.with_facts(plain, PtxEdit, inexact=False)
-        yield self._new([first, *space.predicted_leaders(first), *fewer, plain])
+        yield self._new([first, *fewer, plain])
+        yield from map(self._new, space.predicted_rounds(first))
         yield self._new(replace(self._base(), acf=acf) for acf in self._given_acfs)
         rounds = deque(_OPENING[self._state.objective])
         while rounds:
