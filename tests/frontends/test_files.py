@@ -80,7 +80,7 @@ def test_julias_sass(samples):
 
 
 def test_the_lexers_read_every_sample(samples):
-    for file in samples.iterdir():
+    for file in (*samples.glob("*.ptx"), *samples.glob("*.sass")):
         for stage in {file.suffix[1:], "sass"}:
             tokens = get_lexer_by_name(f"nvidia-{stage}").get_tokens(
                 code_for(file, stage, cleanup=False).text

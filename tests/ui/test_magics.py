@@ -25,6 +25,7 @@ k, x, kernels = größe, np.ones(8, np.float32), {"a": größe}
 def shell():
     shell = InteractiveShell.instance()
     shell.run_line_magic("load_ext", "codediff")
+    shell.reset()  # the shell is the process's only one, and other tests may have left names in it
     shell.run_cell(SET_UP).raise_error()
     yield shell
     InteractiveShell.clear_instance()
