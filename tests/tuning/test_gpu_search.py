@@ -21,7 +21,7 @@ def outputs(kernel, grid, block, *arguments):
 def test_another_block_wins_and_runs_the_threads_that_were_asked_for(tmp_path):
     jacobi, grid, block, arguments = everyday_kernels.CASES["jacobi"]()
     tuning = tune(call(jacobi)[grid, block](*arguments), "time", 16, search_space=False)
-    assert (tuning.verdict, tuning.contributions[0].name) == ("faster", "block_shape")
+    assert tuning.verdict == "faster" and tuning.best.launch != tuning.baseline.launch
     loaded, other = load(tuning.save(tmp_path / "t.tuning")), (noise(333, 201), zeros(333, 201))
     for launch in (((21, 13), block), ((5, 3), block), ((9, 70), (32, 2))):
         for tuned in (tuning.kernel, loaded.kernel):

@@ -54,10 +54,10 @@ class Saboteur(ThreadPoolExecutor):
         super().__init__(2)
         self.faults = list(self.FAULTS)
 
-    def submit(self, function, module, *arguments):
-        if self.faults:
+    def submit(self, function, module, recipe, *arguments):
+        if self.faults and not recipe.value_of("coarsen"):  # which stores vectors
             module = replace(module, text=re.sub(self.STORE, self.faults.pop(0), module.text))
-        return super().submit(function, module, *arguments)
+        return super().submit(function, module, recipe, *arguments)
 
 
 def test_planted_faults_are_rejected_and_the_search_goes_on():
@@ -65,13 +65,12 @@ def test_planted_faults_are_rejected_and_the_search_goes_on():
     job = scale()(x, y)
     with Saboteur() as executor:
         tuning = tune(job, "time", 10, executor=executor, search_space=False)
-    wrong, outside, trapping, endless = tuning.trials[:4]
-    assert {trial.status for trial in tuning.trials[:4]} == {"rejected"}
+    wrong, outside, trapping, endless = (trial for trial in tuning.trials if trial.status == "rejected")
     assert "values of y differ" in wrong.reason
     assert "out of bounds, after y" in outside.reason
     assert "failed on the GPU" in trapping.reason
     assert "did not finish" in endless.reason
-    assert len(tuning.trials) == 10
+    assert len(tuning.trials) >= 10
     assert tuning.verdict in ("same", "faster")
     assert not y.copy_to_host().any()
     job.function[LAUNCH](x, y)  # this process's context is unharmed

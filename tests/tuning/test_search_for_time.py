@@ -81,6 +81,17 @@ def test_acfs_get_the_trials_and_a_place_in_the_winner_only_if_they_pay(monkeypa
     assert (len({trial.controls.acf for trial in tuning.trials}) > 20) == (gain > 1.02)
 
 
+def test_a_verdict_on_a_busy_gpu_says_so(monkeypatch):
+    gpu = StandInGpu(monkeypatch)
+
+    def get_busy(tuning):
+        if len(tuning.trials) == 2:
+            gpu.time_of = lambda binary: 5 * by_code_size(binary)
+
+    assert not tune(SMOOTH, "time", 2, **OPTIONS).notes
+    assert "Other work on the GPU" in tune(SMOOTH, "time", 2, progress=get_busy, **OPTIONS).notes[-1]
+
+
 def test_no_gain_is_the_verdict_same(monkeypatch):
     StandInGpu(monkeypatch, lambda binary: 1e-4)
     tuning = tune(SMOOTH, "time", 6, **OPTIONS)

@@ -1,5 +1,6 @@
 """The verdict. The search's own times chose the finalists, so they flatter them, and are not used for it."""
 
+import math
 import statistics
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +15,9 @@ from codediff.tuning.state import LEAST_GAIN, Confirmation, Record, State
 _FINALISTS = 4
 _MOST_REJECTIONS = 32
 _COST_OF_ROUNDING = 0.005  # an edit that changes results must gain at least this
+_DISTURBED = (
+    "Other work on the GPU disturbed the timing, so the speed-up may be wrong. Confirm it on an idle GPU."
+)
 
 # From the fastest finalist to the trial that may be launched in its place; None if trials had to be rejected.
 Approve = Callable[[Record], Record | None]
@@ -45,10 +49,18 @@ def confirm(state: State, evaluator: Evaluator, approve: Approve = lambda winner
             break
         if winner and (samples := _compare(state, evaluator, [winner])):
             error = samples.errors[1] if samples.errors else None
+            _warn_if_disturbed(state, samples.times[0])
             _conclude(state, Confirmation(winner.number, timing.speedup(*samples.times), error))
             return
     seconds = statistics.median(evaluator.compare([]).times[0])
     _conclude(state, Confirmation(0, timing.Speedup((seconds, seconds), 1.0, (1.0, 1.0), 0)))
+
+
+def _warn_if_disturbed(state: State, baseline_times: list[float]) -> None:
+    least = min(*baseline_times, state.baseline.time or math.inf)
+    state.notes[:] = [note for note in state.notes if note != _DISTURBED]
+    if statistics.median(baseline_times) > timing.undisturbed(least):
+        state.notes.append(_DISTURBED)
 
 
 def _cost(state: State, record: Record, seconds: float | None) -> tuple[float, ...]:
