@@ -80,7 +80,9 @@ class SplitLoop(WorkSharingEdit):
         every = _loops(function, sharing)
         if not (usable := [each for each in every if not each.objection()]):
             raise self.refusal((every[-1].objection() if every else None) or "has no loop")
-        split(function, usable, sharing, Group(lanes), inexact)
+        # Where the serial part holds a loop, that is most of a trip, and the inner loop is the one to split.
+        chosen = [each for each in usable if not each.has_serial_loop] or usable
+        split(function, chosen, sharing, Group(lanes), inexact)
         return _guards(sharing)
 
     def mapping(self, draft: Draft, value: Value) -> Regrid:

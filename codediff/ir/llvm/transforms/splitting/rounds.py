@@ -15,6 +15,8 @@ from codediff.ir.llvm.transforms.splitting.groups import Group, Sharing, leave_m
 from codediff.ir.llvm.transforms.splitting.slices import Slices, has_floats
 from codediff.ir.llvm.transforms.warps import BUTTERFLY, WARP, WHOLE_WARP, active_mask, shuffle
 
+_MOST_UNROLLED = 400  # instructions of a round's serial parts; more take ptxas many seconds
+
 
 @verified
 def split(function: Function, loops: Sequence[Slices], sharing: Sharing, group: Group, inexact: bool) -> None:
@@ -118,6 +120,7 @@ class _Rounds:
         builder, slices = self._builder, self._slices
         terms = _Trip(builder, slices, slices.nodes.keys() - slices.serial)
         serial = _Trip(builder, slices, slices.replayed)
+        is_small = not slices.has_serial_loop and len(slices.replayed) * group.size <= _MOST_UNROLLED
         for phi, variable in carried.items():
             builder.store(builder.load(variable), serial.carried(phi))
         with builder.loop(start, stop, group.size, unroll) as first:
@@ -125,7 +128,9 @@ class _Rounds:
                 builder.store(literal(node.type, "undef"), terms.variable(node))
             terms.run(self._inductions_of(first, group.lane(builder)))
             own = {node: builder.load(terms.variable(node)) for node in slices.passed}
-            with builder.loop(const("i32", 0), group.size, unroll=UNROLL_FULLY) as lane:
+            with builder.loop(
+                const("i32", 0), group.size, unroll=UNROLL_FULLY if is_small else NO_UNROLLING
+            ) as lane:
                 fetched = {node: group.shuffle(builder, value, lane) for node, value in own.items()}
                 serial.run(fetched | self._inductions_of(first, lane))
         for phi, variable in carried.items():

@@ -115,6 +115,13 @@ class Slices:
         return found
 
     @functools.cached_property
+    def has_serial_loop(self) -> bool:
+        """A short one, as over three coordinates, does not count."""
+        return any(
+            each.header.terminator in self.serial and not loops.is_short(each) for each in self.loop.inner
+        )
+
+    @functools.cached_property
     def passed(self) -> list[Node]:
         """The terms that go from the lane that worked them out to the serial part."""
         used = {arg for node in self.replayed for arg in node.args} - self.replayed - self.steps.keys()
