@@ -120,6 +120,16 @@ def leaves_early(a, b, c):
         return
     cuda.syncthreads()
     c[cuda.grid(1), 0] = 1
+
+@cuda.jit
+def some_meet(a, b, c):
+    i, total = cuda.grid(1), float32(0)
+    if cuda.threadIdx.x < 2:
+        cuda.syncwarp()
+    for k in range(a.shape[1]):
+        total += b[0, k]
+    if i < c.shape[0]:
+        c[i, 0] = total
 """
 BLOCKS = {
     "product": (4, 4),
@@ -175,6 +185,7 @@ def merged(factors, merge):
         ("transpose", {"exact": True, "stage": True}),
         ("strided_transpose", {"exact": True, "stage": True}),
         ("ragged", {"exact": True, "stage": 4}),
+        ("some_meet", {"exact": True, "stage": 4}),
     ],
     ids=str,
 )
@@ -197,6 +208,7 @@ def test_merged_blocks_share_the_tiles_that_they_would_fill_alike():
         ("shuffled", merged(2, "strided"), r"warp operation at line \d+, and merging threads"),
         ("in_step", merged(2, "neighbours"), "with no barrier in between"),
         ("leaves_early", merged(2, "blocks"), "not every thread of a block is sure to reach"),
+        ("some_meet", merged(2, "blocks"), r"warp operation at line \d+ that not every thread"),
         ("leaves_early", merged(2, "strided"), "may not all reach together"),
         ("ragged", merged(3, "strided"), "which 3 does not divide"),
         ("searching", {"exact": True, "stage": 8}, "no access that threads repeat or scatter"),

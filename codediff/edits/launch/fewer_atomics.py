@@ -10,7 +10,7 @@ from codediff.edits.facts.int32 import span
 from codediff.edits.launch.work_sharing import Value, WorkSharingEdit, disjoint, hold
 from codediff.edits.llvm_edit import Values
 from codediff.frontends.numba.nvvm.draft import Draft
-from codediff.ir.llvm.analyses.synchronisation import at_line
+from codediff.ir.llvm.analyses.synchronisation import at_line, partial_collective
 from codediff.ir.llvm.transforms.atomics import block_loop
 from codediff.ir.llvm.transforms.atomics.sites import Site, Sites
 from codediff.ir.llvm.transforms.launch_registers import AXES, fix_block
@@ -38,7 +38,7 @@ class AtomicsEdit(WorkSharingEdit):
     def settings_for(self, draft: Draft, values: Values, subject: Subject, block: Dim3) -> Sequence[Hashable]:
         assert subject.launch
         sites, grid, choices = _sites(draft), subject.launch.grid, dict[frozenset[Site], tuple[Any, bool]]()
-        if not sites.found or block_loop.objection(draft.function):
+        if not sites.found or partial_collective(draft.function):
             return ()
         for inexact in (False, True):
             usable = [s for s in _allowed(sites, inexact) if hold(_guards(sites, [s]), subject)]
@@ -88,7 +88,7 @@ class AtomicsEdit(WorkSharingEdit):
                     f'Allow that with {{"{self.name}": {{"blocks": 1024, "inexact": True}}}}.',
                 )
             raise self.refusal(next(iter(sites.objections), "has no atomic on an argument"))
-        if reason := block_loop.objection(function):
+        if reason := partial_collective(function):
             raise self.refusal(reason)
         axes = "".join(axis for axis, own, limit in zip(AXES, most, MAX_GRID, strict=True) if own < limit)
         self.gather(draft, taken, dict(sizes), block_loop.loop_over_blocks(function, axes))

@@ -63,6 +63,20 @@ def warp_operation(function: Function) -> Node | None:
     )
 
 
+def partial_collective(function: Function) -> str | None:
+    """Why a block cannot go on to other work when its own is done.
+
+    A barrier or a warp operation does not wait for a thread that has ended, but then none ends early.
+    """
+    if collectives := list(filter(memory.is_collective, function.nodes())):
+        uniformity = Uniformity(function, THREAD_INDICES)
+        for node in collectives:
+            if uniformity.control(uniformity.flow.block_of[node]):
+                what = "a barrier" if is_barrier(node) else "a warp operation"
+                return f"has {what}{at_line(node)} that not every thread of a block is sure to reach"
+    return None
+
+
 def shared_arrays(function: Function) -> list[Node]:
     return list(dict.fromkeys(arg for node in function.nodes() for arg in node.args if is_shared(arg)))
 

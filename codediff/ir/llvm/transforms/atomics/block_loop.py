@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from codediff.ir.llvm.analyses import memory, synchronisation
-from codediff.ir.llvm.analyses.uniformity import THREAD_INDICES, Uniformity
 from codediff.ir.llvm.core.builder import new_entry
 from codediff.ir.llvm.core.graph import Block, Function, Node
 from codediff.ir.llvm.transforms.launch_registers import AXES, replace_registers, take_grid_as_parameters
@@ -16,17 +15,6 @@ class BlockLoop(NamedTuple):
     start: Block
     after_each: Block  # of the asked launch's blocks
     end: Block
-
-
-def objection(function: Function) -> str | None:
-    """In words that follow "it". A barrier does not wait for a thread that has ended, but now none ends early."""
-    if collectives := list(filter(memory.is_collective, function.nodes())):
-        uniformity = Uniformity(function, THREAD_INDICES)
-        for node in collectives:
-            if uniformity.control(uniformity.flow.block_of[node]):
-                what = "a barrier" if memory.is_barrier(node) else "a warp operation"
-                return f"has {what}{synchronisation.at_line(node)} that not every thread of a block is sure to reach"
-    return None
 
 
 def loop_over_blocks(function: Function, axes: str) -> BlockLoop:

@@ -118,10 +118,7 @@ class Plan:
         needed = sum(size * len(self.copies(array)) for size, array in zip(aligned, self.shared, strict=True))
         if needed > MOST_SHARED:
             return f"would need {needed:,} bytes of shared memory for so many blocks, and may have {MOST_SHARED:,}"
-        for barrier in filter(is_barrier, self._collectives):
-            if self._by_thread.control(self.flow.block_of[barrier]):
-                return f"has a barrier{at_line(barrier)} that not every thread of a block is sure to reach"
-        return None
+        return synchronisation.partial_collective(self.function)
 
     def _against_threads(self) -> str | None:
         for axis in self.axes:

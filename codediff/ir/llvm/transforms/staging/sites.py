@@ -53,8 +53,14 @@ class Sites:
         return [*(load.access for tiled in self.loops for load in tiled.loads), *self.transposed]
 
     def branches(self) -> list[Block]:
-        """The divergent branches that decide whether a thread reaches a site."""
-        blocks = {self.flow.block_of[access.node] for access in self.accesses}
+        """The divergent branches that decide whether a thread reaches a site, or a collective on the way to one.
+
+        Threads may wait there for the others to end, which those cannot do while they wait for a tile.
+        """
+        home = self.flow.block_of
+        blocks = {home[access.node] for access in self.accesses}
+        collectives = {home[node] for node in home if memory.is_collective(node)}
+        blocks |= {block for block in collectives if not blocks.isdisjoint(self.flow.reached_from([block]))}
         return [
             branch
             for branch, region in self.uniformity.divergent.items()
