@@ -5,8 +5,10 @@ import contextlib
 import os
 import pickle
 import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import psutil
 
@@ -51,6 +53,7 @@ class Background:
         self, launched: Launched, identity: str, options: Options, report: Callable[[Outcome | str], None]
     ) -> None:
         assert isinstance(launched.call, Call)
+        _check_interpreter()
         ordinal = device.current_device()
         compatibility.check_second_process(ordinal)
         self._arguments, self._report = Arguments(launched.call), report
@@ -124,6 +127,12 @@ def wait_for_all() -> None:
 def stop_all() -> None:
     for each in list(_running):
         each.stop()
+
+
+def _check_interpreter() -> None:
+    """In a bundled application or a host that embeds Python, `sys.executable` would start the program itself again."""
+    if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith("python"):
+        raise Error("The program has no Python interpreter of its own in which another process could search.")
 
 
 def _check_room(size: int) -> None:

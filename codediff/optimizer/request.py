@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from codediff.frontends.numba import decorating
 from codediff.model.job import Call
+from codediff.optimizer import user_modules
 from codediff.optimizer.options import Options
 
 
@@ -30,9 +31,15 @@ class RequestPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(self, file: IO[bytes], memory: Sequence[NDArray[np.uint8]]) -> None:
         super().__init__(file, protocol=5)
-        self._memory = memory
+        self._memory, self._names = memory, set[str]()
+
+    def dump(self, request: Request) -> None:
+        self._names = user_modules.names_read_by(request.call.function)
+        super().dump(request)
 
     def reducer_override(self, value: Any) -> Any:
+        if user_modules.is_user_module(value):
+            return user_modules.reduce(value, self._names)
         torch = sys.modules.get("torch")
         array = value.numpy() if torch and isinstance(value, torch.Tensor) else value
         for buffer in self._memory if isinstance(array, np.ndarray) else ():

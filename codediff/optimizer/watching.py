@@ -135,6 +135,9 @@ class OptimizingRoute(ServedRoute):
             self._is_searching = False
         except Exception as error:
             self._take(size, reason_for(error))
+        except BaseException:  # an interrupt during the copy, after which a notebook goes on
+            self._is_searching = False
+            raise
 
     def _take(self, size: SizeClass, answer: Outcome | str) -> None:
         if isinstance(answer, str):

@@ -1,5 +1,6 @@
 """The decorator, the choice of a winner and the cache, with real compilers and a stand-in for the GPU."""
 
+import importlib
 import io
 import os
 import pickle
@@ -52,6 +53,7 @@ def test_a_decorated_kernel_is_used_as_before():
     assert len(texts[0]) == len(texts[1])
     copy = pickle.loads(pickle.dumps(kernel))
     assert copy is not kernel and copy._codediff_options == Options({"exact": True})
+    assert pickle.loads(pickle.dumps(kernel.forall(64, 32))).thread_per_block == 32
 
 
 @pytest.mark.parametrize(
@@ -113,6 +115,29 @@ def test_a_request_keeps_strides_overlaps_and_declared_device_functions():
     target[1] = -1
     assert source[48] == -1 and base[97] == 97
     assert request_for(sent.call).identity == request.identity
+
+
+def test_a_request_carries_the_values_of_the_programs_modules_and_imports_none(monkeypatch, tmp_path):
+    driverless.install()
+    (tmp_path / "run_settings.py").write_text(
+        "import threading, run_settings as own\n"
+        "from numba import cuda\n"
+        "LOCK, STEP, BIAS = threading.Lock(), 1, 2\n"
+        "biased = cuda.jit(lambda x: x + own.BIAS)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    settings, file = importlib.import_module("run_settings"), io.BytesIO()
+    settings.STEP = 7
+
+    @cuda.jit
+    def advance(x):
+        x[0] = settings.biased(x[0] * settings.STEP)
+
+    request = request_for(Call(advance, (1, 1), (np.ones(1),)))
+    RequestPickler(file, []).dump(request)
+    del sys.modules["run_settings"]
+    assert request_for(pickle.loads(file.getvalue()).call).identity == request.identity
+    assert "run_settings" not in sys.modules
 
 
 def test_the_fastest_checked_candidate_wins_and_serves_like_launches(monkeypatch):

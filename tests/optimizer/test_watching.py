@@ -1,6 +1,9 @@
 """When a search starts, and what a program learns of it. Numba's host code runs on a stand-in for the GPU."""
 
+import contextlib
+import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -99,6 +102,25 @@ def test_a_failure_of_the_other_process_is_reported_and_the_program_runs_on(monk
     record = codediff.optimized(wait=True)["sent"]
     assert (record.launches, record.served) == (20, 0)
     assert "needs an NVIDIA GPU" in record.outcomes[0]  # so it has rebuilt the very binary that runs
+
+
+@pytest.mark.parametrize(("name", "value"), [("frozen", True), ("executable", "/usr/bin/uwsgi")])
+def test_a_program_that_is_its_own_executable_is_not_started_again(monkeypatch, name, value):
+    monkeypatch.setattr(sys, name, value, raising=False)
+    kernel, x = decorated(name), cuda.device_array(128)
+    for _ in range(300):
+        kernel[1, 128](x, 2.0)
+    assert "no Python interpreter" in codediff.optimized()[name].outcomes[0]
+
+
+def test_a_search_whose_start_is_interrupted_starts_again(monkeypatch):
+    search = Mock(side_effect=[KeyboardInterrupt, None])
+    monkeypatch.setattr(background, "Background", search)
+    kernel, x = decorated("interrupted"), cuda.device_array(128)
+    for _ in range(400):
+        with contextlib.suppress(KeyboardInterrupt):
+            kernel[1, 128](x, 2.0)
+    assert search.call_count == 2
 
 
 def test_a_decorated_kernel_of_numba_cuda_mlir_is_watched_alone(monkeypatch):

@@ -1,6 +1,7 @@
 """Sends Numba kernels down the quick path: every one of the process, or one alone."""
 
 import contextlib
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -71,6 +72,10 @@ def watch_kernel(kernel: Any, watcher: Watcher, steps_aside: Callable[[], bool])
     class QuickOne(ForAll):  # type: ignore[misc]
         def __call__(self, *args: Any) -> Any:
             return super().__call__(*args) if steps_aside() else quick_forall.call(self, args)
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            settings = self.ntasks, self.thread_per_block, self.stream, self.sharedmem
+            return operator.methodcaller("forall", *settings), (kernel,)
 
     for compiled in kernel.overloads.values():
         if hasattr(compiled, "launch"):  # a device function has none
