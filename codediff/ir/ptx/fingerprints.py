@@ -1,5 +1,6 @@
 """Value numbers that hold from one build to another, so that an instruction can be found by what it computes."""
 
+import hashlib
 import math
 import struct
 from collections.abc import Callable
@@ -37,7 +38,7 @@ class Fingerprints:
 
     def _of_value(self, value: Value) -> int:
         if (statement := value.statement) is None:
-            return hash(frozenset(self._known.get(way, 0) for way in (value.merged or {}).values()))
+            return _mixed(*sorted({self._known.get(way, 0) for way in (value.merged or {}).values()}))
         opcode, parts = statement.opcode, self._operands(statement)
         types, result = FLOAT_TYPES.intersection(statement.modifiers), statement.writes.index(value.register)
         if (opcode == "mov" and not result) or (opcode == "cvt" and len(types) == 2):
@@ -46,7 +47,7 @@ class Fingerprints:
             return sum(self.terms(statement))
         if types and opcode in ("mul", "neg"):
             return _product(parts) if opcode == "mul" else -parts[0]
-        return hash((opcode, result, *sorted(min(part, PRIME - part) for part in parts)))
+        return _mixed(opcode, result, *sorted(min(part, PRIME - part) for part in parts))
 
     def _of_operand(self, statement: Statement, operand: Operand) -> int:
         match operand:
@@ -56,15 +57,20 @@ class Fingerprints:
                 above, below = number.as_integer_ratio()
                 return above * pow(below, -1, PRIME) % PRIME
             case Address(base, offset):
-                return hash((self._of_operand(statement, base), offset)) % PRIME
+                return _mixed("address", self._of_operand(statement, base), offset)
             case Group(items):
-                return hash(tuple(self._of_operand(statement, item) for item in items)) % PRIME
-        return hash(repr(operand)) % PRIME
+                return _mixed("group", *(self._of_operand(statement, item) for item in items))
+        return _mixed(operand)
 
 
 def value_of(constant: Float) -> float:
     packed = constant.pattern.to_bytes(constant.bits // 8)
     return float(struct.unpack(">f" if constant.bits == 32 else ">d", packed)[0])
+
+
+def _mixed(*parts: object) -> int:
+    """Python's own hash of a tuple is nearly linear, so `p[0] - q[0]` and `p[1] - q[1]` would often come out equal."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) % PRIME
 
 
 def _product(factors: list[int]) -> int:
