@@ -1,7 +1,9 @@
 """When a search starts, and what a program learns of it. Numba's host code runs on a stand-in for the GPU."""
 
 import contextlib
+import gc
 import sys
+import weakref
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -10,7 +12,7 @@ import pytest
 from numba import cuda
 
 import codediff
-from codediff.frontends.numba.gpu.launch import absent_gpu
+from codediff.frontends.numba.gpu.launch import absent_gpu, quick
 from codediff.frontends.numba.mlir import interception
 from codediff.optimizer import background, watching
 from codediff.optimizer.outcomes import Outcome
@@ -121,6 +123,21 @@ def test_a_search_whose_start_is_interrupted_starts_again(monkeypatch):
         with contextlib.suppress(KeyboardInterrupt):
             kernel[1, 128](x, 2.0)
     assert search.call_count == 2
+
+
+def test_a_kernel_that_was_searched_is_freed_when_the_program_drops_it(monkeypatch):
+    monkeypatch.setattr(background, "Background", lambda launched, *_: launched.retype(launched.call))
+    kernel, x = decorated("dropped"), cuda.device_array(128)
+    for _ in range(300):
+        kernel[1, 128](x, 2.0)
+    assert codediff.optimized()["dropped"].outcomes == [watching._SEARCHING]
+    (compiled,) = map(weakref.ref, kernel.overloads.values())
+    for recent_launches in (type(kernel).configure, quick._stream_of):
+        recent_launches.cache_clear()
+    del kernel
+    gc.collect()
+    gc.collect()  # the dispatcher holds its compiled kernels in C, and lets go of them only in the first
+    assert compiled() is None
 
 
 def test_a_decorated_kernel_of_numba_cuda_mlir_is_watched_alone(monkeypatch):

@@ -77,7 +77,7 @@ def watched_launch(real: Callable[..., None], watcher: Watcher) -> Callable[...,
         watcher.launch(
             kernel,
             grid[0] * grid[1] * grid[2],
-            lambda: _describe(kernel, args, config),
+            lambda: _describe(kernel, args, config, _as_compiled if watcher.captures else {}),
             lambda: real(kernel, args, *config),
             lambda tuned: tuned.attempt(config, args, {}),
         )
@@ -93,7 +93,7 @@ def _remembering(real: Callable[..., None]) -> Callable[..., None]:
     return add_overload
 
 
-def _describe(kernel: Any, args: Any, config: Any) -> Launched:
+def _describe(kernel: Any, args: Any, config: Any, as_compiled: dict[Any, Earlier]) -> Launched:
     from numba.cuda.args import ArgHint
 
     from codediff.frontends.numba.gpu import signatures
@@ -115,7 +115,7 @@ def _describe(kernel: Any, args: Any, config: Any) -> Launched:
         (function, argtypes, id(owner.targetoptions))
         if owner and not kernel.launch_config_sensitive
         else None,
-        functools.partial(_as_launched, kernel),
+        functools.partial(_as_launched, as_compiled, kernel),
         kernel,
         lambda: (bytes(kernel.library.get_cubin().code), kernel.entry_name),
         lambda interface: interface.signature == signatures.key(argtypes),
@@ -134,10 +134,10 @@ def _dispatcher_of(kernel: Any) -> Any:
     return owner if owner and kernel in owner.overloads.values() else None
 
 
-def _as_launched(kernel: Any, call: Call) -> Callable[[], Call]:
-    if kernel not in _as_compiled:  # it was compiled before the capture
-        _as_compiled[kernel] = remembered(call.function)
-    function, typed = _as_compiled[kernel], with_types(kernel.argument_types, call)
+def _as_launched(as_compiled: dict[Any, Earlier], kernel: Any, call: Call) -> Callable[[], Call]:
+    if kernel not in as_compiled:  # it was compiled before the capture
+        as_compiled[kernel] = remembered(call.function)
+    function, typed = as_compiled[kernel], with_types(kernel.argument_types, call)
     return lambda: replace(typed, function=function())
 
 
