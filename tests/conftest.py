@@ -19,6 +19,20 @@ def private_environment(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_stand_in_beside_a_gpu():
+    """Numba keeps each driver function that it has called, so real and stand-in ones would mix in one process."""
+    from codediff.toolchain.device import gpu_arch
+
+    def skip(*_):
+        pytest.skip("Numba's stand-in for a GPU cannot be used on a machine that has one")
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("standing_in", "for_host_code") if gpu_arch() else ():
+            patch.setattr(f"codediff.frontends.numba.gpu.launch.absent_gpu.{name}", skip)
+        yield
+
+
 def pytest_runtest_setup(item):
     from codediff.toolchain.device import gpu_arch
 
