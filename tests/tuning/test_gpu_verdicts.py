@@ -55,7 +55,8 @@ class Saboteur(ThreadPoolExecutor):
         self.faults = list(self.FAULTS)
 
     def submit(self, function, module, recipe, *arguments):
-        if self.faults and not recipe.value_of("coarsen"):  # which stores vectors
+        # A coarsened kernel may skip the faulty store, and block_shape refuses a volatile one.
+        if self.faults and not (recipe.value_of("coarsen") or recipe.value_of("block_shape")):
             module = replace(module, text=re.sub(self.STORE, self.faults.pop(0), module.text))
         return super().submit(function, module, recipe, *arguments)
 
