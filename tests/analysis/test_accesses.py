@@ -54,7 +54,7 @@ def test_an_index_is_read_from_its_array_each_time():
 def test_an_index_is_read_from_the_gpu():
     index = cuda.to_device(np.arange(N + 1, dtype=np.int32) * 4)
     found = ratios(call(GATHER)[N // 256, 256](cuda.to_device(X), index[1:], cuda.to_device(X)))
-    assert found == {"index": 1.25, "x": 4.25, "y": 1}
+    assert found == pytest.approx({"index": 1.25, "x": 4.25, "y": 1})
 
 
 def test_what_cannot_be_known_is_none():

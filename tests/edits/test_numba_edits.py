@@ -67,6 +67,17 @@ def test_exact_edits_change_no_result_on_a_gpu(name):
     assert compared
 
 
+def test_a_product_with_an_imaginary_constant_is_not_refused():
+    @cuda.jit
+    def turn(z, out):
+        out[cuda.grid(1)] += 1j * z[0].conjugate() / (z[1] + 2.5)  # it multiplies by a zero of either sign
+
+    z = np.ones(32, np.complex128)
+    assert "int32" in str(
+        code_for(call(turn)[1, 32](z, z.copy()), "ptx", edits="int32")._compilation.job.recipe.edits
+    )
+
+
 def test_a_convolution_gets_the_loop_that_cpp_has():
     edited = compiled(CONVOLVE, FACTS)
     assert edited.module.entry == compiled(CONVOLVE).module.entry

@@ -31,10 +31,17 @@ class Fingerprints:
     def terms(self, statement: Statement) -> tuple[int, int]:
         """The two that an `add`, `sub` or `fma` adds up. A `div` counts as a sum."""
         *factors, last = self._operands(statement)
-        return _product(factors), (-last if statement.opcode == "sub" else last) % PRIME
+        return self._product(statement, factors), (-last if statement.opcode == "sub" else last) % PRIME
 
     def _operands(self, statement: Statement) -> list[int]:
         return [self._of_operand(statement, operand) for operand in statement.operands[1:]]
+
+    def _product(self, statement: Statement, factors: list[int]) -> int:
+        """The factors are the first operands. A zero keeps its sign: LLVM may write `a - b * 0` as `a + b * -0`."""
+        constants = (each for each in statement.operands[1 : 1 + len(factors)] if isinstance(each, Float))
+        sign = math.prod(int(math.copysign(1, value_of(each))) for each in constants if not value_of(each))
+        is_copy = len(factors) == 1 or 1 in factors or PRIME - 1 in factors
+        return sign * math.prod(factor if factor or is_copy else _ZERO_FACTOR for factor in factors) % PRIME
 
     def _of_value(self, value: Value) -> int:
         if (statement := value.statement) is None:
@@ -46,7 +53,7 @@ class Fingerprints:
         if types and opcode in ("add", "sub", "fma", "div"):
             return sum(self.terms(statement))
         if types and opcode in ("mul", "neg"):
-            return _product(parts) if opcode == "mul" else -parts[0]
+            return self._product(statement, parts) if opcode == "mul" else -parts[0]
         return _mixed(opcode, result, *sorted(min(part, PRIME - part) for part in parts))
 
     def _of_operand(self, statement: Statement, operand: Operand) -> int:
@@ -71,8 +78,3 @@ def value_of(constant: Float) -> float:
 def _mixed(*parts: object) -> int:
     """Python's own hash of a tuple is nearly linear, so `p[0] - q[0]` and `p[1] - q[1]` would often come out equal."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) % PRIME
-
-
-def _product(factors: list[int]) -> int:
-    is_copy = len(factors) == 1 or 1 in factors or PRIME - 1 in factors
-    return math.prod(factor if factor or is_copy else _ZERO_FACTOR for factor in factors) % PRIME
