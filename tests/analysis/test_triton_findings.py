@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from codediff import call, cuda_stats
+from codediff import call, code_for, cuda_stats
 from tests.support.advice import Program
 from tests.support.cells import run_cell
 
@@ -126,3 +126,11 @@ def test_amd_has_widths_and_a_limit_on_lds():
     assert [finding.kind for finding in stats.findings] == ["launch"]
     assert "65,536" in stats.findings[0].message
     assert "128" in stats.load_widths["global"]
+
+
+def test_a_cached_compile_of_another_file_gets_this_files_lines():
+    source = "@triton.jit\ndef twice(x):\n    tl.store(x, tl.load(x) * 2)\n"
+    for _ in range(2):
+        kernel = run_cell(source, {"triton": triton, "tl": tl, "__name__": "cell"})["twice"]
+        listing = code_for(call(kernel)[(1,)](F), "sass")
+        assert {line.source.file for line in listing.lines if line.source} == {kernel.fn.__code__.co_filename}

@@ -104,10 +104,15 @@ class Triton(Frontend):
     def locate(self, file: str, line: int) -> Source | None:
         if re.search(r"/(triton/language|torch/_inductor|helion)/", file):
             return None
-        found, code = super().locate(file, line), self._function.fn.__code__
-        # Triton's cache may answer with a compile of the same source from a cell that is gone.
-        is_own = 0 <= line - code.co_firstlineno < len(self._function.raw_src)
-        return super().locate(code.co_filename, line) if found and not found.text and is_own else found
+        # Triton's cache may answer with a compile of the same source from another file, or from a cell that is gone.
+        is_own = bool(self._compiled_from) and file.endswith(self._compiled_from)
+        return super().locate(self._function.fn.__code__.co_filename if is_own else file, line)
+
+    @functools.cached_property
+    def _compiled_from(self) -> str:
+        """The file that held the kernel when Triton compiled it."""
+        found = re.search(r'^#loc = loc\("([^"]*)"', self._compiled.asm["ttir"], re.M)
+        return found[1] if found else ""
 
     def module(self, lines: bool = False) -> PtxModule | None:
         if self._is_amd:
