@@ -50,9 +50,9 @@ def test_exact_edits_change_no_result_on_a_gpu(first):
 
 
 def is_caught(kind, name, spoiled):
-    """Whether some quick kernel shows a difference, once `spoiled` has had the edited module."""
+    """Whether one of the first kernels shows a difference, once `spoiled` has had the edited module."""
     edit = edit_named(name)
-    for each in (case(seed, kind) for seed in QUICK_SEEDS):
+    for each in (case(seed, kind) for seed in range(16)):
         for value in each.offers(edit)[:1]:
             report = Report()
             each.compare(spoiled(each.module(Recipe((edit.step(value),)))[0]), [name], report)

@@ -242,7 +242,8 @@ def test_every_kind_of_kernel_takes_the_edits(name):
     subject = Subject(original.frontend)
     steps = [edit.step(offered[0]) for edit in OWN_EDITS if (offered := edit.offers(subject))]
     assert bool(steps) != (function.targetoptions["debug"] or not function.targetoptions["opt"])
-    build = original.varied(recipe=Recipe().with_steps(*steps)).build()
+    recipe = Recipe().with_steps(*steps).without("private_atomics")  # it takes shared memory of its own
+    build = original.varied(recipe=recipe).build()
     assert (build.entry, build.resources.shared) == (original.module.entry, original.build().resources.shared)
 
 

@@ -46,8 +46,8 @@ class Saboteur(ThreadPoolExecutor):
     FAULTS = (
         r"add.f32 \3, \3, 0f35000000; \1",  # wrong in its last bits
         r"\1 st.global.f32 [\2+262144], \3;",  # just past the end
-        r"trap;",
         r"\1 $forever: st.volatile.global.f32 [\2], \3; bra $forever;",
+        r"trap;",
     )
 
     def __init__(self):
@@ -55,8 +55,8 @@ class Saboteur(ThreadPoolExecutor):
         self.faults = list(self.FAULTS)
 
     def submit(self, function, module, recipe, *arguments):
-        # A coarsened kernel may skip the faulty store, and block_shape refuses a volatile one.
-        if self.faults and not (recipe.value_of("coarsen") or recipe.value_of("block_shape")):
+        # A coarsened kernel may skip the faulty store. The volatile one is early, since block_shape refuses it.
+        if self.faults and not recipe.value_of("coarsen"):
             module = replace(module, text=re.sub(self.STORE, self.faults.pop(0), module.text))
         return super().submit(function, module, recipe, *arguments)
 
@@ -66,7 +66,7 @@ def test_planted_faults_are_rejected_and_the_search_goes_on():
     job = scale()(x, y)
     with Saboteur() as executor:
         tuning = tune(job, "time", 10, executor=executor, search_space=False)
-    wrong, outside, trapping, endless = (trial for trial in tuning.trials if trial.status == "rejected")
+    wrong, outside, endless, trapping = (trial for trial in tuning.trials if trial.status == "rejected")
     assert "values of y differ" in wrong.reason
     assert "out of bounds, after y" in outside.reason
     assert "failed on the GPU" in trapping.reason
