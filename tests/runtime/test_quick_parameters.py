@@ -47,12 +47,26 @@ NUMBERS = (
 )
 
 
+def sizes_of(argtypes):
+    """The bytes that the driver reads for each of a kernel's parameters."""
+    for argtype in argtypes:
+        if isinstance(argtype, types.BaseTuple):
+            yield from sizes_of(argtype)
+        elif isinstance(argtype, types.Array):
+            yield from [8] * (5 + 2 * argtype.ndim)
+        elif isinstance(argtype, types.Complex):
+            yield from [argtype.bitwidth // 16] * 2
+        elif isinstance(argtype, types.Number):
+            yield argtype.bitwidth // 8
+        else:
+            yield 1 if argtype == types.boolean else 8
+
+
 class Shells:
     """Compiles nothing, and writes down each launch as (signature, grid, stream, parameters)."""
 
     def __init__(self, monkeypatch):
         self.launches, self._kernels = [], [None]
-        self._sizes = {}
         monkeypatch.setattr(dispatcher.CUDADispatcher, "compile", lambda *args: self.compile(*args))
         monkeypatch.setattr(dispatcher, "launch", self._numbas_launch)
         monkeypatch.setattr(cu.types, "cuLaunchKernel", self._quick_launch)
@@ -66,22 +80,24 @@ class Shells:
             )
             self._kernels.append(argtypes)
             shell = dispatcher._Kernel._rebuild(False, "k", signature, library, False, False, None, [])
+            shell.objectmode = False  # Numba reads it when it looks for a conversion, and `_rebuild` omits it
             owner.add_overload(shell, argtypes)
         return owner.overloads[argtypes]
 
     def _numbas_launch(self, stream, config, kernel, *values):
-        parameters = [
-            (value or 0).to_bytes(8, "little", signed=True) if type(value) in (int, type(None)) else
-            bytes([bool(value)]) if isinstance(value, bool | np.bool_) else bytes(memoryview(value))
+        given = [
+            int(value or 0).to_bytes(8, "little", signed=True)
+            if isinstance(value, int | None)
+            else bytes(memoryview(value))
             for value in values
-        ]  # fmt: skip
-        self._sizes[kernel] = list(map(len, parameters))
+        ]
+        parameters = [each[:size] for each, size in zip(given, sizes_of(self._kernels[kernel]), strict=True)]
         grid = config["grid"] if isinstance(config, dict) else config.grid
         self.launches.append((self._kernels[kernel], tuple(grid), int(stream.handle), parameters))
 
     def _quick_launch(self, kernel, *arguments):
         *shape, _, stream, address, _ = arguments
-        sizes = self._sizes[int(kernel)]
+        sizes = list(sizes_of(self._kernels[int(kernel)]))
         parameters = list(map(ctypes.string_at, (ctypes.c_void_p * len(sizes)).from_address(address), sizes))
         self.launches.append((self._kernels[int(kernel)], tuple(shape[:3]), int(stream), parameters))
         return (OK,)
@@ -138,7 +154,11 @@ def widened(value, rng):
 
 
 def outcomes(shells, seed, libraries):
-    """What each launch of one random kernel comes to, by Numba's way and under `apply`."""
+    """What each launch of one random kernel comes to: twice by Numba's way, and then under `apply`.
+
+    Numba keeps one table of conversions for the process, and a launch that it refuses can add to that. So the first
+    round depends on earlier tests, and only settles the table.
+    """
     rng = random.Random(seed)
     makers = [argument_maker(rng, libraries) for _ in range(3)]
     calls = [[make() for make in makers] for _ in range(8)]
@@ -148,7 +168,7 @@ def outcomes(shells, seed, libraries):
     for call in calls[: rng.choice((0, 1, 2))]:
         with contextlib.suppress(ValueError):
             declared.append(tuple(widened(value, rng) for value in call))
-    for context in (contextlib.nullcontext, codediff.apply):
+    for context in (contextlib.nullcontext, contextlib.nullcontext, codediff.apply):
         kernel, seen = cuda.jit(lambda a, b, c: None), []
         for signature in declared:
             kernel.compile(signature)
@@ -166,10 +186,10 @@ def outcomes(shells, seed, libraries):
 def check(shells, seeds, libraries):
     quick = made = 0
     for seed in seeds:
-        (expected, _), (got, applied) = outcomes(shells, seed, libraries)
+        _, (expected, _), (got, applied) = outcomes(shells, seed, libraries)
         assert got == expected and not shells.launches, seed
         quick, made = quick + applied.quick, made + sum(isinstance(each, tuple) for each in got)
-    assert quick > 0.5 * made > 5 * len(seeds)
+    assert made > 15 * len(seeds) and quick > made / 3, "too few launches were compared"
 
 
 pytestmark = pytest.mark.filterwarnings("ignore")
