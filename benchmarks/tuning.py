@@ -1,6 +1,6 @@
 """Our search beside its peers, on one GPU.
 
-    python -m benchmarks.tuning [--suite everyday|atomics|pressure|others] [--budget N] [--seed N] [--jobs N] [KERNEL ...]
+    python -m benchmarks.tuning [--suite NAME] [--budget N] [--seed N] [--jobs N] [KERNEL ...]
 
 All are timed by the same harness. Each search picks its own winner, which is then measured afresh in turns with Numba's
 default build. With several jobs, kernels compile side by side and take turns on the GPU.
@@ -24,7 +24,7 @@ from dataclasses import replace
 import numpy as np
 from numba import cuda
 
-from benchmarks import atomic_kernels, by_hand_kernels, other_kernels
+from benchmarks import atomic_kernels, by_hand_kernels, library_kernels, other_kernels
 from codediff import bench, call
 from codediff.api.tuning import open_search
 from codediff.model.geometry import Launch
@@ -50,8 +50,17 @@ COLUMNS = (
     "specialize",
     "inexact",
 )
-USUAL_COLUMNS = {"everyday": COLUMNS, "atomics": ("by-hand", "library", "exact", "inexact")}
-NAMED_CASES = {"everyday": everyday_kernels.CASES, "atomics": atomic_kernels.CASES}
+LIBRARY_CASES = {
+    "libraries": library_kernels.LIBRARIES,
+    "more-libraries": library_kernels.MORE_LIBRARIES,
+    "large": library_kernels.LARGE,
+}
+USUAL_COLUMNS = {
+    "everyday": COLUMNS,
+    "atomics": ("by-hand", "library", "exact", "inexact"),
+    **dict.fromkeys(LIBRARY_CASES, ("predicted", "early", "exact")),
+}
+NAMED_CASES = {"everyday": everyday_kernels.CASES, "atomics": atomic_kernels.CASES, **LIBRARY_CASES}
 BY_HAND = by_hand_kernels.CASES | atomic_kernels.BY_HAND
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from codediff.dialects.control_flow import control_flow
 from codediff.ir.ptx.module import Function
@@ -24,7 +24,11 @@ class PtxListing:
         return None if index is None else self._sources[index]
 
     def is_slow_path(self, statement: Statement) -> bool:
-        return self.document is not None and self.index_of(statement) in control_flow(self.document).slow
+        return self.index_of(statement) in self._slow_lines
+
+    @functools.cached_property
+    def _slow_lines(self) -> Collection[int]:
+        return control_flow(self.document).slow if self.document else ()
 
     @functools.cached_property
     def _sources(self) -> list[Source | None]:

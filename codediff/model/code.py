@@ -133,6 +133,9 @@ class Document:
     cleaned: bool = True
     excerpt: Excerpt | None = field(default=None, repr=False)
 
+    def __hash__(self) -> int:
+        return hash(self.code.text)  # a string keeps its hash, whereas that of the lines would be made anew
+
     @functools.cached_property
     def sources(self) -> dict[Source, None]:
         """The source lines of its code, in order of first use, and each caller before what it calls."""
