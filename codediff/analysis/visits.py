@@ -8,25 +8,22 @@ from codediff.analysis.loops import loops_of
 from codediff.analysis.occupancy import WARP
 from codediff.analysis.ptx_listing import PtxListing
 from codediff.analysis.warps.running import Run, Trips
-from codediff.analysis.weights import FollowedLoop, Profile, Reach, key_of, landmarks
+from codediff.analysis.weights import FollowedLoop, Profile, Reach, key_of, outlines
 from codediff.ir.ptx.flow import Block, Graph
 from codediff.model.code import Source
 
 
 def profile_of(run: Run, graph: Graph, listing: PtxListing, tries: Reach) -> Profile:
     assert listing.document is not None
-    listed = {index: loop for loop in loops_of(listing.document) for index in loop._lines}
-    loops = defaultdict(list)
+    shown, loops = loops_of(listing.document), defaultdict(list)
+    listed = {index: at for at, loop in enumerate(shown) for index in loop._lines}
+    shapes = outlines(shown, listing.lines)
     for loop in sorted(graph.loops, key=lambda loop: loop.header.number):
         first = next(statement for block in loop.own for statement in block.instructions)
-        if not listing.is_slow_path(first) and (shown := listed.get(listing.index_of(first) or -1)):
+        if not listing.is_slow_path(first) and (at := listed.get(listing.index_of(first) or -1)) is not None:
             trips, is_known = run.trips.get(loop, Trips(0, 0)), loop not in run.unknown
             reach = _reach(run, listing, loop.own, trips.made)
-            loops[key_of(shown)].append(
-                FollowedLoop(
-                    shown, *trips, is_known, reach, landmarks(shown, listing.lines), bool(loop.inner)
-                )
-            )
+            loops[key_of(shown[at])].append(FollowedLoop(shown[at], *trips, is_known, reach, shapes[at]))
     outside = (block for block in graph.order if block.loop is None)
     return Profile(loops, _reach(run, listing, outside, 1), tries)
 

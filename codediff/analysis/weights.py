@@ -25,6 +25,13 @@ LoopKey = (
 Reach = Mapping[Source | None, float]  # the share of a loop's trips, or of the warps, that run each line
 
 
+class Outline(NamedTuple):
+    """What a loop keeps from one stage to the next, unless it is unrolled."""
+
+    landmarks: int  # its barriers and global accesses
+    inner: frozenset[LoopKey]  # the loops directly inside it
+
+
 class FollowedLoop(NamedTuple):
     """A loop of the PTX, with the counts of the average warp."""
 
@@ -33,8 +40,7 @@ class FollowedLoop(NamedTuple):
     entries: float
     is_known: bool
     reach: Reach
-    landmarks: int
-    is_outer: bool
+    outline: Outline
 
 
 @dataclass(frozen=True)
@@ -62,10 +68,17 @@ def key_of(loop: Loop) -> LoopKey:
     return loop.source or loop.depth
 
 
-def landmarks(loop: Loop, lines: Sequence[Line]) -> int:
-    """Its barriers and global accesses, of which each stage has as many in an iteration."""
-    found = (lines[index].instruction for index in loop._lines)
-    return sum(instruction.kind in ("barrier", "global") for instruction in found if instruction)
+def outlines(loops: Sequence[Loop], lines: Sequence[Line]) -> list[Outline]:
+    inner = defaultdict(set)
+    for loop in loops:
+        inner[loop._parent].add(key_of(loop))
+    is_landmark = [
+        bool(line.instruction and line.instruction.kind in ("barrier", "global")) for line in lines
+    ]
+    return [
+        Outline(sum(is_landmark[index] for index in loop._lines), frozenset(inner[position]))
+        for position, loop in enumerate(loops)
+    ]
 
 
 def is_shared_swap(line: Line) -> bool:
@@ -147,19 +160,20 @@ def _paces(loops: Sequence[Loop], lines: Sequence[Line], profile: Profile) -> li
             paces[position] = _Pace(profile.tries[swaps[0].source], None, True, {})
         else:
             versions[key_of(loop)].append(position)
-    outer = {loop._parent for loop in loops}
+    shapes = outlines(loops, lines)
     groups = (
         group
         for key, positions in versions.items()
         for group in _by_nesting(
-            {at: (loops[at].depth, at in outer) for at in positions}, profile.loops.get(key, ())
+            {at: (loops[at].depth, bool(shapes[at].inner)) for at in positions}, profile.loops.get(key, ())
         )
     )
     for positions, followed in groups:
         own = [loops[position] for position in positions]
         if len(own) == len(followed):
+            partners = _partners([shapes[at] for at in positions], followed)
             found = [
-                _paired(loop, landmarks(loop, lines), each) for loop, each in zip(own, followed, strict=True)
+                _paired(loops[at], shapes[at], each) for at, each in zip(positions, partners, strict=True)
             ]
         elif followed:
             found = _shared_out(own, followed)
@@ -173,7 +187,7 @@ def _by_nesting(
     nestings: Mapping[int, tuple[int, bool]], followed: Sequence[FollowedLoop]
 ) -> list[tuple[list[int], Sequence[FollowedLoop]]]:
     """One line may have loops at several depths, as a tiled loop does. If both stages nest them alike, they pair so."""
-    theirs = [(each.listed.depth, each.is_outer) for each in followed]
+    theirs = [(each.listed.depth, bool(each.outline.inner)) for each in followed]
     if set(theirs) != set(nestings.values()):
         depths = {depth for depth, _ in nestings.values()}
         return [(list(nestings), [each for each in followed if each.listed.depth in depths] or followed)]
@@ -186,12 +200,21 @@ def _by_nesting(
     ]
 
 
-def _paired(loop: Loop, own_landmarks: int, followed: FollowedLoop) -> _Pace:
-    """ptxas keeps the order of the loops, but may unroll one that has a constant count."""
+def _partners(own: Sequence[Outline], followed: Sequence[FollowedLoop]) -> list[FollowedLoop]:
+    """ptxas may put a loop's versions in another order. So equal outlines pair first, and the rest in order."""
+    left, found = list(followed), dict[int, FollowedLoop]()
+    for position, outline in enumerate(own):
+        if (at := next((at for at, each in enumerate(left) if each.outline == outline), None)) is not None:
+            found[position] = left.pop(at)
+    return [found.get(position) or left.pop(0) for position in range(len(own))]
+
+
+def _paired(loop: Loop, outline: Outline, followed: FollowedLoop) -> _Pace:
+    """ptxas may unroll a loop that has a constant count."""
     is_longer = loop.instructions > 1.5 * followed.listed.instructions
     copies = max(1, loop.unrolled / followed.listed.unrolled) if is_longer else 1
-    if is_longer and followed.landmarks:
-        copies = max(1, own_landmarks // followed.landmarks)
+    if is_longer and followed.outline.landmarks:
+        copies = max(1, outline.landmarks // followed.outline.landmarks)
     trips = followed.trips / followed.entries / copies if followed.entries else 0
     return _Pace(trips, followed.entries, followed.is_known, followed.reach)
 

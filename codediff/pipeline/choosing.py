@@ -7,11 +7,14 @@ from typing import Any
 from codediff.edits.applying import edit_ptx, source_part
 from codediff.edits.base import Edit, SourceEdit, Subject
 from codediff.edits.registry import GROUPS, edit_named, edits, without_unsuited
-from codediff.model.errors import Error
+from codediff.frontends.numba.nvvm.draft import Draft
+from codediff.frontends.numba.nvvm.edited import edited
+from codediff.model.errors import Error, Refused
 from codediff.model.recipe import Recipe, Step, named_values
 from codediff.pipeline.compilation import Compilation
 
 log = logging.getLogger("codediff")
+_MOST_GROWTH = 3
 
 
 def with_chosen(compilation: Compilation, choice: Any, subject: Subject) -> Recipe:
@@ -59,6 +62,22 @@ def ptx_under(compilation: Compilation, recipe: Recipe) -> str | None:
     except Error as error:
         log.info("There is no code for %s: %s", recipe, error.cause)
         return None
+
+
+def refuse_overgrown(candidate: Compilation, start: Compilation, most: int) -> None:
+    """Turns down a candidate with over `most` PTX statements, unless the user's own choice is nearly as large.
+
+    Edits multiply each other's copies, and reading such code would take the time of many other candidates.
+    """
+    size = _ptx_size(candidate)
+    if size > most and size > _MOST_GROWTH * _ptx_size(start):
+        raise Refused(f"Its PTX has grown to {size:,} statements.", "Try smaller factors.")
+
+
+def _ptx_size(compilation: Compilation) -> int:
+    """Of an edited draft, before the checks that must parse its PTX."""
+    draft = compilation.frontend.draft() if source_part(compilation.job.recipe).edits else None
+    return (edited(draft).ptx(False) if isinstance(draft, Draft) else compilation.module.text).count(";")
 
 
 def _step(edit: Edit[Any], value: Any, subject: Subject) -> Step:

@@ -9,10 +9,10 @@ from codediff.edits.base import Subject
 from codediff.edits.registry import edits, is_sensible, without_unsuited
 from codediff.model.errors import Error
 from codediff.model.recipe import Recipe, Step, named_values
-from codediff.pipeline.choosing import with_chosen
+from codediff.pipeline.choosing import refuse_overgrown, with_chosen
 from codediff.pipeline.compilation import Compilation
 from codediff.pipeline.prediction import predict
-from codediff.support import process
+from codediff.support import collector, process
 
 # The settings whose effect the model sees, in the order in which they are decided, and how many offers of each
 # are built. The first few cost little to build, and bring most of the gain. Uncoalesced loads would hide the rest.
@@ -20,6 +20,7 @@ QUICK_LEVERS = {"private_atomics": 1, "combine_atomics": 1, "block_shape": 2, "s
 LEVERS = {**QUICK_LEVERS, "split_loop": 2, "stage": 1, "coarsen": 3, "unroll": 2}
 _ISSUE_WEIGHT = 0.2  # of two recipes that wait equally long for memory, the one with fewer instructions wins
 _LEAST_GAIN = 1.02  # a smaller one is within the model's error
+_MOST_STATEMENTS = 6000  # of a candidate's PTX; a prediction takes about a millisecond for each
 
 
 class Ranking:
@@ -30,7 +31,8 @@ class Ranking:
         self._compilation, self._subject = compilation, Subject(compilation.original)
         self._kept, self._decided = tuple(decided), set(decided)
         self._costs: dict[Recipe, float] = {}
-        self.best = start
+        self._guesses: set[Recipe] = set()
+        self.best = self._start = start
         self._predict([start])
 
     def descend(self, levers: Mapping[str, int] = LEVERS) -> Recipe:
@@ -40,9 +42,7 @@ class Ranking:
                 self._decided.add(name)
                 edit = edits()[name]
                 offers = list(filter(edit.is_exact_with, edit.offers(self._subject)))[:count]
-                for recipe in self._predict([self._with(edit.step(value)) for value in offers]):
-                    if self._costs[recipe] * _LEAST_GAIN < self._costs[self.best]:
-                        self.best = recipe
+                self._choose_among([self._with(edit.step(value)) for value in offers])
         return self.best
 
     def leaders(self, count: int) -> list[Recipe]:
@@ -53,6 +53,13 @@ class Ranking:
         """1 where the model has no figure for either."""
         return self._costs[over] / self._costs[recipe] if {recipe, over} <= self._costs.keys() else 1
 
+    def _choose_among(self, recipes: list[Recipe]) -> None:
+        for recipe in self._predict(recipes):
+            # A guess takes unknown addresses to be ideal, so an edit that only hides them would seem to gain.
+            is_comparable = recipe not in self._guesses or self.best in self._guesses
+            if is_comparable and self.gain(recipe, self.best) > _LEAST_GAIN:
+                self.best = recipe
+
     def _with(self, step: Step) -> Recipe:
         return without_unsuited(self.best.with_steps(step), (*self._kept, step.name))
 
@@ -60,17 +67,22 @@ class Ranking:
         """Predicts the recipes that build and can be launched. NVVM and ptxas run side by side."""
         tasks = [functools.partial(self._note, recipe) for recipe in recipes if is_sensible(recipe)]
         if tasks:
-            process.in_parallel(*tasks)
+            with collector.paused():
+                process.in_parallel(*tasks)
         return [recipe for recipe in recipes if recipe in self._costs]
 
     def _note(self, recipe: Recipe) -> None:
+        candidate, start = (self._compilation.varied(recipe=each) for each in (recipe, self._start))
         try:
-            limit = predict(self._compilation.varied(recipe=recipe))
+            refuse_overgrown(candidate, start, _MOST_STATEMENTS)
+            limit = predict(candidate)
         except Error as error:
             logging.getLogger("codediff").info("There is no prediction for %s: %s", recipe, error.cause)
         else:
             if limit:
                 self._costs[recipe] = limit.seconds + _ISSUE_WEIGHT * limit.times["issue"]
+            if limit and limit.is_guess:
+                self._guesses.add(recipe)
 
 
 def recipe_for(compilation: Compilation, choice: Any) -> Recipe:

@@ -21,6 +21,7 @@ from codediff.model.guards import Guard, equals
 from codediff.model.launch import KernelCall, Scalar
 from codediff.model.recipe import Recipe
 from codediff.pipeline import building
+from codediff.pipeline.choosing import refuse_overgrown
 from codediff.pipeline.compilation import Compilation
 from codediff.support import process
 from codediff.support.arrays import launch_facts
@@ -30,6 +31,7 @@ from codediff.toolchain.tools import Tool
 from codediff.tuning.settings import Settings
 from codediff.tuning.state import State
 
+_MOST_STATEMENTS = 10_000  # of a candidate's PTX
 _SECONDS_TO_END = 1.0  # for compilers that have been killed
 
 
@@ -108,6 +110,8 @@ class Builder:
         if recipe == source_part(self._compilation.job.recipe):
             return self._state.module, self._compilation.frontend.launch()
         varied = self._compilation.varied(recipe=recipe)
+        if not recipe.parameters:  # the user's own constants may make any size
+            refuse_overgrown(varied, self._compilation, _MOST_STATEMENTS)
         module = varied.module
         if recipe.parameters:
             module = replace(module, guards=(*module.guards, *_same_sizes(varied.frontend.kernel_call())))

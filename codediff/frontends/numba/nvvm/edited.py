@@ -59,7 +59,7 @@ class _Edited(Linked):
         return super().build(lines)
 
     def _check(self) -> None:
-        built = super().module(False).text
+        built = self.ptx(False)
         if numbers := {node: node.origin[0] for node in self._unpinned}:
             text = self._original.text(self._function, lambda node: probing.numbered(numbers.get(node)))
             found = probing.contractions(self.target, built, [text], set(numbers.values()))
@@ -78,7 +78,7 @@ class _Edited(Linked):
         separate = {at for at, marks in function.attributes.items() if "noalias" in marks}
         if not constant and not separate:
             return False
-        module = parse(super().module(False).text)
+        module = parse(self.ptx(False))
         arrays = frozenset(param.position for param in function.params if param.is_pointer)
         pointers = pointers_of(module, self.entry, arrays)
         changing = arrays - constant - (separate - pointers.stored)

@@ -75,9 +75,11 @@ class Linked(ABC):
     def compiled(self, lines: bool) -> bytes:
         return self.once(("nvvm", lines), lambda: self.target.compile(self.modules(lines)))
 
+    def ptx(self, lines: bool) -> str:
+        return self.once(("ptx", lines), lambda: self.target.ptx(self.compiled(lines)))
+
     def module(self, lines: bool) -> PtxModule:
-        target = self.target
-        text = self.once(("ptx", lines), lambda: target.ptx(self.compiled(lines)))
+        target, text = self.target, self.ptx(lines)
         links = tuple((n, from_utf8(d).encode() if n.endswith(".ptx") else d) for n, d in target.left_to_link)
         return PtxModule(text, self.entry, self.arch, target.flags, links, bool(links) or not target.lto)
 
