@@ -39,6 +39,7 @@ class Evidence:
     is_remapped: bool = False  # an edit changed the launch, so it is not the one that the author would write
     is_cooperative: bool = False  # its blocks wait for each other, so all must run at once
     ttir: Document | None = None  # for a Triton kernel
+    with_lines: Callable[[], bytes | None] = lambda: None  # the cubin, built with line information
     # The float64 values, where the front end knows them better than PTX tells.
     wide_values: Callable[[], Sequence[WideValue] | None] = lambda: None
     # Which of these edits apply and are not made yet; and what the kernel becomes with them, if it builds.

@@ -6,11 +6,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from codediff.analysis import visits
+from codediff.analysis import lanes
 from codediff.analysis.accesses import Access, accesses_of, total
 from codediff.analysis.evidence import Evidence
 from codediff.analysis.loops import Loop
 from codediff.analysis.occupancy import MAX_THREADS
+from codediff.analysis.origins import origins_of
 from codediff.analysis.ptx_listing import PtxListing
 from codediff.analysis.warps import remembering
 from codediff.analysis.warps.memory import ArrayArgument
@@ -125,7 +126,7 @@ class Execution:
     @functools.cached_property
     def active_lanes(self) -> dict[Source | None, float]:
         """As the source has it."""
-        return visits.active_lanes(self.run, self.graph, self._listing) if self.run.visits else {}
+        return lanes.active_lanes(self.run, self.graph, self._listing) if self.run.visits else {}
 
     @functools.cached_property
     def machine_lanes(self) -> Reach:
@@ -135,7 +136,7 @@ class Execution:
 
     @functools.cached_property
     def packing(self) -> dict[Source | None, float]:
-        return visits.packing(self.run, self._listing)
+        return lanes.packing(self.run, self._listing)
 
     @property
     def mean_active_lanes(self) -> float | None:
@@ -152,15 +153,21 @@ class Execution:
         return weigh(machine, self._profile()) if machine else Weights([], [])
 
     def _profile(self) -> Profile:
-        if not self.run.visits:
+        machine, with_lines = self.evidence.machine, self.evidence.with_lines
+        if not (self.run.visits and machine and self.kernel):
             return Profile()
+        if machine is self.evidence.ptx:
+            indices = {self._listing.index_of(statement): statement for statement in self.kernel.instructions}
+            origins = {index: statement for index, statement in indices.items() if index is not None}
+        else:
+            origins = origins_of(machine, cubin, self.kernel) if (cubin := with_lines()) else {}
         tries = {  # other warps get in between about as often as a warp's own lanes do
             access.source: 2 * (access.collisions or 1) - 1 if access.space == "shared" else 0
             for access in self.accesses
             if access._site and access._site.is_atomic
             if access.space != "generic" or not self.may_use_shared_memory
         }
-        return visits.profile_of(self.run, self.graph, self._listing, tries)
+        return Profile(self.run, origins, self.graph.block_of, tries)
 
     def executed(self, counts: Callable[[Instruction], bool]) -> Counter[Source | None]:
         """How many such instructions a warp runs, by source line."""

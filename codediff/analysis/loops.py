@@ -16,7 +16,7 @@ from codediff.model.code import Document, Line, Source
 from codediff.support.memo import while_alive
 
 # What the author wrote a loop for. Unrolling copies these, and merges the rest.
-_WORK = frozenset(
+WORK = frozenset(
     {"fp16", "fp32", "fp64", "special", "tensor", "global", "shared", "generic", "atomic", "barrier"}
 )
 _IMMEDIATE = re.compile(r"[$#]?-?(0x[0-9a-f]{1,8}|[1-9]\d{0,8})")
@@ -180,7 +180,7 @@ def _source(loop: flow.Loop, graph: ControlFlow, lines: Sequence[Line]) -> Sourc
 def _work(own: list[Line], is_sass: bool) -> _Work:
     work: _Work = Counter()
     for line in own:
-        if (instruction := line.instruction) and instruction.kind in _WORK:
+        if (instruction := line.instruction) and instruction.kind in WORK:
             is_merged = is_sass and instruction.kind == "shared"  # ptxas joins neighbouring accesses
             work[line.source, instruction.opcode] += -(-access_bytes(instruction) // 4) if is_merged else 1
     return work

@@ -1,55 +1,59 @@
 """How often a warp runs each instruction of the machine code.
 
-Warps are followed through the PTX. Their profile carries over to the machine code by its loops and source lines.
-Without one, every loop is taken to make `ASSUMED_ITERATIONS`, and both sides of every branch count.
+Warps are followed through the PTX, and their counts carry over to the instructions that were made from it.
+Without those, every loop is taken to make `ASSUMED_ITERATIONS`, and both sides of every branch count.
 """
 
 import itertools
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from codediff.analysis.loops import Loop, is_counted, loops_of
+from codediff.analysis.loops import WORK, Loop, is_counted, loops_of
+from codediff.analysis.origins import Origins
+from codediff.analysis.warps.running import Run, Trips
 from codediff.dialects.control_flow import control_flow
+from codediff.ir.ptx import flow
+from codediff.ir.ptx.statements import Statement
 from codediff.model.code import Document, Line, Source
 
 ASSUMED_ITERATIONS = 32
 _RETRYING = 1 / 3  # of the lanes, in the later tries of a compare-and-swap loop
 _ALIKE = 0.8  # of the longest version's size, from which a loop is a copy of it and no special case
 
-LoopKey = (
-    Source | int
-)  # what pairs a loop of one stage with one of another: its line or, without lines, its depth
-Reach = Mapping[Source | None, float]  # the share of a loop's trips, or of the warps, that run each line
-
-
-class Outline(NamedTuple):
-    """What a loop keeps from one stage to the next, unless it is unrolled."""
-
-    landmarks: int  # its barriers and global accesses
-    inner: frozenset[LoopKey]  # the loops directly inside it
-
-
-class FollowedLoop(NamedTuple):
-    """A loop of the PTX, with the counts of the average warp."""
-
-    listed: Loop
-    trips: float
-    entries: float
-    is_known: bool
-    reach: Reach
-    outline: Outline
+Reach = Mapping[Source | None, float]  # a figure for each source line
 
 
 @dataclass(frozen=True)
 class Profile:
-    loops: Mapping[LoopKey, Sequence[FollowedLoop]] = field(default_factory=dict)
-    reach: Reach = field(default_factory=dict)  # outside all loops
+    run: Run = field(default_factory=Run)
+    origins: Origins = field(default_factory=dict)
+    block_of: Mapping[Statement, flow.Block] = field(default_factory=dict)
     # ptxas makes a loop of an atomic that shared memory lacks. These are its tries on each line, or 0 if the
     # address lies elsewhere.
     tries: Reach = field(default_factory=dict)
+
+    def block_at(self, index: int) -> flow.Block | None:
+        return self.block_of[self.origins[index]] if index in self.origins else None
+
+    def trips(self, loop: flow.Loop | None) -> Trips:
+        """The function itself counts as a loop of one trip."""
+        return self.run.trips.get(loop, Trips(0, 0)) if loop else Trips(1, 1)
+
+    def share(self, block: flow.Block, within: flow.Loop | None) -> float | None:
+        """Of that loop's trips, the share that run one copy of the block; None if it lies outside.
+
+        A block of an inner loop stands for code that ptxas has unrolled whole, or has moved out of it.
+        """
+        count, loop = self.run.visits[block].warps if block in self.run.visits else 0, block.loop
+        while loop is not within:
+            if loop is None:
+                return None
+            made, entries = self.trips(loop)
+            count, loop = count and count * entries / made, loop.parent
+        return count and count / self.trips(within).made
 
 
 class Weights(NamedTuple):
@@ -58,27 +62,9 @@ class Weights(NamedTuple):
 
 
 class _Pace(NamedTuple):
-    trips: float  # for each entry
-    entries: float | None  # None where only the enclosing loop tells
-    is_known: bool
-    reach: Reach
-
-
-def key_of(loop: Loop) -> LoopKey:
-    return loop.source or loop.depth
-
-
-def outlines(loops: Sequence[Loop], lines: Sequence[Line]) -> list[Outline]:
-    inner = defaultdict(set)
-    for loop in loops:
-        inner[loop._parent].add(key_of(loop))
-    is_landmark = [
-        bool(line.instruction and line.instruction.kind in ("barrier", "global")) for line in lines
-    ]
-    return [
-        Outline(sum(is_landmark[index] for index in loop._lines), frozenset(inner[position]))
-        for position, loop in enumerate(loops)
-    ]
+    runs: float  # trips in all
+    trips: float | None = None  # for each entry, if they are known
+    followed: flow.Loop | None = None  # the PTX's loop of which it makes trips; None outside all
 
 
 def is_shared_swap(line: Line) -> bool:
@@ -88,25 +74,20 @@ def is_shared_swap(line: Line) -> bool:
 
 def weigh(document: Document, profile: Profile) -> Weights:
     loops, graph, lines = loops_of(document), control_flow(document), document.lines
-    paces, runs = _paces(loops, lines, profile), list[float]()
-    innermost: dict[int, int] = {}
-    for position, (loop, pace) in enumerate(zip(loops, paces, strict=True)):
-        outer = 1 if loop._parent is None else runs[loop._parent]
-        runs.append(pace.trips * (outer if pace.entries is None else pace.entries))
-        innermost |= dict.fromkeys(loop._lines, position)
-    found = [0.0] * len(lines)
+    innermost = {index: position for position, loop in enumerate(loops) for index in loop._lines}
+    paces = _paces(loops, lines, innermost, profile)
+    found, kept = [0.0] * len(lines), {pace.followed for pace in paces.values()}
     for span in graph.spans.values():
         counted = [index for index in span if is_counted(lines[index]) and index not in graph.slow]
-        within = innermost.get(span.start)
-        reach = profile.reach if within is None else paces[within].reach
-        weight = _share([lines[index] for index in counted], reach) * (1 if within is None else runs[within])
+        pace = paces[innermost.get(span.start)]
+        made = [(lines[index], block) for index in counted if (block := profile.block_at(index))]
+        shares = [(line, profile.share(block, pace.followed)) for line, block in made]
+        weight = 0 if _is_peeled(made, pace.followed, kept) else pace.runs * _typical(shares)
         for index in counted:
             found[index] = weight
     _scale_by_calls(lines, found)
-    shown = [
-        replace(loop, trips=round(pace.trips, 1)) if pace.is_known else loop
-        for loop, pace in zip(loops, paces, strict=True)
-    ]
+    trips = (paces[position].trips for position in range(len(loops)))
+    shown = [replace(loop, trips=count and round(count, 1)) for loop, count in zip(loops, trips, strict=True)]
     return Weights(found, shown)
 
 
@@ -117,7 +98,7 @@ def lanes_by_line(document: Document, weighed: Weights, lanes: Reach) -> Reach:
     tries = {index: loop.trips for loop in weighed.loops for index in loop._lines}
     for span in control_flow(document).spans.values():
         counted = [index for index in span if weights[index]]
-        share = _share([lines[index] for index in counted], lanes)
+        share = _typical([(lines[index], lanes.get(lines[index].source)) for index in counted])
         if count := next((tries.get(index) for index in counted if is_shared_swap(lines[index])), None):
             share *= (1 + (count - 1) * _RETRYING) / count
         for index in counted:
@@ -126,15 +107,23 @@ def lanes_by_line(document: Document, weighed: Weights, lanes: Reach) -> Reach:
     return {source: at_work[source] / count for source, count in runs.items() if source in lanes}
 
 
-def _share(block: Sequence[Line], reach: Reach) -> float:
+def _typical(block: Sequence[tuple[Line, float | None]]) -> float:
     """Most of a basic block's instructions agree; the rest were moved there, or are predicated."""
-    shares = [
-        reach[line.source]
-        for line in block
-        if line.source in reach and line.instruction and not line.instruction.predicate
+    known = [(line.instruction, share) for line, share in block if share is not None]
+    shares = [share for instruction, share in known if instruction and not instruction.predicate]
+    return statistics.median(shares or [share for _, share in known] or [1])
+
+
+def _is_peeled(
+    block: Sequence[tuple[Line, flow.Block]], within: flow.Loop | None, kept: Collection[flow.Loop | None]
+) -> bool:
+    """Whether it holds left-over trips of an inner loop. Those are counted with that loop's own versions."""
+    inner = [
+        line.instruction
+        for line, origin in block
+        if origin.loop and origin.loop in kept and origin.loop.depth > (within.depth if within else 0)
     ]
-    shares = shares or [reach[line.source] for line in block if line.source in reach]
-    return statistics.median(shares) if shares else 1
+    return len(inner) > len(block) / 2 and any(each and each.kind in WORK for each in inner)
 
 
 def _scale_by_calls(lines: Sequence[Line], weights: list[float]) -> None:
@@ -148,101 +137,100 @@ def _scale_by_calls(lines: Sequence[Line], weights: list[float]) -> None:
                 calls[instruction.operands[-1]] += weights[index]  # type: ignore[assignment]
 
 
-def _paces(loops: Sequence[Loop], lines: Sequence[Line], profile: Profile) -> list[_Pace]:
-    versions, paces = defaultdict(list), dict[int, _Pace]()
-    for position, loop in enumerate(loops):
-        swaps = [lines[index] for index in loop._lines if is_shared_swap(lines[index])]
-        if (
-            swaps
-            and not any(other._parent == position for other in loops)
-            and swaps[0].source in profile.tries
-        ):
-            paces[position] = _Pace(profile.tries[swaps[0].source], None, True, {})
-        else:
-            versions[key_of(loop)].append(position)
-    shapes = outlines(loops, lines)
-    groups = (
-        group
-        for key, positions in versions.items()
-        for group in _by_nesting(
-            {at: (loops[at].depth, bool(shapes[at].inner)) for at in positions}, profile.loops.get(key, ())
-        )
+def _paces(
+    loops: Sequence[Loop], lines: Sequence[Line], innermost: Mapping[int, int], profile: Profile
+) -> dict[int | None, _Pace]:
+    """By a loop's position, and under None for the code outside all loops."""
+    own = defaultdict[int, list[int]](list)
+    for index, position in innermost.items():
+        own[position].append(index)
+    followed = [_followed_loop(own[position], lines, profile) for position in range(len(loops))]
+    assumed, paces = _assumed_trips(loops), dict[int | None, _Pace]({None: _Pace(1)})
+    for depth in sorted({loop.depth for loop in loops}):
+        versions = defaultdict[flow.Loop, dict[int, tuple[int, float]]](dict)
+        for position in (position for position, loop in enumerate(loops) if loop.depth == depth):
+            outer, original = paces[loops[position]._parent], followed[position]
+            swap = next((lines[index] for index in own[position] if is_shared_swap(lines[index])), None)
+            if swap and swap.source in profile.tries and len(own[position]) == len(loops[position]._lines):
+                tries = profile.tries[swap.source]
+                paces[position] = _Pace(outer.runs * tries, tries, outer.followed)
+            elif original is None:
+                paces[position] = _Pace(outer.runs * assumed[position], None, outer.followed)
+            elif original is outer.followed:  # ptxas makes two loops of one that has two ways back
+                paces[position] = outer
+            else:
+                versions[original][position] = _copies(own[position], lines, original, profile), outer.runs
+        for original, each in versions.items():
+            paces |= _shared_out(original, each, profile)
+    return paces
+
+
+def _followed_loop(own: Sequence[int], lines: Sequence[Line], profile: Profile) -> flow.Loop | None:
+    """The PTX's loop whose jumps it has. Those of inner loops are there too if ptxas has unrolled them whole."""
+    jumps = (
+        index for index in own if (instruction := lines[index].instruction) and instruction.kind == "control"
     )
-    for positions, followed in groups:
-        own = [loops[position] for position in positions]
-        if len(own) == len(followed):
-            partners = _partners([shapes[at] for at in positions], followed)
-            found = [
-                _paired(loops[at], shapes[at], each) for at, each in zip(positions, partners, strict=True)
-            ]
-        elif followed:
-            found = _shared_out(own, followed)
-        else:
-            found = [_Pace(trips, None, False, {}) for trips in _trips(own, ASSUMED_ITERATIONS)]
-        paces |= dict(zip(positions, found, strict=True))
-    return [paces[position] for position in range(len(loops))]
-
-
-def _by_nesting(
-    nestings: Mapping[int, tuple[int, bool]], followed: Sequence[FollowedLoop]
-) -> list[tuple[list[int], Sequence[FollowedLoop]]]:
-    """One line may have loops at several depths, as a tiled loop does. If both stages nest them alike, they pair so."""
-    theirs = [(each.listed.depth, bool(each.outline.inner)) for each in followed]
-    if set(theirs) != set(nestings.values()):
-        depths = {depth for depth, _ in nestings.values()}
-        return [(list(nestings), [each for each in followed if each.listed.depth in depths] or followed)]
-    return [
-        (
-            [at for at in nestings if nestings[at] == kind],
-            [each for each, own in zip(followed, theirs, strict=True) if own == kind],
-        )
-        for kind in dict.fromkeys(theirs)
+    found = [
+        block.loop
+        for block in map(profile.block_at, jumps)
+        if block and block.loop
+        if block in block.loop.latches or not block.loop.blocks.issuperset(block.successors)
     ]
+    return min(found, key=lambda loop: loop.depth, default=None)
 
 
-def _partners(own: Sequence[Outline], followed: Sequence[FollowedLoop]) -> list[FollowedLoop]:
-    """ptxas may put a loop's versions in another order. So equal outlines pair first, and the rest in order."""
-    left, found = list(followed), dict[int, FollowedLoop]()
-    for position, outline in enumerate(own):
-        if (at := next((at for at, each in enumerate(left) if each.outline == outline), None)) is not None:
-            found[position] = left.pop(at)
-    return [found.get(position) or left.pop(0) for position in range(len(own))]
+def _copies(own: Sequence[int], lines: Sequence[Line], original: flow.Loop, profile: Profile) -> int:
+    """How many of the original's trips one trip makes. Unrolling copies a loop's work, and merges much of the rest.
+
+    A 64-bit integer operation becomes one for each half.
+    """
+    work, rest = (defaultdict[Statement, Counter[object]](Counter) for _ in range(2))
+    for index in own:
+        if (
+            (block := profile.block_at(index))
+            and block.loop is original
+            and (made := lines[index].instruction)
+        ):
+            (work if made.kind in WORK else rest)[profile.origins[index]][made.opcode, made.modifiers] += 1
+    counts = [min(each.values()) for each in work.values()]
+    halves = (min(each.values()) // (2 if made.mnemonic.size == 8 else 1) for made, each in rest.items())
+    return statistics.median_low(counts or [count for count in halves if count] or [1])
 
 
-def _paired(loop: Loop, outline: Outline, followed: FollowedLoop) -> _Pace:
-    """ptxas may unroll a loop that has a constant count."""
-    is_longer = loop.instructions > 1.5 * followed.listed.instructions
-    copies = max(1, loop.unrolled / followed.listed.unrolled) if is_longer else 1
-    if is_longer and followed.outline.landmarks:
-        copies = max(1, outline.landmarks // followed.outline.landmarks)
-    trips = followed.trips / followed.entries / copies if followed.entries else 0
-    return _Pace(trips, followed.entries, followed.is_known, followed.reach)
+def _shared_out(
+    original: flow.Loop, versions: Mapping[int, tuple[int, float]], profile: Profile
+) -> dict[int | None, _Pace]:
+    """Its trips go to the most unrolled version first, and what is left to the remainders.
+
+    Each version comes with its copies, and with the runs of the code around it, by which alike ones share.
+    """
+    (made, entries), paces = profile.trips(original), dict[int | None, _Pace]()
+    left, factors = entries and made / entries, sorted({copies for copies, _ in versions.values()})
+    for factor in reversed(factors):
+        trips = left / factor if factor == factors[0] else round(left, 1) // factor
+        left = max(0, left - trips * factor)
+        alike = {position: runs for position, (copies, runs) in versions.items() if copies == factor}
+        for position, runs in alike.items():
+            share = runs and runs / sum(alike.values())
+            shown = None if original in profile.run.unknown else trips
+            paces[position] = _Pace(share * entries * trips, shown, original)
+    return paces
 
 
-def _shared_out(loops: Sequence[Loop], followed: Sequence[FollowedLoop]) -> list[_Pace]:
-    """Where ptxas made other versions of a loop than the PTX has, they share its iterations."""
-    iterations = sum(each.trips * each.listed.unrolled for each in followed)
-    entries, reach = max(each.entries for each in followed), max(followed, key=lambda each: each.trips).reach
-    trips = _trips(loops, iterations / entries if entries else 0)
-    made = sum(count * loop.unrolled for count, loop in zip(trips, loops, strict=True))
-    is_known = all(each.is_known for each in followed)
-    return [_Pace(count, iterations / made if made else 0, is_known, reach) for count in trips]
-
-
-def _trips(loops: Sequence[Loop], iterations: float) -> list[float]:
+def _assumed_trips(loops: Sequence[Loop]) -> list[float]:
     """A source loop's iterations go to its longest version first, and what is left to its remainders."""
     versions, trips = defaultdict(list), [0.0] * len(loops)
     for index, loop in enumerate(loops):
         versions[loop._parent, loop.source or index].append(index)
     for indices in versions.values():
         indices.sort(key=lambda index: -loops[index].instructions)
-        longest, left = loops[indices[0]], iterations
+        longest, left = loops[indices[0]], float(ASSUMED_ITERATIONS)
         for index in indices:
             loop = loops[index]
             if loop.instructions >= _ALIKE * longest.instructions:
-                left = iterations
+                left = ASSUMED_ITERATIONS
             elif not (loop.is_remainder and longest.unrolled > loop.unrolled):
                 continue
-            trips[index] = left if loop.unrolled == 1 else round(left, 1) // loop.unrolled
-            left = max(0, left - trips[index] * loop.unrolled)
+            trips[index] = left // loop.unrolled
+            left -= trips[index] * loop.unrolled
     return trips

@@ -62,4 +62,7 @@ def _borrow_sources(lines: list[Line], with_lines: list[Line]) -> None:
     left = [lines[index].instruction[:2] for index in ours]  # type: ignore[index]
     right = [line.instruction[:2] for line in theirs]  # type: ignore[index]
     for i, j in common_subsequence(left, right):
-        lines[ours[i]] = lines[ours[i]]._replace(source=theirs[j].source, callers=theirs[j].callers)
+        like, address = theirs[j], theirs[j].instruction.address  # type: ignore[union-attr]
+        lines[ours[i]] = lines[ours[i]]._replace(
+            source=like.source, callers=like.callers, lender_address=address
+        )

@@ -110,6 +110,7 @@ class Line(NamedTuple):
     function: str | None = None  # the readable name of the function that holds it
     callers: tuple[Source, ...] = ()  # the user's lines that `source` was inlined into, innermost first
     raw_index: int | None = None  # where it stands in the compiler's text
+    lender_address: int | None = None  # of its like in the build that lent it its source
 
     @property
     def frames(self) -> tuple[Source, ...]:

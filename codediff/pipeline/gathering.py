@@ -155,9 +155,24 @@ def _with_context(compilation: Compilation, evidence: Evidence) -> Evidence:
         evidence,
         launch=launch,
         block=block,
+        with_lines=functools.partial(_cubin_with_lines, compilation),
         gpu=gpu_for(arch) if arch.startswith("sm_") and has_grid else None,
         ttir=compilation.document("ttir") if has_ttir else None,
     )
+
+
+def _cubin_with_lines(compilation: Compilation) -> bytes | None:
+    """PTX that has no source can be assembled with line information too."""
+    recipe = compilation.job.recipe
+    try:
+        if compilation.frontend.has_line_build:
+            return compilation.build(lines=True).cubin
+        marked = replace(recipe, ptxas_options=(*recipe.ptxas_options, "-lineinfo"))
+        own, other = compilation.build().cubin, compilation.varied(recipe=marked).build().cubin
+        return other if own and other and Cubin(own).code_digest() == Cubin(other).code_digest() else None
+    except Error as error:  # loops are then taken to make a usual number of trips
+        log.debug("There is no build with line information: %s", error.cause)
+        return None
 
 
 def register_cap(compilation: Compilation) -> int | None:

@@ -31,7 +31,6 @@ class Ranking:
         self._compilation, self._subject = compilation, Subject(compilation.original)
         self._kept, self._decided = tuple(decided), set(decided)
         self._costs: dict[Recipe, float] = {}
-        self._guesses: set[Recipe] = set()
         self.best = self._start = start
         self._predict([start])
 
@@ -42,7 +41,9 @@ class Ranking:
                 self._decided.add(name)
                 edit = edits()[name]
                 offers = list(filter(edit.is_exact_with, edit.offers(self._subject)))[:count]
-                self._choose_among([self._with(edit.step(value)) for value in offers])
+                for recipe in self._predict([self._with(edit.step(value)) for value in offers]):
+                    if self.gain(recipe, self.best) > _LEAST_GAIN:
+                        self.best = recipe
         return self.best
 
     def leaders(self, count: int) -> list[Recipe]:
@@ -52,13 +53,6 @@ class Ranking:
     def gain(self, recipe: Recipe, over: Recipe) -> float:
         """1 where the model has no figure for either."""
         return self._costs[over] / self._costs[recipe] if {recipe, over} <= self._costs.keys() else 1
-
-    def _choose_among(self, recipes: list[Recipe]) -> None:
-        for recipe in self._predict(recipes):
-            # A guess takes unknown addresses to be ideal, so an edit that only hides them would seem to gain.
-            is_comparable = recipe not in self._guesses or self.best in self._guesses
-            if is_comparable and self.gain(recipe, self.best) > _LEAST_GAIN:
-                self.best = recipe
 
     def _with(self, step: Step) -> Recipe:
         return without_unsuited(self.best.with_steps(step), (*self._kept, step.name))
@@ -81,8 +75,6 @@ class Ranking:
         else:
             if limit:
                 self._costs[recipe] = limit.seconds + _ISSUE_WEIGHT * limit.times["issue"]
-            if limit and limit.is_guess:
-                self._guesses.add(recipe)
 
 
 def recipe_for(compilation: Compilation, choice: Any) -> Recipe:

@@ -152,7 +152,7 @@ def _read(data: bytes) -> tuple[Image, list[str]]:
         if symbols[-1].is_function and other & _ENTRY_FLAG:
             kernels.append(name)
     for header in headers:
-        if header["sh_type"] in ("SHT_REL", "SHT_RELA") and not re.search("debug(?!_line$)", header.name):
+        if header["sh_type"] in ("SHT_REL", "SHT_RELA") and not re.search("debug(?!_line)", header.name):
             layout = "<QIIq" if header["sh_type"] == "SHT_RELA" else "<QII"
             sections[headers[header["sh_info"]].name].relocations += [
                 Relocation(offset, symbols[index], sum(addend), kind)

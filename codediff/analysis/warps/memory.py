@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from codediff.analysis.warps.sample import Mask
+from codediff.analysis.warps.shared import SharedArray
 from codediff.ir.ptx.arithmetic import Bits
 from codediff.ir.ptx.module import Function
 from codediff.ir.ptx.operands import Symbol
@@ -50,6 +51,7 @@ class Memory:
         self._regions: dict[tuple[str, int], Region] = {}
         self._parameters: dict[str, bytes] = {}
         self.symbols: dict[str, Region] = {}
+        self.shared: dict[Region, SharedArray] = {}  # those that have been stored to
         given = arguments or _pointers_only(function)
         for parameter, argument in zip(function.parameters, given, strict=False):
             if isinstance(argument, ArrayArgument):
@@ -84,9 +86,11 @@ class Memory:
 
     def load(self, region: Region | None, addresses: Bits, active: Mask, size: int) -> Any:
         """A row of bytes for each lane, or None."""
-        if region is None or region.read is None:
-            return None
-        found = region.read(addresses[active].view(np.int64) - region.start, size)
+        found = None
+        if region in self.shared:
+            found = self.shared[region].load(addresses, active, size)
+        elif region and region.read:
+            found = region.read(addresses[active].view(np.int64) - region.start, size)
         if found is None:
             return None
         rows = np.zeros((len(active), size), np.uint8)
@@ -96,6 +100,7 @@ class Memory:
     def forget_contents(self) -> None:
         for region in self._regions.values():
             region.read = None
+        self.shared.clear()
 
 
 def _pointers_only(function: Function) -> list[Argument]:

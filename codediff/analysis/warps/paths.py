@@ -9,10 +9,13 @@ import numpy as np
 from codediff.analysis.warps import collectives
 from codediff.analysis.warps.memory import WINDOWS, Memory
 from codediff.analysis.warps.sample import Mask, Sample
+from codediff.analysis.warps.shared import SharedArray
 from codediff.ir.ptx import arithmetic
 from codediff.ir.ptx.arithmetic import Bits
 from codediff.ir.ptx.operands import Address, Float, Group, Integer, Operand, Register, Special, Symbol
 from codediff.ir.ptx.statements import Statement
+
+_PLAIN_WRITES = ("st", "atom", "red")  # at one address for each lane
 
 
 class Missing(enum.IntEnum):
@@ -86,6 +89,41 @@ class Evaluator:
         for name, new in zip(statement.writes, results, strict=True):
             old = path.registers.get(name, new)
             path.registers[name] = _chosen(lanes, new, old, path) if is_partial else new
+
+    def store_to_shared(self, statement: Statement, path: Path) -> None:
+        """For an instruction that may write shared memory."""
+        lanes, address = self.running(statement, path), statement.address
+        addresses = self.value(address, path) if address else Missing.UNKNOWN
+        space, size = statement.mnemonic[-2:]
+        if (
+            isinstance(lanes, Missing)
+            or isinstance(addresses, Missing)
+            or statement.opcode not in _PLAIN_WRITES
+        ):
+            self._memory.shared.clear()
+        elif (
+            region := self._memory.region_at(space, int(addresses[lanes.argmax()]))
+        ) and region.space == "shared":
+            if region not in self._memory.shared:
+                self._memory.shared[region] = SharedArray(self._sample, region.start)
+            rows = self._stored(statement, path) if statement.opcode == "st" else None
+            self._memory.shared[region].store(addresses, lanes, size, rows)
+
+    def _stored(self, statement: Statement, path: Path) -> Any:
+        """A row of bytes for each lane, or None."""
+        source = statement.operands[1]
+        values = [
+            self._typed(each, statement, path)
+            for each in (source.items if isinstance(source, Group) else [source])
+        ]
+        width, known = (
+            statement.mnemonic.size // len(values),
+            [each for each in values if not isinstance(each, Missing)],
+        )
+        if len(known) < len(values) or width not in (1, 2, 4, 8):
+            return None
+        columns = [np.broadcast_to(each, path.lanes.shape) for each in known]
+        return np.stack(columns, axis=1).astype(f"<u{width}").view(np.uint8)
 
     def _results(self, statement: Statement, path: Path, lanes: Mask) -> list[Value] | Missing:
         opcode, words = statement.opcode, statement.modifiers

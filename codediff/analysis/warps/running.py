@@ -12,7 +12,7 @@ from codediff.analysis.warps.memory import Memory, Region
 from codediff.analysis.warps.paths import Evaluator, Missing, Path
 from codediff.analysis.warps.requests import FIRST_TOUCHES, Request, Requests, Traffic
 from codediff.analysis.warps.sample import Sample, by_warp
-from codediff.analysis.warps.sites import Site, feeding
+from codediff.analysis.warps.sites import Site, feeding, sites_of
 from codediff.analysis.warps.trips import Gaps, exit_tests, trips_left
 from codediff.ir import cfg
 from codediff.ir.ptx.arithmetic import number
@@ -99,7 +99,14 @@ class _Runner:
             operands = (site.address and site.address.base, site.only_if, site.statement.predicate)
             wanted += (operand.name for operand in operands if isinstance(operand, Register))
         wanted += (name for s in function.instructions if s.effects & {"jumps", "ends"} for name in s.reads)
-        self._needed = feeding(wanted, function.instructions)
+        self._needed, self._shared_writes = feeding(wanted, function.instructions), set[Statement]()
+        if any(site.space == "shared" and site.statement in self._needed for site in sites):
+            stores = (
+                site for site in sites_of(function) if site.store and site.space in ("shared", "generic")
+            )
+            self._shared_writes = {site.statement for site in stores}
+            wanted += (name for statement in self._shared_writes for name in statement.reads)
+            self._needed = feeding(wanted, function.instructions)
         self._parts: dict[Loop | None, list[Block]] = defaultdict(list)  # a header stands for its inner loop
         for block in graph.order:
             self._parts[block.loop].append(block)
@@ -158,6 +165,8 @@ class _Runner:
         )
 
     def _leave(self, loop: Loop, path: Path) -> None:
+        if any(not self._shared_writes.isdisjoint(block.instructions) for block in loop.blocks):
+            self._memory.shared.clear()
         for name in (name for block in loop.blocks for s in block.instructions for name in s.writes):
             if path.registers.get(name) is not Missing.UNKNOWN:
                 path.registers[name] = Missing.SKIPPED
@@ -173,6 +182,9 @@ class _Runner:
         for statement in block.instructions:
             for site in self._sites.get(statement, ()):
                 self._request(site, path, tally)
+            if statement in self._shared_writes:
+                self._steps += 4
+                self._evaluator.store_to_shared(statement, path)
             if statement in self._gaps:
                 self._gaps[statement] = self._gap(statement, path)
             if statement in self._needed:

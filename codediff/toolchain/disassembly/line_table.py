@@ -21,9 +21,11 @@ from elftools.dwarf.constants import (
     DW_LNS_set_file,
 )
 
+from codediff.support.text import from_utf8
 from codediff.toolchain.image import Image, Relocation
 
 _DW_LNE_NVIDIA_INLINED_CALL = 0x90  # its first operand is the number of the caller's row, or 0
+_SMALLEST_INSTRUCTION = 8  # bytes
 _HEADER = struct.Struct("<IHIBBbBB")
 DAMAGE = (ConstructError, LookupError, ValueError, ArithmeticError)  # what reading a damaged table raises
 
@@ -41,15 +43,27 @@ class _Header(NamedTuple):
     opcode_base: int
 
 
-def frames_by_address(image: Image) -> dict[tuple[str, int], Frames]:
+def frames_by_address(image: Image, table: str = ".debug_line") -> dict[tuple[str, int], Frames]:
     """By section and offset, the frames that start there. A table of an unknown form gives none."""
-    if ".debug_line" not in image.sections:
+    if table not in image.sections:
         return {}
-    section, found = image.sections[".debug_line"], dict[tuple[str, int], Frames]()
+    section, found = image.sections[table], dict[tuple[str, int], Frames]()
     stream, relocations = io.BytesIO(section.content), {one.offset: one for one in section.relocations}
     while stream.tell() + _HEADER.size <= len(section.content):
         found.update(_unit(stream, relocations))
     return found
+
+
+def ptx_lines(image: Image, entry: str) -> tuple[list[str], dict[int, int]]:
+    """The PTX that a cubin with line information holds, and the line of it for each address of a kernel."""
+    code, table = f".text.{entry}", frames_by_address(image, ".nv_debug_line_sass")
+    starts = {address: frames[0][1] for (section, address), frames in table.items() if section == code}
+    texts = (image.content(name) for name in image.sections if name.startswith(".nv_debug_ptx_txt"))
+    text = next((text for text in texts if f".entry {entry}".encode() in text), b"")
+    numbers, number = {}, 0
+    for address in range(0, image.size(code), _SMALLEST_INSTRUCTION):
+        numbers[address] = number = starts.get(address, number)
+    return from_utf8(text).split("\0"), numbers
 
 
 def _unit(stream: io.BytesIO, relocations: dict[int, Relocation]) -> Iterator[tuple[tuple[str, int], Frames]]:
@@ -89,7 +103,7 @@ def _unit(stream: io.BytesIO, relocations: dict[int, Relocation]) -> Iterator[tu
             elif extended == _DW_LNE_NVIDIA_INLINED_CALL:
                 caller = _unsigned(io.BytesIO(bytes(operands)))
         if opcode >= header.opcode_base or opcode == DW_LNS_copy:
-            rows.append(((files[file - 1], line), *rows[caller]))
+            rows.append(((files[file - 1] if files else "", line), *rows[caller]))
             yield (section, address), rows[-1]
 
 

@@ -1,0 +1,41 @@
+"""The recipes that the performance model ranks, for `edits="predicted"` and for the start of a search."""
+
+import numpy as np
+import pytest
+
+from codediff import call, code_for
+from codediff.api.options import one_side
+from codediff.model.errors import Refused
+from codediff.pipeline.choosing import refuse_overgrown
+from codediff.pipeline.predicted import recipe_for
+from codediff.pipeline.prediction import predict
+from tests.support.cells import kernel
+
+SPREAD = """
+source, receiver = cuda.grid(2)
+for point in range(x.size):
+    sample = int32(there[point, source] + back[point, receiver])
+    cuda.atomic.add(traces, (source * 64 + receiver, sample), x[point])
+"""
+SERIES = "for k in range(x.shape[1]):\n    x[i, 0] = math.exp(math.sin(x[i, 0]) * x[i, k])"
+
+
+def test_staging_the_indices_of_atomics_does_not_hide_their_cost():
+    times = np.random.default_rng(0).uniform(0, 300, (2, 512, 64)).astype("f4")
+    arguments = np.ones(512, "f4"), *times, np.zeros((64 * 64, 600), "f4")
+    job = call(kernel(SPREAD, "x, there, back, traces"))[(4, 4), (16, 16)](*arguments)
+    compilation = one_side(job, {}, "cuda").compilation
+    exact, staged = (recipe_for(compilation, {"exact": True, "stage": trips}) for trips in (False, 32))
+    plain, tiled = (predict(compilation.varied(recipe=recipe)) for recipe in (exact, staged))
+    assert plain.by == tiled.by == "atomics" and not tiled.is_guess
+    assert tiled.times["atomics"] == pytest.approx(plain.times["atomics"], rel=0.05)
+
+
+def test_an_overgrown_candidate_is_turned_down_but_the_user_may_ask_for_it():
+    job = call(kernel(SERIES))[64, 256](np.ones((64 * 256, 100)))
+    start, edits = one_side(job, {}, "cuda").compilation, {"exact": True, "unroll": 32}
+    large = start.varied(recipe=recipe_for(start, edits))
+    with pytest.raises(Refused, match="grown"):
+        refuse_overgrown(large, start, 1000)
+    refuse_overgrown(large, large, 1000)
+    assert code_for(job, "ptx", edits=edits).text.count(";") > 1000
