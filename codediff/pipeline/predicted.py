@@ -12,7 +12,7 @@ from codediff.model.recipe import Recipe, Step, named_values
 from codediff.pipeline.choosing import refuse_overgrown, with_chosen
 from codediff.pipeline.compilation import Compilation
 from codediff.pipeline.prediction import predict
-from codediff.support import collector, process
+from codediff.support import process
 
 # The settings whose effect the model sees, in the order in which they are decided, and how many offers of each
 # are built. The first few cost little to build, and bring most of the gain. Uncoalesced loads would hide the rest.
@@ -61,8 +61,7 @@ class Ranking:
         """Predicts the recipes that build and can be launched. NVVM and ptxas run side by side."""
         tasks = [functools.partial(self._note, recipe) for recipe in recipes if is_sensible(recipe)]
         if tasks:
-            with collector.paused():
-                process.in_parallel(*tasks)
+            process.in_parallel(*tasks)
         return [recipe for recipe in recipes if recipe in self._costs]
 
     def _note(self, recipe: Recipe) -> None:

@@ -138,7 +138,7 @@ class _Runner:
                 self._leave(loop, self._waiting.pop(loop.header))
                 if left is None:
                     self.result.unknown.add(loop)
-                    left = lanes * (0 if _retries_an_atomic(loop) else max(GUESSED_TRIPS - trips, trips))
+                    left = lanes * self._guessed_trips_left(loop, trips)
                 return _extrapolated(loop, tally, tallies[trips // 2], left)
             is_here = lanes.any(axis=1)
             tally = dict(tally)
@@ -151,11 +151,9 @@ class _Runner:
 
     def _has_seen_enough(self, loop: Loop, trips: int, left: Any, trips_differ: bool) -> bool:
         if self._steps > _STEPS:
-            return trips >= (1 if self._steps > 3 * _STEPS else _FEWEST_TRIPS)
-        if any(
-            block in self.result.undecided and not loop.blocks.issuperset(block.successors)
-            for block in loop.own
-        ):
+            is_hurried = self._steps > 3 * _STEPS and (loop.inner or not self._tests[loop])
+            return trips >= (1 if is_hurried else _FEWEST_TRIPS)
+        if self._has_undecided_exit(loop):
             return trips >= 2
         if left is None:
             return trips >= _UNEVEN_TRIPS
@@ -163,6 +161,18 @@ class _Runner:
             trips >= (_OUTER_TRIPS if loop.inner and not trips_differ else _INNER_TRIPS)
             and left.max() > _OUTER_TRIPS
         )
+
+    def _has_undecided_exit(self, loop: Loop) -> bool:
+        undecided = self.result.undecided.intersection(loop.own)
+        return any(not loop.blocks.issuperset(block.successors) for block in undecided)
+
+    def _guessed_trips_left(self, loop: Loop, trips: int) -> int:
+        """The guess must not depend on how far a loop was followed, or a leaner build would seem to run longer."""
+        if _retries_an_atomic(loop):
+            return 0
+        if trips < GUESSED_TRIPS and self._has_undecided_exit(loop):
+            return GUESSED_TRIPS - trips
+        return _UNEVEN_TRIPS - trips if trips < _UNEVEN_TRIPS else trips
 
     def _leave(self, loop: Loop, path: Path) -> None:
         if any(not self._shared_writes.isdisjoint(block.instructions) for block in loop.blocks):
