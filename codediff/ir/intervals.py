@@ -49,7 +49,8 @@ def result(op: str, a: Interval, b: Interval, bits: int) -> Interval | None:
         case "sdiv" | "udiv" if is_natural:
             return a[0] // max(b[1], 1), a[1] // max(b[0], 1)
         case "sdiv":
-            return -magnitude(a), magnitude(a)
+            most = magnitude(a) // max(b[0], -b[1], 1)
+            return -most, most
         case "srem":
             most = max(magnitude(b) - 1, 0)
             return max(min(a[0], 0), -most), min(max(a[1], 0), most)

@@ -103,6 +103,14 @@ def test_results_come_out_as_in_the_own_build_on_a_gpu(name):
     assert compared
 
 
+def test_half_of_a_sum_has_room_for_one_more():
+    bisection = (
+        "low, high = 0, x.size - 1\nwhile True:\n  middle = 1 + (low + high) // 2\n  if x[middle] < n:\n"
+        "    low = middle\n  elif x[middle - 1] > n:\n    high = middle - 1\n  else:\n    break\ny[i] = x[middle]"
+    )
+    assert "ld.global.nc" in code_for(job(bisection), "ptx", edits="no_alias").text
+
+
 def test_a_hash_keeps_its_meaning_and_its_index_its_gain_under_inexact_edits_too():
     target = job("for j in range(n):\n  y[i] += 0.5 * x[j] * ((uint32(x[j]) * 2654435761) >> 20)")
     text = code_for(target, "ptx", edits=["loops", "signs", "int32", "float32"]).text

@@ -68,6 +68,18 @@ def ragged(a, b, c):
         c[i, 0] += total
 
 @cuda.jit
+def counting(a, b, c):
+    i = cuda.grid(1)
+    if i < c.shape[0]:
+        total, last, k, before = float32(0), float32(7), i % 3, -1
+        stop = int32(b[1, i]) * 4 + 5
+        while k < stop:
+            last, before = a[i, k] + 2, k
+            total += last
+            k += 1
+        c[i, 0], c[i, 1], c[i, 2] = total, last, 100 * before + k
+
+@cuda.jit
 def searching(a, b, c):
     i, seen = cuda.grid(1), cuda.local.array(2, float32)
     if i >= c.shape[0]:
@@ -186,6 +198,8 @@ def merged(factors, merge):
         ("strided_transpose", {"exact": True, "stage": True}),
         ("ragged", {"exact": True, "stage": 4}),
         ("some_meet", {"exact": True, "stage": 4}),
+        ("counting", {"exact": True, "stage": 4}),
+        ("counting", merged(2, "blocks") | {"stage": 5}),
     ],
     ids=str,
 )

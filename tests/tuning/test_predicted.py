@@ -6,8 +6,9 @@ import pytest
 from codediff import call, code_for
 from codediff.api.options import one_side
 from codediff.model.errors import Refused
+from codediff.model.recipe import Recipe
 from codediff.pipeline.choosing import refuse_overgrown
-from codediff.pipeline.predicted import recipe_for
+from codediff.pipeline.predicted import Ranking, recipe_for
 from codediff.pipeline.prediction import predict
 from tests.support.cells import kernel
 
@@ -16,6 +17,13 @@ source, receiver = cuda.grid(2)
 for point in range(x.size):
     sample = int32(there[point, source] + back[point, receiver])
     cuda.atomic.add(traces, (source * 64 + receiver, sample), x[point])
+"""
+PAIRS = """
+a, b = cuda.grid(2)
+total = float32(0)
+for k in range(x.shape[1]):
+    total += x[a, k] * y[b, k]
+out[a, b] = total
 """
 SERIES = "for k in range(x.shape[1]):\n    x[i, 0] = math.exp(math.sin(x[i, 0]) * x[i, k])"
 
@@ -39,3 +47,12 @@ def test_an_overgrown_candidate_is_turned_down_but_the_user_may_ask_for_it():
         refuse_overgrown(large, start, 1000)
     refuse_overgrown(large, large, 1000)
     assert code_for(job, "ptx", edits=edits).text.count(";") > 1000
+
+
+def test_where_both_axes_scatter_a_warp_gets_a_few_rows_of_each():
+    arrays = *np.ones((2, 256, 64), "f4"), np.zeros((256, 256), "f4")
+    compilation = one_side(
+        call(kernel(PAIRS, "x, y, out"))[(8, 8), (32, 32)](*arrays), {}, "cuda"
+    ).compilation
+    recipe = Ranking(compilation, Recipe()).descend({"block_shape": 2})
+    assert recipe.value_of("block_shape")[1] == (4, 64, 1)

@@ -18,6 +18,10 @@ _USUAL = {
 _SMALL = {1: ((64,), (32,)), 2: ((32, 2), (8, 8), (32, 1)), 3: ((32, 2, 1), (8, 4, 2))}
 # These leave the axes as they are, and yet put most of a warp along y. They run the blocks in another order.
 _TALL = ((2, 64), (4, 32), (8, 32))
+_NEARLY_SQUARE_WARPS = (
+    4,
+    64,
+)  # where each axis scatters some access, a warp of 4 × 8 touches the fewest rows
 
 
 def likely_shapes(kernel: Function, launch: Launch, arguments: Mapping[int, int]) -> list[Reshape]:
@@ -36,6 +40,8 @@ def likely_shapes(kernel: Function, launch: Launch, arguments: Mapping[int, int]
             others += (_shape(block, [0, 1], launch) for block in _TALL)
         for place, shape in enumerate(others, 1):
             shapes.insert(2 * place, shape)
+        if min(scattered.values()):
+            shapes.insert(1, _shape(_NEARLY_SQUARE_WARPS, sorted(scattered)[:2], launch))
     shapes = [shape if shape.fits(launch) else _in_order(shape) for shape in shapes]
     usable = (shape for shape in shapes if shape != Reshape(launch.block) and shape.fits(launch))
     return list(dict.fromkeys(usable))[:_MOST_SHAPES]

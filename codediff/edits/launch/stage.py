@@ -17,6 +17,7 @@ from codediff.ir.llvm.transforms.launch_registers import fix_block
 from codediff.ir.llvm.transforms.simplification import simplify
 from codediff.ir.llvm.transforms.staging.converging import stage
 from codediff.ir.llvm.transforms.staging.sites import Sites, TiledLoop
+from codediff.ir.llvm.transforms.staging.while_loops import unrotate_loops
 from codediff.model.errors import whole_number
 from codediff.model.geometry import Dim3
 from codediff.model.guards import Disjoint, Guard
@@ -82,6 +83,7 @@ class Stage(WorkSharingEdit):
 def _sites(function: Function, block: Dim3) -> Sites:
     fix_block(function, block)
     simplify(function)
+    unrotate_loops(function)
     return Sites(function, block)
 
 

@@ -32,8 +32,16 @@ class Indexing(Expressions):
             f"b[{x} % 8 * 3 + 2 * {k}]",
             f"a[20 - {k}]",
         )
-        loop = [f"for {k} in range({limits}):", f"    total += {self.pick(*loads)} * {self.pick(*loads)}"]
-        return self.pick(loop, loop, loop, [f"total += a[{x} * 9 + {y}] if {x} < 4 else 1"])
+        term = f"    total += {self.pick(*loads)} * {self.pick(*loads)}"
+        loop, bounds = [f"for {k} in range({limits}):", term], limits.split(", ")
+        start, stop, step = [*(bounds if bounds[1:] else [0, *bounds]), 1][:3]
+        counting = [
+            f"{k}, {k}_end = int64({start}), int64({stop})",
+            f"while {k} < {k}_end:",
+            term,
+            f"    {k} += {step}",
+        ]
+        return self.pick(loop, loop, counting, [f"total += a[{x} * 9 + {y}] if {x} < 4 else 1"])
 
     def local_array(self):
         name = self.name("own")
