@@ -140,6 +140,7 @@ def test_a_performance_loss_that_ptxas_reports():
     text = ".version 8.4\n.target sm_90a\n.address_size 64\n.entry k() {\nsetmaxnreg.inc.sync.aligned.u32 232;\nret;\n}"
     (loss,) = cuda_stats(text).findings
     assert (loss.kind, "'setmaxnreg' ignored" in loss.message) == ("ptxas", True)
+    assert cuda_stats(text.replace("k()", "k() .maxnreg 128 .reqntid 128")).findings == []
 
 
 def test_a_passed_address_is_not_blamed_on_an_index():

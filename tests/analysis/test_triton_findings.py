@@ -36,6 +36,16 @@ def row_sums(x, y, n: tl.constexpr, B: tl.constexpr):
     tl.store(y + at, row / tl.sum(row, 0), mask)
 
 
+@triton.jit
+def row_sums_in_pieces(x, y, n: tl.constexpr, B: tl.constexpr):
+    row, total = tl.program_id(0) * n + tl.arange(0, B), 0.0
+    for start in range(0, n, B):
+        total += tl.sum(tl.load(x + row + start, start + tl.arange(0, B) < n, other=0), 0)
+    for start in range(0, n, B):
+        mask = start + tl.arange(0, B) < n
+        tl.store(y + row + start, tl.load(x + row + start, mask) / total, mask)
+
+
 def job(data=H, k=1024, n=64, bk=32, **options):
     return call(product)[(4096,)](data, data, F, k, N=n, BK=bk, **options)
 
@@ -94,6 +104,10 @@ def test_a_tile_that_covers_a_row_is_not_simply_made_smaller():
     stats = cuda_stats(call(row_sums)[(8,)](F, F.copy(), 1 << 17, 1 << 17, num_warps=16))
     spill = next(finding for finding in stats.findings if finding.kind == "spill")
     assert "Nothing steps by `B`" in spill.by_hand and "smaller tiles" not in spill.message
+    assert "`for start in range(0, length, B):`" in spill.by_hand
+    assert not cuda_stats(
+        call(row_sums_in_pieces)[(8,)](F, F.copy(), 1 << 17, 4096, num_warps=16)
+    ).spill_stores
 
 
 def test_a_sum_needs_no_fence_and_a_ticket_keeps_it():
