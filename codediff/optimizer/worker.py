@@ -1,6 +1,7 @@
 """The process that optimizes one kernel. In the program's own, its Python would hold up every launch for the GIL."""
 
 import contextlib
+import gc
 import os
 import pickle
 import sys
@@ -15,6 +16,7 @@ from codediff.optimizer.contest import outcomes_for
 
 def main() -> None:
     """It reads a `Request`, and writes each `Outcome`; or, as text, why it cannot go on."""
+    gc.set_threshold(200_000)  # the usual collections take a tenth of a compile's time, and free little
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # the kernel's modules may print as they are imported
     answers.write(GREETING)

@@ -42,6 +42,7 @@ def search(scores: Sequence[tuple[int, float]], label: str, timed: Sequence[tupl
         )
         axes.plot(timed[0][column], timed[0][0], "x", color=_SERIES[1], markersize=8, label="baseline")
         axes.set(xlabel=names[column], ylabel="time (µs)")
+        axes.locator_params("x", integer=True)
         _legend(axes)
     return _png(figure)
 
