@@ -7,6 +7,7 @@ from typing import Any
 from codediff.edits.applying import edit_ptx, source_part
 from codediff.edits.base import Edit, SourceEdit, Subject
 from codediff.edits.registry import GROUPS, edit_named, edits, without_unsuited
+from codediff.frontends.common.compiler_errors import explained
 from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.frontends.numba.nvvm.edited import edited
 from codediff.model.errors import Error, Refused
@@ -77,7 +78,10 @@ def refuse_overgrown(candidate: Compilation, start: Compilation, most: int) -> N
 def _ptx_size(compilation: Compilation) -> int:
     """Of an edited draft, before the checks that must parse its PTX."""
     draft = compilation.frontend.draft() if source_part(compilation.job.recipe).edits else None
-    return (edited(draft).ptx(False) if isinstance(draft, Draft) else compilation.module.text).count(";")
+    if not isinstance(draft, Draft):
+        return compilation.module.text.count(";")
+    with explained(compilation.frontend.name):
+        return edited(draft).ptx(False).count(";")
 
 
 def _step(edit: Edit[Any], value: Any, subject: Subject) -> Step:

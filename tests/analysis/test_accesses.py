@@ -73,7 +73,29 @@ def test_what_cannot_be_known_is_none():
         x[index[threadIdx.x ^ 1]] = 2;
     }"""
     accesses = cuda_stats(call(source)[1, 256](X, np.arange(256, dtype=np.int32))).accesses
-    assert [access.source.line for access in accesses if access.ratio is None] == [5, 6]
+    assert [access.source.line for access in accesses if access.ratio is None] == [6]
+    assert [access.ratio for access in accesses if access.source.line == 5 and access.store] == [5 / 4]
+
+
+@pytest.mark.parametrize(
+    "filling",
+    [
+        "staged[t] = t; __syncthreads(); atomicAdd(staged + t, 1);",
+        "staged[t] = t; if (clock() & 1) { staged[t] = 9 * t; __syncwarp(); }",
+        "if (t < 100) staged[t] = t;",
+    ],
+    ids=["an atomic", "a branch that is not decided", "never written"],
+)
+def test_what_shared_memory_may_not_hold_is_not_known(filling):
+    source = f"""__global__ void k(float* x) {{
+        __shared__ int staged[256]; int t = threadIdx.x;
+        {filling}
+        __syncthreads();
+        x[staged[t ^ 1]] = 1;
+    }}"""
+    assert [
+        access.ratio for access in cuda_stats(call(source)[1, 256](X)).accesses if access.space == "global"
+    ] == [None]
 
 
 def test_strides_and_the_blocks_shape_decide():

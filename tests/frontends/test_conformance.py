@@ -12,10 +12,14 @@ import pytest
 from pygments.token import Error as ErrorToken
 
 from codediff import Error, code_diff, code_for, cuda_stats
+from codediff.analysis.execution import Execution
+from codediff.analysis.origins import origins_of
+from codediff.api.options import one_side
 from codediff.dialects.registry import dialect
 from codediff.frontends.registry import frontends
 from codediff.model.artifact import Artifact
 from codediff.model.launch import Pointer
+from codediff.pipeline import gathering
 from codediff.runtime.dispatch import tuned_kernel
 from codediff.support.arrays import launch_facts
 from codediff.toolchain.cubin import Cubin
@@ -97,6 +101,14 @@ def test_a_stage_lexes_knows_its_source_and_diffs(name, stage):
     assert code_diff(listing, row.make(), stage).identical
     changed = code_diff(listing, row.make(scale=5), stage)
     assert 1 <= sum(changed.counts[status] for status in ("added", "removed", "changed")) <= 16
+
+
+@pytest.mark.parametrize("name", [name for name, row in ROWS.items() if "ptx sass" in row.stages])
+def test_the_machine_code_is_traced_to_its_ptx(name):
+    evidence = gathering.full(one_side(ROWS[name].make(), {"arch": "sm_90"}, "cuda").compilation, False)
+    origins = origins_of(evidence.machine, evidence.with_lines(), Execution(evidence).kernel)
+    made = {evidence.machine.lines[index].instruction.opcode: each.opcode for index, each in origins.items()}
+    assert made.get("STG", made.get("ST")) == "st"
 
 
 @pytest.mark.parametrize("name", [name for name, row in ROWS.items() if "sass" in row.stages])

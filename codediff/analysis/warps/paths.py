@@ -90,8 +90,8 @@ class Evaluator:
             old = path.registers.get(name, new)
             path.registers[name] = _chosen(lanes, new, old, path) if is_partial else new
 
-    def store_to_shared(self, statement: Statement, path: Path) -> None:
-        """For an instruction that may write shared memory."""
+    def store_to_shared(self, statement: Statement, path: Path, is_sure: bool) -> None:
+        """For an instruction that may write shared memory. What one leaves that may not run is not known."""
         lanes, address = self.running(statement, path), statement.address
         addresses = self.value(address, path) if address else Missing.UNKNOWN
         space, size = statement.mnemonic[-2:]
@@ -106,7 +106,7 @@ class Evaluator:
         ) and region.space == "shared":
             if region not in self._memory.shared:
                 self._memory.shared[region] = SharedArray(self._sample, region.start)
-            rows = self._stored(statement, path) if statement.opcode == "st" else None
+            rows = self._stored(statement, path) if is_sure and statement.opcode == "st" else None
             self._memory.shared[region].store(addresses, lanes, size, rows)
 
     def _stored(self, statement: Statement, path: Path) -> Any:

@@ -115,6 +115,7 @@ class _Runner:
         self._tests = {loop: exit_tests(loop) for loop in graph.loops}
         self._waiting = {graph.order[0]: Path(sample.exists, {})}
         self._gaps: Gaps = dict.fromkeys(test for tests in self._tests.values() for test in tests)
+        self._cfg, self._doubtful = graph.cfg, set[Block]()  # the blocks behind an undecided branch
         self._steps, self._blocks = 0, sample.blocks[-1] + 1
 
     def through(self, loop: Loop | None) -> _Tally:
@@ -194,7 +195,7 @@ class _Runner:
                 self._request(site, path, tally)
             if statement in self._shared_writes:
                 self._steps += 4
-                self._evaluator.store_to_shared(statement, path)
+                self._evaluator.store_to_shared(statement, path, is_sure=block not in self._doubtful)
             if statement in self._gaps:
                 self._gaps[statement] = self._gap(statement, path)
             if statement in self._needed:
@@ -208,8 +209,10 @@ class _Runner:
         if leaving is None or isinstance(leaving, Missing):
             usual = [b for b in block.successors if not b.instructions or b.instructions[0] not in self._rare]
             ways = [(after, path.lanes) for after in usual or block.successors]
-            if len(ways) > 1:
+            if len(ways) > 1 and block not in self.result.undecided:
                 self.result.undecided.add(block)
+                if self._shared_writes:
+                    self._doubtful.update(self._cfg.reached_from(block.successors, self._cfg.ipdom[block]))
         else:
             ways = [(after, leaving) for after in block.successors if after is not block.following]
             ways += [(block.following, path.lanes & ~leaving)] if block.following else []

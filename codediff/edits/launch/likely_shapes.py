@@ -18,10 +18,8 @@ _USUAL = {
 _SMALL = {1: ((64,), (32,)), 2: ((32, 2), (8, 8), (32, 1)), 3: ((32, 2, 1), (8, 4, 2))}
 # These leave the axes as they are, and yet put most of a warp along y. They run the blocks in another order.
 _TALL = ((2, 64), (4, 32), (8, 32))
-_NEARLY_SQUARE_WARPS = (
-    4,
-    64,
-)  # where each axis scatters some access, a warp of 4 × 8 touches the fewest rows
+# Where each axis scatters some access, this block's warps of 4 × 8 touch the fewest rows.
+_NEARLY_SQUARE_WARPS = (4, 64)
 
 
 def likely_shapes(kernel: Function, launch: Launch, arguments: Mapping[int, int]) -> list[Reshape]:
