@@ -1,6 +1,6 @@
 """What `cuda_stats` costs on the everyday kernels, against another checkout, and on arrays of two sizes.
 
-git worktree add ../release 1645815
+git worktree add ../release a375a91
 python -m benchmarks.findings ../release [--wall]
 
 It counts CPU time, with that of the tools; --wall takes the clock's instead.
