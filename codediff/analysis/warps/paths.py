@@ -91,35 +91,28 @@ class Evaluator:
             path.registers[name] = _chosen(lanes, new, old, path) if is_partial else new
 
     def store_to_shared(self, statement: Statement, path: Path, is_sure: bool) -> None:
-        """For an instruction that may write shared memory. What one leaves that may not run is not known."""
-        lanes, address = self.running(statement, path), statement.address
+        """For an instruction that may write shared memory. Unless it is sure to run, what it leaves is not known."""
+        lanes, shared = self.running(statement, path), self._memory.shared
+        address = statement.address if statement.opcode in _PLAIN_WRITES else None
         addresses = self.value(address, path) if address else Missing.UNKNOWN
+        if isinstance(lanes, Missing) or isinstance(addresses, Missing):
+            shared.clear()
+            return
         space, size = statement.mnemonic[-2:]
-        if (
-            isinstance(lanes, Missing)
-            or isinstance(addresses, Missing)
-            or statement.opcode not in _PLAIN_WRITES
-        ):
-            self._memory.shared.clear()
-        elif (
-            region := self._memory.region_at(space, int(addresses[lanes.argmax()]))
-        ) and region.space == "shared":
-            if region not in self._memory.shared:
-                self._memory.shared[region] = SharedArray(self._sample, region.start)
+        region = self._memory.region_at(space, int(addresses[lanes.argmax()]))
+        if region and region.space == "shared":
+            if region not in shared:
+                shared[region] = SharedArray(self._sample, region.start)
             rows = self._stored(statement, path) if is_sure and statement.opcode == "st" else None
-            self._memory.shared[region].store(addresses, lanes, size, rows)
+            shared[region].store(addresses, lanes, size, rows)
 
     def _stored(self, statement: Statement, path: Path) -> Any:
         """A row of bytes for each lane, or None."""
         source = statement.operands[1]
-        values = [
-            self._typed(each, statement, path)
-            for each in (source.items if isinstance(source, Group) else [source])
-        ]
-        width, known = (
-            statement.mnemonic.size // len(values),
-            [each for each in values if not isinstance(each, Missing)],
-        )
+        operands = source.items if isinstance(source, Group) else (source,)
+        values = [self._typed(operand, statement, path) for operand in operands]
+        known = [value for value in values if not isinstance(value, Missing)]
+        width = statement.mnemonic.size // len(values)
         if len(known) < len(values) or width not in (1, 2, 4, 8):
             return None
         columns = [np.broadcast_to(each, path.lanes.shape) for each in known]
