@@ -1,6 +1,7 @@
 """The worker's GPU: its context, its stream, and the kernels loaded there."""
 
 import ctypes
+import functools
 import importlib.resources
 import random
 import struct
@@ -8,8 +9,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from codediff.gpu.comparison import Numbers, Tolerance
-from codediff.gpu.workload import Binary, Plan, download
+from codediff.gpu.workload import Binary, Bytes, Plan, download
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 from codediff.support.text import from_utf8
@@ -18,6 +21,7 @@ from codediff.toolchain.driver import DriverError, cu
 from codediff.toolchain.loaded_binary import LoadedBinary, Parameters
 
 _LOG_BYTES = 1 << 18
+_MOST_BUFFERS = 8192  # two kernels, each with 32 KB of pointers for parameters
 
 
 class Hung(Exception):
@@ -87,7 +91,7 @@ class Context:
         host = cu.MemHostAlloc(4, cu.types.CU_MEMHOSTALLOC_DEVICEMAP)
         self._open = ctypes.c_uint32.from_address(int(host))
         self._gate = self._helper("gate", 1, 1, int(cu.MemHostGetDevicePointer(host, 0)))
-        self._answer = int(cu.MemAlloc(32))  # of a helper
+        self._answer = int(cu.MemAlloc(4 * _MOST_BUFFERS))  # of the helpers
         self._flush_size = 2 * device_attribute("L2_CACHE_SIZE", ordinal)
         self._flush = cu.MemAlloc(self._flush_size)
         self._events: list[Any] = []
@@ -118,16 +122,26 @@ class Context:
         """Write there what the GPU's timer will read that long after the stream gets here."""
         self._helper("alarm", 1, 1, address, int(seconds * 1e9)).launch(self.stream)
 
-    def differ(self, first: int, second: int, size: int) -> bool:
-        return any(self._ask("differ", bytes(4), first, second, size))
+    def upload(self, address: int, content: Bytes) -> None:
+        """In the stream's order. A copy that waited would give a time slice away to any program that shares the GPU."""
+        cu.MemcpyHtoDAsync(address, content.ctypes.data, content.nbytes, self.stream)
+
+    def differ(self, pairs: Sequence[tuple[int, int, int]]) -> list[bool]:
+        """For each two addresses with a size, whether the bytes there differ."""
+        cu.MemsetD8Async(self._answer, 0, 4 * len(pairs), self.stream)
+        for slot, pair in enumerate(pairs):
+            self._helper("differ", 1024, 256, *pair, self._answer + 4 * slot).launch(self.stream)
+        return list(download(self._answer, 4 * len(pairs)).view(np.uint32) != 0)  # it waits for the stream
 
     def compare(
         self, got: int, expected: int, numbers: Numbers, tolerance: Tolerance
     ) -> tuple[int, int, float, float]:
         """How many are wrong, the first of them, and the largest absolute and relative errors."""
         limits = struct.unpack("<QQ", struct.pack("<dd", *tolerance))
-        answer = self._ask("compare", struct.pack("<Qqdd", 0, -1, 0, 0), got, expected, *numbers, *limits)
-        return struct.unpack("<Qqdd", answer)
+        answer = struct.Struct("<Qqdd")
+        self.upload(self._answer, np.frombuffer(answer.pack(0, -1, 0, 0), np.uint8))
+        self._helper("compare", 1024, 256, got, expected, *numbers, *limits, self._answer).launch(self.stream)
+        return answer.unpack(download(self._answer, answer.size).tobytes())
 
     def sample(
         self, kernels: Sequence[Kernel], rounds: int, restore: Callable[[], None], flush: bool, seconds: float
@@ -159,14 +173,14 @@ class Context:
             times[index].append(max(cu.EventElapsedTime(*self._events[2 * slot : 2 * slot + 2]) / 1000, 1e-9))
         return times
 
-    def _ask(self, helper: str, blank: bytes, *words: int) -> bytes:
-        cu.MemcpyHtoD(self._answer, blank, len(blank))
-        self._helper(helper, 1024, 256, *words, self._answer).launch(self.stream)
-        return download(self._answer, len(blank)).tobytes()  # these copies wait for the stream
-
     def _helper(self, name: str, blocks: int, threads: int, *words: int) -> Kernel:
         plan = Plan(Launch((blocks, 1, 1), (threads, 1, 1)), ())
         return Kernel(self._helpers.with_entry(name), plan, [w.to_bytes(8, "little") for w in words])
+
+
+@functools.cache
+def context_on(ordinal: int) -> Context:
+    return Context(ordinal)
 
 
 class JitOptions:

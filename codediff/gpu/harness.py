@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from codediff.gpu import comparison, timing
 from codediff.gpu.checker import Checker
-from codediff.gpu.context import Context, Hung, Kernel
+from codediff.gpu.context import Hung, Kernel, context_on
 from codediff.gpu.memory import Memory
 from codediff.gpu.messages import Agreement, LargestError, Outcome, Samples, Setup
 from codediff.gpu.outputs import Difference
@@ -29,7 +29,7 @@ _RELOADS = 6  # where a module lands in memory shifts its time a little, so comp
 
 class Harness:
     def __init__(self, workload: Workload, baseline: Binary, arch: str) -> None:
-        self._context, self._workload, self._baseline_binary = Context(workload.device), workload, baseline
+        self._context, self._workload, self._baseline_binary = context_on(workload.device), workload, baseline
         self._context.check_arch(arch)
         self._patience = default_deadline()
         with alone_on_the_gpu():
@@ -118,9 +118,8 @@ class Harness:
                     self._run(kernel)
                 if not passes:
                     self._written = sorted({*self._written, *self._memory.written()})
-            for gathered, more in zip(
-                times, self._sample(kernels, self._rounds_in(0.05, len(kernels))), strict=True
-            ):
+            rounds = self._rounds_in(min(0.05, seconds / _RELOADS / 2), len(kernels))
+            for gathered, more in zip(times, self._sample(kernels, rounds), strict=True):
                 gathered += more
             for kernel in kernels:
                 kernel.unload()

@@ -1,5 +1,6 @@
 """A workload's buffers on the GPU, each between two guard zones."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -48,10 +49,12 @@ class Memory:
             )
         self._given, self._working, self._kept = ([int(cu.MemAlloc(size)) for size in room] for _ in range(3))
         self._pattern = np.random.default_rng(0).integers(1, 255, GUARD_BYTES + 3 * ALIGNMENT, np.uint8)
+        self._pattern_on_gpu = int(cu.MemAlloc(self._pattern.size))
+        context.upload(self._pattern_on_gpu, self._pattern)
         for index, buffer in enumerate(workload.buffers):
             self._write_guards(self._given[index], index)
             if buffer.size:
-                cu.MemcpyHtoD(self._given[index] + self._starts[index], buffer.ctypes.data, buffer.size)
+                context.upload(self._given[index] + self._starts[index], buffer)
         cu.CtxSynchronize()
 
     def load(self, binary: Binary) -> Kernel:
@@ -79,10 +82,10 @@ class Memory:
             self._copy(self._kept[index], self._working[index], self._size(index))
 
     def written(self) -> list[int]:
-        return [i for i in self.all if self._context.differ(self._working[i], self._given[i], self._size(i))]
+        return self._unlike(self._given)
 
     def unlike_kept(self) -> list[int]:
-        return [i for i in self.all if self._context.differ(self._working[i], self._kept[i], self._size(i))]
+        return self._unlike(self._kept)
 
     def read(self, index: int, kept: bool = False) -> Bytes:
         return self._download(index, self._starts[index], self.input.lengths[index], kept)
@@ -111,6 +114,10 @@ class Memory:
         offset = self._starts[view.buffer] + view.layout.address + position * dtype.itemsize
         return self._download(view.buffer, offset, dtype.itemsize, kept).view(dtype)
 
+    def _unlike(self, others: list[int]) -> list[int]:
+        pairs = [(self._working[index], others[index], self._size(index)) for index in self.all]
+        return list(itertools.compress(self.all, self._context.differ(pairs)))
+
     def _refill(self, index: int) -> None:
         """The content doubles on the GPU until it fills the buffer, so a huge array costs the host nothing."""
         start, length = self._working[index] + self._starts[index], self.input.lengths[index]
@@ -121,14 +128,14 @@ class Memory:
         if fill is None:
             self._copy(start, self._given[index] + self._starts[index], done)
         else:
-            cu.MemcpyHtoD(start, fill.ctypes.data, done)
+            self._context.upload(start, fill[:done])
         while done < length:
             self._copy(start + done, start, min(done, length - done))
             done *= 2
 
     def _write_guards(self, address: int, index: int) -> None:
         for offset, size in self._guards(index):
-            cu.MemcpyHtoD(address + offset, self._pattern.ctypes.data, size)
+            self._copy(address + offset, self._pattern_on_gpu, size)
 
     def _copy(self, target: int, source: int, size: int) -> None:
         cu.MemcpyDtoDAsync(target, source, size, self._context.stream)

@@ -89,7 +89,8 @@ class Sandbox:
 
     def _trace(self, traced: Binary, mode: Mode) -> int:
         address, size = self._kernel(traced).variable(tracing.VARIABLE)
-        cu.MemcpyHtoD(address, struct.pack("<IIQ", 0, mode, self._pages).ljust(size, b"\0"), size)
+        blank = struct.pack("<IIQ", 0, mode, self._pages).ljust(size, b"\0")
+        self._context.upload(address, np.frombuffer(blank, np.uint8))
         self._write_pages()
         try:
             self._run(traced, address + tracing.DEADLINE, self._patience if mode & Mode.TRUSTING else None)
@@ -109,7 +110,7 @@ class Sandbox:
                 place = page % tracing.PAGE_COUNT
                 count = min(last + 1 - page, tracing.PAGE_COUNT - place)
                 rows = np.tile(np.array([low, high], np.uint64), count)
-                cu.MemcpyHtoD(self._pages + 16 * place, rows.ctypes.data, rows.nbytes)
+                self._context.upload(self._pages + 16 * place, rows.view(np.uint8))
                 page += count
 
     def _run(self, binary: Binary, deadline_at: int | None = None, seconds: float | None = None) -> None:

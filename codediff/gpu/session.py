@@ -25,7 +25,7 @@ class Session:
         self, workload: Workload, baseline: Binary, arch: str, command: Sequence[str] = supervisor.COMMAND
     ) -> None:
         self._preparation = workload, baseline, arch
-        self._worker = supervisor.Worker(command)
+        self._worker = supervisor.new_worker(command)
         self._baseline_time = 0.0
 
     @property

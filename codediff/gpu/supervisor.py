@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any, Self
 
 from codediff.gpu.messages import GREETING, Fault
@@ -16,6 +16,7 @@ from codediff.support import process
 from codediff.support.text import from_utf8
 
 COMMAND = process.python_module("codediff.gpu.worker")
+_ahead: list[Future["Worker"]] = []
 
 
 def environment() -> dict[str, str]:
@@ -86,12 +87,29 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
+                pipesize=process.PIPE_BYTES,
                 env={**os.environ, **environment()},
                 **process.DETACHED,
             )
         except OSError as error:
             raise Error(f"The measuring process did not start: {error}.", "Run `codediff doctor`.") from None
         return child, errors
+
+
+def start_ahead(device: int) -> None:
+    """Has a worker make its context now, which takes a second or more, for the next `new_worker` to hand out."""
+
+    def started() -> Worker:
+        worker = Worker()
+        with contextlib.suppress(Fault, Error):  # its next request starts it again, and says what is wrong
+            worker.request("enter", device)
+        return worker
+
+    _ahead.append(ThreadPoolExecutor(1).submit(started))
+
+
+def new_worker(command: Sequence[str] = COMMAND) -> Worker:
+    return _ahead.pop().result() if _ahead and command == COMMAND else Worker(command)
 
 
 def _exchange(child: Any, message: Any, is_new: bool, pending: "Future[Any]") -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from codediff.gpu import messages
-from codediff.gpu.context import Context, Hung, JitOptions
+from codediff.gpu.context import Context, Hung, JitOptions, context_on
 from codediff.gpu.harness import Harness
 from codediff.gpu.memory import Memory
 from codediff.gpu.workload import Binary, Workload
@@ -23,6 +23,9 @@ _LINK_INPUTS = {"ptx": "PTX", "cubin": "CUBIN", "a": "LIBRARY", "o": "OBJECT", "
 
 class Requests:
     """What a supervisor can ask for, by name."""
+
+    def enter(self, device: int) -> None:
+        context_on(device)
 
     def prepare(self, workload: Workload, baseline: Binary, arch: str) -> messages.Setup:
         harness = Harness(workload, baseline, arch)

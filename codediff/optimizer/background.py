@@ -63,7 +63,7 @@ class Background:
             _check_room(self._arguments.size)
             _running[self] = self._arguments.size
             try:
-                self._child = _start()  # it imports the compilers while the arguments are copied
+                self._child = _start(ordinal)  # it imports the compilers while the arguments are copied
                 call = self._arguments.copied(launched.stream)
                 typed = launched.retype(call) if launched.retype else call
                 call = typed if isinstance(typed, Call) else typed()
@@ -151,12 +151,13 @@ def _check_room(size: int) -> None:
         raise Error("There is too little free memory to check another binary on copies of its arguments.")
 
 
-def _start() -> subprocess.Popen[bytes]:
+def _start(ordinal: int) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        process.python_module("codediff.optimizer.worker"),
+        (*process.python_module("codediff.optimizer.worker"), str(ordinal)),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
+        pipesize=process.PIPE_BYTES,
         env={**os.environ, **process.python_path(), VARIABLE: "off"},
         **process.DETACHED,
     )

@@ -19,6 +19,7 @@ from codediff.optimizer.request import Request
 from codediff.pipeline.compilation import Compilation
 from codediff.pipeline.launching import Measuring
 from codediff.pipeline.predicted import QUICK_LEVERS, Ranking, recipe_for
+from codediff.support import process
 from codediff.support.arrays import launch_facts
 from codediff.toolchain.cubin import Cubin
 from codediff.tuning import evaluator
@@ -41,14 +42,13 @@ def outcomes_for(request: Request) -> Iterator[Outcome]:
             "Compiling it again gave other code than the program runs, as after a change to a global."
         )
     interface = replace(compilation.frontend.interface(), live=None)
-    options = request.options
-    start_gpu = evaluator.on_gpu(compilation, Measuring(options.rtol, options.atol), own.artifact)
-    known = OwnKernel(interface, compilation.module, own.artifact)
+    options, known = request.options, OwnKernel(interface, compilation.module, own.artifact)
     rounds = _predicted(compilation) if options.edits is None else _given(compilation, options.edits)
     # The next round is built while the GPU judges this one.
-    with ThreadPoolExecutor(1) as builder, contextlib.closing(start_gpu()) as gpu:
+    with ThreadPoolExecutor(1) as builder, contextlib.ExitStack() as stack:
+        start_gpu = evaluator.on_gpu(compilation, Measuring(options.rtol, options.atol), own.artifact)
         coming = builder.submit(next, rounds, None)
-        contest = _Contest(own, known, gpu)
+        contest = _Contest(own, known, stack.enter_context(contextlib.closing(start_gpu())))
         while (candidates := coming.result()) is not None:
             coming = builder.submit(next, rounds, None)
             if contest.improves_with(candidates):
@@ -103,12 +103,17 @@ class _Contest:
         if unrepeatable := gpu.setup().unrepeatable:
             raise Error(f"{unrepeatable} So no other binary can be checked against it.")
         self._known, self._gpu, self._checks = known, gpu, Checks(own, [gpu])
+        self._checks.instrument(own)  # while the first candidate is built
         self._launch = gpu.workload.plans[0].launch
         self.best = Outcome("No candidate was faster than the kernel's own binary.")
 
     def improves_with(self, candidates: list[BuiltKernel]) -> bool:
         """Whether one of them has become the best. A check takes longer than a timing, so the fastest goes first."""
-        timed = [(self._speedup(kernel), kernel) for kernel in candidates if kernel.recipe]
+        candidates = [kernel for kernel in candidates if kernel.recipe]
+        timed, _ = process.in_parallel(
+            lambda: [(self._speedup(kernel), kernel) for kernel in candidates],
+            lambda: self._checks.instrument(*candidates[:1]),
+        )
         for speedup, kernel in sorted(timed, key=lambda pair: -pair[0]):
             if speedup < (self.best.speedup or 1) * _LEAST_GAIN:
                 break

@@ -9,17 +9,20 @@ import threading
 
 import psutil
 
-from codediff.frontends.launching import reason_for
+from codediff.gpu import supervisor
 from codediff.gpu.messages import GREETING
-from codediff.optimizer.contest import outcomes_for
 
 
-def main() -> None:
+def main(device: int) -> None:
     """It reads a `Request`, and writes each `Outcome`; or, as text, why it cannot go on."""
     gc.set_threshold(200_000)  # the usual collections take a tenth of a compile's time, and free little
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # the kernel's modules may print as they are imported
     answers.write(GREETING)
+    supervisor.start_ahead(device)  # during these imports and the first compile
+    from codediff.frontends.launching import reason_for
+    from codediff.optimizer.contest import outcomes_for
+
     try:
         request = pickle.load(sys.stdin.buffer)  # the other end is our own process
         threading.Thread(target=_end_with_the_program, daemon=True).start()
@@ -39,4 +42,4 @@ def _end_with_the_program() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]))

@@ -30,6 +30,7 @@ DETACHED: Mapping[str, Any] = {
     "start_new_session": True,
     "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
 }
+PIPE_BYTES = 2**20  # for a pipe that carries arrays; Linux allows any user this much
 _POLL_SECONDS = 0.05
 _NO_MEMORY = re.compile(
     r"Memory allocation failure|bad_alloc|[Cc]annot allocate memory|failed to map segment|LLVM ERROR: out of memory"

@@ -78,8 +78,7 @@ class Checks:
     def check(self, kernel: BuiltKernel) -> CheckResult:
         if fault := self.known_fault(kernel):
             return CheckResult(1, fault)
-        builds = (functools.partial(self._traced, each.module) for each in (self._own, kernel))
-        own, traced = process.in_parallel(*builds)
+        own, traced = self.instrument(self._own, kernel)
         known, followed_up = list(self._clean), 0
         swept = self._trace(known[0], kernel, Mode.SWEEP)  # the clock starts once the GPU is ours
         coverage, end = Coverage[_Case](traced, swept), time.monotonic() + next(self._seconds)
@@ -101,6 +100,11 @@ class Checks:
         if not len(coverage):
             return CheckResult(0, "There is no input on which it can be compared with your kernel.")
         return CheckResult(len(coverage), None, coverage.unreached())
+
+    def instrument(self, *kernels: BuiltKernel) -> list[Traced]:
+        """Their builds with probes, which are kept. So a caller that must wait anyway can have them made early."""
+        builds = [functools.partial(self._traced, kernel.module) for kernel in kernels]
+        return process.in_parallel(*builds) if builds else []
 
     def known_fault(self, kernel: BuiltKernel) -> str | None:
         """Try it on the few inputs on which other binaries failed."""
