@@ -204,7 +204,8 @@ def measure(options, name):
         )
 
     wanted, start = set(options.columns), time.monotonic()
-    search = open_search(job, "time", options.seed)
+    compiler = {"frontend": "numba_mlir"} if options.mlir else {}
+    search = open_search(job, "time", options.seed, **compiler)
     with search.gpu() as gpu:
         states["exact"] = ours(search, gpu, budget)
         early = first_trials(search.state, EARLY)
@@ -214,7 +215,7 @@ def measure(options, name):
         if "early" in wanted:
             keep("early", checked(search, gpu, early))
         if "predicted" in wanted:
-            keep("predicted", bench(job, edits_2="predicted").speedup)
+            keep("predicted", bench(job, edits_2="predicted", **compiler).speedup)
         if "specialize" in wanted:
             fixed = open_search(job, "time", options.seed, specialize=True)
             states["specialize"] = ours(fixed, gpu, budget)
@@ -257,6 +258,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--columns", type=lambda text: text.split(","), help=f"some of {','.join(COLUMNS)}")
+    parser.add_argument("--mlir", action="store_true", help="for the columns predicted, early and exact")
     parser.add_argument("--trials", action="store_true", help="print every trial too")
     options = parser.parse_args()
     options.columns = options.columns or (

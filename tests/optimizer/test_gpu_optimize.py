@@ -1,5 +1,6 @@
 """On a GPU: a decorated kernel computes what the plain one does, and gets a faster binary once it is hot."""
 
+import inspect
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from numba import cuda
 
 import codediff
 from codediff.optimizer import background, watching
+from examples import everyday_kernels
 
 pytestmark = pytest.mark.gpu
 N = 2048
@@ -88,6 +90,65 @@ def test_given_edits_serve_other_sizes_less_those_that_are_refused():
     for shape in ((100, 3001), (777, 35)):
         np.testing.assert_array_equal(result_of(kernel, *shape), result_of(cuda.jit(smoothing()), *shape))
     assert record_of("given").served == before.served + 2
+
+
+def test_a_tunings_line_gains_in_an_installed_package_on_other_sizes(tmp_path):
+    old = np.random.default_rng(0).random((N, N), np.float32)
+    job = codediff.call(cuda.jit(everyday_kernels.jacobi))[GRID, BLOCK](old, old * 0)
+    line = codediff.tune(job, "time", 12, search_space=False).decorator
+    site = tmp_path / "site-packages"
+    (site / "relax").mkdir(parents=True)
+    source = inspect.getsource(everyday_kernels.jacobi)
+    header = f"import codediff\nfrom numba import cuda\n{line}\n@cuda.jit\n"
+    (site / "relax" / "__init__.py").write_text(header + source)
+    program = """
+        import numpy as np, codediff, relax
+        from numba import cuda
+
+        def result(kernel, rows, columns, launches):
+            old = cuda.to_device(np.random.default_rng(0).random((rows, columns), np.float32))
+            new = cuda.to_device(np.zeros((rows, columns), np.float32))
+            for _ in range(launches):
+                kernel[(-(-rows // 16), -(-columns // 16)), (16, 16)](old, new)
+                cuda.synchronize()
+            return new.copy_to_host()
+
+        result(relax.jacobi, 5001, 3003, 2000)
+        before = codediff.optimized(wait=True)["jacobi"]
+        assert before.speedup > 1.5, before
+        for shape in ((5001, 3003), (333, 7777)):
+            assert np.array_equal(result(relax.jacobi, *shape, 1), result(cuda.jit(relax.jacobi.py_func), *shape, 1))
+        assert codediff.optimized()["jacobi"].served == before.served + 2
+    """
+    path = os.pathsep.join([str(site), *map(os.path.abspath, sys.path)])
+    environment = {**os.environ, "PYTHONPATH": path}
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_kernel_of_numba_cuda_mlir_gets_quick_launches_and_a_winner():
+    mlir = pytest.importorskip("numba_cuda_mlir.cuda")
+
+    def relax_mlir(old, new, weight):
+        i, j = mlir.grid(2)
+        if 0 < i < old.shape[0] - 1 and 0 < j < old.shape[1] - 1:
+            new[i, j] = weight * (old[i - 1, j] + old[i + 1, j] + old[i, j - 1] + old[i, j + 1])
+
+    def result(kernel, launches):
+        old = mlir.to_device(np.random.default_rng(0).random((N, N), np.float32))
+        new = mlir.to_device(np.zeros((N, N), np.float32))
+        for _ in range(launches):
+            kernel[GRID, BLOCK](old, new, 0.3)
+            mlir.synchronize()
+        return new.copy_to_host()
+
+    expected, kernel = result(mlir.jit(relax_mlir), 1), codediff.optimize(mlir.jit(relax_mlir))
+    np.testing.assert_array_equal(result(kernel, 200), expected)
+    before = record_of("relax_mlir")
+    assert before.speedup and before.speedup > 1.5 and before.quick > 100, before
+    np.testing.assert_array_equal(result(kernel, 20), expected)
+    assert record_of("relax_mlir").served == before.served + 20
 
 
 def test_apply_optimizes_forall_and_host_arrays():

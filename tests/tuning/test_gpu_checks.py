@@ -2,6 +2,8 @@
 
 import lzma
 import math
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -60,6 +62,21 @@ def test_a_sound_acf_is_served_with_its_math_routines_checked(acf):
     )
     tuning = tune(call(k)[16, 256](X, 0, X * 0), budget=0, acf=acf, search_space=False)
     assert (tuning.unchecked, tuning.notes) == ([], [])
+
+
+def test_a_call_of_the_users_reaches_what_no_derived_input_does(samples):
+    k, acf = power_if("x.size > 3_000_000"), samples / "breaks_pow.acf"
+    large = np.resize(X, 3_000_001)
+    job, other = call(k)[16, 256](X, 0, X * 0), call(k)[16, 256](large, 0, large * 0)
+    assert tune(job, budget=0, acf=acf, search_space=False).unchecked
+    assert "values of y differ" in tune(job, budget=0, acf=acf, search_space=False, check=[other]).notes[-1]
+
+
+def test_an_executors_gpu_runs_the_checks_too(samples):
+    job, acf = call(power_if("n == 4711"))[16, 256](X, 0, X * 0), samples / "breaks_pow.acf"
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as remote:
+        tuning = tune(job, budget=0, acf=acf, search_space=False, gpu_executor=remote)
+    assert "values of y differ" in tuning.notes[-1]
 
 
 @cuda.jit
