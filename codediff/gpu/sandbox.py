@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,24 @@ _REPEATS = 4  # of the user's kernel, before a difference is blamed on the other
 _SLOWDOWN = 40  # that instrumentation and a derived input together may bring
 _SLACK = 8  # on a tolerance, which was fitted to the user's own sizes and values
 _LEAST_SECONDS = 0.05
+
+
+class _Order(NamedTuple):
+    """A way to run the threads. A warp's lanes go in step whatever their numbers, so some ways launch half at a time."""
+
+    mode: Mode = Mode.STRICT
+    factor: int = 0  # of the hash that decides a thread's half
+    halves: tuple[int, ...] = (0,)
+
+
+_ORDERS = (
+    _Order(Mode.REVERSED),
+    *(
+        _Order(factor=factor, halves=halves)
+        for factor in (1 << 31, 0x9E3779B1, 0x85EBCA6B)  # the first parts all neighbours
+        for halves in ((0, 1), (1, 0))
+    ),
+)
 
 
 class Sandbox:
@@ -70,16 +89,25 @@ class Sandbox:
             self._run(own)
             if self._fault():
                 return False
-        if traced is None or not self._memory.input.changes or self._ignores_order(traced):
+        if traced is None or not (derived := self._memory.input).changes:
             return True
-        self._enter(self._memory.given)  # a kernel that cannot be reversed at all shows no race by it
-        return not self._ignores_order(traced)
+        for order in _ORDERS[: 1 if derived.plan.cooperative else None]:  # half a grid cannot meet
+            self._enter(derived)
+            if not self._ignores(order, traced):
+                self._enter(self._memory.given)  # an order that changes this result too shows no race
+                if self._ignores(order, traced):
+                    return False
+        return True
 
-    def _ignores_order(self, traced: Binary) -> bool:
+    def _ignores(self, order: _Order, traced: Binary) -> bool:
         self._kept_for = None
         self._trace(traced, Mode.STRICT)
         self._memory.keep()
-        return bool(self._trace(traced, Mode.REVERSED)) and not self._fault()
+        self._memory.restore(self._memory.all)
+        for half in order.halves:
+            if self._launch_traced(traced, order.mode, order.factor, half) is None:
+                return False
+        return not self._fault()
 
     def _fault(self, slack: float = 1) -> str | None:
         allowed = {
@@ -88,18 +116,26 @@ class Sandbox:
         return Outputs(self._memory, self._memory.input.plan.views, allowed).difference().fault
 
     def _trace(self, traced: Binary, mode: Mode) -> int:
-        address, size = self._kernel(traced).variable(tracing.VARIABLE)
-        blank = struct.pack("<IIQ", 0, mode, self._pages).ljust(size, b"\0")
-        self._context.upload(address, np.frombuffer(blank, np.uint8))
         self._write_pages()
+        self._memory.restore(self._memory.all)
+        return self._launch_traced(traced, mode) or 0
+
+    def _launch_traced(self, traced: Binary, mode: Mode, factor: int = 0, half: int = 0) -> int | None:
+        """The probes that it reached; None if it was stopped."""
+        address, size = self._kernel(traced).variable(tracing.VARIABLE)
+        blank = struct.pack("<IIQQII", 0, mode, self._pages, 0, factor, half).ljust(size, b"\0")
+        self._context.upload(address, np.frombuffer(blank, np.uint8))
+        self._context.set_alarm(
+            address + tracing.DEADLINE, self._patience if mode & Mode.TRUSTING else self._allowed
+        )
         try:
-            self._run(traced, address + tracing.DEADLINE, self._patience if mode & Mode.TRUSTING else None)
+            self._launch(traced)
         except DriverError:  # the launch was refused, as a cooperative one of too many blocks is
             cu.CtxSynchronize()
-            return 0
+            return None
         trace = download(address, size).tobytes()
         is_stopped = any(trace[tracing.STOPPED : tracing.MODE])
-        return 0 if is_stopped else int.from_bytes(trace[tracing.HITS :], "little")
+        return None if is_stopped else int.from_bytes(trace[tracing.HITS :], "little")
 
     def _write_pages(self) -> None:
         """A page that a buffer no longer reaches keeps an older span, so the table is cleared first."""
@@ -113,13 +149,14 @@ class Sandbox:
                 self._context.upload(self._pages + 16 * place, rows.view(np.uint8))
                 page += count
 
-    def _run(self, binary: Binary, deadline_at: int | None = None, seconds: float | None = None) -> None:
+    def _run(self, binary: Binary) -> None:
+        self._memory.restore(self._memory.all)
+        self._launch(binary)
+
+    def _launch(self, binary: Binary) -> None:
         kernel = self._kernel(binary)
         kernel.bind(*self._memory.bound(binary))
-        self._memory.restore(self._memory.all)
         kernel.reset_variables(self._context.stream)
-        if deadline_at:
-            self._context.set_alarm(deadline_at, seconds or self._allowed)
         kernel.launch(self._context.stream)
         self._context.wait(self._patience)
 

@@ -26,7 +26,7 @@ class Session:
     ) -> None:
         self._preparation = workload, baseline, arch
         self._worker = supervisor.new_worker(command)
-        self._baseline_time = 0.0
+        self._baseline_time: float | None = None  # known once a worker has been prepared
 
     @property
     def workload(self) -> Workload:
@@ -76,9 +76,9 @@ class Session:
         self.close()
 
     def _ask(self, name: str, *arguments: Any) -> Any:
-        if not self._worker.is_running:
+        if self._baseline_time is None or not self._worker.is_running:
             try:
-                self._baseline_time = self._worker.request("prepare", *self._preparation).time
+                self._baseline_time = float(self._worker.request("prepare", *self._preparation).time)
             except Fault as fault:
                 raise Error(
                     f"The baseline could not be run: {fault}.", "Launch the kernel yourself to see why."

@@ -16,7 +16,7 @@ from codediff.support import process
 from codediff.support.text import from_utf8
 
 COMMAND = process.python_module("codediff.gpu.worker")
-_ahead: list[Future["Worker"]] = []
+_ahead: dict[tuple[str, ...], Future["Worker"]] = {}  # by their command
 
 
 def environment() -> dict[str, str]:
@@ -96,20 +96,21 @@ class Worker:
         return child, errors
 
 
-def start_ahead(device: int) -> None:
+def start_ahead(device: int, command: Sequence[str] = COMMAND) -> None:
     """Has a worker make its context now, which takes a second or more, for the next `new_worker` to hand out."""
 
     def started() -> Worker:
-        worker = Worker()
+        worker = Worker(command)
         with contextlib.suppress(Fault, Error):  # its next request starts it again, and says what is wrong
             worker.request("enter", device)
         return worker
 
-    _ahead.append(ThreadPoolExecutor(1).submit(started))
+    _ahead[tuple(command)] = ThreadPoolExecutor(1).submit(started)
 
 
 def new_worker(command: Sequence[str] = COMMAND) -> Worker:
-    return _ahead.pop().result() if _ahead and command == COMMAND else Worker(command)
+    started = _ahead.pop(tuple(command), None)
+    return started.result() if started else Worker(command)
 
 
 def _exchange(child: Any, message: Any, is_new: bool, pending: "Future[Any]") -> None:

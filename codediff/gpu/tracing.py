@@ -8,7 +8,8 @@ STOPPED = 0  # 32 bits, set by a thread that left its arrays, trapped or ran out
 MODE = 4  # 32 bits
 PAGES = 8  # the address of a table that has, for each page of memory, the span of the buffer in it
 DEADLINE = 16  # on the GPU's timer
-HITS = 24  # a bit for each probe, to the variable's end
+HALF = 24  # 32 bits each: a factor, and the top bit that its product with a thread's number must have
+HITS = 32  # a bit for each probe, to the variable's end
 
 PAGE_BITS = 21
 PAGE_COUNT = 2**17  # the table wraps around

@@ -41,7 +41,7 @@ class InterpretedGpu:
         monkeypatch.setattr(
             cu, "__dict__", {**vars(cu), **{n: getattr(self, n) for n in dir(self) if n[0].isupper()}}
         )
-        monkeypatch.setattr(harness, "Context", lambda ordinal: self)
+        monkeypatch.setattr(harness, "context_on", lambda ordinal: self)
         monkeypatch.setattr(harness, "_WARM_UP_SECONDS", 1e-3)
         monkeypatch.setattr(evaluator, "measuring_arch", lambda *_: "sm_90")
         monkeypatch.setattr(first_use, "gpu_name", lambda _: self.name)
@@ -63,11 +63,6 @@ class InterpretedGpu:
     def MemAlloc(self, size):
         address, self._free = self._free, self._free + -(-size // _PAGE) * _PAGE
         return address
-
-    def MemcpyHtoD(self, target, source, size):
-        self.at(target, size)[:] = np.frombuffer(
-            source if isinstance(source, bytes) else ctypes.string_at(source, size), np.uint8
-        )
 
     def MemcpyDtoH(self, target, source, size):
         ctypes.memmove(target, self.at(source, size).ctypes.data, size)
@@ -95,8 +90,11 @@ class InterpretedGpu:
     def set_alarm(self, address, seconds):
         self.at(address, 8).view(np.uint64)[0] = self.timer + int(seconds * _INSTRUCTIONS_A_SECOND)
 
-    def differ(self, first, second, size):
-        return not np.array_equal(self.at(first, size), self.at(second, size))
+    def upload(self, address, content):
+        self.at(address, content.size)[:] = content
+
+    def differ(self, pairs):
+        return [not np.array_equal(self.at(one, size), self.at(other, size)) for one, other, size in pairs]
 
     def compare(self, got, expected, numbers, tolerance):
         dtype = np.dtype(f"{'uif'[numbers.kind]}{numbers.size}")

@@ -9,9 +9,13 @@ from codediff.gpu.worker import serve
 
 
 class Requests:
+    def enter(self, device):
+        pass
+
     def prepare(self, workload, baseline, arch):
+        self.setup = lambda: Setup("none", "none", 1e-3, "")
         self.measure(baseline, 1)
-        return Setup("none", "none", 1e-3, "")
+        return self.setup()
 
     def measure(self, binary, bar):
         print("as a kernel might", flush=True)

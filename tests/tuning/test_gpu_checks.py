@@ -129,11 +129,18 @@ def test_the_panel_confirms_fewer_spills_and_says_what_was_checked(search_spaces
     np.testing.assert_array_equal(output(tuning.kernel, shape, *arguments), output(capped, shape, *arguments))
 
 
-def test_a_race_that_only_derived_inputs_have_rejects_nothing():
-    scatter = kernel("if i < x.size:\n    y[places[i]] = x[i]", "x, places, y")
-    job = call(scatter)[16, 256](X, RANDOM.permutation(X.size), X * 0)
+@pytest.mark.parametrize(
+    ("body", "arguments"),
+    [
+        ("y[places[i]] = x[i]", (X, RANDOM.permutation(X.size), X * 0)),
+        # With more places, the lanes of a warp write in step into each other's rows.
+        ("for j in range(places.size):\n        y[i, j] = x[i] + j", (X, X[:8], np.zeros((X.size, 8)))),
+    ],
+)
+def test_a_race_that_only_derived_inputs_have_rejects_nothing(body, arguments):
+    job = call(kernel(f"if i < x.size - 64:\n    {body}", "x, places, y"))[16, 256](*arguments)
     own, other = (
-        one_side(job, options, "cuda").compilation for options in ({}, {"edits": {"block_shape": 64}})
+        one_side(job, options, "cuda").compilation for options in ({}, {"edits": {"block_shape": 4}})
     )
     with session_on(workload_of([own], Measuring()), built_kernel(own)) as gpu:
         result = Checks(built_kernel(own), [gpu]).check(built_kernel(other))

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from codediff import Error
-from codediff.gpu import comparison, timing, workload
+from codediff.gpu import comparison, supervisor, timing, workload
 from codediff.gpu.comparison import Tolerance
 from codediff.gpu.memory import Memory
 from codediff.gpu.session import Session
@@ -37,6 +37,14 @@ def session():
 
 def workers():
     return [child for child in psutil.Process().children() if UNRULY[1] in child.cmdline()]
+
+
+def test_a_worker_that_was_started_ahead_is_the_one_that_gets_prepared():
+    supervisor.start_ahead(0, UNRULY)
+    with session() as gpu:
+        started = workers()
+        assert gpu.setup().time == 1e-3
+        assert workers() == started != []
 
 
 def test_noise_is_the_same_and_three_percent_is_not():

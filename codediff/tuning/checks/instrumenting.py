@@ -4,12 +4,14 @@ A thread keeps a bit for each probe in registers, and reports them when it retur
 its arrays, before a trap, and when time is up, so that a bad derived input costs no worker.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from codediff.edits.ptx_rewriting import Change, instruction, spliced, uncapped
 from codediff.gpu import tracing
 from codediff.gpu.tracing import Mode
+from codediff.ir.ptx import launch_shape
 from codediff.ir.ptx.module import Function, parse
 from codediff.ir.ptx.operands import Register, Special
 from codediff.ir.ptx.statements import Statement
@@ -57,7 +59,8 @@ def _changes(
 ) -> Iterator[Change]:
     assert function.body is not None
     words = sorted({number // 32 for number in probes})
-    yield _insertion(function.body + 1, _prologue(words, bool(swept)))
+    prologue = itertools.chain(_prologue(words, bool(swept)), _leave_if_in_other_half(function))
+    yield _insertion(function.body + 1, prologue)
     for number, probe in probes.items():
         yield _insertion(probe.statement.start, _record(number, probe))
     variables, labels = list(function.module.variables.values()), set[str]()
@@ -91,7 +94,7 @@ def _field(offset: int) -> str:
 
 def _prologue(words: list[int], sweeps: bool) -> Iterator[str]:
     yield ".reg .pred %_p, %_inside, %_trusting, %_reversed"
-    yield f".reg .b32 %_w, %_size, %_trips{''.join(f', %_hits{word}' for word in words)}"
+    yield f".reg .b32 %_w, %_size, %_number, %_trips{''.join(f', %_hits{word}' for word in words)}"
     yield ".reg .b64 %_at, %_low, %_high, %_pages"
     yield f"ld.global.u64 %_pages, {_field(tracing.PAGES)}"
     yield from (f"mov.b32 {name}, 0" for name in ("%_trips", *(f"%_hits{word}" for word in words)))
@@ -100,6 +103,20 @@ def _prologue(words: list[int], sweeps: bool) -> Iterator[str]:
         yield f"setp.ne.u32 {name}, %_w, 0"
     if sweeps:
         yield f"@%_p bra {_SWEEP}"
+
+
+def _leave_if_in_other_half(function: Function) -> Iterator[str]:
+    """Threads that may work together stay with their block."""
+    if not function.is_kernel:
+        return
+    yield "mov.b32 %_number, 0"
+    for name in ("ctaid",) if launch_shape.obstacle(function.module, function.name) else ("ctaid", "tid"):
+        for axis in reversed(launch_shape.AXES):
+            yield from (f"mov.u32 %_size, %n{name}.{axis}", f"mov.u32 %_w, %{name}.{axis}")
+            yield "mad.lo.u32 %_number, %_number, %_size, %_w"
+    yield from (f"ld.global.u32 %_w, {_field(tracing.HALF)}", "mul.lo.u32 %_number, %_number, %_w")
+    yield from ("shr.u32 %_number, %_number, 31", f"ld.global.u32 %_w, {_field(tracing.HALF + 4)}")
+    yield from ("setp.ne.u32 %_p, %_number, %_w", "@%_p exit")
 
 
 def _epilogue(function: Function, words: list[int], swept: list[Function]) -> Iterator[str]:
