@@ -10,6 +10,7 @@ from codediff.edits.facts import (
     contiguous,
     fixed_block,
     int32,
+    int32_loops,
     loops,
     no_alias,
     read_only,
@@ -35,6 +36,7 @@ _PASSES: tuple[Edit[Any], ...] = (
     short_loops.EDIT,
     signs.EDIT,
     sign_paths.EDIT,  # for the sign tests that are left
+    int32_loops.EDIT,  # for the indices that are still unbounded
     int32.EDIT,  # the range analysis sees less after it
     no_alias.EDIT,
     vector_loads.EDIT,

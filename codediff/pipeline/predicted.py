@@ -12,12 +12,20 @@ from codediff.model.recipe import Recipe, Step, named_values
 from codediff.pipeline.choosing import refuse_overgrown, with_chosen
 from codediff.pipeline.compilation import Compilation
 from codediff.pipeline.prediction import predict
-from codediff.support import process
+from codediff.support import collector, process
 
 # The settings whose effect the model sees, in the order in which they are decided, and how many offers of each
 # are built. The first few cost little to build, and bring most of the gain. Uncoalesced loads would hide the rest.
 QUICK_LEVERS = {"private_atomics": 1, "combine_atomics": 1, "block_shape": 2, "short_loops": 1}
-LEVERS = {**QUICK_LEVERS, "split_loop": 2, "stage": 1, "coarsen": 3, "unroll": 2}
+LEVERS = {
+    **QUICK_LEVERS,
+    "int32_loops": 2,
+    "split_loop": 2,
+    "stage": 1,
+    "coarsen": 3,
+    "unroll": 2,
+    "max_registers": 1,
+}
 _ISSUE_WEIGHT = 0.2  # of two recipes that wait equally long for memory, the one with fewer instructions wins
 _LEAST_GAIN = 1.02  # a smaller one is within the model's error
 _MOST_STATEMENTS = 6000  # of a candidate's PTX; a prediction takes about a millisecond for each
@@ -32,12 +40,12 @@ class Ranking:
         self._kept, self._decided = tuple(decided), set(decided)
         self._costs: dict[Recipe, float] = {}
         self.best = self._start = start
-        self._predict([start])
+        self._waiting = [start]  # it is predicted beside the first offers
 
     def descend(self, levers: Mapping[str, int] = LEVERS) -> Recipe:
         """The best recipe once these levers are decided too."""
         for name, count in levers.items():
-            if name in edits() and name not in self._decided and self.best in self._costs:
+            if name in edits() and name not in self._decided and (self._waiting or self.best in self._costs):
                 self._decided.add(name)
                 edit = edits()[name]
                 offers = list(filter(edit.is_exact_with, edit.offers(self._subject)))[:count]
@@ -59,9 +67,10 @@ class Ranking:
 
     def _predict(self, recipes: list[Recipe]) -> list[Recipe]:
         """Predicts the recipes that build and can be launched. NVVM and ptxas run side by side."""
-        tasks = [functools.partial(self._note, recipe) for recipe in recipes if is_sensible(recipe)]
-        if tasks:
-            process.in_parallel(*tasks)
+        if sensible := list(filter(is_sensible, recipes)):
+            batch, self._waiting = [*self._waiting, *sensible], []
+            with collector.paused():
+                process.in_parallel(*(functools.partial(self._note, recipe) for recipe in batch))
         return [recipe for recipe in recipes if recipe in self._costs]
 
     def _note(self, recipe: Recipe) -> None:

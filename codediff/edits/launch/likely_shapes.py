@@ -7,8 +7,10 @@ from codediff.ir.ptx.launch_shape import scattering
 from codediff.ir.ptx.module import Function
 from codediff.model.geometry import Dim3, Launch, Reshape
 
-_FULL_GPU = 2**16  # threads; with fewer, large blocks leave multiprocessors idle
+FULL_GPU = 2**16  # threads; with fewer, large blocks leave multiprocessors idle
 _MOST_SHAPES = 12
+_WARP = 32
+_BUSY_WARPS = (1024, 512, 2048)  # about two, one and four for each scheduler of a large GPU
 # By the number of axes that the kernel uses. The first size is along the axis that steps through memory.
 _USUAL = {
     1: ((128,), (512,), (64,), (256,), (1024,), (32,)),
@@ -29,7 +31,7 @@ def likely_shapes(kernel: Function, launch: Launch, arguments: Mapping[int, int]
     # Where the code does not tell, the last index is the likeliest to step through memory.
     best_first = sorted(scattered, key=lambda axis: (scattered[axis], -axis))
     sizes = _USUAL[len(scattered)]
-    if math.prod(launch.extents) < _FULL_GPU:
+    if math.prod(launch.extents) < FULL_GPU:
         sizes = _SMALL[len(scattered)] + sizes
     shapes = [_shape(block, best_first, launch) for block in sizes]
     if len(scattered) > 1:  # the guess may be wrong, or the accesses may disagree
@@ -40,9 +42,17 @@ def likely_shapes(kernel: Function, launch: Launch, arguments: Mapping[int, int]
             shapes.insert(2 * place, shape)
         if min(scattered.values()):
             shapes.insert(1, _shape(_NEARLY_SQUARE_WARPS, sorted(scattered)[:2], launch))
+    for place, size in enumerate(_thin_sizes(math.prod(launch.extents))):
+        shapes.insert(1 + 2 * place, _shape((size, 1, 1)[: len(scattered)], best_first, launch))
     shapes = [shape if shape.fits(launch) else _in_order(shape) for shape in shapes]
     usable = (shape for shape in shapes if shape != Reshape(launch.block) and shape.fits(launch))
     return list(dict.fromkeys(usable))[:_MOST_SHAPES]
+
+
+def _thin_sizes(threads: int) -> list[int]:
+    """Blocks of less than a warp put idle schedulers to work, and fewer lanes wait for each other's branches and rows."""
+    sizes = (1 << max(threads // warps, 1).bit_length() - 1 for warps in _BUSY_WARPS)
+    return [size for size in dict.fromkeys(sizes) if size < _WARP]
 
 
 def _shape(sizes: tuple[int, ...], used: list[int], launch: Launch) -> Reshape:

@@ -1,10 +1,12 @@
 """A register budget."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from codediff.analysis import occupancy as hardware
 from codediff.edits.base import Edited, PtxEdit, Subject
+from codediff.edits.launch.likely_shapes import FULL_GPU
 from codediff.edits.ptx_rewriting import entry_of, with_directive, without_register_flag
 from codediff.model.binary import PtxModule
 from codediff.model.errors import whole_number
@@ -30,6 +32,8 @@ class MaxRegisters(PtxEdit):
             return ()
         step = max(1, 256 // threads)  # small blocks need several more to make a difference
         counts = (*(now.blocks + change * step for change in (1, -1, 0, 2)), 1)
+        if math.prod(launch.extents) < FULL_GPU:  # registers are plenty, and ptxas saves them all the same
+            counts = (1, *counts)
         budgets = (hardware.registers_for(n, threads) for n in counts if 1 <= n <= most.blocks)
         return tuple(dict.fromkeys(filter(None, budgets)))
 

@@ -18,6 +18,7 @@ from tests.support.fuzzing.expressions import LIMITS, MATRIX, indented
 from tests.support.fuzzing.indexing import Indexing
 from tests.support.fuzzing.integers import INTEGER_TYPES, Integers
 from tests.support.fuzzing.reals import REAL_TYPES, Reals
+from tests.support.fuzzing.searches import Searches
 
 ARRAYS = ("a", "b", "m", "picks", "p", "q", "r", "totals", "keys", "x", "y")
 PARAMETERS = (*ARRAYS, *LIMITS)
@@ -48,6 +49,7 @@ TOPICS = {
     "shifts": Topic("shift shifting_loop " * 2),
     "reals": Topic("real_arithmetic " * 12, "for_loop", odds=0.35, needs_gpu=True),
     "math": Topic("real_arithmetic " * 12, "for_loop", odds=0.25, needs_gpu=True),
+    "searches": Topic(nested="bisection bisection march march growth growth euclid", odds=0.25),
     "cold": Topic(nested="cold_branch cold_branch"),
 }
 
@@ -107,7 +109,7 @@ def random_kernel(seed, topics=None, on_gpu=False):
     return writer.kernel((*topics, *([] if any(TOPICS[name].simple for name in topics) else ["indexing"])))
 
 
-class _Writer(Indexing, Integers, Reals):
+class _Writer(Indexing, Integers, Reals, Searches):
     def kernel(self, topics):
         pick, rank = self.pick, len(self.indices)
         self.simple, self.nested, prologues = (

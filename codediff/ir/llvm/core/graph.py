@@ -5,7 +5,7 @@ import operator
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -279,13 +279,19 @@ def clone_blocks(originals: Iterable[Block]) -> tuple[dict[Block, Block], dict[N
     return blocks, nodes
 
 
-def reached(roots: Iterable[Node], through: Iterable[str] | None = None) -> dict[Node, None]:
-    """The roots and all that they are computed from, in a fixed order; only `through` those operations, if given."""
+def reached(
+    roots: Iterable[Node], through: Iterable[str] | None = None, within: Container[Node] | None = None
+) -> dict[Node, None]:
+    """The roots and all that they are computed from, in a fixed order.
+
+    It looks only `through` those operations and `within` those instructions, where these are given.
+    """
     seen, ops = dict.fromkeys(roots), None if through is None else frozenset(through)
     waiting = list(seen)
     while waiting:
         node = waiting.pop()
-        for arg in node.args if ops is None or node.op in ops else ():
+        is_open = (ops is None or node.op in ops) and (within is None or node in within)
+        for arg in node.args if is_open else ():
             if arg not in seen:
                 seen[arg] = None
                 waiting.append(arg)
