@@ -55,6 +55,7 @@ class Plan:
     variables: tuple[tuple[ModuleVariable, bytes | None], ...] = ()  # each with what the user's module holds
     layouts: frozenset[int] = frozenset()  # the parameters that are an array's shape or strides
     integers: frozenset[int] = frozenset()  # those that are integer arguments
+    fixed: frozenset[int] = frozenset()  # those that no launch can change
     names: Mapping[int, str] = field(default_factory=dict)  # of those scalars whose argument is known
 
     @property
@@ -248,6 +249,7 @@ def _plan(call: KernelCall, views: Mapping[Pointer, View], stream: int | None) -
         variables,
         layouts=frozenset(index for index, scalar in scalars.items() if scalar.layout),
         integers=frozenset(index for index, scalar in scalars.items() if scalar.integer),
+        fixed=frozenset(index for index, scalar in scalars.items() if scalar.fixed),
         names={index: scalar.name for index, scalar in scalars.items() if scalar.name},
     )
 

@@ -16,6 +16,7 @@ class Scalar:
     layout: bool = False  # a shape or stride, which `specialize=True` may fold into the code
     integer: bool = False  # an integer argument, which may be a size
     name: str = field(default="", compare=False)  # the argument's, for messages
+    fixed: bool = False  # every launch passes this value, so the edits may rely on it
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from codediff.model.errors import Error
 from codediff.model.job import Call
 from codediff.optimizer.options import Options
 from codediff.optimizer.outcomes import Outcome
-from codediff.optimizer.request import Request, RequestPickler
+from codediff.optimizer.request import Request, send
 from codediff.optimizer.switch import VARIABLE
 from codediff.programs.arguments import Arguments
 from codediff.support import process
@@ -105,8 +105,7 @@ class Background:
     def _answers(self) -> Iterator[Outcome | str]:
         assert self._child and self._child.stdin and self._child.stdout
         try:
-            RequestPickler(self._child.stdin, self._arguments.memory).dump(self._request)
-            self._child.stdin.flush()
+            send(self._request, self._arguments.memory, self._child.stdin)
         except BrokenPipeError:  # it could not read the request, and says why
             pass
         except Exception as error:

@@ -1,13 +1,14 @@
 """Builds, times and checks a few candidates for one call, and reports each new winner."""
 
 import contextlib
+import functools
+import itertools
 import math
+import statistics
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from codediff.gpu import timing
 from codediff.gpu.messages import Fault
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
@@ -18,7 +19,7 @@ from codediff.optimizer.outcomes import Outcome, OwnKernel
 from codediff.optimizer.request import Request
 from codediff.pipeline.compilation import Compilation
 from codediff.pipeline.launching import Measuring
-from codediff.pipeline.predicted import QUICK_LEVERS, Ranking, recipe_for
+from codediff.pipeline.predicted import QUICK_LEVERS, Ranking, likely_recipes, recipe_for
 from codediff.support import process
 from codediff.support.arrays import launch_facts
 from codediff.toolchain.cubin import Cubin
@@ -28,7 +29,7 @@ from codediff.tuning.checks.standalone import built_kernel
 
 _LEAST_GAIN = 1.03  # over the best so far; the program shares the GPU, so the timings are rough
 _LEADERS = 4
-_WORTH_TRYING = 1.08  # the predicted gain over the first candidate that repays the program's lost GPU time
+_WORTH_TRYING = 1.08  # the predicted gain over the quick levers that repays the program's lost GPU time
 _TIMING_SECONDS = 0.2
 _FEWER_THREADS, _MORE_THREADS = 4, 16  # the factors within which a launch is like the one that was timed
 
@@ -44,26 +45,26 @@ def outcomes_for(request: Request) -> Iterator[Outcome]:
     interface = replace(compilation.frontend.interface(), live=None)
     options, known = request.options, OwnKernel(interface, compilation.module, own.artifact)
     rounds = _predicted(compilation) if options.edits is None else _given(compilation, options.edits)
-    # The next round is built while the GPU judges this one.
-    with ThreadPoolExecutor(1) as builder, contextlib.ExitStack() as stack:
-        start_gpu = evaluator.on_gpu(compilation, Measuring(options.rtol, options.atol), own.artifact)
-        coming = builder.submit(next, rounds, None)
-        contest = _Contest(own, known, stack.enter_context(contextlib.closing(start_gpu())))
-        while (candidates := coming.result()) is not None:
-            coming = builder.submit(next, rounds, None)
+    start_gpu = evaluator.on_gpu(compilation, Measuring(options.rtol, options.atol), own.artifact)
+    with contextlib.closing(start_gpu()) as gpu:
+        # Later rounds wait, or their Python would hold up the checks of the first winner.
+        contest, first = process.in_parallel(lambda: _Contest(own, known, gpu), lambda: next(rounds))
+        for candidates in itertools.chain([first], rounds):
             if contest.improves_with(candidates):
                 yield replace(contest.best, is_final=False)
     yield contest.best
 
 
 def _predicted(compilation: Compilation) -> Iterator[list[BuiltKernel]]:
-    """First one quick candidate, so that the program soon gains something; then the model's leaders."""
-    ranking = Ranking(compilation, recipe_for(compilation, "exact"))
-    first = ranking.descend(QUICK_LEVERS)
-    yield _built(compilation, [first])
+    """First the likeliest offers, which are quicker timed than predicted; then the model's leaders."""
+    exact = recipe_for(compilation, "exact")
+    first = likely_recipes(compilation, exact)
+    yield _built(compilation, first)
+    ranking = Ranking(compilation, exact)
+    quick = ranking.descend(QUICK_LEVERS)
     ranking.descend()
-    leaders = ranking.leaders(_LEADERS)
-    yield _built(compilation, [recipe for recipe in leaders if ranking.gain(recipe, first) > _WORTH_TRYING])
+    better = (recipe for recipe in ranking.leaders(_LEADERS) if ranking.gain(recipe, quick) > _WORTH_TRYING)
+    yield _built(compilation, [recipe for recipe in (quick, *better) if recipe not in first])
 
 
 def _given(compilation: Compilation, edits: Mapping[str, Any]) -> Iterator[list[BuiltKernel]]:
@@ -91,11 +92,15 @@ def accepted_part(compilation: Compilation, edits: Mapping[str, Any]) -> Recipe:
 
 def _built(compilation: Compilation, recipes: list[Recipe]) -> list[BuiltKernel]:
     """The candidates that build, and whose guards hold for this call."""
-    facts, built = launch_facts(compilation.original.kernel_call()), []
-    for recipe in recipes:
+    facts = launch_facts(compilation.original.kernel_call())
+
+    def build(recipe: Recipe) -> BuiltKernel | None:
         with contextlib.suppress(Error):
-            built.append(built_kernel(compilation.varied(recipe=recipe)))
-    return [kernel for kernel in built if kernel.artifact.objection(facts) is None]
+            return built_kernel(compilation.varied(recipe=recipe))
+        return None
+
+    built = process.in_parallel(*(functools.partial(build, recipe) for recipe in recipes))
+    return [kernel for kernel in built if kernel and kernel.artifact.objection(facts) is None]
 
 
 class _Contest:
@@ -109,12 +114,12 @@ class _Contest:
 
     def improves_with(self, candidates: list[BuiltKernel]) -> bool:
         """Whether one of them has become the best. A check takes longer than a timing, so the fastest goes first."""
-        candidates = [kernel for kernel in candidates if kernel.recipe]
-        timed, _ = process.in_parallel(
-            lambda: [(self._speedup(kernel), kernel) for kernel in candidates],
-            lambda: self._checks.instrument(*candidates[:1]),
+        if not (candidates := [kernel for kernel in candidates if kernel.recipe]):
+            return False
+        speedups, _ = process.in_parallel(
+            lambda: self._speedups(candidates), lambda: self._checks.instrument(*candidates[:1])
         )
-        for speedup, kernel in sorted(timed, key=lambda pair: -pair[0]):
+        for speedup, kernel in sorted(zip(speedups, candidates, strict=True), key=lambda pair: -pair[0]):
             if speedup < (self.best.speedup or 1) * _LEAST_GAIN:
                 break
             if fault := self._checks.check(kernel).fault:
@@ -125,19 +130,21 @@ class _Contest:
             return True
         return False
 
-    def _speedup(self, kernel: BuiltKernel) -> float:
-        """0 unless it is right on this call, and surely faster."""
+    def _speedups(self, kernels: list[BuiltKernel]) -> list[float]:
+        """0 for one that is wrong on this call."""
+        binaries = [evaluator.binary_for(kernel.artifact, self._launch) for kernel in kernels]
         try:
-            samples = self._gpu.compare(
-                [evaluator.binary_for(kernel.artifact, self._launch)], _TIMING_SECONDS
+            samples = self._gpu.compare(binaries, _TIMING_SECONDS)
+        except Fault as death:  # each then runs alone, so that only the culprit is lost
+            return (
+                [self._speedups([each])[0] for each in kernels] if kernels[1:] else [self._reject(str(death))]
             )
-        except Fault as death:
-            return self._reject(str(death))
-        if fault := samples.faults[1]:
-            return self._reject(fault)
-        own, other = samples.times
-        # The program takes turns on the GPU, and mostly interrupts the longer kernel. The least times escape that.
-        return min(own) / min(other) if timing.speedup(own, other).verdict == "faster" else 0
+        # The program takes turns on the GPU, which only ever adds time. So a candidate must often beat the kernel's best.
+        own, *others = samples.times
+        return [
+            self._reject(fault) if fault else min(own) / statistics.quantiles(times)[0]
+            for fault, times in zip(samples.faults[1:], others, strict=True)
+        ]
 
     def _reject(self, fault: str) -> float:
         if not self.best.winner:

@@ -1,6 +1,6 @@
 """What a program sends to the process that optimizes one of its kernels."""
 
-import mmap
+import io
 import pickle
 import sys
 from collections.abc import Sequence
@@ -9,12 +9,13 @@ from typing import IO, Any
 
 import cloudpickle
 import numpy as np
-from numpy.typing import NDArray
 
 from codediff.frontends.numba import decorating
+from codediff.gpu.workload import Bytes
 from codediff.model.job import Call
 from codediff.optimizer import user_modules
 from codediff.optimizer.options import Options
+from codediff.programs.arguments import room_like
 
 
 @dataclass(frozen=True)
@@ -26,16 +27,37 @@ class Request:
     options: Options
 
 
-class RequestPickler(cloudpickle.Pickler):  # type: ignore[misc]
+def send(request: Request, memory: Sequence[Bytes], file: IO[bytes]) -> None:
+    """The arrays lie in `memory`, which goes first and as it is, so that the reader need not copy it."""
+    pickle.dump([(buffer.ctypes.data, buffer.size) for buffer in memory], file)
+    file.writelines(buffer.data for buffer in memory)
+    _Pickler(file, memory, user_modules.names_read_by(request.call.function)).dump(request)
+    file.flush()
+
+
+def receive(file: io.BufferedIOBase) -> Request:
+    """The other end is our own process."""
+    memory = [room_like(address, size)[:size] for address, size in pickle.load(file)]
+    for buffer in memory:
+        file.readinto(buffer.data)
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, index: int) -> Bytes:
+            return memory[index]
+
+    request: Request = Unpickler(file).load()
+    return request
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Keeps the strides, alignment and overlaps of the arrays in `memory`, which NumPy's own pickling loses."""
 
-    def __init__(self, file: IO[bytes], memory: Sequence[NDArray[np.uint8]]) -> None:
+    def __init__(self, file: IO[bytes], memory: Sequence[Bytes], names: set[str]) -> None:
         super().__init__(file, protocol=5)
-        self._memory, self._names = memory, set[str]()
+        self._memory, self._names = memory, names
 
-    def dump(self, request: Request) -> None:
-        self._names = user_modules.names_read_by(request.call.function)
-        super().dump(request)
+    def persistent_id(self, value: Any) -> int | None:
+        return next((index for index, buffer in enumerate(self._memory) if value is buffer), None)
 
     def reducer_override(self, value: Any) -> Any:
         if user_modules.is_user_module(value):
@@ -43,14 +65,6 @@ class RequestPickler(cloudpickle.Pickler):  # type: ignore[misc]
         torch = sys.modules.get("torch")
         array = value.numpy() if torch and isinstance(value, torch.Tensor) else value
         for buffer in self._memory if isinstance(array, np.ndarray) else ():
-            if array is buffer:
-                return _placed, (pickle.PickleBuffer(buffer), buffer.ctypes.data % mmap.PAGESIZE)
             if 0 <= (offset := array.ctypes.data - buffer.ctypes.data) < buffer.size:
                 return np.ndarray, (array.shape, array.dtype, buffer, offset, array.strides)
         return decorating.reduce(value) or super().reducer_override(value)
-
-
-def _placed(content: bytes, offset_in_page: int) -> NDArray[np.uint8]:
-    buffer = np.frombuffer(mmap.mmap(-1, offset_in_page + len(content)), np.uint8)[offset_in_page:]
-    buffer[:] = np.frombuffer(content, np.uint8)
-    return buffer

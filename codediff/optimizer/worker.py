@@ -22,9 +22,10 @@ def main(device: int) -> None:
     supervisor.start_ahead(device)  # during these imports and the first compile
     from codediff.frontends.launching import reason_for
     from codediff.optimizer.contest import outcomes_for
+    from codediff.optimizer.request import receive
 
     try:
-        request = pickle.load(sys.stdin.buffer)  # the other end is our own process
+        request = receive(os.fdopen(0, "rb", closefd=False))
         threading.Thread(target=_end_with_the_program, daemon=True).start()
         for outcome in outcomes_for(request):
             answers.write(pickle.dumps(outcome))

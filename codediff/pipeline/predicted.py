@@ -39,6 +39,7 @@ class Ranking:
         self._compilation, self._subject = compilation, Subject(compilation.original)
         self._kept, self._decided = tuple(decided), set(decided)
         self._costs: dict[Recipe, float] = {}
+        self._guessed: set[Recipe] = set()
         self.best = self._start = start
         self._waiting = [start]  # it is predicted beside the first offers
 
@@ -47,9 +48,8 @@ class Ranking:
         for name, count in levers.items():
             if name in edits() and name not in self._decided and (self._waiting or self.best in self._costs):
                 self._decided.add(name)
-                edit = edits()[name]
-                offers = list(filter(edit.is_exact_with, edit.offers(self._subject)))[:count]
-                for recipe in self._predict([self._with(edit.step(value)) for value in offers]):
+                offers = _exact_offers(name, self._subject)[:count]
+                for recipe in self._predict([_with(self.best, step, self._kept) for step in offers]):
                     if self.gain(recipe, self.best) > _LEAST_GAIN:
                         self.best = recipe
         return self.best
@@ -62,15 +62,15 @@ class Ranking:
         """1 where the model has no figure for either."""
         return self._costs[over] / self._costs[recipe] if {recipe, over} <= self._costs.keys() else 1
 
-    def _with(self, step: Step) -> Recipe:
-        return without_unsuited(self.best.with_steps(step), (*self._kept, step.name))
-
     def _predict(self, recipes: list[Recipe]) -> list[Recipe]:
         """Predicts the recipes that build and can be launched. NVVM and ptxas run side by side."""
         if sensible := list(filter(is_sensible, recipes)):
             batch, self._waiting = [*self._waiting, *sensible], []
             with collector.paused():
                 process.in_parallel(*(functools.partial(self._note, recipe) for recipe in batch))
+        # An edit may hide a loop's length from the model, and the guess would then pass for a gain.
+        for recipe in () if self._start in self._guessed else self._guessed:
+            self._costs.pop(recipe, None)
         return [recipe for recipe in recipes if recipe in self._costs]
 
     def _note(self, recipe: Recipe) -> None:
@@ -83,6 +83,26 @@ class Ranking:
         else:
             if limit:
                 self._costs[recipe] = limit.seconds + _ISSUE_WEIGHT * limit.times["issue"]
+                self._guessed.update([recipe] if limit.is_guess else ())
+
+
+def likely_recipes(compilation: Compilation, start: Recipe) -> list[Recipe]:
+    """With no prediction: the first offer of every quick lever at once, in each block that is worth a try."""
+    subject = Subject(compilation.original)
+    for name in (name for name in QUICK_LEVERS if name != "block_shape"):
+        for step in _exact_offers(name, subject)[:1]:
+            start = _with(start, step)
+    blocks = _exact_offers("block_shape", subject)[: QUICK_LEVERS["block_shape"]]
+    return list(filter(is_sensible, (*(_with(start, step) for step in blocks), start)))
+
+
+def _exact_offers(name: str, subject: Subject) -> list[Step]:
+    edit = edits()[name]
+    return [edit.step(value) for value in edit.offers(subject) if edit.is_exact_with(value)]
+
+
+def _with(recipe: Recipe, step: Step, kept: Collection[str] = ()) -> Recipe:
+    return without_unsuited(recipe.with_steps(step), (*kept, step.name))
 
 
 def recipe_for(compilation: Compilation, choice: Any) -> Recipe:

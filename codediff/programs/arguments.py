@@ -17,6 +17,16 @@ from codediff.toolchain.driver import cu, is_capturing
 _ALIGNMENT = mmap.PAGESIZE
 
 
+def _empty(size: int) -> Any:
+    return np.empty(size, np.uint8)  # in huge pages, which fill quickly
+
+
+def room_like(address: int, size: int, allocate: Callable[[int], Any] = _empty) -> Any:
+    """At least so many bytes, which start in their page where that address does."""
+    buffer = allocate(_ALIGNMENT + size)
+    return buffer[(address - buffer.ctypes.data) % _ALIGNMENT :]
+
+
 class Arguments:
     """The arrays of one call, and the stretches of memory that they cover."""
 
@@ -38,7 +48,7 @@ class Arguments:
 
     def copied(self, stream: int) -> Call:
         """Copies of the arguments, as the stream's earlier work leaves them."""
-        buffers = self._buffers(lambda size: np.empty(size, np.uint8))  # in huge pages, which fill quickly
+        buffers = self._buffers(_empty)
         if gpu_count():  # the GPU writes managed, mapped and pinned arrays too, which look like the host's
             for writer in {stream, *(layout.stream or stream for layout in self._layouts.values())}:
                 if not is_capturing(writer):
@@ -56,12 +66,7 @@ class Arguments:
         return self._on(self._buffers(lambda size: np.frombuffer(mmap.mmap(-1, size), np.uint8)))
 
     def _buffers(self, allocate: Callable[[int], Any]) -> list[Any]:
-        """Each lies in its page as the original does."""
-        buffers = [allocate(_ALIGNMENT + end - start) for _, start, end in self._regions]
-        self.memory = [
-            buffer[(start - buffer.ctypes.data) % _ALIGNMENT :]
-            for buffer, (_, start, _) in zip(buffers, self._regions, strict=True)
-        ]
+        self.memory = [room_like(start, end - start, allocate) for _, start, end in self._regions]
         return self.memory
 
     def _note(self, array: Any) -> None:

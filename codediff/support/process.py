@@ -253,6 +253,6 @@ def in_parallel(*tasks: Callable[[], Any]) -> list[Any]:
     with ThreadPoolExecutor(max(1, len(tasks) - 1)) as pool:
         try:
             futures = [pool.submit(contextvars.copy_context().run, run_task, task) for task in tasks[1:]]
-            return [tasks[0](), *(future.result() for future in futures)]
+            return [*(task() for task in tasks[:1]), *(future.result() for future in futures)]
         finally:
             stop.set()

@@ -21,7 +21,7 @@ from codediff.model.job import Call, Job
 from codediff.optimizer import contest, outcomes
 from codediff.optimizer.options import Options
 from codediff.optimizer.outcomes import Outcome, SizeClass
-from codediff.optimizer.request import Request, RequestPickler
+from codediff.optimizer.request import Request, receive, send
 from codediff.pipeline.compilation import Compilation
 from codediff.programs.arguments import Arguments
 from codediff.support import cache
@@ -104,8 +104,8 @@ def test_a_request_keeps_strides_overlaps_and_declared_device_functions():
     base = np.arange(101.0)
     arguments, file = Arguments(Call(shift, (1, 32), (base[1::2], base[::-3]))), io.BytesIO()
     request = request_for(arguments.copied(0))
-    RequestPickler(file, arguments.memory).dump(request)
-    sent = pickle.loads(file.getvalue())
+    send(request, arguments.memory, file)
+    sent = receive(io.BytesIO(file.getvalue()))
     source, target = sent.call.args
     assert (source.strides, target.strides, source.ctypes.data % 256) == (
         (16,),
@@ -134,9 +134,9 @@ def test_a_request_carries_the_values_of_the_programs_modules_and_imports_none(m
         x[0] = settings.biased(x[0] * settings.STEP)
 
     request = request_for(Call(advance, (1, 1), (np.ones(1),)))
-    RequestPickler(file, []).dump(request)
+    send(request, [], file)
     del sys.modules["run_settings"]
-    assert request_for(pickle.loads(file.getvalue()).call).identity == request.identity
+    assert request_for(receive(io.BytesIO(file.getvalue())).call).identity == request.identity
     assert "run_settings" not in sys.modules
 
 
@@ -156,6 +156,20 @@ def test_the_fastest_checked_candidate_wins_and_serves_like_launches(monkeypatch
         True,
         False,
     ]
+
+
+def test_a_program_that_interrupts_a_third_of_the_timings_hides_no_winner(monkeypatch):
+    gpu = StandInGpu(monkeypatch, lambda binary: 1e-4 if is_reshaped(binary) else 3e-4)
+    undisturbed = gpu.compare
+
+    def compare(binaries, seconds):
+        samples = undisturbed(binaries, seconds)
+        for number, times in enumerate(samples.times):
+            times[number % 3 :: 3] = [time + 2e-3 for time in times[number % 3 :: 3]]
+        return samples
+
+    gpu.compare = compare
+    assert round(next(contest.outcomes_for(request_for(JACOBI))).speedup) == 3
 
 
 def test_a_candidate_that_fails_a_derived_input_never_wins(monkeypatch):

@@ -117,9 +117,11 @@ class _InProcess(Session):
 class _Kernel:
     def __init__(self, gpu, text, recipe, entry, plan, values):
         self._gpu, self._function, self.recipe = gpu, parse(text).function(entry), recipe
-        sizes = {name: variable.size for name, variable in self._function.module.variables.items()}
+        variables = self._function.module.variables
         self._variables = {
-            name: (gpu.MemAlloc(size), size) for name, size in sizes.items() if name == tracing.VARIABLE
+            name: (gpu.MemAlloc(own.size), own.size)
+            for name, own in variables.items()
+            if own.space == "global"
         }
         self.bind(plan, values)
 

@@ -56,6 +56,14 @@ def test_a_fault_in_cold_code_is_found_however_that_is_reached(monkeypatch, cond
     assert served(tuning, job) == []
 
 
+def test_sound_edits_of_numba_cuda_mlirs_kernels_pass(monkeypatch):
+    pytest.importorskip("numba_cuda_mlir")
+    InterpretedGpu(monkeypatch)
+    job = call(kernel("if i < y.size - 1:\n    y[i] = x[i] * n", "x, n, y"))[1, 8](X, 3, np.zeros_like(X))
+    tuning = tune(job, "time", 0, edits="exact", frontend="numba_mlir", **OPTIONS)
+    assert tuning.notes == [] and "It was checked against your kernel" in " ".join(str(tuning).split())
+
+
 def test_inputs_that_stray_or_never_end_are_not_used(monkeypatch):
     InterpretedGpu(monkeypatch)
     body = "total = float32(0)\nfor j in range(n):\n    total += x[keys[i]]\ny[i] = total"
@@ -69,6 +77,7 @@ def test_a_flag_is_withheld_until_a_call_reaches_all_of_the_code(monkeypatch, tm
     job = cold("(n * n * 2654435761 ^ n) & 0xFFFFFFF == (987 * 987 * 2654435761 ^ 987) & 0xFFFFFFF")
     monkeypatch.setattr("codediff.tuning.flags.rows", lambda *_: ((FLAG,),))
     monkeypatch.setattr("codediff.tuning.space.edits", dict)
+    monkeypatch.setattr("codediff.pipeline.predicted.edits", dict)
     tuning = tune(job, "time", 2, **OPTIONS)
     assert [line.text.strip() for line in tuning.unchecked] == ["y[i] = x[i] * float32(7)"]
     assert not tuning.recommended.controls.ptxas_options

@@ -13,7 +13,7 @@ from codediff.analysis.warps.paths import Evaluator, Missing, Path
 from codediff.analysis.warps.requests import FIRST_TOUCHES, Request, Requests, Traffic
 from codediff.analysis.warps.sample import Sample, by_warp
 from codediff.analysis.warps.sites import Site, feeding, sites_of
-from codediff.analysis.warps.trips import Gaps, exit_tests, trips_left
+from codediff.analysis.warps.trips import Gaps, estimated_trips_left, exit_tests, float_tests, trips_left
 from codediff.ir import cfg
 from codediff.ir.ptx.arithmetic import number
 from codediff.ir.ptx.flow import Block, Loop, graph_of
@@ -113,8 +113,9 @@ class _Runner:
             if block.loop and block is block.loop.header:
                 self._parts[block.loop.parent].append(block)
         self._tests = {loop: exit_tests(loop) for loop in graph.loops}
+        self._watched = {loop: tests or float_tests(loop) for loop, tests in self._tests.items()}
         self._waiting = {graph.order[0]: Path(sample.exists, {})}
-        self._gaps: Gaps = dict.fromkeys(test for tests in self._tests.values() for test in tests)
+        self._gaps: Gaps = dict.fromkeys(test for tests in self._watched.values() for test in tests)
         self._cfg, self._doubtful = graph.cfg, set[Block]()  # the blocks behind an undecided branch
         self._steps, self._blocks = 0, sample.blocks[-1] + 1
 
@@ -134,9 +135,11 @@ class _Runner:
         tallies, paths = [tally], set[bytes]()  # the counts after each trip; and the ways that the trips took
         while path := self._waiting.get(loop.header):
             trips, lanes = len(history), by_warp(path.lanes)
-            left = trips_left(history, path.lanes) if trips >= _FEWEST_TRIPS else None
+            left = trips_left(history, path.lanes) if trips >= _FEWEST_TRIPS and self._tests[loop] else None
             if self._has_seen_enough(loop, trips, left, len(paths) > 1):
                 self._leave(loop, self._waiting.pop(loop.header))
+                if left is None and trips >= _FEWEST_TRIPS and not self._tests[loop]:
+                    left = estimated_trips_left(history, path.lanes)
                 if left is None:
                     self.result.unknown.add(loop)
                     left = lanes * self._guessed_trips_left(loop, trips)
@@ -147,7 +150,7 @@ class _Runner:
             _add(tally, trip := self.through(loop))
             paths.add(b"".join(trip[block][0].tobytes() for block in loop.own if block in trip))
             tallies.append(tally)
-            history.append({test: self._gaps[test] for test in self._tests[loop]})
+            history.append({test: self._gaps[test] for test in self._watched[loop]})
         return tally
 
     def _has_seen_enough(self, loop: Loop, trips: int, left: Any, trips_differ: bool) -> bool:
@@ -230,7 +233,8 @@ class _Runner:
         a, b = (self._evaluator.value(operand, path) for operand in test.operands[1:3])
         if isinstance(a, Missing) or isinstance(b, Missing):
             return None
-        return number(a - b, "s" + test.modifiers[-1][1:])
+        kind = test.modifiers[-1]
+        return number(a, kind) - number(b, kind) if kind[0] == "f" else number(a - b, "s" + kind[1:])
 
     def _request(self, site: Site, path: Path, tally: _Tally) -> None:
         lanes = self._evaluator.running(site.statement, path)

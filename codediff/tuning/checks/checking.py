@@ -103,8 +103,7 @@ class Checks:
 
     def instrument(self, *kernels: BuiltKernel) -> list[Traced]:
         """Their builds with probes, which are kept. So a caller that must wait anyway can have them made early."""
-        builds = [functools.partial(self._traced, kernel.module) for kernel in kernels]
-        return process.in_parallel(*builds) if builds else []
+        return process.in_parallel(*(functools.partial(self._traced, kernel.module) for kernel in kernels))
 
     def known_fault(self, kernel: BuiltKernel) -> str | None:
         """Try it on the few inputs on which other binaries failed."""

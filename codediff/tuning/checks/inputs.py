@@ -181,7 +181,9 @@ def _number_types(given: Input, kernel: Function) -> dict[int, "np.dtype[np.gene
     plan, read = given.plan, {name for statement in kernel.instructions for name in statement.symbols}
     types = {}
     for index, (data, declared) in enumerate(zip(plan.parameters, kernel.parameters, strict=False)):
-        is_number = isinstance(data, bytes) and len(data) in (1, 2, 4, 8) and index not in plan.layouts
+        is_number = (
+            isinstance(data, bytes) and len(data) in (1, 2, 4, 8) and index not in plan.layouts | plan.fixed
+        )
         if isinstance(data, bytes) and is_number and declared.name in read and not declared.dimensions:
             is_float = declared.type[0] in "fb" and len(data) > 1 and index not in plan.integers
             types[index] = np.dtype(f"{'f' if is_float else 'i'}{len(data)}")

@@ -78,7 +78,7 @@ def _parameters(interface: Interface, kind: Any, name: str, value: Any) -> Itera
             and (layout.type_name, len(layout.shape)) == (array[1], int(array[2]))
             and _has_order(layout, array[3])
         ):
-            yield from (Pointer(name, value), Pointer(name, value), Scalar(bytes(8)))  # the last is an offset
+            yield from (Pointer(name, value), Pointer(name, value), Scalar(bytes(8), fixed=True))  # an offset
             for number in (*layout.shape, *(stride // layout.dtype.itemsize for stride in layout.strides)):
                 yield Scalar(struct.pack("<q", number), layout=True)
             return
