@@ -82,6 +82,10 @@ class Frontend(ABC):
             )
         return module
 
+    def ptx_size(self) -> int:
+        """About how many statements its PTX has. For an edited draft it is known before the checks, which parse them all."""
+        return self.required_module().text.count(";")
+
     def draft(self) -> Any:
         """The kernel in the form that edits before PTX work on; None if this compiler has no such edits."""
         return None

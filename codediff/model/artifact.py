@@ -1,10 +1,13 @@
 """What a recipe becomes: a binary, how to launch it, and when it may be launched."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from codediff.model.geometry import Launch, LaunchMapping
-from codediff.model.guards import Guard, LaunchFacts
+from codediff.model.guards import Guard, LaunchFacts, ThreadsWithin
+
+_GROWTH_WHILE_SPREAD = 4
 
 
 class Relaunch(NamedTuple):
@@ -37,3 +40,10 @@ class Artifact:
         """The real launch for one that it serves, and the parameters that follow the caller's own."""
         asked = self.relaunch.instead if self.relaunch else asked
         return (self.reshape.launch(asked), self.reshape.parameters(asked)) if self.reshape else (asked, ())
+
+
+def while_gpu_has_room(tuned: Launch | None, reshape: LaunchMapping | None) -> tuple[Guard, ...]:
+    """A binary that spreads a small launch over more warps spends idle hardware, so it would slow a large launch down."""
+    if not (tuned and reshape) or reshape.launch(tuned).warps < 2 * tuned.warps:
+        return ()
+    return (ThreadsWithin(0, _GROWTH_WHILE_SPREAD * math.prod(tuned.extents)),)

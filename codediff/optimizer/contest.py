@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from codediff.gpu.messages import Fault
+from codediff.model.artifact import while_gpu_has_room
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 from codediff.model.guards import Guard, ThreadsWithin, equals
@@ -126,7 +127,9 @@ class _Contest:
                 self._reject(fault)
                 continue
             suits = _suited_launches(kernel.recipe, self._launch)
-            self.best = Outcome(str(kernel.recipe), kernel.artifact, self._known, speedup, suits)
+            guards = *kernel.artifact.guards, *while_gpu_has_room(self._launch, kernel.artifact.reshape)
+            winner = replace(kernel.artifact, guards=guards)
+            self.best = Outcome(str(kernel.recipe), winner, self._known, speedup, suits)
             return True
         return False
 

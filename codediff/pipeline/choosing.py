@@ -7,9 +7,6 @@ from typing import Any
 from codediff.edits.applying import edit_ptx, source_part
 from codediff.edits.base import Edit, SourceEdit, Subject
 from codediff.edits.registry import GROUPS, edit_named, edits, without_unsuited
-from codediff.frontends.common.compiler_errors import explained
-from codediff.frontends.numba.nvvm.draft import Draft
-from codediff.frontends.numba.nvvm.edited import edited
 from codediff.model.errors import Error, Refused
 from codediff.model.recipe import Recipe, Step, named_values
 from codediff.pipeline.compilation import Compilation
@@ -70,18 +67,9 @@ def refuse_overgrown(candidate: Compilation, start: Compilation, most: int) -> N
 
     Edits multiply each other's copies, and reading such code would take the time of many other candidates.
     """
-    size = _ptx_size(candidate)
-    if size > most and size > _MOST_GROWTH * _ptx_size(start):
+    size = candidate.frontend.ptx_size()
+    if size > most and size > _MOST_GROWTH * start.frontend.ptx_size():
         raise Refused(f"Its PTX has grown to {size:,} statements.", "Try smaller factors.")
-
-
-def _ptx_size(compilation: Compilation) -> int:
-    """Of an edited draft, before the checks that must parse its PTX."""
-    draft = compilation.frontend.draft() if source_part(compilation.job.recipe).edits else None
-    if not isinstance(draft, Draft):
-        return compilation.module.text.count(";")
-    with explained(compilation.frontend.name):
-        return edited(draft).ptx(False).count(";")
 
 
 def _step(edit: Edit[Any], value: Any, subject: Subject) -> Step:

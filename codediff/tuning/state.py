@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from codediff.gpu.messages import Setup
 from codediff.gpu.timing import Speedup
-from codediff.model.artifact import Artifact, Relaunch
+from codediff.model.artifact import Artifact, Relaunch, while_gpu_has_room
 from codediff.model.binary import Build, PtxModule, Resources
 from codediff.model.code import Source
 from codediff.model.geometry import Launch, LaunchMapping
@@ -155,7 +155,7 @@ class State:
         if record.recipe.parameters and asked and record.launch:
             relaunch = Relaunch(asked, record.launch)
         elif record.number and self.threads:  # a larger block may not fit its registers
-            guards += (ThreadsAtMost(self.threads),)
+            guards += ThreadsAtMost(self.threads), *while_gpu_has_room(asked, build.reshape)
         return Artifact(build.cubin, build.entry, self.module.arch, guards, relaunch, build.reshape)
 
     @property

@@ -65,6 +65,17 @@ def test_a_loop_that_never_runs_counts_for_nothing_and_an_unknown_one_is_a_guess
     assert unknown.findings[0].is_guess and "a guess" in unknown.findings[0].message
 
 
+def test_a_loop_that_steps_through_time_is_counted_and_one_that_converges_is_a_guess():
+    def stats(step):
+        body = f"t, y = 0.0, x[i]\nwhile t < end:\n    y = y * y - t\n    t += {step}\nx[i] = y"
+        return cuda_stats(call(kernel(body, "x, end"))[1024, 256](X, 1000.0))
+
+    even = stats("0.5 + i % 2")
+    assert not even.limit.is_guess
+    assert sum(loop.trips for loop in even.loops) == pytest.approx(2000, rel=0.05)
+    assert stats("(end - t) / 8").limit.is_guess
+
+
 def test_a_vote_a_shuffle_and_a_barrier_decide_branches():
     source = """__global__ void k(float* x) {
         int t = threadIdx.x;

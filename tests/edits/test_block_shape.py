@@ -134,6 +134,12 @@ def test_offers_fit_the_launch():
     assert {block[0] for _, block, _ in bounded} == {32, 128}
 
 
+def test_a_launch_too_small_for_the_gpu_is_offered_blocks_of_less_than_a_warp():
+    small, large = ([block[0] for _, block, _ in offers("x[i, 0] += 1", grid, 64)] for grid in (64, 512))
+    assert 4 in small[:2] and {2, 8} <= set(small)
+    assert min(large) == 16
+
+
 def test_only_a_kernel_of_global_indices_is_searched():
     assert offers("if i == 0:\n    x[0, 0] = 1\nelif i < 3:\n    x[i, 0] = 2", 4096, 256)
     assert not offers("x[i, 0] = cuda.threadIdx.x", 4096, 256)

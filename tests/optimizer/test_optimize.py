@@ -12,21 +12,26 @@ import pytest
 from numba import cuda
 
 import codediff
+from codediff.analysis.prediction.limit import Limit
 from codediff.edits.base import Subject
 from codediff.edits.registry import edits
 from codediff.frontends.numba.gpu import driverless
 from codediff.model.geometry import Launch
 from codediff.model.guards import LaunchFacts
 from codediff.model.job import Call, Job
+from codediff.model.recipe import Recipe
 from codediff.optimizer import contest, outcomes
 from codediff.optimizer.options import Options
 from codediff.optimizer.outcomes import Outcome, SizeClass
 from codediff.optimizer.request import Request, receive, send
+from codediff.pipeline import predicted
 from codediff.pipeline.compilation import Compilation
 from codediff.programs.arguments import Arguments
 from codediff.support import cache
+from codediff.support.arrays import launch_facts
 from codediff.toolchain.cubin import Cubin
 from examples import everyday_kernels
+from tests.support import cells
 from tests.support.stand_in_gpu import StandInGpu
 
 OLD, NEW = np.zeros((2, 1024, 1024), np.float32)
@@ -156,6 +161,33 @@ def test_the_fastest_checked_candidate_wins_and_serves_like_launches(monkeypatch
         True,
         False,
     ]
+
+
+@pytest.mark.parametrize("finder", ["optimize", "tune"])
+def test_a_winner_that_spreads_a_small_launch_serves_no_large_one(monkeypatch, finder):
+    StandInGpu(monkeypatch, lambda binary: 1e-4 if binary.launch.threads < 32 else 3e-4)
+    small = Call(cells.kernel("x[i] += 1"), (32, 64), (np.zeros(2048),))
+    if finder == "optimize":
+        winner = next(contest.outcomes_for(request_for(small))).winner
+    else:
+        job = codediff.call(small.function)[small.config](*small.args)
+        state = codediff.tune(job, "time", 16, search_space=False)._state
+        winner = state.artifact(state.recommended)
+    facts = launch_facts(Compilation(Job(small, "sm_90a", "cuda")).kernel_call())
+    served = [
+        not winner.objection(facts._replace(launch=Launch((n, 1, 1), (64, 1, 1)))) for n in (1, 128, 129)
+    ]
+    assert served == [True, True, False]
+
+
+def test_a_guess_never_passes_for_a_gain(monkeypatch):
+    def predict(candidate):
+        is_guess = candidate.job.recipe.value_of("block_shape") is not None
+        return Limit(1e-6 if is_guess else 1e-4, "issue", {"issue": 0}, "", is_guess)
+
+    monkeypatch.setattr(predicted, "predict", predict)
+    ranking = predicted.Ranking(Compilation(Job(JACOBI, "sm_90a", "cuda")), Recipe())
+    assert ranking.descend(predicted.QUICK_LEVERS) == Recipe()
 
 
 def test_a_program_that_interrupts_a_third_of_the_timings_hides_no_winner(monkeypatch):

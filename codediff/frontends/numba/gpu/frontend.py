@@ -92,6 +92,10 @@ class NumbaCuda(Frontend):
             module = self._linked.module(lines)
         return replace(module, guards=(*self._guards, *module.guards))
 
+    def ptx_size(self) -> int:
+        with explained(self.name):
+            return self._linked.ptx(False).count(";")
+
     def draft(self) -> Draft | None:
         from codediff.frontends.numba.gpu.llvm.joined import first_draft
 
@@ -148,9 +152,9 @@ class NumbaCuda(Frontend):
             return super().kernel_call()
         from codediff.frontends.numba.gpu.launch import launcher
 
-        return launcher.kernel_call(
-            self.interface(), launch, self._arguments, self.own_build().resources.shared or 0
-        )
+        # Only with dynamic shared memory can the sum be too large, so the others need no build.
+        static_shared = launch.shared and (self.own_build().resources.shared or 0)
+        return launcher.kernel_call(self.interface(), launch, self._arguments, static_shared)
 
     def interface(self) -> Interface:
         if not self._compiled.is_kernel:

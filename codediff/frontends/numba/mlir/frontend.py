@@ -79,6 +79,10 @@ class NumbaMlir(Frontend):
         with explained(self.name, "numba-cuda-mlir"):
             return edited(self._draft).module(lines) if self._draft else self._compiled(lines).module
 
+    def ptx_size(self) -> int:
+        with explained(self.name, "numba-cuda-mlir"):
+            return edited(self._draft).ptx(False).count(";") if self._draft else super().ptx_size()
+
     def draft(self) -> Draft | None:
         from codediff.frontends.numba.mlir.drafting import first_draft
 
