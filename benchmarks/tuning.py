@@ -27,6 +27,7 @@ from numba import cuda
 from benchmarks import atomic_kernels, by_hand_kernels, library_kernels, other_kernels
 from codediff import bench, call
 from codediff.api.tuning import open_search
+from codediff.gpu.turns import alone_on_the_gpu
 from codediff.model.geometry import Launch
 from codediff.model.recipe import Recipe
 from codediff.tuning import judging
@@ -116,7 +117,8 @@ def in_library(name, job, default_time):
         for _ in range(calls):
             routines[name](*arrays)
 
-    return default_time / (benchmark(run, n_repeat=10, n_warmup=2).gpu_times.min() / calls)
+    with alone_on_the_gpu():
+        return default_time / (benchmark(run, n_repeat=10, n_warmup=2).gpu_times.min() / calls)
 
 
 def tolerance(job):

@@ -37,7 +37,7 @@ def send(request: Request, memory: Sequence[Bytes], file: IO[bytes]) -> None:
 
 def receive(file: io.BufferedIOBase) -> Request:
     """The other end is our own process."""
-    memory = [room_like(address, size)[:size] for address, size in pickle.load(file)]
+    memory: list[Bytes] = [room_like(address, size)[:size] for address, size in pickle.load(file)]
     for buffer in memory:
         file.readinto(buffer.data)
 
