@@ -45,6 +45,7 @@ def _pin_integers(first: Draft, tiers: tuple[Limits, ...]) -> Edited[Draft]:
             culprit = next((node for node in earlier if not wraps(function, [node])), last)
             fix = "Convert its operands to numba.int32 if they are small, or to numba.uint64, which always wraps."
             raise defined_integers.refusal("signed arithmetic", culprit, "may overflow", fix)
+    defined_integers.refuse_folded_shifts(function, undefined, first.original.ptx_of)
     defined_integers.hide_counts(function, undefined)
     simplify(function)
     return edited

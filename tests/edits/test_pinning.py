@@ -135,6 +135,16 @@ def test_limits_settle_what_the_compiler_took_for_granted():
             "for r in range(4): y[i] += int64(x[i]) >> (64 - r * 8)",
             "shift at line 6 may be by the whole width",
         ),
+        *(
+            (body, "shift at line . may be by the whole width")
+            for body in (
+                "y[i] = int64(x[i]) >> (64 - (i + -i))",
+                "y[i] = int64(x[i]) << (n | 64)",
+                "y[i] = int64(x[i]) >> (n + 70 - n)",
+                "if n == 64:\n  y[i] = int64(x[i]) >> n",
+                "counts = cuda.local.array(2, int64)\ncounts[1] = 64\ny[i] = int64(x[i]) << counts[1]",
+            )
+        ),
     ],
 )
 def test_what_cannot_be_pinned_is_left_to_the_edits_to_ptx(body, reason):

@@ -58,11 +58,14 @@ class Original(ABC):
         return f"{self.module_around(function, body, scope and f' !dbg {scope}')}\n{metadata.text()}"
 
     def digest(self, function: Function) -> str:
-        """The digest of the PTX that NVVM makes of the function."""
+        return code_digest(self.ptx_of(function), self.target.entry)
+
+    def ptx_of(self, function: Function) -> str:
+        """What NVVM makes of the function."""
         budget.spend(
             _STEPS_A_COMPILE + _STEPS_AN_INSTRUCTION * sum(len(block.nodes) for block in function.blocks)
         )
-        return code_digest(self.target.ptx(self.target.compile([self.text(function)])), self.target.entry)
+        return self.target.ptx(self.target.compile([self.text(function)]))
 
     def contractions(self, nodes: Collection[Node]) -> Contractions:
         """What the own build fuses into those operations of the first draft."""

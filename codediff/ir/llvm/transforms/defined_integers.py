@@ -7,6 +7,7 @@ makes exactly the same PTX without them.
 """
 
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from codediff.ir.llvm.transforms.tail_duplication import thread_jumps
 from codediff.model.errors import Refused
 
 Digest = Callable[[Function], str]  # of the PTX that NVVM makes of a function
+_FIRST_MARK = 0x5C1F7A01  # a number that kernels are unlikely to hold
 _UNSIGNED = {"ashr": "lshr", "sdiv": "udiv", "srem": "urem", "sext": "zext", "sitofp": "uitofp"}
 _MIRRORED = {"slt": "sgt", "sgt": "slt", "sle": "sge", "sge": "sle", "eq": "eq", "ne": "ne"}
 # x + 1 <= y is x < y, and so on.
@@ -79,19 +81,37 @@ def write_out_conclusions(function: Function, overflows: Sequence[Node], own: st
             node.op, node.args, node.predicate = written.op, list(written.args), written.predicate
 
 
+def refuse_folded_shifts(function: Function, undefined: Undefined, ptx_of: Callable[[Function], str]) -> None:
+    """NVVM may make anything of a shift whose count it knows to be too large, and an edit need not do the same."""
+    if folded := undefined.folded_shifts or _seen_to_be_wide(function, undefined.shifts, ptx_of):
+        raise refusal(
+            "shift", folded[0], "may be by the whole width or more", "Mask its count, as in `n & 63`."
+        )
+
+
+def _seen_to_be_wide(function: Function, shifts: list[Node], ptx_of: Callable[[Function], str]) -> list[Node]:
+    """NVVM knows more than our analyses, as that `i + -i` is 0. So in a copy it must choose each shift's mark or 0."""
+    if not shifts:
+        return []
+    marks, copy = {shift: _FIRST_MARK + number for number, shift in enumerate(shifts)}, function.copy()
+    homes = [(node, block) for block in copy.blocks for node in block.nodes]
+    for original, (shift, block) in zip(function.nodes(), homes, strict=True):
+        if original in marks:
+            builder, (value, count) = Builder(copy, block, shift), shift.args
+            is_wide = builder.icmp("uge", count, shift.bits)
+            mark = builder.add("opaque", "i32", builder.select(is_wide, const("i32", marks[original]), 0))
+            defined = builder.binary(shift.op, value, builder.binary("and", count, shift.bits - 1))
+            shift.become("xor", defined, builder.resized(mark, shift.type))
+    constants = set(map(int, re.findall(r"mov\.[bus]32\s+%\w+, (\d+);", ptx_of(copy))))
+    return [shift for shift, mark in marks.items() if mark in constants]
+
+
 @verified
 def hide_counts(function: Function, undefined: Undefined) -> None:
     """Keeps the counts of wide shifts from becoming constants, so that they keep the meaning that PTX gives them.
 
     The arithmetic with constants that ends a count stays in sight, since NVVM tells a rotation by its `64 - n`.
     """
-    if undefined.folded_shifts:
-        raise refusal(
-            "shift",
-            undefined.folded_shifts[0],
-            "may be by the whole width or more",
-            "Mask its count, as in `n & 63`.",
-        )
 
     def hidden(builder: Builder, value: Node) -> Node:
         if value.op not in INTEGER_OPS | INTEGER_CASTS or sum(arg.op != "const" for arg in value.args) != 1:
