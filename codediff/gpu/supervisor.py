@@ -87,13 +87,12 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
-                pipesize=process.PIPE_BYTES,
                 env={**os.environ, **environment()},
                 **process.DETACHED,
             )
         except OSError as error:
             raise Error(f"The measuring process did not start: {error}.", "Run `codediff doctor`.") from None
-        return child, errors
+        return process.with_wide_input(child), errors
 
 
 def start_ahead(device: int, command: Sequence[str] = COMMAND) -> None:

@@ -63,7 +63,8 @@ class Background:
             _check_room(self._arguments.size)
             _running[self] = self._arguments.size
             try:
-                self._child = _start(ordinal)  # it imports the compilers while the arguments are copied
+                # The child imports the compilers while the arguments are copied.
+                self._child = process.with_wide_input(_start(ordinal))
                 call = self._arguments.copied(launched.stream)
                 typed = launched.retype(call) if launched.retype else call
                 call = typed if isinstance(typed, Call) else typed()
@@ -156,7 +157,6 @@ def _start(ordinal: int) -> subprocess.Popen[bytes]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        pipesize=process.PIPE_BYTES,
         env={**os.environ, **process.python_path(), VARIABLE: "off"},
         **process.DETACHED,
     )

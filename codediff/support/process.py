@@ -30,7 +30,7 @@ DETACHED: Mapping[str, Any] = {
     "start_new_session": True,
     "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
 }
-PIPE_BYTES = 2**20  # for a pipe that carries arrays; Linux allows any user this much
+_PIPE_BYTES = 2**20
 _POLL_SECONDS = 0.05
 _NO_MEMORY = re.compile(
     r"Memory allocation failure|bad_alloc|[Cc]annot allocate memory|failed to map segment|LLVM ERROR: out of memory"
@@ -136,6 +136,16 @@ def python_path() -> dict[str, str]:
     """The variable by which a child process finds the modules that this one finds, from any working folder."""
     folders = [*(Path(entry).absolute() for entry in sys.path if entry), Path(__file__).parents[2]]
     return {"PYTHONPATH": os.pathsep.join(map(str, folders))}
+
+
+def with_wide_input(child: subprocess.Popen[bytes]) -> subprocess.Popen[bytes]:
+    """Arrays pass a larger pipe sooner. Popen's own `pipesize` would fail to start the child once a user's quota is spent."""
+    if sys.platform == "linux" and child.stdin:
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(child.stdin, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    return child
 
 
 def default_deadline() -> float:

@@ -39,6 +39,15 @@ def workers():
     return [child for child in psutil.Process().children() if UNRULY[1] in child.cmdline()]
 
 
+def test_a_worker_starts_though_its_pipe_may_not_grow(monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr("fcntl.fcntl", refuse)
+    with session() as gpu:
+        assert gpu.setup().time == 1e-3
+
+
 def test_a_worker_that_was_started_ahead_is_the_one_that_gets_prepared():
     supervisor.start_ahead(0, UNRULY)
     with session() as gpu:

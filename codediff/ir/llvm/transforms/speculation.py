@@ -38,7 +38,7 @@ Windows = dict[Node, bool]  # the values to test, each with whether it must also
 
 @verified
 def speculate(function: Function, on_signs: bool) -> None:
-    """`on_signs` also takes the indices whose sign is tested not to be negative."""
+    """With `on_signs`, an index whose sign is tested must also be at least 0 in the copy."""
     copies: list[Block] = []  # their headers
     while len(copies) < _MOST_COPIES:
         plans = candidates(decide_comparisons(function), on_signs)
