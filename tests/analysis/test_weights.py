@@ -8,6 +8,7 @@ from codediff.analysis.execution import Execution
 from codediff.api.options import one_side
 from codediff.pipeline import gathering
 from examples import everyday_kernels
+from tests.support.bisection import BISECTION
 from tests.support.cells import kernel
 
 WAVES = """
@@ -17,18 +18,6 @@ if row < y.shape[0] and column < y.shape[1]:
     for k in range(x.shape[0]):
         total += x[k, column] * math.sin(rates[k] * float32(row))
     y[row, column] = total
-"""
-BISECTION = """
-low, high = 0, edges.size - 1
-while True:
-    middle = 1 + (low + high) // 2
-    if edges[middle] < x[i]:
-        low = middle
-    elif edges[middle - 1] > x[i]:
-        high = middle - 1
-    else:
-        break
-x[i] = middle
 """
 
 

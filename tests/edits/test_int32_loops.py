@@ -6,6 +6,7 @@ import pytest
 from codediff import Error, call, code_for, cuda_stats
 from codediff.edits.base import Subject
 from codediff.edits.registry import edit_named
+from tests.support import bisection
 from tests.support.cells import kernel, run_cell
 from tests.support.fuzzing.machines import Gpu, Interpreter
 from tests.support.fuzzing.variants import THREADS, Case, Pool, differences
@@ -65,19 +66,7 @@ def test_indices_that_outgrow_the_copy_change_no_result(case, machine):
 
 
 def test_a_bisection_runs_under_two_thirds_of_its_instructions():
-    body = """
-        low, high = 0, table.size - 1
-        while True:
-            middle = 1 + (low + high) // 2
-            if table[middle] < x[i]:
-                low = middle
-            elif table[middle - 1] > x[i]:
-                high = middle - 1
-            else:
-                break
-        x[i] = middle
-    """
-    job = call(kernel(body, "table, x"))[64, 256](
+    job = call(kernel(bisection.BISECTION, "edges, x"))[64, 256](
         np.linspace(0, 1, 4096), np.random.default_rng(0).random(2**14)
     )
     exact, narrow = (cuda_stats(job, edits=edits) for edits in ("exact", ["exact", "int32_loops"]))

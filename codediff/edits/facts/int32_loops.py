@@ -1,6 +1,6 @@
 """No analysis can bound the indices of a bisection or a ray's march, so `int32` leaves them in 64 bits.
 
-Such a loop gets a copy that runs for as long as they are small, and the edits `signs` and `int32` then work on that.
+Such a loop gets a copy that runs for as long as they are small, and `int32` then narrows that.
 """
 
 from collections.abc import Sequence

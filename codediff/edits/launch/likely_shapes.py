@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping
 
+from codediff.analysis.occupancy import WARP
 from codediff.ir.ptx.launch_shape import scattering
 from codediff.ir.ptx.module import Function
 from codediff.model.geometry import Dim3, Launch, Reshape
 
 FULL_GPU = 2**16  # threads; with fewer, large blocks leave multiprocessors idle
 _MOST_SHAPES = 12
-_WARP = 32
 _BUSY_WARPS = (1024, 512, 2048)  # about two, one and four for each scheduler of a large GPU
 # By the number of axes that the kernel uses. The first size is along the axis that steps through memory.
 _USUAL = {
@@ -52,7 +52,7 @@ def likely_shapes(kernel: Function, launch: Launch, arguments: Mapping[int, int]
 def _thin_sizes(threads: int) -> list[int]:
     """Blocks of less than a warp put idle schedulers to work, and fewer lanes wait for each other's branches and rows."""
     sizes = (1 << max(threads // warps, 1).bit_length() - 1 for warps in _BUSY_WARPS)
-    return [size for size in dict.fromkeys(sizes) if size < _WARP]
+    return [size for size in dict.fromkeys(sizes) if size < WARP]
 
 
 def _shape(sizes: tuple[int, ...], used: list[int], launch: Launch) -> Reshape:

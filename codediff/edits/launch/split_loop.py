@@ -6,6 +6,7 @@ from typing import Any
 
 from codediff.edits.base import Subject
 from codediff.edits.facts.loops import counted
+from codediff.edits.launch.likely_shapes import FULL_GPU
 from codediff.edits.launch.work_sharing import Value, WorkSharingEdit, disjoint, hold
 from codediff.edits.llvm_edit import Values
 from codediff.frontends.numba.nvvm.draft import Draft
@@ -21,7 +22,6 @@ from codediff.model.guards import Disjoint, Guard
 
 Setting = tuple[int, bool]  # the lanes, and `inexact`
 _LANES = (2, 4, 8, 16, 32)
-_ENOUGH_THREADS = 2**16  # to keep a GPU busy
 _MOST_THREADS = 2**18  # after splitting
 _MOST_ORDERED_LANES = 8  # that come first; every lane replays the serial part of all the others
 _SHORTEST_LOOP = 32  # trips
@@ -49,7 +49,7 @@ class SplitLoop(WorkSharingEdit):
         is_ordered = not sums or any(map(has_floats, sums))
 
         def likeliest(most: int) -> list[int]:
-            ideal = min(_ENOUGH_THREADS / threads, most)
+            ideal = min(FULL_GPU / threads, most)
             usable = (lanes for lanes in _LANES if lanes * threads <= _MOST_THREADS)
             return sorted(usable, key=lambda lanes: abs(math.log2(lanes / ideal)))[:_MOST_OFFERS]
 
