@@ -7,7 +7,7 @@ from codediff.support import collector
 
 
 def main() -> int:
-    with collector.paused():
+    with collector.relaxed():
         from codediff.ui.cli import main as command_line
     gc.freeze()  # or each full collection in a script that `run` starts would walk all of our modules
     return command_line.main()

@@ -40,7 +40,7 @@ def dialect(language: str) -> Dialect:
     return Dialect()
 
 
-@collector.paused()
+@collector.relaxed()
 def read(code: Code, cleanup: bool = True) -> Document:
     lines = list(dialect(code.language).read(code))
     if code.with_lines:

@@ -60,7 +60,7 @@ class Comparison:
 
 
 def compare(left: Document, right: Document) -> Comparison:
-    with collector.paused():
+    with collector.relaxed():
         ours, theirs = _nameless(left), _nameless(right)
         if [line.text for line in ours] == [line.text for line in theirs]:
             rows = [Row("same", index, index) for index in range(len(ours))]

@@ -17,11 +17,11 @@ from codediff.support import budget, collector
 def pinned(draft: Draft, values: dict[int, int], launch: Launch | None, is_exact: bool) -> Edited[Draft]:
     """The draft from which edits start. Inexact edits may round otherwise, but must compute the same integers."""
     tiers = tiers_for(draft, values, launch)
-    with budget.bounded(), collector.paused():
+    with budget.bounded(), collector.relaxed():
         integers = draft.once(("integers", tiers), lambda: _pin_integers(draft, tiers))
     if not is_exact:
         return integers
-    with budget.bounded(), collector.paused():
+    with budget.bounded(), collector.relaxed():
         return Edited(integers.code.once("rounding", lambda: _pin_rounding(integers.code)), integers.guards)
 
 

@@ -66,7 +66,7 @@ class Ranking:
         """Predicts the recipes that build and can be launched. NVVM and ptxas run side by side."""
         if sensible := list(filter(is_sensible, recipes)):
             batch, self._waiting = [*self._waiting, *sensible], []
-            with collector.paused():
+            with collector.relaxed():
                 process.in_parallel(*(functools.partial(self._note, recipe) for recipe in batch))
         # An edit may hide a loop's length from the model, and the guess would then pass for a gain.
         for recipe in () if self._start in self._guessed else self._guessed:

@@ -23,7 +23,7 @@ from codediff.model.recipe import Recipe
 from codediff.pipeline import building
 from codediff.pipeline.choosing import refuse_overgrown
 from codediff.pipeline.compilation import Compilation
-from codediff.support import collector, process
+from codediff.support import process
 from codediff.support.arrays import launch_facts
 from codediff.toolchain import tools
 from codediff.toolchain.cubin import Cubin
@@ -105,7 +105,6 @@ class Builder:
         self._futures.append(future := pool.submit(lambda: self._context.copy().run(function, *arguments)))
         return future
 
-    @collector.paused()
     def _compile_source(self, recipe: Recipe) -> tuple[PtxModule, Launch | None]:
         process.check_stop()
         if recipe == source_part(self._compilation.job.recipe):

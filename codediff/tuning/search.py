@@ -13,7 +13,7 @@ from codediff.model.recipe import Recipe
 from codediff.pipeline import gathering
 from codediff.pipeline.compilation import Compilation
 from codediff.runtime import dispatch
-from codediff.support import process
+from codediff.support import collector, process
 from codediff.tuning import compatibility, evaluator, judging, line_info, parameters, reordering
 from codediff.tuning.candidates import Builder, Candidate
 from codediff.tuning.checks.checking import Checks
@@ -105,6 +105,7 @@ class Search:
         finally:
             self.checkpoint()
 
+    @collector.relaxed()
     def confirm(self) -> None:
         """Check the winner, measure it afresh, and find what each of its parts brings."""
         state = self.state
@@ -141,6 +142,7 @@ class Search:
         """Yields the trials, and returns why the search has stopped."""
         state = self.state
         with contextlib.ExitStack() as stack:
+            stack.enter_context(collector.relaxed())
             source = None
             if self.settings.search_space and not self._no_acfs:
                 source = stack.enter_context(

@@ -79,7 +79,7 @@ class Disassembly:
 
 
 @functools.lru_cache(maxsize=4)
-@collector.paused()
+@collector.relaxed()
 def parse(text: str) -> Disassembly:
     reader = _Reader(has_semicolons=";" in text)
     for row, line in enumerate(text.split("\n")):

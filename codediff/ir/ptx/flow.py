@@ -48,7 +48,7 @@ class Graph:
 
 @functools.lru_cache(maxsize=32)
 def graph_of(function: Function) -> Graph:
-    with collector.paused():
+    with collector.relaxed():
         return Graph(function)
 
 

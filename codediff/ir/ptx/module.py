@@ -110,7 +110,7 @@ class Function:
         if self.body is None:
             return []
         own, module = (*self.results, *self.parameters), self.module
-        with collector.paused():
+        with collector.relaxed():
             return read_body(module.code, self.body + 1, self.end - 1, own, module.declared_by)
 
     @functools.cached_property

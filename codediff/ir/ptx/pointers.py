@@ -187,7 +187,7 @@ class Pointers:
 
 @functools.lru_cache(maxsize=16)
 def pointers_of(module: Module, entry: str, parameters: frozenset[int] = frozenset()) -> Pointers:
-    with collector.paused():
+    with collector.relaxed():
         return Pointers(module, entry, parameters)
 
 

@@ -183,7 +183,7 @@ class Ranges:
 
 @functools.lru_cache(maxsize=16)
 def ranges_of(function: Function) -> Ranges:
-    with collector.paused():
+    with collector.relaxed():
         return Ranges(values_of(function))
 
 

@@ -107,5 +107,5 @@ class Values:
 
 @functools.lru_cache(maxsize=32)
 def values_of(function: Function) -> Values:
-    with collector.paused():
+    with collector.relaxed():
         return Values(graph_of(function))

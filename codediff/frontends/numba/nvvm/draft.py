@@ -66,7 +66,7 @@ class Draft:
 def readable(name: str, read: Callable[[], Draft]) -> Draft | None:
     """A kernel's first draft; None if the IR cannot express it, or it takes too much work."""
     try:
-        with budget.bounded(), collector.paused():
+        with budget.bounded(), collector.relaxed():
             return read()
     except (Unreadable, budget.TooMuchWork) as reason:
         _log.info("%s gets no edits before NVVM: %s", name, reason)
