@@ -1,7 +1,6 @@
 """Builds many kernels side by side, each as a row of a table."""
 
 import logging
-import os
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -43,7 +42,7 @@ def rows_of(
                 rows[index] = row
                 report("kernels built", len(rows), len(members))
 
-    process.in_parallel(*(work for _ in range(min(len(members), os.cpu_count() or 1, _MOST_THREADS) or 1)))
+    process.in_parallel(*(work for _ in range(min(len(members), process.cores(), _MOST_THREADS) or 1)))
     return [rows[index] for index in range(len(members))]
 
 

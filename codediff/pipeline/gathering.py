@@ -73,12 +73,21 @@ def with_launch(compilation: Compilation, evidence: Evidence) -> Evidence:
 def for_prediction(compilation: Compilation) -> Evidence:
     """Its code is only counted and never shown, so the one build with line information serves."""
     frontend = compilation.frontend
-    build = compilation.build(lines=frontend.has_line_build)
-    machine = None
-    if build.cubin:
+
+    def from_binary() -> Evidence:
+        build = compilation.build(lines=frontend.has_line_build)
+        if not build.cubin:
+            return brief(compilation, None, build)
         text = nvdisasm.disassemble(build.cubin)
-        machine = read(Code(text, "sass", frontend.name, build.origin, build.entry, locate=frontend.locate))
-    return with_launch(compilation, brief(compilation, machine, build))
+        code = Code(text, "sass", frontend.name, build.origin, build.entry, locate=frontend.locate)
+        return brief(compilation, read(code), build)
+
+    if not (compilation.launch and "ptx" in frontend.stages):
+        return from_binary()
+    arguments, evidence, document = process.in_parallel(
+        lambda: arguments_of(compilation), from_binary, lambda: compilation.document("ptx")
+    )
+    return _with_context(compilation, replace(evidence, ptx=document, arguments=arguments))
 
 
 def _edited(compilation: Compilation, names: Sequence[str]) -> Evidence | None:

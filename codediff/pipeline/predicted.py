@@ -74,6 +74,7 @@ class Ranking:
         return [recipe for recipe in recipes if recipe in self._costs]
 
     def _note(self, recipe: Recipe) -> None:
+        process.check_stop()
         candidate, start = (self._compilation.varied(recipe=each) for each in (recipe, self._start))
         try:
             refuse_overgrown(candidate, start, _MOST_STATEMENTS)

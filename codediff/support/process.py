@@ -148,6 +148,11 @@ def with_wide_input(child: subprocess.Popen[bytes]) -> subprocess.Popen[bytes]:
     return child
 
 
+def cores() -> int:
+    """How many this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def default_deadline() -> float:
     return setting("CODEDIFF_DEADLINE", DEFAULT_DEADLINE)
 

@@ -1,16 +1,12 @@
 """Builds candidates side by side: each front-end compile once, here, and ptxas on any executor."""
 
 import contextlib
-import contextvars
 import functools
-import os
-import threading
 import time
 from collections.abc import Callable
-from concurrent import futures
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from codediff.edits.applying import source_part
 from codediff.edits.base import Refused
@@ -25,6 +21,7 @@ from codediff.pipeline.choosing import refuse_overgrown
 from codediff.pipeline.compilation import Compilation
 from codediff.support import process
 from codediff.support.arrays import launch_facts
+from codediff.support.task_pool import TaskPool
 from codediff.toolchain import tools
 from codediff.toolchain.cubin import Cubin
 from codediff.toolchain.tools import Tool
@@ -32,7 +29,6 @@ from codediff.tuning.settings import Settings
 from codediff.tuning.state import State
 
 _MOST_STATEMENTS = 10_000  # of a candidate's PTX
-_SECONDS_TO_END = 1.0  # for compilers that have been killed
 
 
 class Candidate(NamedTuple):
@@ -64,31 +60,23 @@ class Builder:
         self._compilation, self._state, self._tool = compilation, state, tool
         self._executor, self._timeout = settings.executor, settings.timeout
         self._sources: dict[Recipe, Future[tuple[PtxModule, Launch | None]]] = {}
-        self._futures: list[Future[Any]] = []
-        self._stack, self._stop = contextlib.ExitStack(), threading.Event()
+        self._stack = contextlib.ExitStack()
         # One thread hands each module on, so that an executor gets the candidates in order.
-        self._pool, self._feeder = ThreadPoolExecutor(_cores()), ThreadPoolExecutor(1)
-        with process.stoppable(self._stop):
-            self._context = contextvars.copy_context()
+        self._feeder, self._pool = (self._stack.enter_context(TaskPool(n)) for n in (1, process.cores()))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """A compile that is in Python cannot be killed, and is left to end by itself."""
-        self._stop.set()
         self._stack.close()
-        for pool in (self._pool, self._feeder):
-            pool.shutdown(wait=False, cancel_futures=True)
-        futures.wait([future for future in self._futures if not future.cancelled()], _SECONDS_TO_END)
 
     def start(self, recipe: Recipe) -> Callable[[], Candidate]:
         """Returns what waits for the candidate."""
         key = source_part(recipe)
         if key not in self._sources:
-            self._sources[key] = self._on(self._pool, self._compile_source, key)
+            self._sources[key] = self._pool.submit(self._compile_source, key)
         source = self._sources[key]
-        handed_on = self._on(self._feeder, lambda: self._assemble(source.result()[0], recipe))
+        handed_on = self._feeder.submit(lambda: self._assemble(source.result()[0], recipe))
         self._stack.callback(handed_on.add_done_callback, _cancel_inner)
 
         def wait() -> Candidate:
@@ -100,10 +88,6 @@ class Builder:
             return _wait_for(handed_on)._replace(module=own, launch=recipe.launch or launch)
 
         return wait
-
-    def _on(self, pool: ThreadPoolExecutor, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        self._futures.append(future := pool.submit(lambda: self._context.copy().run(function, *arguments)))
-        return future
 
     def _compile_source(self, recipe: Recipe) -> tuple[PtxModule, Launch | None]:
         process.check_stop()
@@ -119,9 +103,7 @@ class Builder:
 
     def _assemble(self, module: PtxModule, recipe: Recipe) -> Future[Candidate]:
         arguments = (module, recipe, self._state.route, self._tool, self._timeout or self._usual_deadline)
-        if self._executor:
-            return self._executor.submit(compile_candidate, *arguments)
-        return self._on(self._pool, compile_candidate, *arguments)
+        return (self._executor or self._pool).submit(compile_candidate, *arguments)
 
     @functools.cached_property
     def _usual_deadline(self) -> float:
@@ -173,7 +155,3 @@ def _same_tool_here(tool: Tool) -> Tool:
         if (found := tools.find("ptxas", tool.path)).version == tool.version:
             return found
     return tools.find("ptxas", ".".join(map(str, tool.version)))
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,7 +1,6 @@
 """Gathers a search's source lines for its file, while its kernel can still be compiled."""
 
 import contextlib
-import os
 import re
 from dataclasses import replace
 
@@ -36,7 +35,7 @@ def gather(state: State, base: Compilation, every_trial: bool) -> None:
             _add(state, module, record, base)
 
     with contextlib.suppress(process.Stopped):  # the search is saved with the lines that it has so far
-        process.in_parallel(*[work] * min(len(wanted), os.cpu_count() or 1))
+        process.in_parallel(*[work] * min(len(wanted), process.cores()))
 
 
 def _add(state: State, module: PtxModule, record: Record, base: Compilation) -> None:

@@ -1,11 +1,13 @@
 """The search: a generator of trials. Candidates compile ahead while the GPU measures the ones before."""
 
 import contextlib
+import math
 import os
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from codediff.model.errors import Error
@@ -14,6 +16,7 @@ from codediff.pipeline import gathering
 from codediff.pipeline.compilation import Compilation
 from codediff.runtime import dispatch
 from codediff.support import collector, process
+from codediff.support.task_pool import TaskPool
 from codediff.tuning import compatibility, evaluator, judging, line_info, parameters, reordering
 from codediff.tuning.candidates import Builder, Candidate
 from codediff.tuning.checks.checking import Checks
@@ -150,12 +153,13 @@ class Search:
                 )
             gpu = stack.enter_context(self.gpu()) if state.objective == "time" else None
             space = Space(self.compilation, self.settings, self._parameters, self.tool)
-            if gpu:  # the first costly compile hides behind the worker's start
-                process.in_parallel(
-                    lambda: confirmation.set_up(state, gpu),
-                    lambda: deadline.call(lambda: space.with_facts(space.start)),
-                )
-            strategy = Strategy(state, space, source, self.settings.acfs)
+            predicted = space.predicted_rounds()
+            if gpu and not self._parameters.options:  # it needs no result, so it runs beside the first trials
+                pool = stack.enter_context(TaskPool(1))
+                predicted = [partial(process.result_of, pool.submit(step), math.inf) for step in predicted]
+            if gpu:
+                confirmation.set_up(state, gpu)
+            strategy = Strategy(state, space, source, self.settings.acfs, predicted)
             builder, cap = stack.enter_context(self._builder()), self._cap
             ahead: deque[tuple[Recipe, Callable[[], Candidate]]] = deque()
             saved_at = time.monotonic()

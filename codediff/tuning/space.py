@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ _PREDICTED_LEADERS = 4
 _FIRST_WITH_SHARED_SPILLS = (13, 0)
 # What to hope for from each kind of untried move, as a fraction of the score. Later options promise less.
 _PRIORS = {"parameter": 0.12, "setting": 0.10, "source fact": 0.08, "flag": 0.06, "fact": 0.04, "rare": 0.01}
+_PRIOR_WITHOUT_AN_EDIT = 0.05
 
 
 class _Usage(NamedTuple):
@@ -68,16 +69,22 @@ class Space:
         ]
         return with_accepted(self._compilation, recipe, steps, [step.name for step in self.start.edits])
 
-    def predicted_rounds(self, recipe: Recipe) -> Iterator[list[Recipe]]:
-        """What the performance model makes of it. The model knows the kernel with its own constants alone.
+    def predicted_rounds(self) -> list[Callable[[], list[Recipe]]]:
+        """What the performance model makes of the kernel with its own constants. Each step needs the one before.
 
         The last levers take a big kernel many seconds, so what the first ones bring is tried before.
         """
-        if self._settings.objective == "time" and not recipe.parameters:
-            ranking = Ranking(self._compilation, recipe, [step.name for step in self.start.edits])
-            yield [ranking.descend(QUICK_LEVERS)]
-            ranking.descend()
-            yield ranking.leaders(_PREDICTED_LEADERS)
+
+        @functools.cache
+        def ranking() -> Ranking:
+            return Ranking(self._compilation, self.with_facts(self.start), [s.name for s in self.start.edits])
+
+        def leaders() -> list[Recipe]:
+            ranking().descend()
+            return ranking().leaders(_PREDICTED_LEADERS)
+
+        steps = [lambda: [ranking().descend(QUICK_LEVERS)], leaders]
+        return steps if self._settings.objective == "time" else []
 
     def decisions(self, recipe: Recipe) -> Decisions:
         rows = (*self._rows, *flags.RARELY_USEFUL)
@@ -161,7 +168,13 @@ class Space:
                 )
                 for rank, option in enumerate([True] if is_switch else offers):
                     yield Move(choice, option, _prior(kind, rank))
-            yield Move(choice, None, _PRIORS["source fact" if isinstance(edit, SourceEdit) else "fact"])
+            yield Move(choice, None, self._prior_without(edit))
+
+    def _prior_without(self, edit: Edit[Any]) -> float:
+        """An edit before PTX often costs registers, and seldom time."""
+        if not isinstance(edit, SourceEdit):
+            return _PRIORS["fact"]
+        return _PRIORS["source fact"] if self._settings.objective == "spills" else _PRIOR_WITHOUT_AN_EDIT
 
     def _flag_moves(self) -> Iterator[Move]:
         for kind, rows in (("flag", self._rows), ("rare", flags.RARELY_USEFUL)):

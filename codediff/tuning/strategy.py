@@ -8,8 +8,9 @@ tends to stay good. While no ACF pays, the moves get ever more of the trials.
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from codediff.edits.applying import source_part
 from codediff.edits.base import PtxEdit
@@ -32,11 +33,23 @@ _COST_OF_A_SETTING = 0.01
 _WORTH_COMBINING = 0.005
 
 
+class _Round(NamedTuple):
+    recipes: list[Recipe]
+    is_awaited: bool = True  # if not, the next one is drawn up without its results, so that no core is idle
+
+
 class Strategy:
     def __init__(
-        self, state: State, space: Space, source: AcfSource | None, given_acfs: Sequence[bytes]
+        self,
+        state: State,
+        space: Space,
+        source: AcfSource | None,
+        given_acfs: Sequence[bytes],
+        predicted: Sequence[Callable[[], list[Recipe]]],
     ) -> None:
+        """Each of `predicted` gives a round of the performance model's favourites."""
         self._state, self._space, self._source, self._given_acfs = state, space, source, given_acfs
+        self._predicted = predicted
         self._history, self._known = MoveHistory(), list[Record]()
         self._proposed: set[Recipe] = set()
         self._proposals: dict[Recipe, Proposal] = {}
@@ -47,31 +60,36 @@ class Strategy:
         self._evolved = deque(r for r in _first_of_each_acf(state.records) if _acfs(r.recipe) not in given)
         self._rounds = self._plan()
         self._queue: deque[Recipe] = deque()
-        self._pending = self._generations = 0
+        # What is drawn up and not yet learnt from, in order: each a trial to replay, or None for a new one.
+        self._pending: deque[Record | None] = deque()
+        self._unawaited = self._generations = 0
         self._take_in(state.baseline)
 
     def propose(self) -> Recipe | None:
-        """The next candidate; None when all of this round are out, or, with none out, when nothing is left."""
-        while not self._queue and not self._pending and (recipes := next(self._rounds, None)) is not None:
-            for recipe in recipes:
-                if recipe in self._unreplayed:
-                    self._take_in(self._unreplayed.pop(recipe))
-                else:
-                    self._queue.append(recipe)
-        if not self._queue:
-            return None
-        self._pending += 1
-        return self._queue.popleft()
+        """The next candidate; None while results are awaited, or, with none out, when nothing is left."""
+        while not self._queue and self._has_awaited() and (drawn := next(self._rounds, None)):
+            self._queue += (recipe for recipe in drawn.recipes if recipe not in self._unreplayed)
+            self._pending += (self._unreplayed.pop(recipe, None) for recipe in drawn.recipes)
+            self._unawaited = 0 if drawn.is_awaited else len(drawn.recipes)
+        return self._queue.popleft() if self._queue else None
 
     def learn(self, recipe: Recipe, record: Record | None) -> None:
-        """Learns from a trial, which is None for a recipe that one of its edits refused."""
-        self._pending -= 1
+        """Learns from the oldest candidate's trial, which is None for a recipe that one of its edits refused."""
+        while replayed := self._pending.popleft():
+            self._take_in(replayed)
         if not record:  # it was no trial before either, so a replay goes on
             self._tell(recipe, FAILED)
             return
         while self._unreplayed:  # they came of other options
             self._take_in(self._unreplayed.pop(next(iter(self._unreplayed))))
         self._take_in(record)
+
+    def _has_awaited(self) -> bool:
+        """A replay takes in no more than the first run knew at this point."""
+        while len(self._pending) > self._unawaited and (replayed := self._pending[0]):
+            self._pending.popleft()
+            self._take_in(replayed)
+        return len(self._pending) <= self._unawaited
 
     def _take_in(self, record: Record) -> None:
         score = self._state.relative_score(record)
@@ -88,36 +106,41 @@ class Strategy:
         if self._source and recipe in self._proposals:
             self._source.tell(self._proposals.pop(recipe), score)
 
-    def _plan(self) -> Iterator[list[Recipe]]:
-        """Rounds of candidates. Each is drawn up only when the one before has its results."""
-        space = self._space
-        yield self._new(space.parameter_starts())
-        plain = space.for_acfs(self._ranked()[0].recipe)
-        first = space.with_facts(plain)
-        fewer = space.with_facts(plain, inexact=False), space.with_facts(plain, PtxEdit, inexact=False)
-        yield self._new([first, *fewer, plain])
-        yield from map(self._new, space.predicted_rounds(first))
+    def _plan(self) -> Iterator[_Round]:
+        yield _Round(self._new(self._space.parameter_starts()))
+        plain = self._space.for_acfs(self._ranked()[0].recipe)
+        first = self._space.with_facts(plain)
+        yield from map(_Round, self._opening(plain, first))
+        pause = 0  # rounds of moves between two generations
+        while generation := self._generation(first):
+            goes_on = self._acfs_pay()  # the next generation is bred from this one's results
+            yield _Round(generation + self._new(self._moves(), _MOVES_PER_GENERATION), goes_on)
+            moves = self._rounds_of_moves()
+            yield from itertools.islice(moves, 0 if goes_on else 1)
+            pause = 0 if self._acfs_pay() else min(2 * pause or 2, _LONGEST_PAUSE)
+            yield from itertools.islice(moves, max(0, pause - (not goes_on)))
+        yield from self._rounds_of_moves()
+
+    def _opening(self, plain: Recipe, first: Recipe) -> Iterator[list[Recipe]]:
+        """Each of these rounds builds on the results of the one before."""
+        space, is_timed = self._space, self._state.objective == "time"
+        fewer = space.with_facts(plain, PtxEdit, inexact=False), plain  # they seldom win where the facts pay
+        yield self._new([first, space.with_facts(plain, inexact=False), *(() if is_timed else fewer)])
+        if self._ranked()[0].recipe == plain:
+            yield self._new(fewer)
+        yield from (self._new(step()) for step in self._predicted if not plain.parameters)
         yield self._new(replace(self._base(), acf=acf) for acf in self._given_acfs)
         rounds = deque(_OPENING[self._state.objective])
         while rounds:
             count, before = rounds.popleft(), self._best_score()
-            yield self._new(self._moves(), count)
-            if (
-                not rounds
-                and self._state.objective == "time"
-                and self._best_score() < before * _STILL_GAINING
-            ):
+            yield self._new(self._moves(), count) + self._new(() if rounds else fewer)
+            if not rounds and is_timed and self._best_score() < before * _STILL_GAINING:
                 rounds.append(count)
-        pause = 0  # rounds of moves between two generations
-        while generation := self._generation(first):
-            yield generation + self._new(self._moves(), _MOVES_PER_GENERATION)
-            pause = 0 if self._acfs_pay() else min(2 * pause or 2, _LONGEST_PAUSE)
-            yield from itertools.islice(self._rounds_of_moves(), pause)
-        yield from self._rounds_of_moves()
 
-    def _rounds_of_moves(self) -> Iterator[list[Recipe]]:
-        while moves := self._new(self._moves(), _ROUND_WITHOUT_ACFS):
-            yield moves
+    def _rounds_of_moves(self) -> Iterator[_Round]:
+        """If no move is left, the results that are still to come may open more."""
+        while (moves := self._new(self._moves(), _ROUND_WITHOUT_ACFS)) or self._pending:
+            yield _Round(moves, is_awaited=self._state.objective == "spills")
 
     def _new(self, candidates: Iterable[Recipe | None], most: int | None = None) -> list[Recipe]:
         fresh: list[Recipe] = []
