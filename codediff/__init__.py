@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from codediff.model.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from codediff.api.applying import apply
     from codediff.api.inspection import code_diff, code_for, cuda_stats
     from codediff.api.measurement import bench, profile
     from codediff.api.optimizing import optimize, optimized
-    from codediff.api.programs import apply, capture
+    from codediff.api.programs import capture
     from codediff.api.targets import call
     from codediff.api.tuning import load, tune
     from codediff.model.errors import Error
@@ -34,10 +35,11 @@ __all__ = [
 ]  # fmt: skip
 # Each is imported when it is first used, so that a library with the decorator, or a worker, starts quickly.
 _MODULES = {
+    "api.applying": "apply",
     "api.inspection": "code_diff code_for cuda_stats",
     "api.measurement": "bench profile",
     "api.optimizing": "optimize optimized",
-    "api.programs": "apply capture",
+    "api.programs": "capture",
     "api.targets": "call",
     "api.tuning": "load tune",
     "model.errors": "Error",

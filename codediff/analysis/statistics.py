@@ -1,7 +1,7 @@
 """A kernel's figures, and how they differ from another's."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,13 +15,12 @@ from codediff.analysis.occupancy import Occupancy
 from codediff.analysis.prediction.limit import Limit, limit_of
 from codediff.analysis.prediction.pipes import is_fp64
 from codediff.analysis.ptx_usage import ptx_usage
-from codediff.dialects.base import locator
+from codediff.analysis.source_listing import source_listing
 from codediff.model.code import Delta, Document, Instruction, Line, Source
 from codediff.toolchain.symbols import short_name
 
 _RESOURCES = ("registers", "spill_stores", "spill_loads", "stack", "shared", "constant")
 _CALLS = ("CALL", "CAL", "JCAL", "call", "callq", "bl", "blr", "s_swappc_b64")
-_MAX_GAP = 12  # source lines with no code of their own are shown, unless there are more in a row than this
 
 
 @dataclass(frozen=True)
@@ -234,22 +233,6 @@ def _with_gaps(figures: list[LineFigures], document: Document) -> Iterator[LineF
         yield found.get(source) or LineFigures(source)
     if None in found and len(found) > 1:
         yield found[None]
-
-
-def source_listing(sources: Iterable[Source], document: Document) -> Iterator[Source]:
-    """These lines file by file, with short gaps between them filled."""
-    locate = locator(document.code)
-    files: dict[str, set[Source]] = defaultdict(set)
-    for source in sources:
-        files[source.file].add(source)
-    for file, used in files.items():
-        last = None
-        for source in sorted(used):
-            if last is not None and source.line - last <= _MAX_GAP:
-                between = (locate(file, number) for number in range(last + 1, source.line))
-                yield from (line for line in between if line and line.text)
-            yield source
-            last = source.line
 
 
 def _functions(evidence: Evidence) -> Iterator[FunctionFigures]:

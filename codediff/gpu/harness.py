@@ -39,7 +39,8 @@ class Harness:
             self._checker = Checker(self._memory, workload, lambda: self._run(self._baseline))
             self._written = self._checker.written
             self._variables = self._steady_variables()
-            end, self._time = time.monotonic() + _WARM_UP_SECONDS, 0.0
+            end = time.monotonic() + (0 if workload.is_gpu_busy else _WARM_UP_SECONDS)
+            self._time = self._sample([self._baseline], 1)[0][0]
             while time.monotonic() < end:
                 self._time = self._sample([self._baseline], 1)[0][0]
             self._time = statistics.median(self._sample([self._baseline], self._rounds_in(0.02, 1))[0])

@@ -6,7 +6,7 @@ import pickle
 import subprocess
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any, Self
 
@@ -35,17 +35,25 @@ class Worker:
     def __init__(self, command: Sequence[str] = COMMAND) -> None:
         self._command = command
         self._running: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
+        self._is_new = True  # its greeting is still to be read
 
     @property
     def is_running(self) -> bool:
         return self._running is not None
 
+    def start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+        """The process, and the file of its errors."""
+        if self._running is None:
+            self._running, self._is_new = self._spawn(), True
+        return self._running
+
     def request(self, name: str, *arguments: Any, deadline: float | None = None) -> Any:
         """The worker's answer. A Fault, Stop or an interrupt leaves no process behind."""
-        seconds, is_new = deadline or process.default_deadline(), self._running is None
+        seconds = deadline or process.default_deadline()
         try:
             process.check_stop()
-            child, errors = self._running = self._running or self._start()
+            child, errors = self.start()
+            is_new, self._is_new = self._is_new, False
             pending: Future[Any] = Future()
             pending.set_running_or_notify_cancel()
             threading.Thread(
@@ -79,7 +87,7 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+    def _spawn(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
         try:
             errors = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
             child = subprocess.Popen(
@@ -95,13 +103,14 @@ class Worker:
         return process.with_wide_input(child), errors
 
 
-def start_ahead(device: int, command: Sequence[str] = COMMAND) -> None:
-    """Has a worker make its context now, which takes a second or more, for the next `new_worker` to hand out."""
+def start_ahead(device: Callable[[], int], command: Sequence[str] = COMMAND) -> None:
+    """Starts the next `new_worker` now. It makes its context, which takes a second, as soon as `device` returns."""
 
     def started() -> Worker:
         worker = Worker(command)
         with contextlib.suppress(Fault, Error):  # its next request starts it again, and says what is wrong
-            worker.request("enter", device)
+            worker.start()
+            worker.request("enter", device())
         return worker
 
     _ahead[tuple(command)] = ThreadPoolExecutor(1).submit(started)

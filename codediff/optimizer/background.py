@@ -1,14 +1,11 @@
 """Copies a launch's arguments, and has another process optimize its kernel while the program runs on."""
 
 import atexit
-import contextlib
 import os
 import pickle
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import psutil
 
@@ -17,10 +14,10 @@ from codediff.frontends.launching import reason_for
 from codediff.gpu.messages import GREETING
 from codediff.model.errors import Error
 from codediff.model.job import Call
+from codediff.optimizer import standby
 from codediff.optimizer.options import Options
 from codediff.optimizer.outcomes import Outcome
 from codediff.optimizer.request import Request, send
-from codediff.optimizer.switch import VARIABLE
 from codediff.programs.arguments import Arguments
 from codediff.support import process
 from codediff.toolchain import compatibility, device
@@ -34,7 +31,7 @@ _COPIES_ON_GPU, _COPIES_ON_HOST = (
 _CONTEXT_BYTES = 2**29
 _SHARE_OF_FREE = 0.5  # of the memory that is free, since the program may still want some
 _DEADLINE = 300.0
-_MOST_AT_ONCE = max(1, min(3, (os.cpu_count() or 1) // 4))
+_MOST_AT_ONCE = max(1, min(3, process.cores() // standby.CORES_A_SEARCH))
 
 _running: dict["Background", int] = {}  # with the bytes of their arrays
 _changing = threading.Lock()
@@ -53,7 +50,7 @@ class Background:
         self, launched: Launched, identity: str, options: Options, report: Callable[[Outcome | str], None]
     ) -> None:
         assert isinstance(launched.call, Call)
-        _check_interpreter()
+        standby.check_interpreter()
         ordinal = device.current_device()
         compatibility.check_second_process(ordinal)
         self._arguments, self._report = Arguments(launched.call), report
@@ -63,8 +60,11 @@ class Background:
             _check_room(self._arguments.size)
             _running[self] = self._arguments.size
             try:
-                # The child imports the compilers while the arguments are copied.
-                self._child = process.with_wide_input(_start(ordinal))
+                # The child imports the compilers, and makes its context, while the arguments are copied.
+                self._child = standby.new_process()
+                assert self._child.stdin is not None
+                pickle.dump(ordinal, self._child.stdin)
+                self._child.stdin.flush()
                 call = self._arguments.copied(launched.stream)
                 typed = launched.retype(call) if launched.retype else call
                 call = typed if isinstance(typed, Call) else typed()
@@ -99,9 +99,7 @@ class Background:
             deadline.cancel()
             self.stop()
             assert self._child is not None
-            for pipe in filter(None, (self._child.stdin, self._child.stdout)):
-                with contextlib.suppress(OSError):  # the rest of a request has nowhere to go
-                    pipe.close()
+            standby.end(self._child)
 
     def _answers(self) -> Iterator[Outcome | str]:
         assert self._child and self._child.stdin and self._child.stdout
@@ -129,12 +127,6 @@ def stop_all() -> None:
         each.stop()
 
 
-def _check_interpreter() -> None:
-    """In a bundled application or a host that embeds Python, `sys.executable` would start the program itself again."""
-    if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith("python"):
-        raise Error("The program has no Python interpreter of its own in which another process could search.")
-
-
 def _check_room(size: int) -> None:
     def fits(sizes: list[int]) -> bool:
         on_gpu = sum(_COPIES_ON_GPU * own + _CONTEXT_BYTES for own in sizes)
@@ -149,14 +141,3 @@ def _check_room(size: int) -> None:
         raise Busy
     if not fits([size]):
         raise Error("There is too little free memory to check another binary on copies of its arguments.")
-
-
-def _start(ordinal: int) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        (*process.python_module("codediff.optimizer.worker"), str(ordinal)),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env={**os.environ, **process.python_path(), VARIABLE: "off"},
-        **process.DETACHED,
-    )

@@ -9,12 +9,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from codediff.gpu.messages import Fault
 from codediff.model.artifact import while_gpu_has_room
 from codediff.model.errors import Error
 from codediff.model.geometry import Launch
 from codediff.model.guards import Guard, ThreadsWithin, equals
-from codediff.model.job import Job
+from codediff.model.job import Call, Job
 from codediff.model.recipe import Recipe
 from codediff.optimizer.outcomes import Outcome, OwnKernel
 from codediff.optimizer.request import Request
@@ -30,6 +32,7 @@ from codediff.tuning.checks.standalone import built_kernel
 
 _LEAST_GAIN = 1.03  # over the best so far; the program shares the GPU, so the timings are rough
 _LEADERS = 4
+_ANY_ARCH = "sm_80"
 _WORTH_TRYING = 1.08  # the predicted gain over the quick levers that repays the program's lost GPU time
 _TIMING_SECONDS = 0.2
 _FEWER_THREADS, _MORE_THREADS = 4, 16  # the factors within which a launch is like the one that was timed
@@ -46,7 +49,9 @@ def outcomes_for(request: Request) -> Iterator[Outcome]:
     interface = replace(compilation.frontend.interface(), live=None)
     options, known = request.options, OwnKernel(interface, compilation.module, own.artifact)
     rounds = _predicted(compilation) if options.edits is None else _given(compilation, options.edits)
-    start_gpu = evaluator.on_gpu(compilation, Measuring(options.rtol, options.atol), own.artifact)
+    start_gpu = evaluator.on_gpu(
+        compilation, Measuring(options.rtol, options.atol), own.artifact, is_busy=True
+    )
     with contextlib.closing(start_gpu()) as gpu:
         # Later rounds wait, or their Python would hold up the checks of the first winner.
         contest, first = process.in_parallel(lambda: _Contest(own, known, gpu), lambda: next(rounds))
@@ -54,6 +59,18 @@ def outcomes_for(request: Request) -> Iterator[Outcome]:
             if contest.improves_with(candidates):
                 yield replace(contest.best, is_final=False)
     yield contest.best
+
+
+def warm_up() -> None:
+    """Builds a small kernel, for which Numba and NVIDIA's compilers load all that they need."""
+    from numba import cuda
+
+    def fill(x: Any) -> None:
+        x[cuda.grid(1)] = 0
+
+    with contextlib.suppress(Error):  # a request would report it
+        compilation = Compilation(Job(Call(fill, (1, 32), (np.zeros(32),)), _ANY_ARCH, "cuda"))
+        _built(compilation, [recipe_for(compilation, "exact")])
 
 
 def _predicted(compilation: Compilation) -> Iterator[list[BuiltKernel]]:

@@ -47,6 +47,23 @@ _MOST_SECONDS_UNSEEN = 0.1
 _gaps = random.Random(0)  # a fixed gap could fall in step with the program's own loop
 
 
+@dataclasses.dataclass
+class _Usage:
+    """The GPU time of one class of sizes. The host may be a thousand launches ahead of the timings."""
+
+    timed_seconds: float = 0.0
+    untimed: int = 0  # launches that are queued
+    shortest: float = math.inf
+
+    @property
+    def seconds(self) -> float:
+        return self.timed_seconds + (self.untimed * self.shortest if self.timed_seconds else 0)
+
+    def add(self, launches: int, seconds: float, is_trusted: bool) -> None:
+        self.timed_seconds += launches * seconds
+        self.untimed, self.shortest = self.untimed - launches, min(self.shortest, seconds)
+
+
 class OptimizingRoute(ServedRoute):
     """A sample of its launches leaves the quick path, to be timed. Each stands for all since the one before."""
 
@@ -57,7 +74,7 @@ class OptimizingRoute(ServedRoute):
         self.obstacle, self.quick_limit, self._options = _COLD, 0, options
         self._outcomes: Outcomes = {}
         self._failures: dict[SizeClass, str] = {}  # they may pass, so no other process learns of them
-        self._seconds = BoundedDict[SizeClass, float](256)
+        self._usages = BoundedDict[SizeClass, _Usage](256)
         self._identity, self._compiled, self._gpu = "", None, ""
         self._searches, self._is_searching = 0, False
         self._launches, self._next_sample, self._last_sample = 0, 0, (0, time.perf_counter())
@@ -105,8 +122,11 @@ class OptimizingRoute(ServedRoute):
         if self._is_searching or self._is_settled(size) or self._searches >= MOST_SEARCHES:
             return None
         stopwatch.collect(wait=False)
-        if self._seconds.get(size, 0) < HOT_SECONDS:
-            return stopwatch.start(launched.stream, functools.partial(self._add_time, size, weight))
+        usage = self._usages.get(size) or self._usages.remember(size, _Usage())
+        if usage.seconds < HOT_SECONDS:
+            timing = stopwatch.start(launched.stream, functools.partial(usage.add, weight))
+            usage.untimed += weight if timing else 0
+            return timing
         self._install({**self._outcomes, **recall(self._key)})  # another process may have been quicker
         if not self._is_settled(size):
             self._search(launched, size)
@@ -119,9 +139,6 @@ class OptimizingRoute(ServedRoute):
 
     def _is_settled(self, size: SizeClass) -> bool:
         return size in self._failures or (size in self._outcomes and self._outcomes[size].is_final)
-
-    def _add_time(self, size: SizeClass, weight: int, seconds: float, is_trusted: bool) -> None:
-        self._seconds.remember(size, self._seconds.get(size, 0) + weight * seconds)
 
     def _search(self, launched: Launched, size: SizeClass) -> None:
         from codediff.optimizer.background import Background, Busy

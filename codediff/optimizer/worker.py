@@ -1,31 +1,36 @@
 """The process that optimizes one kernel. In the program's own, its Python would hold up every launch for the GIL."""
 
 import contextlib
-import gc
 import os
 import pickle
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
 from codediff.gpu import supervisor
 from codediff.gpu.messages import GREETING
+from codediff.support import collector
 
 
-def main(device: int) -> None:
-    """It reads a `Request`, and writes each `Outcome`; or, as text, why it cannot go on."""
-    gc.set_threshold(200_000)  # the usual collections take a tenth of a compile's time, and free little
-    answers = os.fdopen(os.dup(1), "wb", buffering=0)
+@collector.relaxed()
+def main(is_spare: bool) -> None:
+    """It reads a GPU's number and a `Request`, and writes each `Outcome`; or, as text, why it cannot go on."""
+    requests, answers = os.fdopen(0, "rb", closefd=False), os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # the kernel's modules may print as they are imported
     answers.write(GREETING)
-    supervisor.start_ahead(device)  # during these imports and the first compile
+    device = ThreadPoolExecutor(1).submit(pickle.load, requests)
+    supervisor.start_ahead(device.result)  # during these imports and the first compile
     from codediff.frontends.launching import reason_for
-    from codediff.optimizer.contest import outcomes_for
+    from codediff.optimizer.contest import outcomes_for, warm_up
     from codediff.optimizer.request import receive
 
     try:
-        request = receive(os.fdopen(0, "rb", closefd=False))
+        if is_spare and not device.done():
+            warm_up()
+        device.result()
+        request = receive(requests)
         threading.Thread(target=_end_with_the_program, daemon=True).start()
         for outcome in outcomes_for(request):
             answers.write(pickle.dumps(outcome))
@@ -43,4 +48,4 @@ def _end_with_the_program() -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main("--spare" in sys.argv)

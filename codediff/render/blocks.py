@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from codediff.analysis import schedule
-from codediff.analysis.findings import Finding
 from codediff.diff.comparison import Comparison
 from codediff.model.code import Document, Source
+
+if TYPE_CHECKING:  # a program's report needs none of the analyses
+    from codediff.analysis.findings import Finding
 
 Tone = Literal["plain", "good", "warning", "command"]
 
@@ -44,7 +46,7 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True)
 class Findings:
-    items: Sequence[Finding]
+    items: Sequence["Finding"]
     target: Target | None = None
 
 
@@ -110,6 +112,18 @@ def duration(seconds: float | None) -> str:
         return "–"
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
     return f"{seconds * scale:.4g} {unit}"
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def percentage(share: float | None) -> str:
+    return "–" if share is None else f"{share:.0%}"
+
+
+def shortened(text: str, most: int = 48) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def describe(document: Document) -> str:

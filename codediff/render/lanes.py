@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from codediff.analysis.accesses import Lanes
 from codediff.analysis.warps.traffic import BANK_WIDTH, BANKS, SECTOR
+
+if TYPE_CHECKING:
+    from codediff.analysis.accesses import Lanes
 
 _MOST_ROWS = 8
 _WORDS = SECTOR // BANK_WIDTH  # in a sector
@@ -21,7 +23,7 @@ class _Picture(NamedTuple):
     rows: list[tuple[str, list[str | None]]]  # a label, then a lane or "" for each word, and None for a gap
 
 
-def as_html(lanes: Lanes) -> str:
+def as_html(lanes: "Lanes") -> str:
     """Its styles are inline, so that they hold where a notebook drops the style sheet."""
 
     def cell(text: str | None) -> str:
@@ -39,7 +41,7 @@ def as_html(lanes: Lanes) -> str:
     return f"{table}<small>{picture.caption}</small>"
 
 
-def as_text(lanes: Lanes) -> Iterator[str]:
+def as_text(lanes: "Lanes") -> Iterator[str]:
     picture = _picture(lanes)
     rows = [("bank", list[str | None](picture.heading))] if picture.heading else []
     for label, cells in (*rows, *picture.rows):
@@ -47,11 +49,11 @@ def as_text(lanes: Lanes) -> Iterator[str]:
         yield f"{label:>7}{words}" if picture.heading else words
 
 
-def caption(lanes: Lanes) -> str:
+def caption(lanes: "Lanes") -> str:
     return _picture(lanes).caption
 
 
-def _picture(lanes: Lanes) -> _Picture:
+def _picture(lanes: "Lanes") -> _Picture:
     users: dict[int, int] = {}  # the first lane to touch each word
     for lane, offset in enumerate(lanes.offsets):
         for byte in range(offset, offset + lanes.size, BANK_WIDTH) if offset is not None else ():

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
-from codediff.analysis.statistics import source_listing
+from codediff.analysis.source_listing import source_listing
 from codediff.diff import source_pairing
 from codediff.diff.comparison import Comparison, Row
 from codediff.model.code import Document, Line, Source

@@ -4,18 +4,19 @@ import functools
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from codediff.model.errors import unknown
 from codediff.optimizer import kernels as optimized_kernels
-from codediff.optimizer import switch
+from codediff.optimizer import standby, switch
 from codediff.optimizer.options import Options
 from codediff.programs.hooks import hooks
 from codediff.programs.server import AppliedKernel, Server
-from codediff.programs.store import Store
-from codediff.render.blocks import Block, Note, Table, Title, number
-from codediff.render.views.capture_view import counted, shortened
+from codediff.render.blocks import Block, Note, Table, Title, counted, number, shortened
 from codediff.results.base import Result, plain
+
+if TYPE_CHECKING:
+    from codediff.tuning.state import State
 
 _open_ended: dict[Path | None, "Applied"] = {}  # those in force without a `with` block
 
@@ -90,22 +91,26 @@ class Optimized(_LaunchReport):
 class Applied(_LaunchReport):
     """In force until `undo()`, or the end of its `with` block. It reports on the launches so far."""
 
-    def __init__(self, folder: str | None, store: Store, optimize: bool = False) -> None:
+    def __init__(
+        self, folder: str | None, states: "list[State]", damaged: dict[str, str], optimize: bool
+    ) -> None:
         self.folder = folder
-        self.damaged = store.damaged  # why, for each file that could not be read
-        self._results, self._optimizes = len(store.states), optimize
+        self.damaged = damaged  # why, for each file that could not be read
+        self._results, self._optimizes = len(states), optimize
         otherwise = functools.partial(optimized_kernels.route_for, for_all=Options() if optimize else None)
-        self._server = Server(None if folder is None else store.states, otherwise)
+        self._server = Server(None if folder is None else states, otherwise)
         self._path = None if folder is None else Path(folder).expanduser().resolve()
         # A cell that is run again has lost its way to undo the earlier one.
         if earlier := _open_ended.get(self._path):
             earlier.undo()
         hooks.add(self._server)
+        self._stand_down = standby.stand_by() if optimize and not switch.is_off() else lambda: None
         _open_ended[self._path] = self
 
     def undo(self) -> None:
         """Later launches run the program's own kernels."""
         hooks.remove(self._server)
+        self._stand_down()
         self._forget()
 
     def __enter__(self) -> Self:

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from codediff.render.blocks import Block, Note, Title
-from codediff.render.views.capture_view import counted
+from codediff.render.blocks import Block, Note, Title, counted
 from codediff.results.base import Result
 from codediff.review import view
 from codediff.review.gate import FIGURES, Change

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from codediff.render.blocks import Block, Note, Section, Title
-from codediff.render.views.capture_view import counted
+from codediff.render.blocks import Block, Note, Section, Title, counted
 from codediff.results.diff import Diff
 from codediff.results.file_diff import FileDiff, PartDiff
 from codediff.results.kernel_table import KernelTable

@@ -6,8 +6,20 @@ from typing import Any, NamedTuple
 
 from codediff.model.code import Document
 from codediff.model.errors import Error, unknown
-from codediff.render.blocks import Block, Findings, Note, Section, Table, Title, duration, number, place
-from codediff.render.views.capture_view import counted, percentage, shortened
+from codediff.render.blocks import (
+    Block,
+    Findings,
+    Note,
+    Section,
+    Table,
+    Title,
+    counted,
+    duration,
+    number,
+    percentage,
+    place,
+    shortened,
+)
 from codediff.results.stats import Stats, StatsTable
 from codediff.review.summary import (
     ASSUMED_BLOCK,

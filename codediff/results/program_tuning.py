@@ -11,8 +11,7 @@ from codediff.model.errors import Error
 from codediff.programs import store as stores
 from codediff.programs.account.forecast import Forecast, forecast
 from codediff.programs.records import CapturedKernel
-from codediff.render.blocks import Block, Note, Table, Title, duration, number
-from codediff.render.views.capture_view import counted, percentage
+from codediff.render.blocks import Block, Note, Table, Title, counted, duration, number, percentage
 from codediff.results.base import Result
 from codediff.results.capture import Capture
 from codediff.results.tuning import Tuning

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from codediff.model.errors import Error, unknown
-from codediff.render.blocks import duration, number
-from codediff.render.views.capture_view import percentage
+from codediff.render.blocks import duration, number, percentage
 from codediff.review.baseline import Baseline
 from codediff.review.pairing import paired
 from codediff.review.summary import Summary

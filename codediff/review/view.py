@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from codediff.render.blocks import Note, Table
-from codediff.render.views.capture_view import counted, shortened
+from codediff.render.blocks import Note, Table, counted, shortened
 from codediff.review.gate import FIGURES, Change
 
 _ALWAYS = ("time", "instructions", "registers")

@@ -1,6 +1,7 @@
 """What a search needs of a GPU. A test stands in for one by replacing `on_gpu`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from codediff.gpu.messages import Agreement, Outcome, Samples, Setup
@@ -40,11 +41,16 @@ class Evaluator(Protocol):
     def close(self) -> None: ...
 
 
-def on_gpu(compilation: Compilation, how: Measuring, baseline: Artifact) -> Callable[[], Evaluator]:
-    """Copy the call's arguments now, and return what starts a worker on them. An Error says why none can."""
+def on_gpu(
+    compilation: Compilation, how: Measuring, baseline: Artifact, is_busy: bool = False
+) -> Callable[[], Evaluator]:
+    """Copy the call's arguments now, and return what starts a worker on them. An Error says why none can.
+
+    `is_busy` says that a program is running on the GPU.
+    """
     arch = compilation.module.arch
     check_runs_on(arch, measuring_arch(how.gpu_executor, compilation.job.device) or require_gpu())
-    workload = launching.workload_of([compilation.varied(recipe=Recipe())], how)
+    workload = replace(launching.workload_of([compilation.varied(recipe=Recipe())], how), is_gpu_busy=is_busy)
     return lambda: open_session(
         workload, binary_for(baseline, workload.plans[0].launch), arch, how.gpu_executor
     )

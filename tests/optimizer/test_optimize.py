@@ -79,6 +79,17 @@ def test_the_variable_and_an_unknown_release_leave_the_kernel_alone(monkeypatch)
     assert "this is 0.31.0" in codediff.optimized()["forces"].outcomes[0]
 
 
+def test_a_script_under_the_command_does_not_wait_for_the_tuner_and_the_analyses(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import sys\n"
+        "print([n for n in ('tuning', 'edits', 'pipeline', 'analysis.findings') if f'codediff.{n}' in sys.modules])"
+    )
+    command = [sys.executable, "-m", "codediff", "run", "--optimize", script]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout == "[]\n", done.stderr
+
+
 def test_the_simulator_runs_a_decorated_kernel_and_little_is_imported():
     program = """
 import sys, numpy, codediff

@@ -14,7 +14,7 @@ from numba import cuda
 import codediff
 from codediff.frontends.numba.gpu.launch import absent_gpu, quick
 from codediff.frontends.numba.mlir import interception
-from codediff.optimizer import background, watching
+from codediff.optimizer import background, standby, watching
 from codediff.optimizer.outcomes import Outcome
 from codediff.toolchain import device
 
@@ -93,11 +93,63 @@ def test_apply_watches_every_kernel_only_if_it_is_asked_to(monkeypatch):
         assert searched == expected
 
 
-def test_a_failure_of_the_other_process_is_reported_and_the_program_runs_on(monkeypatch):
+def test_launches_that_are_still_queued_count_as_the_shortest_that_was_timed(monkeypatch):
+    searched, times = [], [20 * SECONDS_A_LAUNCH, SECONDS_A_LAUNCH]
+
+    def start(stream, report):
+        return SimpleNamespace(finish=lambda: times and report(times.pop(0), True))
+
+    monkeypatch.setattr(watching.stopwatch, "start", start)
+    monkeypatch.setattr(background, "Background", lambda *_: searched.append(launches))
+    kernel, x, launches = decorated("queued"), cuda.device_array(128), 0
+    while not searched and (launches := launches + 1) < 300:
+        kernel[1, 128](x, 2.0)
+    assert 100 < launches < 150
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The processes that are started for searches, on a machine with cores to spare."""
+    children, start = [], standby._start
+    monkeypatch.setattr(standby, "_start", lambda *how: children.append(start(*how)) or children[-1])
+    monkeypatch.setattr(standby, "CORES_A_SEARCH", 1)
     monkeypatch.setattr(background, "_check_room", lambda size: None)
     monkeypatch.setattr(background, "relaxed_capture_mode", lambda: memoryview(b""))
     monkeypatch.setattr(background.compatibility, "check_second_process", lambda ordinal: None)
     monkeypatch.setattr(watching, "HOT_SECONDS", 5 * SECONDS_A_LAUNCH)
+    return children
+
+
+@pytest.mark.parametrize(("settings", "processes"), [({}, 1), ({"CUDA_VISIBLE_DEVICES": "1"}, 2)])
+def test_the_spare_process_searches_unless_the_environment_has_changed(
+    monkeypatch, started, settings, processes
+):
+    with codediff.apply(optimize=True):
+        for name, value in settings.items():
+            monkeypatch.setenv(name, value)
+        kernel = decorated(f"spared_{processes}")
+        for _ in range(20):
+            kernel[2, 128](np.ones(256), 2.0)
+        assert "needs an NVIDIA GPU" in codediff.optimized(wait=True)[kernel.__name__].outcomes[0]
+    assert [child.poll() is not None for child in started] == [True] * processes
+
+
+def test_a_spare_that_is_not_needed_ends(monkeypatch, started):
+    with codediff.apply(optimize=True):
+        assert started[0].poll() is None
+    assert started[0].poll() is not None
+    with codediff.apply(optimize=True):
+        started[1].stdin.close()  # as when the program is killed
+        started[1].wait(60)
+    monkeypatch.setattr(standby, "_SECONDS_TO_WAIT", 0.1)
+    with codediff.apply(optimize=True):
+        started[2].wait(60)
+    monkeypatch.setenv("CODEDIFF_OPTIMIZE", "0")
+    with codediff.apply(), codediff.apply(optimize=True):
+        assert len(started) == 3
+
+
+def test_a_failure_of_the_other_process_is_reported_and_the_program_runs_on(started):
     kernel = decorated("sent")
     for _ in range(20):
         kernel.forall(256, 128)(np.ones(256), 2.0)

@@ -24,7 +24,7 @@ class StandInGpu:
         self.measured, self._random = [], random.Random(0)
         monkeypatch.setattr(evaluator, "on_gpu", self._prepare)
 
-    def _prepare(self, compilation, how, baseline):
+    def _prepare(self, compilation, how, baseline, is_busy=False):
         workload = snapshot([compilation.original.kernel_call()])
         self.baseline = evaluator.binary_for(baseline, workload.plans[0].launch)
         return lambda: _OnOneCall(self, workload)

@@ -49,7 +49,7 @@ def test_a_worker_starts_though_its_pipe_may_not_grow(monkeypatch):
 
 
 def test_a_worker_that_was_started_ahead_is_the_one_that_gets_prepared():
-    supervisor.start_ahead(0, UNRULY)
+    supervisor.start_ahead(lambda: 0, UNRULY)
     with session() as gpu:
         started = workers()
         assert gpu.setup().time == 1e-3

@@ -205,6 +205,15 @@ def test_a_new_edit_is_searched_guarded_labelled_saved_and_loaded(monkeypatch, t
     assert objection(loaded, SMOOTH(X[:999], Y[:999])) == "parameter 2 is from 1000 to 2000"
 
 
+def test_a_search_resumes_among_rounds_that_overlap(monkeypatch, tmp_path):
+    StandInGpu(monkeypatch, at_random)
+    options, path = {"confirm": False, **OPTIONS}, tmp_path / "t.tuning"
+    whole = tune(SMOOTH, "time", 72, **options)
+    tune(SMOOTH, "time", 53, checkpoint=path, **options)
+    resumed = tune(SMOOTH, "time", 72, checkpoint=path, **options)
+    assert [t.controls for t in resumed.trials] == [t.controls for t in whole.trials]
+
+
 def test_a_resumed_search_goes_on_as_if_it_had_not_stopped(monkeypatch, tmp_path):
     StandInGpu(monkeypatch, at_random)
     options = {"confirm": False, **OPTIONS}

@@ -5,13 +5,16 @@ import functools
 import importlib.resources
 import re
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from codediff.analysis.findings import Finding
 from codediff.render import blocks, lanes
 from codediff.render.html import diff, listing
 from codediff.render.html.markup import PRE, Budget, Detail, escape
 from codediff.render.views import remedy
 from codediff.render.views.by_hand import by_hand_parts
+
+if TYPE_CHECKING:
+    from codediff.analysis.findings import Finding
 
 # With the styles, the script and the plain text beside it, a notebook's output then stays under 1 MB.
 INLINE_BYTES = 880_000
@@ -101,7 +104,9 @@ def _with_code(sentence: str) -> str:
     return re.sub(r"`([^`\n]+)`", r"<code><b>\1</b></code>", sentence)
 
 
-def _finding(finding: Finding, among: Sequence[Finding], target: blocks.Target | None, budget: Budget) -> str:
+def _finding(
+    finding: "Finding", among: Sequence["Finding"], target: blocks.Target | None, budget: Budget
+) -> str:
     source = finding.source
     where = (
         f" <small>{escape(blocks.place(source))}</small> <code>{_text(source.text.strip(), budget)}</code>"

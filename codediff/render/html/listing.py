@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from codediff.analysis.loops import loop_marks
-from codediff.analysis.statistics import source_listing
+from codediff.analysis.source_listing import source_listing
 from codediff.model.code import Document, Line, Source
 from codediff.render import blocks, segments
 from codediff.render.html import rows as html_rows

@@ -1,11 +1,13 @@
 """A finding's `by_hand`, as sentences and blocks of code."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from codediff.analysis.findings import Finding
+if TYPE_CHECKING:
+    from codediff.analysis.findings import Finding
 
 
-def by_hand_parts(finding: Finding, among: Sequence[Finding]) -> list[tuple[str, bool]]:
+def by_hand_parts(finding: "Finding", among: Sequence["Finding"]) -> list[tuple[str, bool]]:
     """Each text, and whether it is code. Nothing that the message, or an earlier finding, has said already."""
     if finding.by_hand in finding.message:
         return []

@@ -19,9 +19,12 @@ from codediff.render.blocks import (
     Section,
     Table,
     Title,
+    counted,
     duration,
     number,
+    percentage,
     place,
+    shortened,
 )
 
 _MOST_LINES, _BINS = 10, 180
@@ -154,18 +157,6 @@ def _transfers(transfers: Sequence[Transfer]) -> Iterator[Block]:
         yield Note(
             f"The capture's transfers also have {counted(copies, 'cheaper copy', 'cheaper copies')}, of {size}."
         )
-
-
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
-def percentage(share: float | None) -> str:
-    return "–" if share is None else f"{share:.0%}"
-
-
-def shortened(text: str, most: int = 48) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def _kernel_row(kernel: CapturedKernel) -> tuple[str, ...]:

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from codediff.api.targets import job_for
-from codediff.frontends.registry import frontend_for
 from codediff.model.errors import Error
 from codediff.model.job import SourceFile
 from codediff.support.process import flags
@@ -55,6 +53,9 @@ def merged(
     rest |= {name: (*shared, *flags("--options", options[name])) for name in sides}
     if not shared:
         return rest
+    from codediff.api.targets import job_for  # late, since `codediff run` parses its arguments here too
+    from codediff.frontends.registry import frontend_for
+
     compiled = ["options" in frontend_for(job_for(file, options.get("language"))).options for file in files]
     if all(compiled):
         return {**rest, "options": shared}

@@ -1,6 +1,7 @@
 """`codediff run`: a script under a capture, a capture and a search, a store's tuned kernels, or `optimize`.
 
-The script keeps standard output and its exit status. Reports go to standard error.
+The script keeps standard output and its exit status. Reports go to standard error. Each mode imports only what
+it needs, since that time is added to the script's.
 """
 
 import argparse
@@ -13,10 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import codediff
-from codediff.api.programs import DEFAULT_MAX_BYTES
-from codediff.api.tuning import limits
-from codediff.programs import store
-from codediff.render.views.next_step import Commands
 from codediff.results.base import Result
 
 # (option, how argparse reads it)
@@ -51,7 +48,7 @@ def add_command(commands: Any) -> None:
     search = command.add_argument_group("with --tune")
     for option, settings in _SEARCH_OPTIONS:
         search.add_argument(f"--{option}", **settings)
-    command.add_argument("--max-bytes", type=int, default=DEFAULT_MAX_BYTES, help="for copies of arguments")
+    command.add_argument("--max-bytes", type=int, help="for copies of arguments")
     command.add_argument("-o", "--output", metavar="PATH", help="also save the report: .html, .json or text")
     command.add_argument("script", metavar="SCRIPT")
     command.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARGS", help="the script's own")
@@ -68,8 +65,7 @@ def run(parsed: argparse.Namespace) -> int:
     output = parsed.output and Path(parsed.output).absolute()  # the script may change the working folder
     if output and output.exists() and output.samefile(script):
         raise codediff.Error(f"--output would overwrite the script {script}.", "Name another file.")
-    limits(parsed.budget, parsed.seconds)
-    folder = None if parsed.tune is None else store.prepare(parsed.tune).absolute()
+    folder = None if parsed.tune is None else _store_for_tuning(parsed)
     is_applied = parsed.quick or parsed.optimize or parsed.apply is not None
     watching = codediff.apply(parsed.apply, optimize=parsed.optimize) if is_applied else _capture(parsed)
     with watching:
@@ -97,8 +93,19 @@ def run(parsed: argparse.Namespace) -> int:
     return status
 
 
-def _capture(parsed: argparse.Namespace) -> codediff.Capture:
-    capture = codediff.capture(max_bytes=parsed.max_bytes)
+def _store_for_tuning(parsed: argparse.Namespace) -> Path:
+    """Refuses a bad budget or folder before the script runs."""
+    from codediff.api.tuning import limits
+    from codediff.programs import store
+
+    limits(parsed.budget, parsed.seconds)
+    return store.prepare(parsed.tune).absolute()
+
+
+def _capture(parsed: argparse.Namespace) -> "codediff.Capture":
+    from codediff.render.views.next_step import Commands
+
+    capture = codediff.capture() if parsed.max_bytes is None else codediff.capture(max_bytes=parsed.max_bytes)
     capture._ends_process = True
     is_followed_up = parsed.stats or parsed.tune is not None
     capture._commands = (

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 
 from codediff.api.program_tuning import check_tunable, tune_program, worth_tuning
-from codediff.render.blocks import Block, Note, Section, Table, Title, number
-from codediff.render.views.capture_view import counted, percentage
+from codediff.render.blocks import Block, Note, Section, Table, Title, counted, number, percentage
 from codediff.results.program_tuning import ProgramTuning, Searched
 from codediff.results.tuning import Tuning
 from codediff.ui.panel import keeping
