@@ -47,7 +47,12 @@ class Background:
     """It calls `report` on a thread of its own: with each outcome, or with why there is no final one."""
 
     def __init__(
-        self, launched: Launched, identity: str, options: Options, report: Callable[[Outcome | str], None]
+        self,
+        launched: Launched,
+        identity: str,
+        options: Options,
+        earlier: Outcome | None,
+        report: Callable[[Outcome | str], None],
     ) -> None:
         assert isinstance(launched.call, Call)
         standby.check_interpreter()
@@ -68,7 +73,9 @@ class Background:
                 call = self._arguments.copied(launched.stream)
                 typed = launched.retype(call) if launched.retype else call
                 call = typed if isinstance(typed, Call) else typed()
-                self._request = Request(call, identity, device.require_gpu(ordinal), ordinal, options)
+                self._request = Request(
+                    call, identity, device.require_gpu(ordinal), ordinal, options, earlier
+                )
                 self._thread.start()
             except BaseException:
                 self.stop()

@@ -48,17 +48,22 @@ def outcomes_for(request: Request) -> Iterator[Outcome]:
         )
     interface = replace(compilation.frontend.interface(), live=None)
     options, known = request.options, OwnKernel(interface, compilation.module, own.artifact)
-    rounds = _predicted(compilation) if options.edits is None else _given(compilation, options.edits)
+    if options.edits is None:
+        rounds = _predicted(compilation, is_resumed=request.earlier is not None)
+    else:
+        rounds = _given(compilation, options.edits)
     start_gpu = evaluator.on_gpu(
         compilation, Measuring(options.rtol, options.atol), own.artifact, is_busy=True
     )
     with contextlib.closing(start_gpu()) as gpu:
         # Later rounds wait, or their Python would hold up the checks of the first winner.
-        contest, first = process.in_parallel(lambda: _Contest(own, known, gpu), lambda: next(rounds))
+        contest, first = process.in_parallel(
+            lambda: _Contest(own, known, gpu, request.earlier), lambda: next(rounds)
+        )
         for candidates in itertools.chain([first], rounds):
             if contest.improves_with(candidates):
                 yield replace(contest.best, is_final=False)
-    yield contest.best
+    yield replace(contest.best, is_final=True)
 
 
 def warm_up() -> None:
@@ -73,11 +78,12 @@ def warm_up() -> None:
         _built(compilation, [recipe_for(compilation, "exact")])
 
 
-def _predicted(compilation: Compilation) -> Iterator[list[BuiltKernel]]:
+def _predicted(compilation: Compilation, is_resumed: bool) -> Iterator[list[BuiltKernel]]:
     """First the likeliest offers, which are quicker timed than predicted; then the model's leaders."""
     exact = recipe_for(compilation, "exact")
     first = likely_recipes(compilation, exact)
-    yield _built(compilation, first)
+    if not is_resumed:
+        yield _built(compilation, first)
     ranking = Ranking(compilation, exact)
     quick = ranking.descend(QUICK_LEVERS)
     ranking.descend()
@@ -122,13 +128,15 @@ def _built(compilation: Compilation, recipes: list[Recipe]) -> list[BuiltKernel]
 
 
 class _Contest:
-    def __init__(self, own: BuiltKernel, known: OwnKernel, gpu: evaluator.Evaluator) -> None:
+    def __init__(
+        self, own: BuiltKernel, known: OwnKernel, gpu: evaluator.Evaluator, earlier: Outcome | None
+    ) -> None:
         if unrepeatable := gpu.setup().unrepeatable:
             raise Error(f"{unrepeatable} So no other binary can be checked against it.")
         self._known, self._gpu, self._checks = known, gpu, Checks(own, [gpu])
         self._checks.instrument(own)  # while the first candidate is built
         self._launch = gpu.workload.plans[0].launch
-        self.best = Outcome("No candidate was faster than the kernel's own binary.")
+        self.best = earlier or Outcome("No candidate was faster than the kernel's own binary.")
 
     def improves_with(self, candidates: list[BuiltKernel]) -> bool:
         """Whether one of them has become the best. A check takes longer than a timing, so the fastest goes first."""

@@ -15,6 +15,7 @@ from codediff.gpu.workload import Bytes
 from codediff.model.job import Call
 from codediff.optimizer import user_modules
 from codediff.optimizer.options import Options
+from codediff.optimizer.outcomes import Outcome
 from codediff.programs.arguments import room_like
 
 
@@ -25,6 +26,7 @@ class Request:
     arch: str
     device: int
     options: Options
+    earlier: Outcome | None = None  # the winner of a search that its program's end cut short
 
 
 def send(request: Request, memory: Sequence[Bytes], file: IO[bytes]) -> None:

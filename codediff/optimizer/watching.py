@@ -147,7 +147,8 @@ class OptimizingRoute(ServedRoute):
             return
         self._is_searching, self.obstacle = True, _SEARCHING
         try:
-            Background(launched, self._identity, self._options, functools.partial(self._take, size))
+            report = functools.partial(self._take, size)
+            Background(launched, self._identity, self._options, self._outcomes.get(size), report)
         except Busy:
             self._is_searching = False
         except Exception as error:
@@ -160,9 +161,6 @@ class OptimizingRoute(ServedRoute):
         if isinstance(answer, str):
             self._failures[size] = self.obstacle = answer
         else:
-            earlier = self._outcomes.get(size)
-            if earlier and (earlier.speedup or 0) > (answer.speedup or 0):  # from a run that ended too soon
-                answer = dataclasses.replace(earlier, is_final=answer.is_final)
             self._install(with_outcome(self._outcomes, size, answer))
             remember(self._key, size, answer)
         if isinstance(answer, str) or answer.is_final:

@@ -1,6 +1,7 @@
 """The recipes that the performance model ranks first, with no GPU: `edits="predicted"`."""
 
 import functools
+import itertools
 import logging
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -17,15 +18,9 @@ from codediff.support import collector, process
 # The settings whose effect the model sees, in the order in which they are decided, and how many offers of each
 # are built. The first few cost little to build, and bring most of the gain. Uncoalesced loads would hide the rest.
 QUICK_LEVERS = {"private_atomics": 1, "combine_atomics": 1, "block_shape": 2, "short_loops": 1}
-LEVERS = {
-    **QUICK_LEVERS,
-    "int32_loops": 2,
-    "split_loop": 2,
-    "stage": 1,
-    "coarsen": 3,
-    "unroll": 2,
-    "max_registers": 1,
-}
+MAIN_LEVERS = {**QUICK_LEVERS, "int32_loops": 2, "split_loop": 2, "stage": 1, "coarsen": 3}
+LEVERS = {**MAIN_LEVERS, "unroll": 2, "max_registers": 1}
+_RIVALS = ("split_loop", "stage")  # neither builds on the other, so their offers are predicted together
 _ISSUE_WEIGHT = 0.2  # of two recipes that wait equally long for memory, the one with fewer instructions wins
 _LEAST_GAIN = 1.02  # a smaller one is within the model's error
 _MOST_STATEMENTS = 6000  # of a candidate's PTX; a prediction takes about a millisecond for each
@@ -45,10 +40,13 @@ class Ranking:
 
     def descend(self, levers: Mapping[str, int] = LEVERS) -> Recipe:
         """The best recipe once these levers are decided too."""
-        for name, count in levers.items():
-            if name in edits() and name not in self._decided and (self._waiting or self.best in self._costs):
-                self._decided.add(name)
-                offers = _exact_offers(name, self._subject)[:count]
+        undecided = [name for name in levers if name in edits() and name not in self._decided]
+        self._decided.update(undecided)
+        for _, names in itertools.groupby(undecided, lambda name: name in _RIVALS or name):
+            if self._waiting or self.best in self._costs:
+                offers = [
+                    step for name in names for step in _exact_offers(name, self._subject)[: levers[name]]
+                ]
                 for recipe in self._predict([_with(self.best, step, self._kept) for step in offers]):
                     if self.gain(recipe, self.best) > _LEAST_GAIN:
                         self.best = recipe

@@ -12,7 +12,7 @@ from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
 from codediff.pipeline.choosing import ptx_under, with_accepted
 from codediff.pipeline.compilation import Compilation
-from codediff.pipeline.predicted import QUICK_LEVERS, Ranking
+from codediff.pipeline.predicted import MAIN_LEVERS, QUICK_LEVERS, Ranking
 from codediff.toolchain import ptxas
 from codediff.toolchain.tools import Tool
 from codediff.tuning import flags
@@ -23,7 +23,7 @@ from codediff.tuning.state import Record
 
 log = logging.getLogger("codediff")
 _ACF = Choice("acf", "")
-_PREDICTED_LEADERS = 4
+_PREDICTED_LEADERS = 3
 _FIRST_WITH_SHARED_SPILLS = (13, 0)
 # What to hope for from each kind of untried move, as a fraction of the score. Later options promise less.
 _PRIORS = {"parameter": 0.12, "setting": 0.10, "source fact": 0.08, "flag": 0.06, "fact": 0.04, "rare": 0.01}
@@ -80,10 +80,10 @@ class Space:
             return Ranking(self._compilation, self.with_facts(self.start), [s.name for s in self.start.edits])
 
         def leaders() -> list[Recipe]:
-            ranking().descend()
+            ranking().descend(MAIN_LEVERS)
             return ranking().leaders(_PREDICTED_LEADERS)
 
-        steps = [lambda: [ranking().descend(QUICK_LEVERS)], leaders]
+        steps = [lambda: [ranking().descend(QUICK_LEVERS)], leaders, lambda: [ranking().descend()]]
         return steps if self._settings.objective == "time" else []
 
     def decisions(self, recipe: Recipe) -> Decisions:

@@ -128,13 +128,17 @@ class Strategy:
         yield self._new([first, space.with_facts(plain, inexact=False), *(() if is_timed else fewer)])
         if self._ranked()[0].recipe == plain:
             yield self._new(fewer)
-        yield from (self._new(step()) for step in self._predicted if not plain.parameters)
+        predicted = () if plain.parameters else self._predicted
+        yield from (self._new(step()) for step in predicted[:-1])
         yield self._new(replace(self._base(), acf=acf) for acf in self._given_acfs)
-        rounds = deque(_OPENING[self._state.objective])
+        count, *later = _OPENING[self._state.objective]
+        yield self._new(self._moves(), count)
+        last = [recipe for step in predicted[-1:] for recipe in step()]  # it was ranked during those moves
+        rounds = deque(later)
         while rounds:
             count, before = rounds.popleft(), self._best_score()
-            yield self._new(self._moves(), count) + self._new(() if rounds else fewer)
-            if not rounds and is_timed and self._best_score() < before * _STILL_GAINING:
+            yield self._new(last) + self._new(self._moves(), count) + self._new(() if rounds else fewer)
+            if not rounds and self._best_score() < before * _STILL_GAINING:
                 rounds.append(count)
 
     def _rounds_of_moves(self) -> Iterator[_Round]:

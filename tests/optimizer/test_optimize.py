@@ -1,5 +1,6 @@
 """The decorator, the choice of a winner and the cache, with real compilers and a stand-in for the GPU."""
 
+import dataclasses
 import importlib
 import io
 import os
@@ -154,6 +155,14 @@ def test_a_request_carries_the_values_of_the_programs_modules_and_imports_none(m
     del sys.modules["run_settings"]
     assert request_for(receive(io.BytesIO(file.getvalue())).call).identity == request.identity
     assert "run_settings" not in sys.modules
+
+
+def test_a_search_that_was_cut_short_goes_on_from_its_winner(monkeypatch):
+    StandInGpu(monkeypatch, lambda binary: 1e-4 if is_reshaped(binary) else 3e-4)
+    earlier = next(contest.outcomes_for(request_for(JACOBI)))
+    monkeypatch.setattr(contest.Checks, "check", lambda *_: pytest.fail("nothing faster is left to check"))
+    resumed = contest.outcomes_for(dataclasses.replace(request_for(JACOBI), earlier=earlier))
+    assert list(resumed) == [dataclasses.replace(earlier, is_final=True)]
 
 
 def test_the_fastest_checked_candidate_wins_and_serves_like_launches(monkeypatch):

@@ -53,7 +53,7 @@ def decorated(name):
 def test_each_hot_class_of_sizes_is_searched_once_and_their_number_is_bounded(monkeypatch):
     searched = []
 
-    def search(launched, identity, options, report):
+    def search(launched, identity, options, earlier, report):
         searched.append(launched.call.config[0][0])
         report(Outcome("None was faster."))
 

@@ -78,7 +78,7 @@ def test_acfs_get_the_trials_and_a_place_in_the_winner_only_if_they_pay(monkeypa
     StandInGpu(monkeypatch, lambda binary: 1e-4 / (gain if binary.image.endswith(b"ACF") else 1))
     tuning = tune(SMOOTH, "time", 48, arch="sm_90")
     assert bool(tuning.recommended.controls.acf) == (gain > 1.02)
-    assert (len({trial.controls.acf for trial in tuning.trials}) > 20) == (gain > 1.02)
+    assert (len({trial.controls.acf for trial in tuning.trials}) > 26) == (gain > 1.02)
 
 
 def test_a_verdict_on_a_busy_gpu_says_so(monkeypatch):

@@ -1,6 +1,7 @@
 """Repeats no run whose code, launch and arguments, and the parts of arrays that it read, are as they were."""
 
 import functools
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,6 +16,9 @@ from codediff.analysis.warps.sites import Site
 from codediff.ir.ptx.module import Function
 from codediff.ir.ptx.statements import Statement
 from codediff.model.geometry import Dim3
+
+# NumPy hands the GIL on at each small step, so runs side by side take twice as long as in a row.
+_one_at_a_time = threading.Lock()
 
 
 @dataclass
@@ -56,7 +60,8 @@ def run(
         for n, a in enumerate(given)
     ]
     memory = Memory(function, noted)
-    result = running.run(function, sites, sample_of(grid, block), memory, rare)
+    with _one_at_a_time:
+        result = running.run(function, sites, sample_of(grid, block), memory, rare)
     memory.forget_contents()  # or the result would keep the user's arrays alive
     last.run, last.reads = result, reads
     return result

@@ -6,12 +6,13 @@ from typing import Any
 from codediff.edits.base import Edited, PtxEdit, Refused, Subject
 from codediff.edits.ptx_rewriting import (
     at_least_version,
-    changed,
     if_useful,
     plain_loads,
     rewritten,
+    spliced,
     understood,
 )
+from codediff.ir.ptx.ptxas_faults import refuse_miscompiled
 from codediff.model.binary import PtxModule
 from codediff.model.errors import whole_number
 from codediff.toolchain.device import capability
@@ -43,7 +44,12 @@ class Prefetch(PtxEdit):
             place = 2 if load.modifiers[1] == "nc" else 1
             words = ("ld", *load.modifiers[:place], f"L2::{value}B", *load.modifiers[place:])
             changes.append(rewritten(load, ".".join(words)))
-        return Edited(at_least_version(changed(code, changes), (7, 4)) if changes else code, ())
+        if not changes:
+            return Edited(code, ())
+        refuse_miscompiled(
+            code.text, code.entry
+        )  # the arithmetic stays as it is, and this text has been read
+        return Edited(at_least_version(spliced(code, changes), (7, 4)), ())
 
     def label(self, value: int) -> str:
         return f"L2::{value}B"

@@ -3,6 +3,8 @@
 Whether ptxas goes wrong depends on the code around it, so the user's own build may well be right.
 """
 
+import functools
+
 from codediff.ir.ptx.flow import Loop
 from codediff.ir.ptx.intervals import Range
 from codediff.ir.ptx.module import Function, parse
@@ -15,6 +17,7 @@ from codediff.model.errors import Refused
 _INTEGERS = frozenset(f"{kind}{bits}" for kind in "sub" for bits in (16, 32, 64))
 
 
+@functools.lru_cache(maxsize=64)  # several edits may start from one text
 def refuse_miscompiled(text: str, entry: str) -> None:
     for function in parse(text).reached_functions(entry):
         reader = _Reader(function)
