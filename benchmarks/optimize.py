@@ -15,6 +15,7 @@ import codediff
 from examples.everyday_kernels import CASES
 
 PROGRAM = Path(__file__).parents[1] / "examples" / "heat_program.py"
+OPTIMIZED = ("-m", "codediff", "run", "--optimize")
 
 
 def predicted(*names):
@@ -37,15 +38,21 @@ def program(rounds="3000"):
         plain, expected = _wall_time([PROGRAM, rounds], cache)
         print(f"plain Python {plain:5.2f} s")
         for run in ("first", "second"):
-            seconds, output = _wall_time(["-m", "codediff", "run", "--optimize", PROGRAM, rounds], cache)
+            seconds, output = _wall_time([*OPTIMIZED, PROGRAM, rounds], cache)
             print(
                 f"{run:6} run   {seconds:5.2f} s  {plain / seconds:4.2f} times  equal: {output == expected}"
             )
 
 
-def short():
-    """Ten rounds, whose kernels take under 0.1 s."""
-    program("10")
+def short(runs=5):
+    """Ten rounds, whose kernels take under 0.1 s. The two ways take turns, and each run has an empty cache."""
+    times = {(): [], OPTIMIZED: []}
+    for _ in range(int(runs)):
+        for way, own in times.items():
+            with tempfile.TemporaryDirectory() as cache:
+                own.append(_wall_time([*way, PROGRAM, "10"], cache)[0])
+    plain, optimized = map(statistics.median, times.values())
+    print(f"plain Python {plain:.2f} s, and {optimized - plain:.2f} s more under --optimize, in the medians")
 
 
 def _wall_time(words, cache):
