@@ -96,7 +96,7 @@ class Background:
         try:
             for answer in self._answers():
                 self._report(answer)
-                if isinstance(answer, str) or answer.is_final:
+                if isinstance(answer, str) or answer.ends_search:
                     break
         except (EOFError, OSError):
             self._report("The process that optimizes it was stopped, or died.")

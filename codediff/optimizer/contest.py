@@ -7,7 +7,7 @@ import math
 import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,13 +33,19 @@ from codediff.tuning.checks.standalone import built_kernel
 _LEAST_GAIN = 1.03  # over the best so far; the program shares the GPU, so the timings are rough
 _LEADERS = 4
 _ANY_ARCH = "sm_80"
-_WORTH_TRYING = 1.08  # the predicted gain over the quick levers that repays the program's lost GPU time
+_WORTH_TRYING = 1.08  # the predicted gain over the quick levers that may repay the program's lost GPU time
+_MAJOR_GAIN = 1.5  # one that repays it even in a short program
 _TIMING_SECONDS = 0.2
 _FEWER_THREADS, _MORE_THREADS = 4, 16  # the factors within which a launch is like the one that was timed
 
 
+class _Round(NamedTuple):
+    kernels: list[BuiltKernel]
+    is_minor: bool = False  # it promises little over the round before
+
+
 def outcomes_for(request: Request) -> Iterator[Outcome]:
-    """The last is final. An Error says why nothing can be judged."""
+    """The last ends the search. An Error says why nothing can be judged."""
     compilation = Compilation(Job(request.call, request.arch, "cuda", device=request.device))
     own = built_kernel(compilation)
     if Cubin(own.artifact.cubin).identity(own.artifact.entry) != request.identity:
@@ -60,10 +66,13 @@ def outcomes_for(request: Request) -> Iterator[Outcome]:
         contest, first = process.in_parallel(
             lambda: _Contest(own, known, gpu, request.earlier), lambda: next(rounds)
         )
-        for candidates in itertools.chain([first], rounds):
-            if contest.improves_with(candidates):
+        for kernels, is_minor in itertools.chain([first], rounds):
+            if is_minor and contest.best.winner and not request.earlier:
+                yield replace(contest.best, is_final=False, is_paused=True)
+                return
+            if contest.improves_with(kernels):
                 yield replace(contest.best, is_final=False)
-    yield replace(contest.best, is_final=True)
+    yield replace(contest.best, is_final=True, is_paused=False)
 
 
 def warm_up() -> None:
@@ -78,21 +87,22 @@ def warm_up() -> None:
         _built(compilation, [recipe_for(compilation, "exact")])
 
 
-def _predicted(compilation: Compilation, is_resumed: bool) -> Iterator[list[BuiltKernel]]:
+def _predicted(compilation: Compilation, is_resumed: bool) -> Iterator[_Round]:
     """First the likeliest offers, which are quicker timed than predicted; then the model's leaders."""
     exact = recipe_for(compilation, "exact")
     first = likely_recipes(compilation, exact)
     if not is_resumed:
-        yield _built(compilation, first)
+        yield _Round(_built(compilation, first))
     ranking = Ranking(compilation, exact)
     quick = ranking.descend(QUICK_LEVERS)
     ranking.descend()
     better = (recipe for recipe in ranking.leaders(_LEADERS) if ranking.gain(recipe, quick) > _WORTH_TRYING)
-    yield _built(compilation, [recipe for recipe in (quick, *better) if recipe not in first])
+    kernels = _built(compilation, [recipe for recipe in (quick, *better) if recipe not in first])
+    yield _Round(kernels, bool(kernels) and ranking.gain(ranking.best, quick) < _MAJOR_GAIN)
 
 
-def _given(compilation: Compilation, edits: Mapping[str, Any]) -> Iterator[list[BuiltKernel]]:
-    yield _built(compilation, [accepted_part(compilation, edits)])
+def _given(compilation: Compilation, edits: Mapping[str, Any]) -> Iterator[_Round]:
+    yield _Round(_built(compilation, [accepted_part(compilation, edits)]))
 
 
 def accepted_part(compilation: Compilation, edits: Mapping[str, Any]) -> Recipe:

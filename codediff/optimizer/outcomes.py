@@ -42,7 +42,12 @@ class Outcome:
     speedup: float | None = None
     # The launches on which it is likely to be the fastest. Its own guards say on which it is right.
     suits: tuple[Guard, ...] = ()
-    is_final: bool = True  # false while more candidates are being tried
+    is_final: bool = True  # false while there are more candidates to try
+    is_paused: bool = False  # those promise so little that they wait until the kernel has run for longer
+
+    @property
+    def ends_search(self) -> bool:
+        return self.is_final or self.is_paused
 
 
 Outcomes = dict[SizeClass, Outcome]

@@ -26,7 +26,7 @@ class Request:
     arch: str
     device: int
     options: Options
-    earlier: Outcome | None = None  # the winner of a search that its program's end cut short
+    earlier: Outcome | None = None  # the winner of a search that paused, or that its program's end cut short
 
 
 def send(request: Request, memory: Sequence[Bytes], file: IO[bytes]) -> None:

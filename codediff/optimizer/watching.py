@@ -39,6 +39,7 @@ from codediff.toolchain.driver import is_capturing
 # On the GPU, in one class of sizes. A search spends its first seconds on another CPU core, and ends with the
 # program, so one that starts too soon costs little.
 HOT_SECONDS = 0.12
+_SECONDS_TO_RESUME = 5.0  # by then a gain of a fifth repays the second of GPU time that its check takes
 MOST_SEARCHES = 4  # for one kernel and signature in one process
 _COLD = "It had not yet used enough GPU time to repay a search."
 _SEARCHING = "Candidates were being built and checked."
@@ -123,7 +124,8 @@ class OptimizingRoute(ServedRoute):
             return None
         stopwatch.collect(wait=False)
         usage = self._usages.get(size) or self._usages.remember(size, _Usage())
-        if usage.seconds < HOT_SECONDS:
+        is_paused = size in self._outcomes and self._outcomes[size].is_paused
+        if usage.seconds < (_SECONDS_TO_RESUME if is_paused else HOT_SECONDS):
             timing = stopwatch.start(launched.stream, functools.partial(usage.add, weight))
             usage.untimed += weight if timing else 0
             return timing
@@ -163,7 +165,7 @@ class OptimizingRoute(ServedRoute):
         else:
             self._install(with_outcome(self._outcomes, size, answer))
             remember(self._key, size, answer)
-        if isinstance(answer, str) or answer.is_final:
+        if isinstance(answer, str) or answer.ends_search:
             self._searches, self._is_searching = self._searches + 1, False
 
     def _install(self, found: Outcomes) -> None:

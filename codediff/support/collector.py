@@ -5,10 +5,7 @@ import gc
 import threading
 from collections.abc import Iterator
 
-_THRESHOLDS = (
-    1_000_000,
-    30,
-)  # new objects before a collection, and collections before older objects are walked
+_THRESHOLDS = 1_000_000, 3  # new objects before a collection, and collections before older ones are walked
 _lock = threading.RLock()
 _usual: list[tuple[int, ...]] = []  # the thresholds that each open block found
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from codediff.edits.base import Edit, PtxEdit, SourceEdit, Subject
+from codediff.edits.launch.work_sharing import WorkSharingEdit
 from codediff.edits.registry import edit_named, edits, is_sensible, without_unsuited
 from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
@@ -46,6 +47,7 @@ class Space:
         self._edits = [edit for edit in edits().values() if self._is_searched(edit)]
         if tool.version < _FIRST_WITH_SHARED_SPILLS:  # an older ptxas only warns of the pragma
             self._edits = [edit for edit in self._edits if edit.name != "shared_spills"]
+        self.structural = [Choice("edit", e.name) for e in self._edits if isinstance(e, WorkSharingEdit)]
         rows = flags.rows(settings.objective, settings.inexact)
         self._rows = tuple(
             filter(None, (tuple(f for f in row if ptxas.supports_flag(tool, f)) for row in rows))

@@ -18,7 +18,7 @@ from codediff.edits.registry import edit_named
 from codediff.model.errors import Error
 from codediff.model.recipe import Recipe
 from codediff.tuning.compileiq import AcfSource, Proposal
-from codediff.tuning.moves import Move, MoveHistory
+from codediff.tuning.moves import Choice, Decisions, Move, MoveHistory
 from codediff.tuning.space import Space
 from codediff.tuning.state import FAILED, LEAST_GAIN, Record, State
 
@@ -50,7 +50,8 @@ class Strategy:
         """Each of `predicted` gives a round of the performance model's favourites."""
         self._state, self._space, self._source, self._given_acfs = state, space, source, given_acfs
         self._predicted = predicted
-        self._history, self._known = MoveHistory(), list[Record]()
+        self._history, self._known = MoveHistory(space.structural), list[Record]()
+        self._origins: dict[Recipe, tuple[Decisions, Choice]] = {}
         self._proposed: set[Recipe] = set()
         self._proposals: dict[Recipe, Proposal] = {}
         self._scored: set[str] = set()  # the binaries that CompileIQ has a score for
@@ -94,7 +95,7 @@ class Strategy:
     def _take_in(self, record: Record) -> None:
         score = self._state.relative_score(record)
         self._known.append(record)
-        self._history.add(self._space.decisions(record.recipe), score)
+        self._history.add(self._space.decisions(record.recipe), score, self._origins.pop(record.recipe, None))
         if record.number:
             self._proposed.add(record.recipe)
         if record.recipe in self._proposals:
@@ -242,7 +243,9 @@ class Strategy:
         for parents in (_first_of_each_acf(ranked)[:_LEADERS], *([record] for record in ranked)):
             forecasts = [each for parent in parents for each in self._forecasts(parent)]
             for _, recipe, move in sorted(forecasts, key=lambda each: each[0]):
-                yield self._space.after(recipe, move)
+                if (moved := self._space.after(recipe, move)) is not None and moved not in self._proposed:
+                    self._origins[moved] = self._space.decisions(recipe), move.choice
+                    yield moved
 
     def _forecasts(self, parent: Record) -> Iterator[tuple[float, Recipe, Move]]:
         score, decisions = self._state.relative_score(parent), self._space.decisions(parent.recipe)

@@ -165,8 +165,22 @@ def test_a_search_that_was_cut_short_goes_on_from_its_winner(monkeypatch):
     assert list(resumed) == [dataclasses.replace(earlier, is_final=True)]
 
 
+def test_candidates_that_promise_little_more_wait_for_a_resumed_search(monkeypatch):
+    def time_of(binary):
+        return 3e-4 if not is_reshaped(binary) else 1e-4 if np.prod(binary.launch.grid) == 64 * 64 else 0.8e-4
+
+    StandInGpu(monkeypatch, time_of)
+    monkeypatch.setattr(contest, "_WORTH_TRYING", 1)
+    monkeypatch.setattr(contest, "_MAJOR_GAIN", 10)
+    *_, paused = contest.outcomes_for(request_for(JACOBI))
+    assert (paused.is_paused, paused.is_final, round(paused.speedup)) == (True, False, 3)
+    *_, last = contest.outcomes_for(dataclasses.replace(request_for(JACOBI), earlier=paused))
+    assert (last.is_paused, last.is_final, round(last.speedup)) == (False, True, 4)
+
+
 def test_the_fastest_checked_candidate_wins_and_serves_like_launches(monkeypatch):
     StandInGpu(monkeypatch, lambda binary: 1e-4 if is_reshaped(binary) else 3e-4)
+    monkeypatch.setattr(contest, "_MAJOR_GAIN", 1)
     first, *_, last = contest.outcomes_for(request_for(JACOBI))
     assert (first.is_final, last.is_final, round(last.speedup)) == (False, True, 3)
     assert "y along threadIdx.x" in last.note

@@ -75,6 +75,21 @@ def test_each_hot_class_of_sizes_is_searched_once_and_their_number_is_bounded(mo
     assert codediff.optimized()["counted"].outcomes == ["None was faster."]
 
 
+def test_a_paused_search_resumes_once_the_kernel_has_run_for_longer(monkeypatch):
+    asked, paused = [], Outcome("So far none.", is_final=False, is_paused=True)
+
+    def search(launched, identity, options, earlier, report):
+        asked.append(earlier)
+        report(Outcome("None was faster.") if earlier else paused)
+
+    monkeypatch.setattr(background, "Background", search)
+    kernel, x = decorated("paused"), cuda.device_array(128)
+    for expected in ([None], [None, paused], [None, paused]):
+        for _ in range(4000):
+            kernel[1, 128](x, 2.0)
+        assert asked == expected
+
+
 def test_apply_watches_every_kernel_only_if_it_is_asked_to(monkeypatch):
     searched = []
     monkeypatch.setattr(background, "Background", lambda launched, *_: searched.append(launched.name))

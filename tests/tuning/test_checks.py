@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from codediff import Error, bench, call, load, tune
-from codediff.tuning.checks import checking
+from codediff.tuning.checks import checking, inputs
 from codediff.tuning.checks.first_use import FirstUse
 from tests.support.cells import kernel
 from tests.support.interpreted_gpu import InterpretedGpu
@@ -54,6 +54,24 @@ def test_a_fault_in_cold_code_is_found_however_that_is_reached(monkeypatch, cond
     assert "on an input where" in tuning.notes[-1] and "values of y differ" in tuning.notes[-1]
     assert ("n is 12345" in tuning.notes[-1]) == (condition == "n == 12345")
     assert served(tuning, job) == []
+
+
+def test_a_large_call_is_checked_at_its_own_size_until_all_code_is_reached(monkeypatch):
+    monkeypatch.setattr(inputs, "_LARGE_BYTES", 256)
+    monkeypatch.setattr(inputs, "_LONGEST_KEPT", 8)
+    monkeypatch.setattr(checking, "_MOST_TRIES", 200)
+    InterpretedGpu(monkeypatch, breaks_cold_code)
+    x, steer, starts = np.resize(X, 48), inputs.Deriver.steered, []
+    assert "values of y differ" in by_hand(cold("n == 12345 and x.size > 40")(x, KEYS, 0, x * 0)).notes[-1]
+
+    def noting(deriver, base, clues):
+        starts.append(inputs.is_large(base))
+        return steer(deriver, base, clues)
+
+    monkeypatch.setattr(inputs.Deriver, "steered", noting)
+    InterpretedGpu(monkeypatch)
+    assert by_hand(cold("n")(x, KEYS, 0, x * 0)).unchecked == []
+    assert starts[-4:] == [False] * 4
 
 
 def test_sound_edits_of_numba_cuda_mlirs_kernels_pass(monkeypatch):

@@ -56,6 +56,14 @@ def test_an_acf_that_breaks_a_power_is_never_served(samples, condition, cold):
     np.testing.assert_array_equal(output(tuning.kernel, *arguments), output(k, *arguments))
 
 
+@pytest.mark.parametrize("condition", ["n == 4711", "n == 4711 and x.size > 2_000_000", "1000 < x[i] < 1001"])
+def test_a_fault_is_found_from_a_large_call_too(samples, condition):
+    large = np.resize(X, 2**22)
+    job = call(power_if(condition))[2**14, 256](large, 0, large * 0)
+    tuning = tune(job, budget=0, acf=samples / "breaks_pow.acf", search_space=False)
+    assert "values of y differ" in tuning.notes[-1]
+
+
 def test_a_sound_acf_is_served_with_its_math_routines_checked(acf):
     k = kernel(
         "if i < y.size:\n    y[i] = math.sin(x[i]) / math.exp(x[i]) if n else math.log(x[i])", "x, n, y"

@@ -269,6 +269,25 @@ def test_the_search_prefers_moves_that_have_mattered():
     assert history.expected_gain(undoing, {good.choice: True}) < history.expected_gain(swinging, leader)
 
 
+def test_a_move_that_lost_is_tried_again_in_another_structure():
+    stage, coarsen = Choice("edit", "stage"), Choice("edit", "coarsen")
+    history, move = MoveHistory([stage, coarsen]), Move(coarsen, (2, 2), 0.08)
+    history.add({}, 1.0)
+    history.add({coarsen: (2, 2)}, 1.6)
+    assert history.expected_gain(move, {}) < 0 < 0.05 < history.expected_gain(move, {stage: 32})
+    history.add({stage: 32}, 0.9)
+    history.add({stage: 32, coarsen: (2, 2)}, 1.6)
+    assert history.expected_gain(move, {stage: 32}) < 0
+
+
+def test_a_move_that_displaced_another_edit_and_lost_is_not_repeated():
+    stage, block, flag = Choice("edit", "stage"), Choice("edit", "block_shape"), Choice("flag", "-O1")
+    history = MoveHistory([stage])
+    history.add({stage: 32}, 0.2)
+    history.add({block: 64}, 2.0, origin=({stage: 32}, block))
+    assert history.expected_gain(Move(block, 64, 0.08), {stage: 32, flag: "-O1"}) < -0.5
+
+
 def test_edits_are_an_option_of_the_command_line_too(tmp_path):
     path = str(code_for(SMOOTH, "ptx", arch="sm_90").save(tmp_path / "k.ptx"))
     assert main(["diff", path, "--edits-2", "sign_tests,prefetch", "--exit-code"]) == 1

@@ -22,7 +22,7 @@ from codediff.model.recipe import Recipe
 from codediff.support import process
 from codediff.tuning.checks.coverage import Coverage, Traced
 from codediff.tuning.checks.fills import pick
-from codediff.tuning.checks.inputs import Deriver
+from codediff.tuning.checks.inputs import Deriver, is_large
 from codediff.tuning.checks.probes import Clues
 from codediff.tuning.evaluator import Evaluator, binary_for
 
@@ -114,15 +114,21 @@ class Checks:
 
     def _new_cases(self, coverage: Coverage[_Case], given: _Case) -> Iterator[_Case]:
         """By turns, one of those that every kernel gets, and one that aims at code which few have reached."""
+        shrunk = (given._replace(arguments=each) for each in given.deriver.shrunk())
         for tries in range(_MOST_TRIES):
             if self._waiting:
                 yield self._waiting.popleft()
-            aims = coverage.frontier(1, only_code=True) if tries % 4 else []
+            # Small inputs cost less, but code that none has reached may need the user's own sizes.
+            if not (unreached := coverage.frontier(1, only_code=True)):
+                yield from shrunk
+            aims = unreached if tries % 4 else []
             aims = aims or coverage.frontier(_ENOUGH_HITS, only_code=tries >= _LEAST_TRIES)
             if tries >= _LEAST_TRIES and not aims and not self._waiting:
                 return
             aim = pick(self._random, aims) if aims else None
-            starts = sorted(coverage.nearest(aim), key=lambda case: len(case.arguments.changes)) or [given]
+            near = coverage.nearest(aim)
+            small = [] if unreached else [case for case in near if not is_large(case.arguments)]
+            starts = sorted(small or near, key=lambda case: len(case.arguments.changes)) or [given]
             start = pick(self._random, starts[: max(4, len(starts) // 4)])
             clues = Clues() if aim is None else coverage.probes[aim].clues
             if (steered := start.deriver.steered(start.arguments, clues)) is not start.arguments:

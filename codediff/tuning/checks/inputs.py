@@ -17,6 +17,8 @@ from codediff.tuning.checks.probes import Clues
 from codediff.tuning.checks.sizes import Sizes
 
 Change = Callable[[Input], Input]
+_LARGE_BYTES = 2**24  # of an input's arrays, above which a launch on it costs more than the host's part
+_SHRINK, _LONGEST_KEPT = 8, 256  # for the axes of a large input
 _FILL_LENGTH = 8191  # elements; a prime, so that the rows of a matrix differ
 # Around the factors by which compilers unroll loops, so that both the body and what is left over run.
 _COUNTS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 23, 31, 32, 33, 47, 63, 64, 65, 127, 129, 255, 257)
@@ -44,6 +46,15 @@ class Deriver:
             yield from (
                 self._with_size(self.given, size, other) for other in (size - 3, size // 2, 1, 2 * size + 3)
             )
+
+    def shrunk(self) -> Iterator[Input]:
+        """Cheap inputs to steer from, if the call is large. The kernel decides which grid suits them."""
+        small = self.given
+        for size in reversed(self._sizes.distinct(small)):
+            if size > _LONGEST_KEPT and is_large(small):
+                small = self._resized(small, size, size // _SHRINK)
+        if small is not self.given:
+            yield from (small, self._with_grid(small, 1 / _SHRINK))
 
     def with_other_values(self, base: Input) -> Iterator[Input]:
         """Each kind of fill, in all the floating-point arrays at once; and in each of the others by itself."""
@@ -150,13 +161,17 @@ class Deriver:
         return _noted(resized, f"the shape of {name}", f"is {self._sizes.shape(resized, name)}")
 
     def _with_size(self, base: Input, size: int, other: int) -> Input:
-        """Every length and every integer argument that is `size` becomes `other`, and the grid follows."""
+        """The grid follows, every other time."""
+        resized = self._resized(base, size, other)
+        return self._with_grid(resized, other / size) if size and self._random.random() < 0.5 else resized
+
+    def _resized(self, base: Input, size: int, other: int) -> Input:
+        """Every length and every integer argument that is `size` becomes `other`."""
         resized = self._sizes.resized(base, lambda _name, _axis, length: other if length == size else length)
         for index in (i for i, dtype in self._types.items() if dtype.kind != "f" and dtype.itemsize > 1):
             if size > 1 and self._value(base, index) == size:
                 resized = self._with_number(resized, index, other)
-        resized = _noted(replace(resized, changes=base.changes), f"each size of {size}", f"is {other}")
-        return self._with_grid(resized, other / size) if size and self._random.random() < 0.5 else resized
+        return _noted(replace(resized, changes=base.changes), f"each size of {size}", f"is {other}")
 
     def _with_grid(self, base: Input, scale: float | None = None) -> Input:
         """No larger than the user's: threads that the arrays have no room for would only race or stray."""
@@ -165,6 +180,10 @@ class Deriver:
         x, y, z = (max(1, min(n, math.floor(own))) for n, own in zip(most, wanted, strict=True))
         changed = replace(base, plan=replace(base.plan, launch=replace(launch, grid=(x, y, z))))
         return base if launch.grid == (x, y, z) else _noted(changed, "the grid", f"is {x}×{y}×{z}")
+
+
+def is_large(arguments: Input) -> bool:
+    return sum(arguments.lengths) > _LARGE_BYTES
 
 
 def _noted(changed: Input, what: str, how: str, is_usual: bool = True) -> Input:

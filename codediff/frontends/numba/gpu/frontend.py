@@ -18,7 +18,6 @@ from codediff.frontends.numba.constants import naming_large_tables
 from codediff.frontends.numba.gpu import typed_values, ufuncs
 from codediff.frontends.numba.gpu.launch import interception
 from codediff.frontends.numba.nvvm import debug_info
-from codediff.frontends.numba.nvvm.draft import Draft
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error
@@ -32,6 +31,7 @@ from codediff.toolchain.extras import install_cuda
 
 if TYPE_CHECKING:
     from codediff.frontends.numba.gpu.compiled import NumbaCompile
+    from codediff.frontends.numba.nvvm.draft import Draft
     from codediff.frontends.numba.nvvm.linking import Linked
 
 _recent: "RecentCompiles[NumbaCompile]" = RecentCompiles()
@@ -96,12 +96,12 @@ class NumbaCuda(Frontend):
         with explained(self.name):
             return self._linked.ptx(False).count(";")
 
-    def draft(self) -> Draft | None:
+    def draft(self) -> "Draft | None":
         from codediff.frontends.numba.gpu.llvm.joined import first_draft
 
         return self._draft or first_draft(self._compiled)
 
-    def with_draft(self, draft: Draft) -> "NumbaCuda":
+    def with_draft(self, draft: "Draft") -> "NumbaCuda":
         edited = copy.copy(self)
         edited._draft = draft
         return edited

@@ -16,8 +16,6 @@ from codediff.frontends.launching import Launcher
 from codediff.frontends.numba.mlir import interception
 from codediff.frontends.numba.mlir.launcher import PLANNED_SHARED, MlirLauncher, bind
 from codediff.frontends.numba.nvvm import debug_info
-from codediff.frontends.numba.nvvm.draft import Draft, readable
-from codediff.frontends.numba.nvvm.edited import edited
 from codediff.model.binary import Build, PtxModule
 from codediff.model.code import Code, Origin, Source
 from codediff.model.errors import Error, install_extra
@@ -28,6 +26,8 @@ from codediff.toolchain.device import capability, cuda_arch
 
 if TYPE_CHECKING:
     from codediff.frontends.numba.mlir.compiling import MlirCompile
+    from codediff.frontends.numba.nvvm.draft import Draft
+    from codediff.frontends.numba.nvvm.linking import Linked
 
 _CARVEOUTS = {"default": None, "maxl1": 0, "maxshared": 100}
 
@@ -64,7 +64,7 @@ class NumbaMlir(Frontend):
             return python_stages.emit(stage, self._function)
         plain, origin = self._compiled(), Origin(self._chip, "numba_mlir", self.ptx_tool)
         if self._draft and stage == "llvm":
-            linked = edited(self._draft)
+            linked = _linked(self._draft)
             return Code(linked.llvm(False), stage, self.name, origin, plain.entry, linked.llvm(True))
         with explained(self.name, "numba-cuda-mlir"):
             return Code(
@@ -77,21 +77,22 @@ class NumbaMlir(Frontend):
 
     def module(self, lines: bool = False) -> PtxModule:
         with explained(self.name, "numba-cuda-mlir"):
-            return edited(self._draft).module(lines) if self._draft else self._compiled(lines).module
+            return _linked(self._draft).module(lines) if self._draft else self._compiled(lines).module
 
     def ptx_size(self) -> int:
         with explained(self.name, "numba-cuda-mlir"):
-            return edited(self._draft).ptx(False).count(";") if self._draft else super().ptx_size()
+            return _linked(self._draft).ptx(False).count(";") if self._draft else super().ptx_size()
 
-    def draft(self) -> Draft | None:
+    def draft(self) -> "Draft | None":
         from codediff.frontends.numba.mlir.drafting import first_draft
+        from codediff.frontends.numba.nvvm.draft import readable
 
-        def read() -> Draft:
+        def read() -> "Draft":
             return first_draft(self._compiled(), lambda: self._compiled(True).text("llvm"))
 
         return self._draft or self._once("draft", lambda: readable(self.name, read))
 
-    def with_draft(self, draft: Draft) -> "NumbaMlir":
+    def with_draft(self, draft: "Draft") -> "NumbaMlir":
         varied = copy.copy(self)
         varied._draft = draft
         return varied
@@ -117,7 +118,7 @@ class NumbaMlir(Frontend):
 
     def own_build(self, lines: bool = False) -> Build:
         if self._draft:
-            build = edited(self._draft).build(lines)
+            build = _linked(self._draft).build(lines)
             return replace(build, origin=replace(build.origin, route=self.own_route))
         return with_spills(self._compiled(lines).cubin, self.module(lines), "numba_mlir", linked=True)
 
@@ -203,6 +204,12 @@ def _kind(argtype: Any) -> Any:
     if not hasattr(argtype, "types"):
         return str(argtype)
     return {"fields": list(getattr(argtype, "fields", ())), "items": [_kind(item) for item in argtype.types]}
+
+
+def _linked(draft: "Draft") -> "Linked":
+    from codediff.frontends.numba.nvvm.edited import edited  # late, since every launcher imports this module
+
+    return edited(draft)
 
 
 FRONTEND = NumbaMlir
