@@ -126,11 +126,13 @@ class Context:
         """In the stream's order. A copy that waited would give a time slice away to any program that shares the GPU."""
         cu.MemcpyHtoDAsync(address, content.ctypes.data, content.nbytes, self.stream)
 
-    def differ(self, pairs: Sequence[tuple[int, int, int]]) -> list[bool]:
-        """For each two addresses with a size, whether the bytes there differ."""
+    def differ(self, pairs: Sequence[tuple[int, int, int]], patience: float | None = None) -> list[bool]:
+        """For each two addresses with a size, whether the bytes there differ. `patience` is for launches still queued."""
         cu.MemsetD8Async(self._answer, 0, 4 * len(pairs), self.stream)
         for slot, pair in enumerate(pairs):
             self._helper("differ", 1024, 256, *pair, self._answer + 4 * slot).launch(self.stream)
+        if patience:
+            self.wait(patience)
         return list(download(self._answer, 4 * len(pairs)).view(np.uint32) != 0)  # it waits for the stream
 
     def compare(

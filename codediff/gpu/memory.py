@@ -84,8 +84,8 @@ class Memory:
     def written(self) -> list[int]:
         return self._unlike(self._given)
 
-    def unlike_kept(self) -> list[int]:
-        return self._unlike(self._kept)
+    def unlike_kept(self, patience: float | None = None) -> list[int]:
+        return self._unlike(self._kept, patience)
 
     def read(self, index: int, kept: bool = False) -> Bytes:
         return self._download(index, self._starts[index], self.input.lengths[index], kept)
@@ -114,9 +114,9 @@ class Memory:
         offset = self._starts[view.buffer] + view.layout.address + position * dtype.itemsize
         return self._download(view.buffer, offset, dtype.itemsize, kept).view(dtype)
 
-    def _unlike(self, others: list[int]) -> list[int]:
+    def _unlike(self, others: list[int], patience: float | None = None) -> list[int]:
         pairs = [(self._working[index], others[index], self._size(index)) for index in self.all]
-        return list(itertools.compress(self.all, self._context.differ(pairs)))
+        return list(itertools.compress(self.all, self._context.differ(pairs, patience)))
 
     def _refill(self, index: int) -> None:
         """The content doubles on the GPU until it fills the buffer, so a huge array costs the host nothing."""

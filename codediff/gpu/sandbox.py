@@ -60,16 +60,19 @@ class Sandbox:
         return self._trace(traced, mode)
 
     def verify(self, arguments: Input, binary: Binary, own: Binary, traced: Binary | None) -> Agreement:
+        """It waits once, since each wait gives a time slice away to any program that shares the GPU."""
         self._enter(arguments)
         if self._kept_for != arguments.key:
-            self._run(own)
+            self._queue(own)
             self._memory.keep()
             self._kept_for = arguments.key
         try:
-            self._run(binary)
+            self._queue(binary)
         except Error as error:
             cu.CtxSynchronize()  # raises if the kernel ran and broke the context
             return Agreement(f"it cannot launch ({getattr(error, 'status', error.cause)})")
+        if not self._memory.unlike_kept(2 * self._patience):
+            return Agreement()
         if (fault := self._fault(_SLACK if arguments.changes else 1)) is None:
             return Agreement()
         return Agreement(fault) if self._repeats(own, traced) else Agreement(is_usable=False)
@@ -86,7 +89,8 @@ class Sandbox:
     def _repeats(self, own: Binary, traced: Binary | None) -> bool:
         """Whether the user's kernel has one result on this input, in whatever order its threads run."""
         for _ in range(_REPEATS):
-            self._run(own)
+            self._queue(own)
+            self._context.wait(self._patience)
             if self._fault():
                 return False
         if traced is None or not (derived := self._memory.input).changes:
@@ -130,6 +134,7 @@ class Sandbox:
         )
         try:
             self._launch(traced)
+            self._context.wait(self._patience)
         except DriverError:  # the launch was refused, as a cooperative one of too many blocks is
             cu.CtxSynchronize()
             return None
@@ -149,7 +154,7 @@ class Sandbox:
                 self._context.upload(self._pages + 16 * place, rows.view(np.uint8))
                 page += count
 
-    def _run(self, binary: Binary) -> None:
+    def _queue(self, binary: Binary) -> None:
         self._memory.restore(self._memory.all)
         self._launch(binary)
 
@@ -158,7 +163,6 @@ class Sandbox:
         kernel.bind(*self._memory.bound(binary))
         kernel.reset_variables(self._context.stream)
         kernel.launch(self._context.stream)
-        self._context.wait(self._patience)
 
     def _kernel(self, binary: Binary) -> Kernel:
         """The most recently used stay loaded."""

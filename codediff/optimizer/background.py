@@ -31,7 +31,6 @@ _COPIES_ON_GPU, _COPIES_ON_HOST = (
 _CONTEXT_BYTES = 2**29
 _SHARE_OF_FREE = 0.5  # of the memory that is free, since the program may still want some
 _DEADLINE = 300.0
-_MOST_AT_ONCE = max(1, min(3, process.cores() // standby.CORES_A_SEARCH))
 
 _running: dict["Background", int] = {}  # with the bytes of their arrays
 _changing = threading.Lock()
@@ -144,7 +143,7 @@ def _check_room(size: int) -> None:
     if size > MOST_BYTES:
         raise Error(f"Its arrays take {size:,} bytes, and at most {MOST_BYTES:,} are copied for a check.")
     free_on_gpu, free_on_host = int(cu.MemGetInfo()[0]), int(psutil.virtual_memory().available)
-    if _running and (len(_running) >= _MOST_AT_ONCE or not fits([size, *_running.values()])):
+    if _running and (len(_running) >= standby.MOST_AT_ONCE or not fits([size, *_running.values()])):
         raise Busy
     if not fits([size]):
         raise Error("There is too little free memory to check another binary on copies of its arguments.")

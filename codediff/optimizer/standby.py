@@ -1,4 +1,4 @@
-"""Starts the processes that optimize kernels. One may start before it is needed, since its imports take seconds."""
+"""Starts the processes that optimize kernels. They may start before they are needed, since imports take seconds."""
 
 import atexit
 import contextlib
@@ -15,7 +15,7 @@ from codediff.optimizer.switch import VARIABLE
 from codediff.support import process
 from codediff.support.imports import when_imported
 
-CORES_A_SEARCH = 4
+MOST_AT_ONCE = min(3, process.cores() // 4)  # that leave the program its cores
 _SECONDS_TO_WAIT = 30.0  # after which a spare gives its memory back
 
 
@@ -24,14 +24,14 @@ class _Spare(NamedTuple):
     environment: dict[str, str]
 
 
-_spares: list[_Spare] = []  # one at most
+_spares: list[_Spare] = []
 if hasattr(os, "register_at_fork"):  # a forked child must not take its parent's
     os.register_at_fork(after_in_child=_spares.clear)
 
 
 def stand_by() -> Callable[[], None]:
-    """Has a spare start once the program imports Numba's CUDA target. The result ends that, and the spare."""
-    cancel = when_imported("numba.cuda", _start_spare)
+    """Has spares start once the program imports Numba's CUDA target. The result ends that, and the spares."""
+    cancel = when_imported("numba.cuda", _start_spares)
 
     def stand_down() -> None:
         cancel()
@@ -63,11 +63,12 @@ def end(child: subprocess.Popen[bytes]) -> None:
             pipe.close()
 
 
-def _start_spare() -> None:
-    if _spares or process.cores() < CORES_A_SEARCH:  # it must not hold up the program
+def _start_spares() -> None:
+    if _spares or not MOST_AT_ONCE:
         return
     with contextlib.suppress(Error, OSError, RuntimeError):  # a search would report it
-        _spares.append(_Spare(_start(environment := _environment(), "--spare"), environment))
+        environment = _environment()
+        _spares.extend(_Spare(_start(environment, "--spare"), environment) for _ in range(MOST_AT_ONCE))
         timer = threading.Timer(_SECONDS_TO_WAIT, _dismiss)
         timer.daemon = True
         timer.start()
@@ -75,14 +76,19 @@ def _start_spare() -> None:
 
 def _taken() -> _Spare | None:
     with contextlib.suppress(IndexError):  # one step, since threads may race for it
-        return _spares.pop()
+        return _spares.pop(0)
     return None
 
 
 @atexit.register
 def _dismiss() -> None:
-    if spare := _taken():
-        end(spare.child)
+    """A spare's own children end with it. Looking for them would add to the time of a short script."""
+    children = [spare.child for spare in iter(_taken, None)]
+    for child in children:
+        child.kill()
+    for child in children:
+        child.wait()
+        end(child)
 
 
 def _environment() -> dict[str, str]:

@@ -13,7 +13,6 @@ from codediff.pipeline.compilation import Compilation
 
 log = logging.getLogger("codediff")
 _MOST_GROWTH = 3
-_MOST_STATEMENTS = 6000  # of a candidate's PTX; reading it takes about a millisecond for each
 
 
 def with_chosen(compilation: Compilation, choice: Any, subject: Subject) -> Recipe:
@@ -63,7 +62,7 @@ def ptx_under(compilation: Compilation, recipe: Recipe) -> str | None:
         return None
 
 
-def refuse_overgrown(candidate: Compilation, start: Compilation, most: int = _MOST_STATEMENTS) -> None:
+def refuse_overgrown(candidate: Compilation, start: Compilation, most: int) -> None:
     """Turns down a candidate with over `most` PTX statements, unless the user's own choice is nearly as large.
 
     Edits multiply each other's copies, and reading such code would take the time of many other candidates.

@@ -23,6 +23,7 @@ LEVERS = {**MAIN_LEVERS, "unroll": 2, "max_registers": 1}
 _RIVALS = ("split_loop", "stage")  # neither builds on the other, so their offers are predicted together
 _ISSUE_WEIGHT = 0.2  # of two recipes that wait equally long for memory, the one with fewer instructions wins
 _LEAST_GAIN = 1.02  # a smaller one is within the model's error
+_MOST_STATEMENTS = 6000  # of a candidate's PTX; a prediction takes about a millisecond for each
 
 
 class Ranking:
@@ -74,7 +75,7 @@ class Ranking:
         process.check_stop()
         candidate, start = (self._compilation.varied(recipe=each) for each in (recipe, self._start))
         try:
-            refuse_overgrown(candidate, start)
+            refuse_overgrown(candidate, start, _MOST_STATEMENTS)
             limit = predict(candidate)
         except Error as error:
             logging.getLogger("codediff").info("There is no prediction for %s: %s", recipe, error.cause)

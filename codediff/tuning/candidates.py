@@ -28,6 +28,8 @@ from codediff.toolchain.tools import Tool
 from codediff.tuning.settings import Settings
 from codediff.tuning.state import State
 
+_MOST_STATEMENTS = 10_000  # of a candidate's PTX
+
 
 class Candidate(NamedTuple):
     build: Build | None
@@ -93,7 +95,7 @@ class Builder:
             return self._state.module, self._compilation.frontend.launch()
         varied = self._compilation.varied(recipe=recipe)
         if not recipe.parameters:  # the user's own constants may make any size
-            refuse_overgrown(varied, self._compilation)
+            refuse_overgrown(varied, self._compilation, _MOST_STATEMENTS)
         module = varied.module
         if recipe.parameters:
             module = replace(module, guards=(*module.guards, *_same_sizes(varied.frontend.kernel_call())))

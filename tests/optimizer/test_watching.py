@@ -3,11 +3,13 @@
 import contextlib
 import gc
 import sys
+import time
 import weakref
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import numpy as np
+import psutil
 import pytest
 from numba import cuda
 
@@ -127,7 +129,7 @@ def started(monkeypatch):
     """The processes that are started for searches, on a machine with cores to spare."""
     children, start = [], standby._start
     monkeypatch.setattr(standby, "_start", lambda *how: children.append(start(*how)) or children[-1])
-    monkeypatch.setattr(standby, "CORES_A_SEARCH", 1)
+    monkeypatch.setattr(standby, "MOST_AT_ONCE", 1)
     monkeypatch.setattr(background, "_check_room", lambda size: None)
     monkeypatch.setattr(background, "relaxed_capture_mode", lambda: memoryview(b""))
     monkeypatch.setattr(background.compatibility, "check_second_process", lambda ordinal: None)
@@ -151,8 +153,11 @@ def test_the_spare_process_searches_unless_the_environment_has_changed(
 
 def test_a_spare_that_is_not_needed_ends(monkeypatch, started):
     with codediff.apply(optimize=True):
-        assert started[0].poll() is None
+        while not (family := psutil.Process(started[0].pid).children()):
+            time.sleep(0.05)
     assert started[0].poll() is not None
+    psutil.wait_procs(family, 60)
+    assert not [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
     with codediff.apply(optimize=True):
         started[1].stdin.close()  # as when the program is killed
         started[1].wait(60)

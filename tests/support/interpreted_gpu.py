@@ -93,7 +93,7 @@ class InterpretedGpu:
     def upload(self, address, content):
         self.at(address, content.size)[:] = content
 
-    def differ(self, pairs):
+    def differ(self, pairs, patience=None):
         return [not np.array_equal(self.at(one, size), self.at(other, size)) for one, other, size in pairs]
 
     def compare(self, got, expected, numbers, tolerance):

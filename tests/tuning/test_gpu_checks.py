@@ -155,6 +155,23 @@ def test_a_race_that_only_derived_inputs_have_rejects_nothing(body, arguments):
     assert result.fault is None and result.inputs > 10
 
 
+@pytest.mark.parametrize(
+    ("harm", "fault"),
+    [
+        ("y[i + (1 << 40)] = 1", "failed on the GPU"),
+        ("while cuda.atomic.max(y, i, 0) >= 0: pass", "did not finish"),
+    ],
+)
+def test_a_binary_that_strays_or_hangs_on_a_derived_input_is_at_fault(harm, fault):
+    jobs = (
+        call(kernel(f"y[i] = x[i]\nif not n:\n    {line}", "x, n, y"))[16, 256] for line in ("y[i] = 0", harm)
+    )
+    own, other = (one_side(job(X, 1, X * 0), {}, "cuda").compilation for job in jobs)
+    with session_on(workload_of([own], Measuring()), built_kernel(own)) as gpu:
+        result = Checks(built_kernel(own), [gpu]).check(built_kernel(other))
+    assert "n is 0" in result.fault and fault in result.fault
+
+
 SHARED = """
 extern "C" __global__ void k(const float* x, int n, int mode, float* y) {
   extern __shared__ float tile[];
