@@ -3,7 +3,6 @@
 import atexit
 import os
 import pickle
-import subprocess
 import threading
 from collections.abc import Callable, Iterator
 
@@ -19,7 +18,6 @@ from codediff.optimizer.options import Options
 from codediff.optimizer.outcomes import Outcome
 from codediff.optimizer.request import Request, send
 from codediff.programs.arguments import Arguments
-from codediff.support import process
 from codediff.toolchain import compatibility, device
 from codediff.toolchain.driver import cu, relaxed_capture_mode
 
@@ -58,7 +56,7 @@ class Background:
         ordinal = device.current_device()
         compatibility.check_second_process(ordinal)
         self._arguments, self._report = Arguments(launched.call), report
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: standby.SearchProcess | None = None
         self._thread = threading.Thread(target=self._follow, name="codediff.optimize", daemon=True)
         with _changing, relaxed_capture_mode():  # another thread may be recording a graph
             _check_room(self._arguments.size)
@@ -82,7 +80,7 @@ class Background:
 
     def stop(self) -> None:
         if self._child:
-            process.kill(self._child)
+            self._child.stop()
         _running.pop(self, None)
 
     def wait(self) -> None:
@@ -105,7 +103,7 @@ class Background:
             deadline.cancel()
             self.stop()
             assert self._child is not None
-            standby.end(self._child)
+            self._child.close()
 
     def _answers(self) -> Iterator[Outcome | str]:
         assert self._child and self._child.stdin and self._child.stdout

@@ -77,12 +77,12 @@ def outcomes_for(request: Request) -> Iterator[Outcome]:
 
 def warm_up() -> None:
     """Builds a small kernel, for which Numba and NVIDIA's compilers load all that they need."""
-    from numba import cuda
+    from numba import cuda  # the program has imported it too
 
     def fill(x: Any) -> None:
         x[cuda.grid(1)] = 0
 
-    with contextlib.suppress(Error):  # a request would report it
+    with contextlib.suppress(Exception):  # a request that meets the same fault reports it
         compilation = Compilation(Job(Call(fill, (1, 32), (np.zeros(32),)), _ANY_ARCH, "cuda"))
         _built(compilation, [recipe_for(compilation, "exact")])
 

@@ -3,12 +3,15 @@
 import atexit
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+
+import psutil
 
 from codediff.model.errors import Error
 from codediff.optimizer.switch import VARIABLE
@@ -16,15 +19,41 @@ from codediff.support import process
 from codediff.support.imports import when_imported
 
 MOST_AT_ONCE = min(3, process.cores() // 4)  # that leave the program its cores
+_FREE_BYTES_A_SPARE = 2**32  # about ten times what one takes
 _SECONDS_TO_WAIT = 30.0  # after which a spare gives its memory back
 
 
-class _Spare(NamedTuple):
-    child: subprocess.Popen[bytes]
-    environment: dict[str, str]
+class SearchProcess(subprocess.Popen[bytes]):
+    """It is mostly ended by a kill, so its temporary files have a folder that is removed for it."""
+
+    def __init__(self, *options: str) -> None:
+        self.setting, self._folder = _setting(), tempfile.mkdtemp(prefix="codediff-")
+        try:
+            super().__init__(
+                (*process.python_module("codediff.optimizer.worker"), self._folder, *options),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env={**self.setting[0], "TMPDIR": self._folder},
+                **process.DETACHED,
+            )
+        except BaseException:
+            shutil.rmtree(self._folder)
+            raise
+        process.with_wide_input(self)
+
+    def stop(self) -> None:
+        process.kill(self)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def close(self) -> None:
+        self.stop()
+        for pipe in filter(None, (self.stdin, self.stdout)):
+            with contextlib.suppress(OSError):  # the rest of a request has nowhere to go
+                pipe.close()
 
 
-_spares: list[_Spare] = []
+_spares: list[SearchProcess] = []
 if hasattr(os, "register_at_fork"):  # a forked child must not take its parent's
     os.register_at_fork(after_in_child=_spares.clear)
 
@@ -46,35 +75,27 @@ def check_interpreter() -> None:
         raise Error("The program has no Python interpreter of its own in which another process could search.")
 
 
-def new_process() -> subprocess.Popen[bytes]:
-    """A spare serves only while the environment is as it was, since that chooses the GPU and Numba's settings."""
-    environment, spare = _environment(), _taken()
-    if spare and spare.environment == environment and spare.child.poll() is None:
-        return spare.child
-    if spare:
-        end(spare.child)
-    return _start(environment)
-
-
-def end(child: subprocess.Popen[bytes]) -> None:
-    process.kill(child)
-    for pipe in filter(None, (child.stdin, child.stdout)):
-        with contextlib.suppress(OSError):  # the rest of a request has nowhere to go
-            pipe.close()
+def new_process() -> SearchProcess:
+    if spare := _taken():
+        if spare.setting == _setting() and spare.poll() is None:
+            return spare
+        spare.close()
+    return SearchProcess()
 
 
 def _start_spares() -> None:
-    if _spares or not MOST_AT_ONCE:
+    count = min(MOST_AT_ONCE, psutil.virtual_memory().available // _FREE_BYTES_A_SPARE)
+    if _spares or not count:
         return
     with contextlib.suppress(Error, OSError, RuntimeError):  # a search would report it
-        environment = _environment()
-        _spares.extend(_Spare(_start(environment, "--spare"), environment) for _ in range(MOST_AT_ONCE))
+        check_interpreter()
+        _spares.extend(SearchProcess("--spare") for _ in range(count))
         timer = threading.Timer(_SECONDS_TO_WAIT, _dismiss)
         timer.daemon = True
         timer.start()
 
 
-def _taken() -> _Spare | None:
+def _taken() -> SearchProcess | None:
     with contextlib.suppress(IndexError):  # one step, since threads may race for it
         return _spares.pop(0)
     return None
@@ -83,26 +104,14 @@ def _taken() -> _Spare | None:
 @atexit.register
 def _dismiss() -> None:
     """A spare's own children end with it. Looking for them would add to the time of a short script."""
-    children = [spare.child for spare in iter(_taken, None)]
-    for child in children:
-        child.kill()
-    for child in children:
-        child.wait()
-        end(child)
+    spares = list(iter(_taken, None))
+    for spare in spares:
+        spare.kill()
+    for spare in spares:
+        spare.wait()
+        spare.close()
 
 
-def _environment() -> dict[str, str]:
-    return {**os.environ, **process.python_path(), VARIABLE: "off"}
-
-
-def _start(environment: dict[str, str], *options: str) -> subprocess.Popen[bytes]:
-    check_interpreter()
-    child = subprocess.Popen(
-        (*process.python_module("codediff.optimizer.worker"), *options),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=environment,
-        **process.DETACHED,
-    )
-    return process.with_wide_input(child)
+def _setting() -> tuple[dict[str, str], Path]:
+    """What chooses the GPU, Numba's options and the files to link. A spare serves only while that is as it was."""
+    return {**os.environ, **process.python_path(), VARIABLE: "off"}, Path.cwd()

@@ -3,8 +3,10 @@
 import contextlib
 import gc
 import sys
+import tempfile
 import time
 import weakref
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -125,16 +127,19 @@ def test_launches_that_are_still_queued_count_as_the_shortest_that_was_timed(mon
 
 
 @pytest.fixture
-def started(monkeypatch):
+def started(monkeypatch, tmp_path_factory):
     """The processes that are started for searches, on a machine with cores to spare."""
-    children, start = [], standby._start
-    monkeypatch.setattr(standby, "_start", lambda *how: children.append(start(*how)) or children[-1])
+    children, start = [], standby.SearchProcess
+    monkeypatch.setattr(standby, "SearchProcess", lambda *how: children.append(start(*how)) or children[-1])
     monkeypatch.setattr(standby, "MOST_AT_ONCE", 1)
     monkeypatch.setattr(background, "_check_room", lambda size: None)
     monkeypatch.setattr(background, "relaxed_capture_mode", lambda: memoryview(b""))
     monkeypatch.setattr(background.compatibility, "check_second_process", lambda ordinal: None)
     monkeypatch.setattr(watching, "HOT_SECONDS", 5 * SECONDS_A_LAUNCH)
-    return children
+    monkeypatch.setattr(standby, "_FREE_BYTES_A_SPARE", 1)
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary := tmp_path_factory.mktemp("temporary")))
+    yield children
+    assert list(temporary.iterdir()) == []
 
 
 @pytest.mark.parametrize(("settings", "processes"), [({}, 1), ({"CUDA_VISIBLE_DEVICES": "1"}, 2)])
@@ -161,9 +166,13 @@ def test_a_spare_that_is_not_needed_ends(monkeypatch, started):
     with codediff.apply(optimize=True):
         started[1].stdin.close()  # as when the program is killed
         started[1].wait(60)
+        assert not any(Path(tempfile.gettempdir()).iterdir())
     monkeypatch.setattr(standby, "_SECONDS_TO_WAIT", 0.1)
     with codediff.apply(optimize=True):
         started[2].wait(60)
+    with monkeypatch.context() as patch:
+        patch.setattr(standby, "_FREE_BYTES_A_SPARE", 2**60)
+        codediff.apply(optimize=True).undo()
     monkeypatch.setenv("CODEDIFF_OPTIMIZE", "0")
     with codediff.apply(), codediff.apply(optimize=True):
         assert len(started) == 3
