@@ -130,9 +130,13 @@ def _deltas(sides: Sequence[Side], documents: Sequence[Document]) -> list[Delta]
         if not is_machine_code and side.stage != "ptx":
             return []
         try:
-            evidence = gathering.brief(side.compilation, document if is_machine_code else None)
-            execution = Execution(gathering.with_launch(side.compilation, evidence))
-            figures.append(statistics.with_traffic(statistics.headline_figures(evidence), execution))
+            figures.append(_figures(side, document if is_machine_code else None))
         except Error:  # PTX can be compared without a working ptxas
             return []
     return statistics.changes(*figures)
+
+
+def _figures(side: Side, machine: Document | None) -> statistics.Figures:
+    evidence = gathering.brief(side.compilation, machine)
+    execution = Execution(gathering.with_launch(side.compilation, lambda: evidence))
+    return statistics.with_traffic(statistics.headline_figures(evidence), execution)

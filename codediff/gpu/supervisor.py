@@ -77,9 +77,8 @@ class Worker:
         if running:
             child, errors = running
             process.kill(child)
-            for pipe in filter(None, (child.stdin, child.stdout, errors)):
-                with contextlib.suppress(OSError):  # the rest of a request has nowhere to go
-                    pipe.close()
+            process.close_pipes(child)
+            errors.close()
 
     def __enter__(self) -> Self:
         return self

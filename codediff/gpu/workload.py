@@ -87,9 +87,8 @@ class Workload:
     rtol: float | None = None
     atol: float | None = None
     flush_l2: bool = True
-    is_gpu_busy: bool = (
-        False  # with a program, which keeps its clock up, and would lose the time of a warm-up
-    )
+    # A program that runs there keeps the clock up, and would lose the time of a warm-up.
+    is_gpu_busy: bool = False
     # What arrays should hold afterwards, by name; "" stands for the one that the kernel writes.
     reference: Mapping[str, NDArray[Any]] = field(default_factory=dict, repr=False)
     key: str = field(default_factory=lambda: uuid.uuid4().hex)

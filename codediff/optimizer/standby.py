@@ -48,9 +48,7 @@ class SearchProcess(subprocess.Popen[bytes]):
 
     def close(self) -> None:
         self.stop()
-        for pipe in filter(None, (self.stdin, self.stdout)):
-            with contextlib.suppress(OSError):  # the rest of a request has nowhere to go
-                pipe.close()
+        process.close_pipes(self)
 
 
 _spares: list[SearchProcess] = []

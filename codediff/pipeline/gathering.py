@@ -3,7 +3,7 @@
 import functools
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -62,12 +62,14 @@ def brief(compilation: Compilation, machine: Document | None, build: Build | Non
     return evidence
 
 
-def with_launch(compilation: Compilation, evidence: Evidence) -> Evidence:
-    """Adds what it takes to predict the launch's memory traffic."""
-    if not (evidence.launch and "ptx" in compilation.frontend.stages):
-        return evidence
-    known = replace(evidence, ptx=compilation.document("ptx"), arguments=arguments_of(compilation))
-    return _with_context(compilation, known)
+def with_launch(compilation: Compilation, from_binary: Callable[[], Evidence]) -> Evidence:
+    """That evidence, and what it takes to predict the launch's memory traffic. Their compiles run side by side."""
+    if not (compilation.launch and "ptx" in compilation.frontend.stages):
+        return from_binary()
+    arguments, evidence, document = process.in_parallel(
+        lambda: arguments_of(compilation), from_binary, lambda: compilation.document("ptx")
+    )
+    return _with_context(compilation, replace(evidence, ptx=document, arguments=arguments))
 
 
 def for_prediction(compilation: Compilation) -> Evidence:
@@ -82,12 +84,7 @@ def for_prediction(compilation: Compilation) -> Evidence:
         code = Code(text, "sass", frontend.name, build.origin, build.entry, locate=frontend.locate)
         return brief(compilation, read(code), build)
 
-    if not (compilation.launch and "ptx" in frontend.stages):
-        return from_binary()
-    arguments, evidence, document = process.in_parallel(
-        lambda: arguments_of(compilation), from_binary, lambda: compilation.document("ptx")
-    )
-    return _with_context(compilation, replace(evidence, ptx=document, arguments=arguments))
+    return with_launch(compilation, from_binary)
 
 
 def _edited(compilation: Compilation, names: Sequence[str]) -> Evidence | None:

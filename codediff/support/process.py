@@ -127,6 +127,12 @@ def kill(process: subprocess.Popen[Any]) -> None:
         process.wait()
 
 
+def close_pipes(child: subprocess.Popen[bytes]) -> None:
+    for pipe in filter(None, (child.stdin, child.stdout)):
+        with contextlib.suppress(OSError):  # the rest of a request has nowhere to go
+            pipe.close()
+
+
 def python_module(name: str) -> tuple[str, ...]:
     """The command that runs one of our modules, with `python_path` in its environment."""
     return sys.executable, "-P", "-m", name

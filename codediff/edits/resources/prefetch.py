@@ -46,9 +46,8 @@ class Prefetch(PtxEdit):
             changes.append(rewritten(load, ".".join(words)))
         if not changes:
             return Edited(code, ())
-        refuse_miscompiled(
-            code.text, code.entry
-        )  # the arithmetic stays as it is, and this text has been read
+        # The arithmetic stays as it is, and this text has been read already.
+        refuse_miscompiled(code.text, code.entry)
         return Edited(at_least_version(spliced(code, changes), (7, 4)), ())
 
     def label(self, value: int) -> str:
