@@ -5,6 +5,8 @@ import pytest
 
 from codediff import call, code_for
 from codediff.api.options import one_side
+from codediff.ir.ptx.module import parse
+from codediff.ir.ptx.values import values_of
 from codediff.model.errors import Refused
 from codediff.model.recipe import Recipe
 from codediff.pipeline.choosing import refuse_overgrown
@@ -56,3 +58,12 @@ def test_where_both_axes_scatter_a_warp_gets_a_few_rows_of_each():
     ).compilation
     recipe = Ranking(compilation, Recipe()).descend({"block_shape": 2})
     assert recipe.value_of("block_shape")[1] == (4, 64, 1)
+
+
+def test_a_prediction_is_the_same_after_many_other_functions_were_read():
+    job = call(kernel("if i + 1 < x.size:\n    x[i] += x[i + 1]"))[8, 128](np.ones(1024))
+    compilation = one_side(job, {}, "cuda").compilation
+    first = predict(compilation)
+    for function in parse("".join(f".func f{number} {{ ret; }}\n" for number in range(100))).functions:
+        values_of(function)
+    assert predict(compilation) == first

@@ -46,10 +46,9 @@ class Graph:
         return {instruction: block for block in self.blocks for instruction in block.instructions}
 
 
-@functools.lru_cache(maxsize=32)
 def graph_of(function: Function) -> Graph:
     with collector.relaxed():
-        return Graph(function)
+        return function.once("graph", lambda: Graph(function))
 
 
 def link(entry: Block) -> cfg.Cfg[Block]:

@@ -15,6 +15,7 @@ from codediff.ir.ptx.statements import Statement, read_body
 from codediff.ir.ptx.variables import Variable, declared
 from codediff.model.errors import Error
 from codediff.support import collector
+from codediff.support.memo import Memo
 
 _STRING = r'"[^"\n]*"'
 _COMMENT_OR_STRING = re.compile(rf"//[^\n]*|/\*.*?(?:\*/|\Z)|{_STRING}", re.DOTALL)
@@ -84,6 +85,8 @@ class Function:
     end: int
     module: "Module" = field(repr=False)
     header: re.Match[str] = field(repr=False)  # up to the end of its parameters
+    # Results name its statements, blocks and values by identity, so there is one set of them while it lives.
+    once: Memo = field(default_factory=Memo, init=False, repr=False)
 
     @functools.cached_property
     def parameters(self) -> tuple[Variable, ...]:
@@ -109,9 +112,11 @@ class Function:
         """All that stands between the function's braces."""
         if self.body is None:
             return []
-        own, module = (*self.results, *self.parameters), self.module
+        own, module, start = (*self.results, *self.parameters), self.module, self.body + 1
         with collector.relaxed():
-            return read_body(module.code, self.body + 1, self.end - 1, own, module.declared_by)
+            return self.once(
+                "statements", lambda: read_body(module.code, start, self.end - 1, own, module.declared_by)
+            )
 
     @functools.cached_property
     def instructions(self) -> list[Statement]:

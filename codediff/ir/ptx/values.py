@@ -105,7 +105,6 @@ class Values:
         return self._variables[register]
 
 
-@functools.lru_cache(maxsize=32)
 def values_of(function: Function) -> Values:
     with collector.relaxed():
-        return Values(graph_of(function))
+        return function.once("values", lambda: Values(graph_of(function)))
