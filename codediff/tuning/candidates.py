@@ -1,7 +1,6 @@
 """Builds candidates side by side: each front-end compile once, here, and ptxas on any executor."""
 
 import contextlib
-import functools
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -21,6 +20,7 @@ from codediff.pipeline.choosing import refuse_overgrown
 from codediff.pipeline.compilation import Compilation
 from codediff.support import process
 from codediff.support.arrays import launch_facts
+from codediff.support.memo import Memo
 from codediff.support.task_pool import TaskPool
 from codediff.toolchain import tools
 from codediff.toolchain.cubin import Cubin
@@ -60,9 +60,12 @@ class Builder:
         self._compilation, self._state, self._tool = compilation, state, tool
         self._executor, self._timeout = settings.executor, settings.timeout
         self._sources: dict[Recipe, Future[tuple[PtxModule, Launch | None]]] = {}
-        self._stack = contextlib.ExitStack()
-        # One thread hands each module on, so that an executor gets the candidates in order.
-        self._feeder, self._pool = (self._stack.enter_context(TaskPool(n)) for n in (1, process.cores()))
+        self._stack, self._once = contextlib.ExitStack(), Memo()
+        # An executor gets the candidates in order. Where our own cores are many, a slow front end is overtaken.
+        feeders = 1 if self._executor else max(1, process.cores() // 2)
+        self._feeder, self._pool = (
+            self._stack.enter_context(TaskPool(n)) for n in (feeders, process.cores())
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -102,10 +105,10 @@ class Builder:
         return module, varied.frontend.launch()
 
     def _assemble(self, module: PtxModule, recipe: Recipe) -> Future[Candidate]:
-        arguments = (module, recipe, self._state.route, self._tool, self._timeout or self._usual_deadline)
+        deadline = self._timeout or self._once("deadline", self._usual_deadline)
+        arguments = (module, recipe, self._state.route, self._tool, deadline)
         return (self._executor or self._pool).submit(compile_candidate, *arguments)
 
-    @functools.cached_property
     def _usual_deadline(self) -> float:
         """Generous beside an ordinary compile, which must itself succeed."""
         start, state = time.monotonic(), self._state

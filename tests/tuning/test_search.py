@@ -14,13 +14,16 @@ from numba import cuda, float32, float64
 
 from codediff import Error, bench, call, code_diff, cuda_stats, load, tune
 from codediff.api import tuning as api
+from codediff.edits.registry import edit_named
 from codediff.gpu import timing
+from codediff.model.recipe import Recipe
 from codediff.render.views import tuning_view
 from codediff.support import process
 from codediff.toolchain import acf as acf_files
 from codediff.toolchain import tools
 from codediff.toolchain.device import gpu_arch
 from codediff.tuning import compileiq
+from codediff.tuning.candidates import Builder
 from codediff.tuning.space import Space
 from codediff.tuning.state import Confirmation
 from examples.benchmark_kernels import lbm
@@ -185,6 +188,23 @@ def test_any_executor_compiles():
             job = LBM(np.ones((27, 2048)), np.ones((27, 2048)), 1.0)
             with pytest.raises(Error, match="needs an NVIDIA GPU"):
                 bench(job, arch="sm_90", gpu_executor=client.get_executor())
+
+
+def test_a_slow_front_end_holds_up_no_later_candidate(monkeypatch):
+    search, is_overtaken = api.open_search(LBM, "spills", 0, search_space=False), threading.Event()
+    slow, real = Recipe().with_steps(edit_named("loops").step()), Builder._compile_source
+
+    def compile_source(self, recipe):
+        assert recipe != slow or is_overtaken.wait(60)
+        return real(self, recipe)
+
+    monkeypatch.setattr(process, "cores", lambda: 4)
+    monkeypatch.setattr(Builder, "_compile_source", compile_source)
+    with Builder(search.compilation, search.state, search.settings, search.tool) as builder:
+        first, second = builder.start(slow), builder.start(Recipe(ptxas_options=("-O2",)))
+        assert second().build
+        is_overtaken.set()
+        assert first().build
 
 
 def test_a_killed_search_resumes(tuned, tmp_path):
