@@ -1,5 +1,6 @@
 """The contract between a compiler and the rest of codediff."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -82,8 +83,11 @@ class Frontend(ABC):
             )
         return module
 
-    def ptx_size(self) -> int:
-        """About how many statements its PTX has. For an edited draft it is known before the checks, which parse them all."""
+    def ptx_size(self, limit: float = math.inf) -> int:
+        """About how many statements its PTX has. A figure above `limit` may be a forecast.
+
+        For an edited draft it is known before the checks, which parse them all.
+        """
         return self.required_module().text.count(";")
 
     def draft(self) -> Any:

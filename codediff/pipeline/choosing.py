@@ -67,9 +67,11 @@ def refuse_overgrown(candidate: Compilation, start: Compilation, most: int) -> N
 
     Edits multiply each other's copies, and reading such code would take the time of many other candidates.
     """
-    size = candidate.frontend.ptx_size()
-    if size > most and size > _MOST_GROWTH * start.frontend.ptx_size():
-        raise Refused(f"Its PTX has grown to {size:,} statements.", "Try smaller factors.")
+    if candidate.frontend.ptx_size(most) <= most:  # so most need not wait for the start's compile
+        return
+    limit = max(most, _MOST_GROWTH * start.frontend.ptx_size())
+    if (size := candidate.frontend.ptx_size(limit)) > limit:
+        raise Refused(f"Its PTX grows to about {size:,} statements.", "Try smaller factors.")
 
 
 def _step(edit: Edit[Any], value: Any, subject: Subject) -> Step:

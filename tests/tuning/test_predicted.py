@@ -1,10 +1,14 @@
 """The recipes that the performance model ranks, for `edits="predicted"` and for the start of a search."""
 
+import re
+
 import numpy as np
 import pytest
 
 from codediff import call, code_for
 from codediff.api.options import one_side
+from codediff.edits.registry import edit_named
+from codediff.frontends.numba.nvvm.linking import Target
 from codediff.ir.ptx.module import parse
 from codediff.ir.ptx.values import values_of
 from codediff.model.errors import Refused
@@ -45,10 +49,29 @@ def test_an_overgrown_candidate_is_turned_down_but_the_user_may_ask_for_it():
     job = call(kernel(SERIES))[64, 256](np.ones((64 * 256, 100)))
     start, edits = one_side(job, {}, "cuda").compilation, {"exact": True, "unroll": 32}
     large = start.varied(recipe=recipe_for(start, edits))
-    with pytest.raises(Refused, match="grown"):
+    with pytest.raises(Refused, match="grows"):
         refuse_overgrown(large, start, 1000)
     refuse_overgrown(large, large, 1000)
     assert code_for(job, "ptx", edits=edits).text.count(";") > 1000
+
+
+@pytest.mark.parametrize("frontend", ["numba_cuda", "numba_mlir"])
+def test_code_that_unrolling_makes_far_too_large_is_not_compiled(frontend, monkeypatch):
+    if frontend == "numba_mlir":
+        pytest.importorskip("numba_cuda_mlir")
+    job = call(kernel(SERIES))[64, 256](np.ones((64 * 256, 100)))
+    start = one_side(job, {"frontend": frontend}, "cuda").compilation
+    recipe = recipe_for(start, "exact").with_steps(edit_named("unroll").step(32))
+    large, compiled, real = start.varied(recipe=recipe).frontend, [], Target.compile
+    monkeypatch.setattr(Target, "compile", lambda self, texts: compiled.extend(texts) or real(self, texts))
+
+    def factors():
+        return {int(factor) for text in compiled for factor in re.findall(r'unroll.count", i32 (\d+)', text)}
+
+    forecast = large.ptx_size(1000)
+    assert factors() == {4, 8}
+    assert large.ptx_size(forecast) == large.ptx_size() == pytest.approx(forecast, rel=0.1)
+    assert 32 in factors()
 
 
 def test_where_both_axes_scatter_a_warp_gets_a_few_rows_of_each():

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -92,9 +93,11 @@ class NumbaCuda(Frontend):
             module = self._linked.module(lines)
         return replace(module, guards=(*self._guards, *module.guards))
 
-    def ptx_size(self) -> int:
+    def ptx_size(self, limit: float = math.inf) -> int:
+        from codediff.frontends.numba.nvvm.ptx_size import ptx_size
+
         with explained(self.name):
-            return self._linked.ptx(False).count(";")
+            return ptx_size(self._draft, limit) if self._draft else super().ptx_size()
 
     def draft(self) -> "Draft | None":
         from codediff.frontends.numba.gpu.llvm.joined import first_draft

@@ -4,6 +4,7 @@ import copy
 import functools
 import importlib.metadata
 import importlib.util
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -79,9 +80,11 @@ class NumbaMlir(Frontend):
         with explained(self.name, "numba-cuda-mlir"):
             return _linked(self._draft).module(lines) if self._draft else self._compiled(lines).module
 
-    def ptx_size(self) -> int:
+    def ptx_size(self, limit: float = math.inf) -> int:
+        from codediff.frontends.numba.nvvm.ptx_size import ptx_size
+
         with explained(self.name, "numba-cuda-mlir"):
-            return _linked(self._draft).ptx(False).count(";") if self._draft else super().ptx_size()
+            return ptx_size(self._draft, limit) if self._draft else super().ptx_size()
 
     def draft(self) -> "Draft | None":
         from codediff.frontends.numba.mlir.drafting import first_draft
