@@ -91,6 +91,10 @@ class Edit(ABC, Generic[CodeT]):
     def label(self, value: Any) -> str:
         """What it does, in a few plain words."""
 
+    def offers_near(self, offers: Sequence[Any], value: Any) -> Sequence[Any]:
+        """The offers in the order in which a search tries them once `value` leads."""
+        return offers
+
     def by_hand(self, value: Any) -> str | None:
         """What a user can write for the same effect, as a sentence, where there is a way."""
         return None

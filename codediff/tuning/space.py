@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from codediff.analysis.occupancy import MAX_REGISTERS
 from codediff.edits.base import Edit, PtxEdit, SourceEdit, Subject
 from codediff.edits.launch.work_sharing import WorkSharingEdit
 from codediff.edits.registry import edit_named, edits, is_sensible, without_unsuited
@@ -29,6 +30,7 @@ _FIRST_WITH_SHARED_SPILLS = (13, 0)
 # What to hope for from each kind of untried move, as a fraction of the score. Later options promise less.
 _PRIORS = {"parameter": 0.12, "setting": 0.10, "source fact": 0.08, "flag": 0.06, "fact": 0.04, "rare": 0.01}
 _PRIOR_WITHOUT_AN_EDIT = 0.05
+_COST_OF_A_STATEMENT = 0.01 / 1000  # of PTX
 
 
 class _Usage(NamedTuple):
@@ -97,6 +99,11 @@ class Space:
             **{Choice("edit", s.name): _is_on_or_off(edit_named(s.name)) or s.value for s in recipe.edits},
         }
 
+    def size_cost(self, record: Record) -> float:
+        """What a trial's code must gain to lead, as a fraction of its time: all that is built on it compiles as slowly."""
+        statements = (record.module or self._compilation.module).text.count(";")
+        return _COST_OF_A_STATEMENT * statements if self._settings.objective == "time" else 0
+
     def moves_from(self, parent: Record) -> list[Move]:
         decided = self.decisions(parent.recipe)
         moves = (*self._parameter_moves(parent.recipe), *self._edit_moves(parent), *self._flag_moves())
@@ -122,6 +129,8 @@ class Space:
             moved = self._without_unsuited(recipe.with_steps(*map(edit.step, values)), name)
             if isinstance(edit, PtxEdit) and edit.is_fact and self._is_same_code(moved, recipe):
                 return None
+        if self._work_sharing(moved) != self._work_sharing(recipe):
+            moved = self._with_registers_free(moved)
         return moved if is_sensible(moved) else None
 
     def for_acfs(self, recipe: Recipe) -> Recipe:
@@ -168,15 +177,19 @@ class Space:
                 kind = (
                     "setting" if not is_switch else "source fact" if isinstance(edit, SourceEdit) else "fact"
                 )
+                if (value := recipe.value_of(edit.name)) is not None:
+                    offers = edit.offers_near(offers, value)
                 for rank, option in enumerate([True] if is_switch else offers):
                     yield Move(choice, option, _prior(kind, rank))
-            yield Move(choice, None, self._prior_without(edit))
+            yield Move(choice, None, self._prior_without(edit, parent))
 
-    def _prior_without(self, edit: Edit[Any]) -> float:
-        """An edit before PTX often costs registers, and seldom time."""
+    def _prior_without(self, edit: Edit[Any], parent: Record) -> float:
+        """An edit before PTX often costs registers, and seldom time. One that is no fact also copies code."""
         if not isinstance(edit, SourceEdit):
             return _PRIORS["fact"]
-        return _PRIORS["source fact"] if self._settings.objective == "spills" else _PRIOR_WITHOUT_AN_EDIT
+        if self._settings.objective == "spills":
+            return _PRIORS["source fact"]
+        return _PRIOR_WITHOUT_AN_EDIT + (0 if edit.is_fact else self.size_cost(parent))
 
     def _flag_moves(self) -> Iterator[Move]:
         for kind, rows in (("flag", self._rows), ("rare", flags.RARELY_USEFUL)):
@@ -201,6 +214,16 @@ class Space:
 
     def _without_unsuited(self, recipe: Recipe, *kept: str) -> Recipe:
         return without_unsuited(recipe, (*kept, *(step.name for step in self.start.edits)))
+
+    def _work_sharing(self, recipe: Recipe) -> list[Hashable]:
+        return [recipe.value_of(choice.name) for choice in self.structural]
+
+    def _with_registers_free(self, recipe: Recipe) -> Recipe:
+        """A budget was chosen for other code, and would make this spill. The user's own stays."""
+        if recipe.value_of("max_registers") == MAX_REGISTERS:
+            return recipe
+        own = (step for step in self.start.edits if step.name == "max_registers")
+        return recipe.without("max_registers").with_steps(*own)
 
     def _is_same_code(self, first: Recipe, second: Recipe) -> bool:
         return ptx_under(self._compilation, first) == ptx_under(self._compilation, second)

@@ -51,6 +51,7 @@ class Strategy:
         self._state, self._space, self._source, self._given_acfs = state, space, source, given_acfs
         self._predicted = predicted
         self._history, self._known = MoveHistory(space.structural), list[Record]()
+        self._size_costs: dict[int, float] = {}  # by the trial's number
         self._origins: dict[Recipe, tuple[Decisions, Choice]] = {}
         self._proposed: set[Recipe] = set()
         self._proposals: dict[Recipe, Proposal] = {}
@@ -95,7 +96,9 @@ class Strategy:
     def _take_in(self, record: Record) -> None:
         score = self._state.relative_score(record)
         self._known.append(record)
-        self._history.add(self._space.decisions(record.recipe), score, self._origins.pop(record.recipe, None))
+        self._size_costs[record.number] = self._space.size_cost(record)
+        origin = self._origins.pop(record.recipe, None)
+        self._history.add(self._space.decisions(record.recipe), self._score(record), origin)
         if record.number:
             self._proposed.add(record.recipe)
         if record.recipe in self._proposals:
@@ -188,10 +191,13 @@ class Strategy:
         ranked = self._state.ranked([*self._known[1:], self._known[0]])
         if self._state.objective == "spills":
             return ranked
-        return sorted(ranked, key=lambda record: (record.time or 0) * LEAST_GAIN**record.recipe.controls)
+        return sorted(ranked, key=lambda record: self._score(record) * LEAST_GAIN**record.recipe.controls)
+
+    def _score(self, record: Record) -> float:
+        return self._state.relative_score(record) * (1 + self._size_costs[record.number])
 
     def _best_score(self) -> float:
-        return self._state.relative_score(self._ranked()[0])
+        return self._score(self._ranked()[0])
 
     def _bases(self, first: Recipe) -> list[Recipe]:
         """What a generation's ACFs are tried on, in turn. One that is poor alone may be the best with an ACF."""
@@ -222,14 +228,14 @@ class Strategy:
 
     def _is_in_reach(self, record: Record) -> bool:
         """ACFs seldom make up for more than a quarter."""
-        return self._state.relative_score(record) < 1.25 * self._best_score()
+        return self._score(record) < 1.25 * self._best_score()
 
     def _base(self) -> Recipe:
         """The leader's edits. A small gain from a setting is luck that other ACFs will not share."""
 
         def cost(record: Record) -> float:
             settings = sum(record.recipe.value_of(name) is not None for name in ("max_registers", "prefetch"))
-            return self._state.relative_score(record) * (1 + _COST_OF_A_SETTING * settings)
+            return self._score(record) * (1 + _COST_OF_A_SETTING * settings)
 
         return self._space.for_acfs(min(self._ranked(), key=cost).recipe)
 
@@ -248,7 +254,7 @@ class Strategy:
                     yield moved
 
     def _forecasts(self, parent: Record) -> Iterator[tuple[float, Recipe, Move]]:
-        score, decisions = self._state.relative_score(parent), self._space.decisions(parent.recipe)
+        score, decisions = self._score(parent), self._space.decisions(parent.recipe)
         for move in self._space.moves_from(parent):
             yield score * (1 - self._history.expected_gain(move, decisions)), parent.recipe, move
 

@@ -70,6 +70,16 @@ class BlockShape(PtxEdit):
         # Any other refusal comes of the kernel's own code, so one shape speaks for all.
         return possible if possible and if_useful(self, module, possible[0]) else ()
 
+    def offers_near(self, offers: Sequence[Shape], value: Shape) -> Sequence[Shape]:
+        _, leading, leading_axes = value
+
+        def distance(shape: Shape) -> tuple[bool, float]:
+            _, block, axes = shape
+            doublings = sum(abs(math.log2(new / old)) for new, old in zip(block, leading, strict=True))
+            return axes != leading_axes, doublings
+
+        return sorted((shape for shape in offers if shape != value), key=distance)
+
     def given(self, value: Any, subject: Subject) -> Shape:
         if subject.launch is None:
             raise Error("The edit block_shape needs a launch.", "Write kernel[grid, block](...).")

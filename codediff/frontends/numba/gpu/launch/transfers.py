@@ -10,7 +10,6 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import os
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -18,12 +17,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from codediff.support import process
 from codediff.toolchain import device
 from codediff.toolchain.driver import LEGACY_STREAM, cu
 
 _PINNED_BYTES = 16 << 20
 _LEAST_PIECE, _MOST_PIECE = 1 << 19, 2 << 20  # that a thread takes at once; an array needs two of the least
-_THREADS = min(4, os.cpu_count() or 1)  # with the caller's
+_THREADS = min(4, process.cores())  # with the caller's
 _PAGE, _HUGE_PAGE = 1 << 12, 1 << 21
 _MOST_KEPT = 1 << 30  # bytes on a GPU, and no more than a sixteenth of its memory
 T = TypeVar("T")
