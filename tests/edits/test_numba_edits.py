@@ -202,6 +202,36 @@ def test_unrolling_and_constants():
         ptx(CONVOLVE, {"loops": True, "unroll": 0})
 
 
+CLAMPED_SUMS = """
+for _ in range(steps):
+    total = 0.0
+    for k in range(weights.size):
+        total += weights[k] * min(max(x[i, k] - y[i] * weights[k], 0.0), 9.0)
+    y[i] = total
+"""
+
+
+def clamped_sums(length):
+    arguments = np.ones((64, length)), np.ones(length), np.ones(64), 100
+    return launched(CLAMPED_SUMS, *arguments, parameters="x, weights, y, steps")
+
+
+def test_the_copy_for_other_lengths_is_unrolled_by_four_and_no_further():
+    sass = code_for(clamped_sums(32), edits=[*FACTS, "short_loops"], arch="sm_90").text
+    short, general, left_over = 32, 4, 3
+    assert short + general <= sass.count("DFMA") / 2 <= short + general + left_over
+
+
+def test_a_short_inner_loop_counts_whole_towards_the_limit_of_unrolling():
+    def copies(length, factor):
+        edits = {**dict.fromkeys((*FACTS, "constants"), True), "unroll": factor}
+        return ptx(clamped_sums(length), edits).count("st.global")
+
+    assert copies(2, 16) >= 16
+    assert copies(32, 2) >= 2
+    assert copies(32, 16) == 1
+
+
 def test_types_alone_get_what_needs_no_values():
     target = call(kernel("for j in range(x.size): y[i] += x[j]", "x, y"))(float32[:], float32[:])
     subject = Subject(compiled(target).frontend)

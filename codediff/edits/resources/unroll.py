@@ -7,9 +7,8 @@ from codediff.edits.base import Subject
 from codediff.edits.facts.loops import counted
 from codediff.edits.llvm_edit import NumbaEdit, Values
 from codediff.frontends.numba.nvvm.draft import Draft
-from codediff.ir.llvm.analyses import loops
 from codediff.ir.llvm.analyses.control_flow import ControlFlow
-from codediff.ir.llvm.analyses.loops import MOST_UNROLLED, Loop, is_short
+from codediff.ir.llvm.analyses.loops import MOST_UNROLLED, Loop, flattened_size, is_short
 from codediff.ir.llvm.core.graph import UNROLL_FULLY, Function
 from codediff.model.errors import Error
 from codediff.model.guards import Guard
@@ -29,7 +28,7 @@ class Unroll(NumbaEdit):
     def offers_for(self, draft: Draft, values: Values, subject: Subject) -> Sequence[Any]:
         function = counted(draft).function
         innermost, every = _innermost(function), ControlFlow(function).loops
-        factors = [n for n in _FACTORS if any(n * loops.size(loop) <= MOST_UNROLLED for loop in innermost)]
+        factors = [n for n in _FACTORS if any(_fits(loop, n) for loop in innermost)]
         by_depth = sorted(innermost, key=lambda loop: -loop.depth)
         lines = list(dict.fromkeys(filter(None, map(_line, by_depth))))
         single = [(line, n) for line in lines[:_LOOPS_SEARCHED] for n in factors[:3]] if lines[1:] else []
@@ -55,12 +54,8 @@ class Unroll(NumbaEdit):
         for loop in filter(is_short, ControlFlow(draft.function).loops) if isinstance(factor, str) else ():
             loop.header.terminator.unroll = UNROLL_FULLY
         for loop in _innermost(draft.function) if isinstance(factor, int) else ():
-            is_cold = loop.header.terminator.unroll  # `sign_paths` keeps its slow copies short
-            if (
-                line in (None, _line(loop))
-                and not is_cold
-                and int(factor) * loops.size(loop) <= MOST_UNROLLED
-            ):
+            is_cold = loop.header.terminator.unroll  # other edits keep their fallback copies small
+            if line in (None, _line(loop)) and not is_cold and _fits(loop, int(factor)):
                 loop.header.terminator.unroll = int(factor)
         return ()
 
@@ -76,6 +71,10 @@ def _innermost(function: Function) -> list[Loop]:
     """The loops with none inside. A short one inside another does not count: NVVM unrolls it whole."""
     long = [loop for loop in ControlFlow(function).loops if not is_short(loop)]
     return [loop for loop in long if not any(o is not loop and o.header in loop.blocks for o in long)]
+
+
+def _fits(loop: Loop, factor: int) -> bool:
+    return factor * flattened_size(loop) <= MOST_UNROLLED
 
 
 def _line(loop: Loop) -> int | None:

@@ -49,8 +49,18 @@ def induction(loop: Loop) -> Induction | None:
 
 def is_short(loop: Loop) -> bool:
     """Whether the trip count is a small constant, so that the loop can be unrolled whole."""
+    return _short_trips(loop) is not None
+
+
+def flattened_size(loop: Loop) -> int:
+    """The instructions of one trip, once the short loops inside it are unrolled whole."""
+    inside = sum((_short_trips(inner) or 1) * flattened_size(inner) for inner in loop.inner)
+    return inside + sum(len(block.nodes) for block in loop.own)
+
+
+def _short_trips(loop: Loop) -> int | None:
     numbers = [end.value for end in (induction(loop) or ())[1:] if end.op == "const"]
     if len(numbers) < 3 or not numbers[2]:
-        return False
+        return None
     trips = len(range(*numbers)[: _SHORT + 1])
-    return trips <= _SHORT and trips * size(loop) <= MOST_UNROLLED
+    return trips if trips <= _SHORT and trips * size(loop) <= MOST_UNROLLED else None
