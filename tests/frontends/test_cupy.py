@@ -52,7 +52,14 @@ def test_axes_are_merged_as_cupy_merges_them(layout):
 
     slices, kind = LAYOUTS[layout]
     (step,) = plan(add(), slices(*cubes()), {}).steps
-    assert f"const {kind} _raw_x" in step.program.code
+    assert f"const {kind} _raw_x" in step.program.code.replace(", 1, 0>", ", 1>")  # 14.3 adds core dimensions
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(cupy.__version__) < "14.3.0", reason="needs CuPy 14.3")
+def test_core_dimensions_are_refused_and_not_taken_for_axes_of_the_loop():
+    kernel = cupy.ElementwiseKernel("T(n) x", "T y", "y = x[0]", "first")
+    with pytest.raises(Error, match="core dimensions"):
+        code_for(call(kernel)(cubes()[0]))
 
 
 def test_a_reduction_goes_to_cub_where_cupy_sends_it_there():
@@ -148,6 +155,14 @@ def test_an_elementwise_kernel_is_what_cupy_launches(layout, launched):
     assert code_diff(on_host, launched[-1]).identical
     if layout in ("whole", "backwards", "a row for all"):
         assert bench(on_host, reference={"z": expected}).time > 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_kernel_with_one_array_is_what_cupy_launches(layout, launched):
+    kernel, (_, y) = cupy.ElementwiseKernel("", "T y", "y = i", "count"), LAYOUTS[layout][0](*cubes(cupy))
+    kernel(y)
+    assert code_diff(call(kernel)(y), launched[-1]).identical
 
 
 @pytest.mark.gpu

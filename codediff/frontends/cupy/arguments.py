@@ -16,6 +16,8 @@ from codediff.model.launch import Pointer, Scalar, Struct
 from codediff.support.arrays import describe_array, is_array
 
 _ARRAY, _INDEXER, _SCALAR = 1, 2, 3  # CuPy's kinds of argument
+_IS_14_3_OR_LATER = np.lib.NumpyVersion(cupy.__version__) >= "14.3.0"
+_MOST_WITH_32_BIT_INDICES = 2**31 - 1 if _IS_14_3_OR_LATER else 2**31
 
 
 def on_cupy(value: Any) -> Any:
@@ -59,12 +61,12 @@ def _looped(parameters: Sequence[Any], values: Sequence[Any]) -> list[int]:
 def merge_axes(parameters: Sequence[Any], values: list[Any], shape: tuple[int, ...]) -> tuple[int, ...]:
     """Neighbouring axes become one where every array allows it, as in CuPy. The views change in place."""
     looped = _looped(parameters, values)
+    if looped and len(values) == 1 and not _IS_14_3_OR_LATER:
+        values[0] = values[0].reduced_view()
+        return tuple(values[0].shape)
     strided = [values[index] for index in looped if not values[index]._c_contiguous]
     if len(shape) <= 1 or not looped or (strided and len(shape) == 2):  # CuPy leaves these as they are
         return shape
-    if len(values) == 1:
-        values[0] = values[0].reduced_view()
-        return tuple(values[0].shape)
     lengths: dict[int, int] = {}  # by the innermost axis of each run
     for axis in (axis for axis, length in enumerate(shape) if length != 1):
         outer = next(reversed(lengths), None)
@@ -80,6 +82,16 @@ def merge_axes(parameters: Sequence[Any], values: list[Any], shape: tuple[int, .
     return merged
 
 
+def for_reduction(inputs: list[Any], outputs: list[Any], count: int) -> tuple[Any, ...]:
+    """The first arguments of a reduction's `_call`. It has `count` outputs, of which all or none are given."""
+    if not _IS_14_3_OR_LATER:
+        return inputs, outputs
+    # Only Cython can call this type's constructor, but its fields unpickle, in the order of their names.
+    held, indexer = _kernel.KernelArguments.__new__(_kernel.KernelArguments), None
+    held.__setstate__(([*inputs, *(outputs or [None] * count), indexer], False, False, len(inputs), count))
+    return (held,)
+
+
 def kind_of(value: Any) -> Any:
     if isinstance(value, CScalar):
         return _kernel._ArgInfo(_SCALAR, CScalar, value.descr, 0, True, True)
@@ -89,7 +101,9 @@ def kind_of(value: Any) -> Any:
 
 
 def indexer_kind(shape: Sequence[int]) -> Any:
-    return _kernel._ArgInfo(_INDEXER, object, None, len(shape), True, math.prod(shape) <= 2**31)
+    return _kernel._ArgInfo(
+        _INDEXER, object, None, len(shape), True, math.prod(shape) <= _MOST_WITH_32_BIT_INDICES
+    )
 
 
 def parameters_of(

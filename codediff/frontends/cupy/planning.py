@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
-from cupy._core import _cub_reduction, _kernel, _reduction
+from cupy._core import _cub_reduction, _kernel, _reduction, core
 from cupy._core._scalar import CScalar
 from cupy.cuda import compiler, function
 
@@ -55,7 +55,11 @@ def program_of(build: Callable[[], object]) -> Program:
 
 
 class _Unbuilt(function.Module):  # type: ignore[misc]
-    def record(self, _: Any, source: str, options: tuple[str, ...], **__: Any) -> "_Unbuilt":
+    def record(self, _: Any, source: str, options: tuple[str, ...], **more: Any) -> "_Unbuilt":
+        if more.get("use_toolkit_headers"):  # from CuPy 14.3 on, the options lack the headers' folders
+            options = core.add_runtime_include_dirs(options)
+        if more.get("use_bundled_headers"):
+            options = core.add_cupy_include_dirs(options)
         self.program = Program("", source, options)
         return self
 
@@ -69,6 +73,11 @@ def plan(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any], on_gpu: bo
         raise Error(
             f"{kernel.name} takes {kernel.nin} arguments, or {kernel.nargs} with its outputs, and is given {len(args)}.",
             "Call it as you would to launch it.",
+        )
+    if any(getattr(parameter, "core_ndim", 0) for parameter in (*kernel.in_params, *kernel.out_params)):
+        raise Error(
+            f"{kernel.name} has parameters with core dimensions, such as T(n), which codediff cannot follow.",
+            "Declare those arrays raw, or write a cupy.RawKernel.",
         )
     values = [on_cupy(value) if is_array(value) else CScalar(value) for value in args]
     planner = _elementwise if isinstance(kernel, cupy.ElementwiseKernel) else _reducing
@@ -141,9 +150,8 @@ def _reducing(
         _recording(kernel, launches),
         cupy.cuda.using_allocator(cupy.cuda.get_allocator() if on_gpu else _on_host),
     ):
-        first = kernel._call(
-            inputs, values[kernel.nin :], shape, axis, None, keepdims, kernel.reduce_dims, 0, None, True
-        )
+        operands = arguments.for_reduction(inputs, values[kernel.nin :], kernel.nout)
+        first = kernel._call(*operands, shape, axis, None, keepdims, kernel.reduce_dims, 0, None, True)
     if len(given) == kernel.nin:  # CuPy returns the first output alone
         given.append(first if on_gpu else _host_array(first))
     steps: list[Step] = []
