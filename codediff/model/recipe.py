@@ -39,6 +39,10 @@ class Recipe:
     def without(self, *edits: str) -> "Recipe":
         return replace(self, edits=tuple(step for step in self.edits if step.name not in edits))
 
+    def reverted(self, edit: str, start: "Recipe") -> "Recipe":
+        """With that edit as `start` has it, or without it."""
+        return self.without(edit).with_steps(*(step for step in start.edits if step.name == edit))
+
     @property
     def has_acf(self) -> bool:
         return bool(self.acf or self.nvcc_acf)

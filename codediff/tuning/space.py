@@ -119,8 +119,7 @@ class Space:
             kept = (flag for flag in recipe.ptxas_options if flag not in row)
             moved = replace(recipe, ptxas_options=(*kept, str(move.option)) if move.option else tuple(kept))
         elif move.option is None:
-            own = (step for step in self.start.edits if step.name == name)
-            moved = self._without_unsuited(recipe.without(name).with_steps(*own))
+            moved = self._without_unsuited(recipe.reverted(name, self.start))
         else:
             edit = edit_named(name)
             values = (
@@ -165,7 +164,7 @@ class Space:
                 yield Move(Choice("parameter", name), option, _prior("parameter", 2 * abs(index - at)))
 
     def _edit_moves(self, parent: Record) -> Iterator[Move]:
-        recipe = parent.recipe
+        recipe, size_cost = parent.recipe, self.size_cost(parent)
         # A budget is chosen around what the kernel takes when it is left alone.
         registers = None if recipe.value_of("max_registers") else parent.resources.registers
         usage = _Usage(registers, parent.real_launch.threads if parent.real_launch else None)
@@ -181,15 +180,15 @@ class Space:
                     offers = edit.offers_near(offers, value)
                 for rank, option in enumerate([True] if is_switch else offers):
                     yield Move(choice, option, _prior(kind, rank))
-            yield Move(choice, None, self._prior_without(edit, parent))
+            yield Move(choice, None, self._prior_without(edit, size_cost))
 
-    def _prior_without(self, edit: Edit[Any], parent: Record) -> float:
+    def _prior_without(self, edit: Edit[Any], size_cost: float) -> float:
         """An edit before PTX often costs registers, and seldom time. One that is no fact also copies code."""
         if not isinstance(edit, SourceEdit):
             return _PRIORS["fact"]
         if self._settings.objective == "spills":
             return _PRIORS["source fact"]
-        return _PRIOR_WITHOUT_AN_EDIT + (0 if edit.is_fact else self.size_cost(parent))
+        return _PRIOR_WITHOUT_AN_EDIT + (0 if edit.is_fact else size_cost)
 
     def _flag_moves(self) -> Iterator[Move]:
         for kind, rows in (("flag", self._rows), ("rare", flags.RARELY_USEFUL)):
@@ -222,8 +221,7 @@ class Space:
         """A budget was chosen for other code, and would make this spill. The user's own stays."""
         if recipe.value_of("max_registers") == MAX_REGISTERS:
             return recipe
-        own = (step for step in self.start.edits if step.name == "max_registers")
-        return recipe.without("max_registers").with_steps(*own)
+        return recipe.reverted("max_registers", self.start)
 
     def _is_same_code(self, first: Recipe, second: Recipe) -> bool:
         return ptx_under(self._compilation, first) == ptx_under(self._compilation, second)

@@ -2,27 +2,17 @@
 
 import dataclasses
 
-import numpy as np
 import pytest
 
-from codediff import call
 from codediff.api.tuning import open_search
 from codediff.edits.registry import edit_named
 from codediff.pipeline.predicted import recipe_for
 from codediff.tuning.space import Space
 from codediff.tuning.strategy import Strategy
-from tests.support.cells import kernel
+from tests.support.row_products import row_products
 from tests.support.stand_in_gpu import StandInGpu
 
-PAIRS = """
-a, b = cuda.grid(2)
-total = float32(0)
-for k in range(x.shape[1]):
-    total += x[a, k] * y[b, k]
-out[a, b] = total
-"""
-ARRAYS = *np.ones((2, 512, 256), "f4"), np.zeros((512, 512), "f4")
-JOB = call(kernel(PAIRS, "x, y, out"))[(32, 32), (16, 16)](*ARRAYS)
+JOB = row_products(512, 256, block=16)
 
 
 def search_of(monkeypatch, **options):

@@ -17,19 +17,13 @@ from codediff.pipeline.choosing import refuse_overgrown
 from codediff.pipeline.predicted import Ranking, recipe_for
 from codediff.pipeline.prediction import predict
 from tests.support.cells import kernel
+from tests.support.row_products import row_products
 
 SPREAD = """
 source, receiver = cuda.grid(2)
 for point in range(x.size):
     sample = int32(there[point, source] + back[point, receiver])
     cuda.atomic.add(traces, (source * 64 + receiver, sample), x[point])
-"""
-PAIRS = """
-a, b = cuda.grid(2)
-total = float32(0)
-for k in range(x.shape[1]):
-    total += x[a, k] * y[b, k]
-out[a, b] = total
 """
 SERIES = "for k in range(x.shape[1]):\n    x[i, 0] = math.exp(math.sin(x[i, 0]) * x[i, k])"
 
@@ -75,10 +69,7 @@ def test_code_that_unrolling_makes_far_too_large_is_not_compiled(frontend, monke
 
 
 def test_where_both_axes_scatter_a_warp_gets_a_few_rows_of_each():
-    arrays = *np.ones((2, 256, 64), "f4"), np.zeros((256, 256), "f4")
-    compilation = one_side(
-        call(kernel(PAIRS, "x, y, out"))[(8, 8), (32, 32)](*arrays), {}, "cuda"
-    ).compilation
+    compilation = one_side(row_products(256, 64, block=32), {}, "cuda").compilation
     recipe = Ranking(compilation, Recipe()).descend({"block_shape": 2})
     assert recipe.value_of("block_shape")[1] == (4, 64, 1)
 

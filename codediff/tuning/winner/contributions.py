@@ -41,8 +41,7 @@ def measure(
 def _parts(best: Recipe, start: Recipe) -> Iterator[tuple[Contribution, Recipe]]:
     """Each thing that the search added, with the recipe that lacks it."""
     for step in best.edits:
-        without = best.without(step.name).with_steps(*(own for own in start.edits if own.name == step.name))
-        without = without_unsuited(without, [own.name for own in start.edits])
+        without = without_unsuited(best.reverted(step.name, start), [own.name for own in start.edits])
         if step not in start.edits:
             yield (
                 Contribution(step.name, step.label, by_hand=edit_named(step.name).by_hand(step.value)),
