@@ -28,7 +28,6 @@ class Frontend(ABC):
     options: ClassVar[frozenset[str]] = frozenset()  # the keys of `job.overrides` that it takes
     # For `capture` and `apply`: what watches its launches, by the module whose import it waits for.
     interceptors: ClassVar[Mapping[str, Interceptor]] = {}
-    has_quick_launches: ClassVar[bool] = False  # whether `apply` has anything for its untuned kernels
 
     name: str  # the kernel as its author knows it
     arch: str | None

@@ -18,6 +18,7 @@ _MODULES = (
     "helion", "torch.inductor", "numba.mlir.frontend", "opencl", "slang", "triton.frontend", "warp.frontend",
     "numba.cpu.frontend", "numba.gpu.frontend",
 )  # fmt: skip
+_WITH_QUICK_LAUNCHES = ("numba.mlir.frontend", "numba.gpu.frontend")
 
 
 @functools.cache
@@ -29,7 +30,12 @@ def frontends() -> tuple[type[Frontend], ...]:
             found.append(point.load())
         except Exception as error:  # one broken package must not take the others down
             warnings.warn(f"The codediff front end {point.value} did not load: {error}", stacklevel=2)
-    return (*found, *(importlib.import_module(f"codediff.frontends.{name}").FRONTEND for name in _MODULES))
+    return (*found, *map(_built_in, _MODULES))
+
+
+def with_quick_launches() -> tuple[type[Frontend], ...]:
+    """The front ends whose untuned kernels `apply` can serve. A program need not wait for the others' imports."""
+    return tuple(map(_built_in, _WITH_QUICK_LAUNCHES))
 
 
 def frontend_named(name: str) -> type[Frontend]:
@@ -60,3 +66,8 @@ def frontend_for(job: Job) -> type[Frontend]:
         "Give a call of a kernel or function, such as kernel[grid, block](x, y), or the path of a file."
         + (f" If it launches kernels, {how_to_capture('it')}" if callable(target) else ""),
     )
+
+
+def _built_in(module: str) -> type[Frontend]:
+    frontend: type[Frontend] = importlib.import_module(f"codediff.frontends.{module}").FRONTEND
+    return frontend

@@ -10,7 +10,7 @@ from typing import Any
 
 from codediff.frontends.interception import Copy, Interceptor, Launched, Rehearsal, T
 from codediff.frontends.launching import KernelRaised, reason_for
-from codediff.frontends.registry import frontends
+from codediff.frontends.registry import frontends, with_quick_launches
 from codediff.frontends.routes import Route
 from codediff.model.code import Source
 from codediff.support.imports import when_imported
@@ -232,7 +232,7 @@ def _line(code: Any, number: int) -> Source | None:
 
 
 def _interceptors(only_quick: bool = False) -> list[tuple[str, Interceptor]]:
-    chosen = (frontend for frontend in frontends() if not only_quick or frontend.has_quick_launches)
+    chosen = with_quick_launches() if only_quick else frontends()
     return list(dict.fromkeys(item for frontend in chosen for item in frontend.interceptors.items()))
 
 

@@ -6,11 +6,11 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from codediff.analysis import schedule
-from codediff.diff.comparison import Comparison
 from codediff.model.code import Document, Source
 
 if TYPE_CHECKING:  # a program's report needs none of the analyses
     from codediff.analysis.findings import Finding
+    from codediff.diff.comparison import Comparison
 
 Tone = Literal["plain", "good", "warning", "command"]
 
@@ -82,7 +82,7 @@ class Linked:
 
 @dataclass(frozen=True)
 class SideBySide:
-    comparison: Comparison
+    comparison: "Comparison"
     context: int = 3
     with_source: bool = False
     stalls: bool = False

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from codediff.render import blocks, terminal
-from codediff.render.segments import printable
+from codediff.render.terminal.code import SIDE_BY_SIDE_FROM
+from codediff.support.text import printable
 
 COMMENT_BYTES = 60_000  # GitHub takes 65,536 characters, and a workflow may add a few of its own
 _LEFT_OUT = "… The rest is left out, to fit a comment. A report saved as `.html` has all of it."
@@ -63,7 +64,7 @@ def _block(block: blocks.Block, room: int) -> str:
             return f"{start}\n\n{body}\n\n</details>" if body else ""
         case blocks.Chart():
             return ""
-    lines_of_code = terminal.text([block], width=terminal.SIDE_BY_SIDE_FROM - 1, limit=max(2 * room, 1))
+    lines_of_code = terminal.text([block], width=SIDE_BY_SIDE_FROM - 1, limit=max(2 * room, 1))
     return _fenced(
         lines_of_code.split("\n"), "diff" if isinstance(block, blocks.SideBySide) else "text", room
     )

@@ -12,6 +12,7 @@ from pygments.token import Comment, Keyword, Name, Number, String
 from codediff.dialects.registry import dialect
 from codediff.diff.comparison import Comparison, Row
 from codediff.support.alignment import common_subsequence
+from codediff.support.text import printable
 
 SIGNS = {"added": "+", "removed": "-", "changed": "!", "moved": "↕", "renamed": "≈", "same": " "}
 CHANGES = ("added", "removed", "changed")
@@ -22,7 +23,6 @@ _STYLES = (
     (Name.Label, "l"), (Name.Decorator, "p"), (Name.Builtin, "m"), (Number, "n"), (String, "s"), (Comment, "c"),
 )  # fmt: skip
 _WORD = re.compile(r"[\w$%]+|[^\w\s$%]")
-_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Segment(NamedTuple):
@@ -37,11 +37,6 @@ class Fold(NamedTuple):
     def __str__(self) -> str:
         counts = Counter("unchanged" if row.status == "same" else row.status for row in self.rows)
         return ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
-
-
-def printable(text: str) -> str:
-    """The text without characters that a terminal or a page would act on."""
-    return _CONTROL.sub("\ufffd", text)
 
 
 def highlight(language: str, text: str, whole: bool = False) -> tuple[Segment, ...]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from codediff.render import html, markdown, terminal
+from codediff.render import terminal
 from codediff.render.blocks import Block
 from codediff.support.files import write_atomically
 
@@ -29,6 +29,8 @@ class Result(ABC):
 
     def to_html(self) -> str:
         """A fragment of under 1 MB that needs no network, and reads well without its script. `save` leaves nothing out."""
+        from codediff.render import html  # late, since a program under `run` would wait for it
+
         return html.fragment(self._blocks())
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -40,6 +42,8 @@ class Result(ABC):
         print(terminal.text(self._blocks(), terminal.wants_colour()))
 
     def _file_content(self, suffix: str) -> bytes:
+        from codediff.render import html, markdown
+
         if suffix in (".html", ".htm"):
             return html.page(self._blocks(), f"codediff {type(self).__name__}").encode()
         if suffix == ".md":

@@ -4,8 +4,8 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
-from codediff.render.segments import printable
 from codediff.support.progress import progress_bar
+from codediff.support.text import printable
 
 Report = Callable[[str, int, int], None]  # what is counted, how many are done, and how many there are
 _LINES, _LEAST_STEPS = 5, 10  # a log gets that many lines for each task of at least that many steps

@@ -10,6 +10,7 @@ from codediff.model.errors import Error
 
 MAX_FILE_BYTES = 256 * 2**20
 _MAX_SOURCE_BYTES = 16 * 2**20
+_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def read_bytes(path: str | Path, what: str = "file", limit: int = MAX_FILE_BYTES) -> bytes:
@@ -45,6 +46,11 @@ def decode(data: bytes) -> str:
 def from_utf8(data: bytes) -> str:
     """The text that a tool or a compiler's library wrote."""
     return normalise(data.decode(errors="replace"))
+
+
+def printable(text: str) -> str:
+    """The text without characters that a terminal or a page would act on."""
+    return _CONTROL.sub("\ufffd", text)
 
 
 def normalise(text: str) -> str:

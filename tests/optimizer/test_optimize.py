@@ -107,6 +107,16 @@ print(x, {"IPython", "matplotlib", "codediff.tuning"} & sys.modules.keys())
     assert done.stdout == "[7. 7.] set()\n", done.stderr
 
 
+def test_a_script_does_not_wait_for_the_imports_of_views_and_other_compilers(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("import atexit, sys, numba.cuda\natexit.register(lambda: print(*sys.modules))")
+    command = [sys.executable, "-m", "codediff", "run", "--optimize", script]
+    modules = set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+    needless = ("analysis.findings", "dialects.registry", "diff", "frontends.triton", "render.html", "tuning")
+    assert "codediff.frontends.numba.gpu.launch.quick" in modules
+    assert not modules & {f"codediff.{name}" for name in needless}
+
+
 def test_a_request_keeps_strides_overlaps_and_declared_device_functions():
     driverless.install()
 

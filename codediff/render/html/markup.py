@@ -5,7 +5,8 @@ import json
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
-from codediff.render.segments import Segment, printable
+from codediff.render.segments import Segment
+from codediff.support.text import printable
 
 PRE = '<pre style="margin:0;text-align:left;background:none;word-break:normal">'
 # The commonest tokens get the shortest tags that read well where styles are stripped.

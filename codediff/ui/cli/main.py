@@ -9,8 +9,8 @@ import traceback
 from collections.abc import Sequence
 
 import codediff
-from codediff.render.segments import printable
 from codediff.support.process import MORE_MEMORY
+from codediff.support.text import printable
 from codediff.ui.cli import arguments, run
 from codediff.ui.cli.printing import printing
 

@@ -11,8 +11,8 @@ from IPython.display import display
 from codediff.api import inspection, measurement
 from codediff.frontends.numba.gpu import driverless
 from codediff.model.errors import Error
-from codediff.render.segments import printable
 from codediff.results.base import Result
+from codediff.support.text import printable
 from codediff.ui.notebook import capture_magic, completion, magic_line, running_cell
 from codediff.ui.notebook.naming import Namer
 from codediff.ui.notebook.signatures import SIGNATURES

@@ -49,7 +49,6 @@ class NumbaCuda(Frontend):
     stages = (*python_stages.STAGES, "typed", "llvm", "ptx", "sass")
     has_line_build = True
     interceptors = {"numba.cuda": interception.intercept}  # noqa: RUF012
-    has_quick_launches = True
 
     @classmethod
     def accepts(cls, job: Job) -> bool:

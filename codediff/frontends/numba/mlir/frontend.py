@@ -39,7 +39,6 @@ class NumbaMlir(Frontend):
     stages = (*python_stages.STAGES, "mlir", "llvm", "ptx", "sass")
     has_line_build = True
     interceptors = {"numba_cuda_mlir.descriptor": interception.intercept}  # noqa: RUF012
-    has_quick_launches = True
 
     @classmethod
     def accepts(cls, job: Job) -> bool:
