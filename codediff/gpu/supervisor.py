@@ -23,6 +23,7 @@ def environment() -> dict[str, str]:
     """With its cache off, the driver compiles afresh, and so writes a log. A launch that blocks cannot be timed."""
     return {
         **process.python_path(),
+        **process.NO_BLAS_THREADS,
         "CUDA_CACHE_DISABLE": "1",
         "CUDA_LAUNCH_BLOCKING": "0",
         "CUDA_FORCE_PTX_JIT": "0",

@@ -34,7 +34,7 @@ class SearchProcess(subprocess.Popen[bytes]):
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env={**self.setting[0], "TMPDIR": self._folder},
+                env={**self.setting[0], **process.NO_BLAS_THREADS, "TMPDIR": self._folder},
                 **process.DETACHED,
             )
         except BaseException:

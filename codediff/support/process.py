@@ -30,6 +30,8 @@ DETACHED: Mapping[str, Any] = {
     "start_new_session": True,
     "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
 }
+# As NumPy is imported, OpenBLAS starts a thread for each core, and each spins for a tenth of a second.
+NO_BLAS_THREADS: Mapping[str, str] = {"OPENBLAS_NUM_THREADS": "1"}
 _PIPE_BYTES = 2**20
 _POLL_SECONDS = 0.05
 _NO_MEMORY = re.compile(

@@ -156,6 +156,13 @@ def test_the_spare_process_searches_unless_the_environment_has_changed(
     assert [child.poll() is not None for child in started] == [True] * processes
 
 
+def test_a_spare_starts_no_blas_threads_that_would_slow_the_program(monkeypatch, started):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "8")
+    with codediff.apply(optimize=True):
+        started[0].stdout.readline()  # its greeting, so it has its own environment by now
+        assert psutil.Process(started[0].pid).environ()["OPENBLAS_NUM_THREADS"] == "1"
+
+
 def test_a_spare_that_is_not_needed_ends(monkeypatch, started):
     with codediff.apply(optimize=True):
         while not (family := psutil.Process(started[0].pid).children()):
