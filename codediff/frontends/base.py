@@ -17,7 +17,6 @@ from codediff.model.launch import Interface, KernelCall, cuda_launch
 from codediff.model.recipe import Recipe
 from codediff.model.wide_values import WideValue
 from codediff.support.text import source_line
-from codediff.toolchain import ptxas, routes
 from codediff.toolchain.cubin import Cubin
 
 
@@ -155,6 +154,8 @@ class Frontend(ABC):
 
 def with_spills(cubin: bytes, module: PtxModule, route: str, linked: bool = False) -> Build:
     """A compiler's own binary, which comes with no log. A rebuild lends its log if its code is the same."""
+    from codediff.toolchain import ptxas, routes  # late, since a program under `run` would wait for them
+
     own = Cubin(cubin)
     resources = own.resources(module.entry)
     if resources.stack == 0:  # spills go to the stack

@@ -30,7 +30,6 @@ from codediff.optimizer.outcomes import (
 )
 from codediff.programs import stopwatch
 from codediff.programs.server import ServedRoute
-from codediff.runtime.dispatch import Dispatcher
 from codediff.support.memo import BoundedDict
 from codediff.toolchain import device
 from codediff.toolchain.cubin import Cubin
@@ -172,6 +171,8 @@ class OptimizingRoute(ServedRoute):
         everywhere = self._options.edits is not None
         artifacts, before = in_serving_order(found, everywhere), in_serving_order(self._outcomes, everywhere)
         if artifacts and artifacts != before:
+            from codediff.runtime.dispatch import Dispatcher  # late, since a short script gets no winner
+
             interface, module, own = next(outcome.own for outcome in found.values() if outcome.own)
             launcher = frontend_named(interface.frontend).launcher(interface, self._compiled)
             self.tuned = Dispatcher(launcher, module, artifacts, own)

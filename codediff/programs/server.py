@@ -13,7 +13,6 @@ from codediff.frontends.routes import Route
 from codediff.model.errors import Error
 from codediff.programs.hooks import Listener
 from codediff.programs.stopwatch import Timing
-from codediff.runtime.dispatch import Dispatcher
 from codediff.support.memo import BoundedDict
 
 if TYPE_CHECKING:
@@ -52,6 +51,7 @@ class ServedRoute(Route):
     def take_winners(self, launched: Launched, states: "list[State]", can_launch: bool) -> None:
         # Imported late, so that a program with no store does not pay for the tuner.
         from codediff.programs import store
+        from codediff.runtime.dispatch import Dispatcher
         from codediff.tuning.checks.first_use import FirstUse
 
         states = store.results_for(launched, states)

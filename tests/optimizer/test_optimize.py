@@ -113,6 +113,7 @@ def test_a_script_does_not_wait_for_the_imports_of_views_and_other_compilers(tmp
     command = [sys.executable, "-m", "codediff", "run", "--optimize", script]
     modules = set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
     needless = ("analysis.findings", "dialects.registry", "diff", "frontends.triton", "render.html", "tuning")
+    needless += ("ir.ptx", "runtime.dispatch", "toolchain.ptxas")
     assert "codediff.frontends.numba.gpu.launch.quick" in modules
     assert not modules & {f"codediff.{name}" for name in needless}
 

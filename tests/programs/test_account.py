@@ -204,6 +204,7 @@ def test_cupys_own_operation_is_a_skipped_row():
 
 @pytest.mark.gpu
 def test_a_wait_is_the_gpus_time_and_a_sleep_the_hosts():
+    pytest.importorskip("cupti")
     spin, x = (
         kernel("for _ in range(n):\n    x[i] = math.sqrt(x[i] + 1)", "x, n"),
         cuda.to_device(np.ones(64)),
@@ -220,6 +221,7 @@ def test_a_wait_is_the_gpus_time_and_a_sleep_the_hosts():
 
 @pytest.mark.gpu
 def test_the_count_equals_pytorchs_profilers_and_the_two_do_each_other_no_harm():
+    pytest.importorskip("cupti")
     python("""if True:
         import codediff, torch
         from numba import cuda

@@ -216,6 +216,7 @@ def test_times_are_the_gpus_and_leave_out_hidden_copies():
 
 @pytest.mark.gpu
 def test_findings_name_dominant_copies_and_launch_overhead():
+    pytest.importorskip("cupti")
     k, host = kernel("x[i] += 1"), np.ones(1 << 23)
     with capture() as copying:
         k[4, 256](x := cuda.to_device(host))

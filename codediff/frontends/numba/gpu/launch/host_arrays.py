@@ -10,8 +10,6 @@ from codediff.frontends.launching import KernelRaised
 from codediff.frontends.numba.gpu.arguments import Spans
 from codediff.frontends.numba.gpu.launch import transfers
 from codediff.frontends.numba.gpu.launch.packing import HostArray
-from codediff.ir.ptx.module import parse
-from codediff.ir.ptx.pointers import pointers_of
 from codediff.model.errors import Error
 from codediff.support.memo import while_alive
 from codediff.toolchain.loaded_binary import WORD
@@ -24,6 +22,10 @@ _BYTES_PER_CHARACTER, _BYTES_PER_COPY = 4096, 100_000
 @while_alive
 def unwritten_parameters(kernel: Any) -> frozenset[int]:
     """The parameters of a compiled Numba kernel that point at arrays which it is sure never to write."""
+    # Imported late, since most programs pass no NumPy array to a kernel.
+    from codediff.ir.ptx.module import parse
+    from codediff.ir.ptx.pointers import pointers_of
+
     arrays = frozenset(Spans(kernel.argument_types).pointers)
     try:
         pointers = pointers_of(parse(kernel.library.get_asm_str()), kernel.entry_name, arrays)
